@@ -1,0 +1,64 @@
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
+torch.backends.cuda.matmul.fp32_precision = "ieee"
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def annotations():
+    """Real label files, which may not be passed on with the project."""
+    folder = Path(os.environ.get("REID_SPARSE_ANNOTATIONS", Path(__file__).parents[2] / "shared" / "annotations"))
+    if not folder.is_dir():
+        pytest.skip("no real annotation files; set REID_SPARSE_ANNOTATIONS")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def tiny_data(tmp_path_factory):
+    from reid_sparse.data.demo import generate_demo
+
+    return generate_demo(tmp_path_factory.mktemp("pedestrians"), train_identities=12, test_identities=6)
+
+
+@pytest.fixture(scope="session")
+def tiny_recipe():
+    from reid_sparse.training import RECIPES
+
+    demo = RECIPES["demo"]
+    architecture = replace(demo.architecture, image_size=(32, 16), last_stage=2, ranks=(16, 12, 8))
+    return replace(demo, architecture=architecture, epochs=4, batch_identities=8, sparsity=(0.25, 0.5, 0.25))
+
+
+@pytest.fixture(scope="session")
+def tiny_run(tmp_path_factory, tiny_data, tiny_recipe):
+    """A finished run, and its folder."""
+    from reid_sparse.training import train
+
+    out = tmp_path_factory.mktemp("run")
+    return train(tiny_data, tiny_recipe, out, device="cpu"), out
+
+
+@pytest.fixture
+def market_folder(tmp_path, tiny_data):
+    """The tiny dataset under Market-1501's folder and file names, with no attribute file."""
+    root = tmp_path / "market"
+    for name, split in zip(("bounding_box_train", "query", "bounding_box_test"), tiny_data.splits, strict=True):
+        (root / name).mkdir(parents=True)
+        for n, sample in enumerate(split):
+            (root / name / f"{sample.identity}_c{sample.camera}s1_{n:06d}_00.jpg").write_bytes(sample.path.read_bytes())
+    return root

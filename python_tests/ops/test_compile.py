@@ -1,0 +1,49 @@
+from functools import partial
+
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+from reid_sparse import core_product
+from reid_sparse.ops.library import backward_op, forward_op
+
+from .helpers import GPU, KERNELS, check_product, every_kernel, operands, random_live, with_gradients
+
+RANKS = (6, 7, 9)
+
+
+@every_kernel
+@pytest.mark.parametrize("pruned", [False, True])
+def test_opcheck(backend, device, pruned):
+    u, core, v, dz = operands(5, RANKS, device)
+    masks = list(random_live(RANKS, device).masks) if pruned else []
+    results = [torch.library.opcheck(forward_op, (u, core, v, masks, backend))]
+    for wanted in ((True, True), (True, False), (False, True)):
+        results.append(torch.library.opcheck(backward_op, (dz, u, core, v, masks, backend, *wanted)))
+    assert {outcome for result in results for outcome in result.values()} == {"SUCCESS"}
+
+
+@pytest.mark.parametrize(("backend", "device"), [("auto", "cpu"), *KERNELS])
+def test_fullgraph_follows_a_new_live_set_without_recompiling(backend, device):
+    torch.compiler.reset()
+    counter = CompileCounterWithBackend("inductor")
+    compiled = torch.compile(core_product, backend=counter, fullgraph=True)
+    for dead in (0.2, 0.6):
+        live = random_live(RANKS, device, dead)
+        check_product(partial(compiled, live=live, backend=backend), operands(5, RANKS, device), live)
+    assert counter.frame_count == 1
+
+
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+@pytest.mark.parametrize("backend", [backend for backend, device in KERNELS if device == "cuda"])
+def test_a_cuda_graph_follows_the_masks(backend):
+    live, tensors = random_live(RANKS, "cuda", 0), operands(5, RANKS, "cuda")
+    product = partial(core_product, live=live, backend=backend)
+    with_gradients(product, *tensors)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):  # a host sync would fail the capture
+        captured = with_gradients(product, *tensors)
+    for mask in live.masks:
+        mask[1] = False
+    graph.replay()
+    assert all(map(torch.equal, captured, check_product(product, tensors, live)))

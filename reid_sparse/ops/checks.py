@@ -1,0 +1,68 @@
+"""Every check of the products' arguments. The kernels trust what passes."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+HALF_DTYPES = (torch.float16, torch.bfloat16)
+DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
+
+
+def check_tensor(name: str, tensor: Tensor, dims: int, dtypes: Sequence[torch.dtype] = DTYPES) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} must be an ordinary dense tensor, not a sparse or nested one")
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name} has dtype {tensor.dtype}; expected {' or '.join(map(str, dtypes))}")
+    if tensor.dim() != dims:
+        raise ValueError(f"{name} must have {dims} dimension(s), but has shape {list(tensor.shape)}")
+
+
+def check_masks(masks: Sequence[Tensor]) -> None:
+    if len(masks) != 3:
+        raise ValueError(f"live needs three masks, one for each mode; got {len(masks)}")
+    for mode, mask in enumerate(masks):
+        check_tensor(f"live mask m{mode + 1}", mask, 1, (torch.bool,))
+        if mask.device != masks[0].device:
+            raise ValueError(f"live mask m{mode + 1} is on {mask.device}, but m1 is on {masks[0].device}")
+
+
+def check_core(core: Tensor, masks: Sequence[Tensor]) -> None:
+    """`masks` is empty when all slices are live."""
+    check_tensor("core", core, 3)
+    if not masks:
+        return
+    check_masks(masks)
+    if masks[0].device != core.device:
+        raise ValueError(f"live is on {masks[0].device}, but core is on {core.device}; use live.to(core.device)")
+    sizes = [mask.shape[0] for mask in masks]
+    if sizes != list(core.shape):
+        raise ValueError(f"live has masks of sizes {sizes}, but core has shape {list(core.shape)}")
+
+
+def check_matrix(name: str, matrix: Tensor, core: Tensor, mode: int, mixed: bool) -> None:
+    """`matrix` must be [any, core.shape[mode]]. `mixed` lets it be half precision beside a float32 core."""
+    check_tensor(name, matrix, 2)
+    if matrix.device != core.device:
+        raise ValueError(f"{name} is on {matrix.device}, but core is on {core.device}")
+    if matrix.dtype != core.dtype and not (mixed and matrix.dtype in HALF_DTYPES and core.dtype == torch.float32):
+        raise TypeError(f"{name} has dtype {matrix.dtype}, but core has {core.dtype}")
+    if matrix.shape[1] != core.shape[mode]:
+        raise ValueError(
+            f"{name} has {matrix.shape[1]} columns, but mode {mode} of core {list(core.shape)} has {core.shape[mode]}"
+        )
+
+
+def check_product(
+    u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], dz: Tensor | None = None, mixed: bool = True
+) -> None:
+    check_core(core, masks)
+    check_matrix("u", u, core, 0, mixed)
+    for name, matrix, mode in [("v", v, 2)] + ([] if dz is None else [("dz", dz, 1)]):
+        check_matrix(name, matrix, core, mode, mixed)
+        if matrix.dtype != u.dtype:
+            raise TypeError(f"{name} has dtype {matrix.dtype}, but u has {u.dtype}")
+        if matrix.shape[0] != u.shape[0]:
+            raise ValueError(f"{name} has a batch of {matrix.shape[0]}, but u has {u.shape[0]}")

@@ -1,0 +1,86 @@
+"""The public products, with their autograd and autocast rules."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from reid_sparse.ops import reference
+from reid_sparse.ops.backends import choose_backend
+from reid_sparse.ops.checks import check_core, check_matrix, check_product, check_tensor
+from reid_sparse.ops.library import backward_op, forward_op
+from reid_sparse.ops.live import LiveSlices
+
+
+class CoreProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, core: Tensor, v: Tensor, backend: str, *masks: Tensor) -> Tensor:
+        ctx.save_for_backward(u, core, v, *masks)
+        ctx.backend = backend
+        return forward_op(u, core, v, list(masks), backend)
+
+    @staticmethod
+    def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
+        u, core, v, *masks = ctx.saved_tensors
+        for_u, for_core, for_v = ctx.needs_input_grad[:3]
+        if torch.is_grad_enabled():  # create_graph=True: the gradients must have gradients of their own
+            _, pull_back = torch.func.vjp(lambda *args: reference.core_product(*args, masks), u, core, v)  # type: ignore
+            du, dcore, dv = pull_back(dz)
+        else:
+            grads = backward_op(dz, u, core, v, masks, ctx.backend, for_u or for_v, for_core)
+            du, dv = grads[:2] if for_u or for_v else (None, None)
+            dcore = grads[-1]
+        return du if for_u else None, dcore if for_core else None, dv if for_v else None, None, *[None] * len(masks)
+
+
+def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
+    if live is not None and not isinstance(live, LiveSlices):
+        raise TypeError(f"live must be a LiveSlices or None, not {type(live).__name__}")
+    return () if live is None else live.masks
+
+
+def _autocast_dtype(core: Tensor) -> torch.dtype | None:
+    check_tensor("core", core, 3)
+    kind = core.device.type
+    if core.dtype != torch.float64 and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+        return torch.get_autocast_dtype(kind)
+    return None
+
+
+def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
+    """Casts what autocast would cast, and leaves the rest for the checks to refuse."""
+    eligible = isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.dtype != torch.float64
+    return tensor.to(dtype) if eligible else tensor
+
+
+def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = None, backend: str = "auto") -> Tensor:
+    """z[b,k] = sum_ij u[b,i] core[i,k,j] v[b,j], with dead slices taken as zero.
+
+    [B, r1], [r1, r2, r3], [B, r3] -> [B, r2]. Dead slices and dead columns of `u` and `v` may hold anything, NaN
+    too; dead outputs and dead gradients are exactly 0. `live=None` means that all slices are live. Under autocast
+    the result has autocast's dtype, and a float32 core keeps a float32 gradient.
+    """
+    masks, half = _masks(live), _autocast_dtype(core)
+    if half is not None:
+        u, v = _cast(u, half), _cast(v, half)
+        core = core if core.dtype == torch.float32 else core.to(half)
+    check_product(u, core, v, masks, mixed=half is not None)
+    backend = choose_backend(backend, u.device, u.dtype)
+    if backend == "reference":
+        return reference.core_product(u, core, v, masks)
+    return CoreProduct.apply(u, core, v, backend, *masks)
+
+
+def mode_product(core: Tensor, factor: Tensor, mode: int, live: LiveSlices | None = None) -> Tensor:
+    """The core times `factor` [d, r_mode] along `mode` (0, 1 or 2), under the rules of `core_product`.
+
+    The result has the core's shape, with d in place of r_mode.
+    """
+    if type(mode) is not int or mode not in (0, 1, 2):
+        raise ValueError(f"mode must be 0, 1 or 2; got {mode!r}")
+    masks, half = _masks(live), _autocast_dtype(core)
+    if half is not None:
+        core, factor = core.to(half), _cast(factor, half)
+    check_core(core, masks)
+    check_matrix("factor", factor, core, mode, mixed=False)
+    return reference.mode_product(core, factor, mode, masks)
