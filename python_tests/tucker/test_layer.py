@@ -1,0 +1,74 @@
+import pytest
+import torch
+
+from reid_sparse import LiveSlices, SparseTuckerFusion
+
+
+def pruned_layer(**options):
+    layer = SparseTuckerFusion((12, 10), 9, (8, 6, 5), **options)
+    layer(torch.randn(16, 12) + 1, torch.randn(16, 10) * 2)  # moves the running statistics
+    layer.prune(LiveSlices.from_masks(*(torch.arange(rank) % 3 != 1 for rank in layer.ranks)))
+    return layer
+
+
+def test_without_normalisation_it_is_the_bilinear_form_of_its_tucker_tensor():
+    layer, f, g = pruned_layer(normalize=False), torch.randn(7, 12), torch.randn(7, 10)
+    full = torch.einsum("ikj,ai,ck,bj->cab", layer.core, layer.factor_u, layer.factor_out, layer.factor_v)
+    torch.testing.assert_close(layer(f, g), torch.nn.functional.bilinear(f, g, full))
+
+
+def test_ranks_are_clamped_to_the_sizes():
+    assert SparseTuckerFusion(in_features=(4, 3), out_features=2, ranks=(512, 256, 64)).ranks == (4, 2, 3)
+
+
+def test_scale_cannot_escape_into_a_factor():
+    layer, f, g = pruned_layer(), torch.randn(32, 12), torch.randn(32, 10)
+    before = layer(f, g)
+    with torch.no_grad():
+        for factor in (layer.factor_u, layer.factor_out, layer.factor_v):
+            factor *= 1 + 4 * torch.rand(factor.shape[1])
+    torch.testing.assert_close(layer(f, g), before, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("options", [{}, {"normalize": False}, {"constant": 2.0}])
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize("first_dead", [False, True])
+def test_compact_is_smaller_with_the_same_outputs(options, training, first_dead):
+    layer, f, g = pruned_layer(**options).train(training), torch.randn(7, 12), torch.randn(7, 10)
+    layer.live_2[0] = not first_dead
+    small = layer.compact()
+    assert small.ranks == small.live.counts == (5, 4, 3 - first_dead)
+    assert layer.ranks == (8, 6, 5)
+    torch.testing.assert_close(small(f, g), layer(f, g))
+
+
+def test_compact_with_a_mode_all_dead():
+    layer = pruned_layer().eval()
+    layer.live_0.fill_(False)
+    assert layer.compact().ranks == (1, 4, 3)
+    assert torch.equal(layer.compact()(torch.randn(2, 12), torch.randn(2, 10)), torch.zeros(2, 9))
+
+
+def test_masks_travel_in_the_state_dict():
+    layer, other = pruned_layer().eval(), SparseTuckerFusion((12, 10), 9, (8, 6, 5)).eval()
+    other.load_state_dict(layer.state_dict())
+    f, g = torch.randn(3, 12), torch.randn(3, 10)
+    assert other.live.counts == (5, 4, 3)
+    assert torch.equal(other(f, g), layer(f, g))
+
+
+def test_compiles_as_one_graph_under_autocast():
+    layer, f, g = pruned_layer(constant=2.0), torch.randn(7, 12), torch.randn(7, 10)
+    with torch.autocast("cpu", torch.bfloat16):
+        found, expected = torch.compile(layer, backend="aot_eager", fullgraph=True)(f, g), layer(f, g)
+    torch.testing.assert_close(found, expected)
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), layer.core) for out in (found, expected)))
+
+
+def test_errors_name_the_argument():
+    with pytest.raises(ValueError, match="ranks must be 3 positive"):
+        SparseTuckerFusion((4, 4), 3, (2, 0, 2))
+    with pytest.raises(ValueError, match="in_features must be 2"):
+        SparseTuckerFusion(4, 3, (2, 2, 2))
+    with pytest.raises(ValueError, match=r"g must have shape \[3, 10\]"):
+        pruned_layer()(torch.randn(3, 12), torch.randn(3, 11))
