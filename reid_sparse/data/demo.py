@@ -1,0 +1,31 @@
+"""A generated dataset, for a first run with no download."""
+
+from pathlib import Path
+
+import numpy as np
+
+from reid_sparse.data.dataset import Dataset, Sample
+from reid_sparse.data.pedestrians import ATTRIBUTES, Camera, Person, photograph
+
+_CAMERAS, _CAMERAS_A_PERSON, _SHOTS = 6, 4, 3
+
+
+def generate_demo(
+    folder: Path, train_identities: int = 300, test_identities: int = 150, attributes: bool = True
+) -> Dataset:
+    """Writes the same images at every call. Test identities are not in the training set."""
+    rng = np.random.default_rng(0)
+    cameras = [Camera.random(rng) for _ in range(_CAMERAS)]
+    splits: dict[str, list[Sample]] = {"train": [], "query": [], "gallery": []}
+    for split in splits:
+        (folder / split).mkdir(parents=True, exist_ok=True)
+    for number in range(1, train_identities + test_identities + 1):
+        person, identity = Person.random(rng), f"{number:04d}"
+        for camera in sorted(rng.choice(_CAMERAS, _CAMERAS_A_PERSON, replace=False).tolist()):
+            for shot in range(_SHOTS):
+                split = "train" if number <= train_identities else "gallery" if shot else "query"
+                path = folder / split / f"{identity}_c{camera + 1}_{shot}.jpg"
+                photograph(person, cameras[camera], rng).save(path, quality=85)
+                splits[split].append(Sample(path, identity, camera + 1, person.labels if attributes else ()))
+    train, query, gallery = map(tuple, splits.values())
+    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES if attributes else (), synthetic=True)

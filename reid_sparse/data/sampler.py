@@ -1,0 +1,33 @@
+"""Batches of P identities with K images each."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+
+class IdentitySampler:
+    """An epoch is as many batches as the images would fill. Each epoch depends on its seed alone.
+
+    Identities are drawn in proportion to the root of their image count: between equal weight for each identity and
+    equal weight for each image. An identity's images are used in turn, so one with fewer than K repeats them.
+    """
+
+    def __init__(self, labels: Sequence[int], identities: int, images: int) -> None:
+        """`labels` numbers each image's identity from 0. P is `identities`, or all of them if there are fewer."""
+        counts = np.bincount(labels)
+        self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
+        self._weights = np.sqrt(counts) / np.sqrt(counts).sum()
+        self.identities, self.images = min(identities, len(counts)), images
+        self._batches = max(1, len(labels) // (self.identities * images))
+
+    def __len__(self) -> int:
+        return self._batches
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
+        """Yields the indices of each batch."""
+        members = [rng.permutation(images) for images in self._members]
+        used = np.zeros(len(members), int)
+        for _ in range(self._batches):
+            chosen = rng.choice(len(members), self.identities, replace=False, p=self._weights)
+            yield np.concatenate([members[n].take(used[n] + np.arange(self.images), mode="wrap") for n in chosen])
+            used[chosen] += self.images
