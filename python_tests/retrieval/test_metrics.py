@@ -1,0 +1,81 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reid_sparse.retrieval import TwoPart, evaluate, metrics, score_attributes, similarity
+
+
+def score_ranking(gallery_ids, **cameras):
+    """One query of identity 1, and a gallery that is already in rank order."""
+    angles = torch.linspace(0.1, 1.5, len(gallery_ids))
+    return evaluate(torch.tensor([[1.0, 0]]), torch.stack([angles.cos(), angles.sin()], 1), [1], gallery_ids, **cameras)
+
+
+def test_worked_examples():
+    scores = score_ranking([1, 2, 1])
+    assert (scores.rank1, scores.mAP, scores.mINP) == pytest.approx((1, 5 / 6, 2 / 3))
+    scores = score_ranking([2, 1, 3])
+    assert (scores.rank1, scores.mAP, scores.rank(2), scores.rank(20)) == (0, 0.5, 1, 1)
+
+
+def test_junk_takes_no_rank_but_a_distractor_does():
+    assert score_ranking([-1, 1]).mAP == 1
+    assert score_ranking([0, 1]).mAP == 0.5
+
+
+def test_only_the_same_person_on_the_same_camera_is_left_out():
+    assert score_ranking([1, 2, 1], query_cameras=[7], gallery_cameras=[7, 7, 8]).mAP == 0.5
+
+
+@given(seed=st.integers(0, 1000), size=st.integers(1, 40))
+def test_equals_a_full_stable_sort_with_many_ties(seed, size):
+    rng = np.random.default_rng(seed)
+    query, gallery = (torch.eye(3)[rng.integers(3, size=n)] for n in (9, size))
+    ids, cameras = ([rng.integers(4, size=n) for n in (9, size)] for _ in range(2))
+    ids[1][0], cameras[1][0] = ids[0][0], 9
+    expected = []
+    for n, row in enumerate((query @ gallery.T).tolist()):
+        order = sorted(range(size), key=lambda item, row=row: -row[item])
+        hits = [ids[1][i] == ids[0][n] for i in order if (ids[1][i], cameras[1][i]) != (ids[0][n], cameras[0][n])]
+        ranks = np.flatnonzero(hits) + 1
+        if len(ranks):
+            expected.append((ranks[0] == 1, np.mean((np.arange(len(ranks)) + 1) / ranks), len(ranks) / ranks[-1]))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(metrics, "_BLOCK_ENTRIES", 50)
+        scores = evaluate(query, gallery, *map(torch.as_tensor, ids), *cameras)
+    assert (scores.rank1, scores.mAP, scores.mINP) == pytest.approx(tuple(np.mean(expected, 0)))
+    assert scores.skipped_queries == 9 - len(expected)
+
+
+def test_two_parts_stand_for_their_kronecker_product():
+    query, gallery = (TwoPart(torch.randn(n, 5), torch.randn(n, 3)) for n in (4, 6))
+    built = [torch.stack(list(map(torch.kron, *parts))) for parts in (query, gallery)]
+    torch.testing.assert_close(similarity(query, gallery), similarity(*built))
+
+
+def test_large_half_precision_features_and_a_zero_vector():
+    features = torch.cat([torch.full((1, 2048), 6.0), torch.zeros(1, 2048)]).half()
+    torch.testing.assert_close(similarity(features, features), torch.tensor([[1.0, 0], [0, 0]]))
+
+
+def test_errors():
+    x = torch.eye(2)
+    with pytest.raises(ValueError, match="gallery embedding 1 holds NaN"):
+        evaluate(x, torch.tensor([[1, 0], [torch.nan, 0]]), [1, 2], [1, 2])
+    with pytest.raises(ValueError, match="gallery_ids has 1 entries for 2"):
+        evaluate(x, x, [1, 2], [1])
+    with pytest.raises(ValueError, match="no query has a possible match"):
+        evaluate(x, x, ["007", "8"], ["7", "9"])
+    with pytest.raises(ValueError, match="both query_cameras and gallery_cameras"):
+        evaluate(x, x, [1, 2], [1, 2], query_cameras=[1, 2])
+
+
+def test_attribute_scores_by_binary_column():
+    labels = torch.tensor([[1, 0], [1, 1], [0, 1], [0, -1]])
+    scores = score_attributes(torch.tensor([[1, 0], [0, 0], [0, 1], [0, 2]]), labels, [2, 3])
+    assert scores.accuracy == pytest.approx((3 / 4 + 2 / 3 + 2 / 3 + 1) / 4)
+    assert scores.majority_accuracy == pytest.approx((1 / 2 + 2 / 3 + 2 / 3 + 1) / 4)
+    assert scores.f1 == pytest.approx(2 / 3)
+    assert score_attributes(labels, torch.full((4, 2), -1), [2, 3]) is None
