@@ -1,0 +1,64 @@
+"""Atomic writes, and the versioned tensor files that models and checkpoints are stored in."""
+
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors
+import safetensors.torch
+from torch import Tensor
+
+from reid_sparse.errors import InputError
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """After a crash or a full disk, `path` holds either its old content or the new, whole."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors, on the CPU, and the metadata of a safetensors file."""
+    if not path.is_file():
+        raise InputError(f"{path} is not a file")
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+    except safetensors.SafetensorError as error:
+        raise InputError(f"{path} is damaged or is not a safetensors file ({error})") from error
+
+
+@dataclass(frozen=True)
+class Format:
+    """A safetensors file whose metadata holds `format`, `version` and a JSON `header`."""
+
+    name: str
+    version: int
+
+    def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+        metadata = {"format": self.name, "version": str(self.version), "header": json.dumps(header)}
+        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        write_atomically(path, safetensors.torch.save(plain, metadata))
+
+    def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors, metadata = read_tensors(path)
+        if metadata.get("format") != self.name:
+            raise InputError(f"{path} is not a {self.name} file: its format is {metadata.get('format', 'not stated')}")
+        if metadata.get("version") != str(self.version):
+            raise InputError(
+                f"{path} has format version {metadata.get('version')}, but this release reads version "
+                f"{self.version}; upgrade reid_sparse"
+            )
+        try:
+            return tensors, json.loads(metadata.get("header", ""))
+        except json.JSONDecodeError as error:
+            raise InputError(f"{path} has a damaged header ({error})") from error

@@ -1,0 +1,6 @@
+"""Recipes, and the run that trains and scores a model."""
+
+from reid_sparse.training.recipes import RECIPES, Recipe
+from reid_sparse.training.run import Run, train
+
+__all__ = ["RECIPES", "Recipe", "Run", "train"]
