@@ -1,0 +1,22 @@
+"""Say which backends were built, and which will be used."""
+
+import argparse
+from importlib.metadata import version
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(args: argparse.Namespace) -> None:
+    import torch
+
+    from reid_sparse.ops import choose_backend, describe_backends
+
+    print(f"reid_sparse {version('reid_sparse')}, torch {torch.__version__}\n\nBackends")
+    for backend, state in describe_backends().items():
+        print(f"  {backend:<11}{state}")
+    print('\nbackend="auto" uses')
+    devices = {"cpu": "CPU"} | {f"cuda:{n}": torch.cuda.get_device_name(n) for n in range(torch.cuda.device_count())}
+    for device, name in devices.items():
+        print(f"  {choose_backend('auto', torch.device(device), torch.float32):<11}on {device} ({name})")

@@ -1,0 +1,32 @@
+"""The `reid-sparse` command."""
+
+import argparse
+import logging
+import sys
+from collections.abc import Sequence
+
+from reid_sparse.cli import info, train
+from reid_sparse.errors import InputError, TrainingError
+
+_COMMANDS = {"train": train, "info": info}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="reid-sparse", description="Person re-identification by sparse Tucker fusion."
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, command in _COMMANDS.items():
+        command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
+    args = parser.parse_args(argv)
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("reid_sparse").setLevel(logging.INFO)
+    try:
+        _COMMANDS[args.command].run(args)
+    except (InputError, TrainingError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,8 @@
+"""`python -m reid_sparse.train` is `reid-sparse train`."""
+
+import sys
+
+from reid_sparse.cli.main import main
+
+if __name__ == "__main__":
+    sys.exit(main(["train", *sys.argv[1:]]))
