@@ -1,0 +1,125 @@
+"""How every benchmark measures time, memory and the machine's limits."""
+
+import platform
+import random
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import torch
+
+Call = Callable[[], object]
+
+_FLUSH_BYTES = 256 << 20  # several times a GPU's L2 cache
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Milliseconds: the median and the quartiles."""
+
+    median: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.median:#.3g}".rstrip(".") + f" ±{(self.high - self.low) / 2 / self.median:.0%}"
+
+
+def describe(device: torch.device) -> str:
+    if device.type == "cuda":
+        return torch.cuda.get_device_name(device)
+    info = Path("/proc/cpuinfo")
+    names = (
+        [line.split(":")[1] for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    )
+    return f"{(names[0] if names else platform.machine()).strip()}, {torch.get_num_threads()} threads"
+
+
+@cache
+def _flush_buffer(device: torch.device) -> torch.Tensor:
+    return torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=device)
+
+
+def _milliseconds(call: Call, device: torch.device) -> float:
+    if device.type != "cuda":
+        before = time.perf_counter()
+        call()
+        return (time.perf_counter() - before) * 1e3
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    _flush_buffer(device).zero_()
+    start.record()
+    call()
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end)
+
+
+def interleave(calls: Mapping[str, Call], device: torch.device, seconds: float, rounds: int = 5) -> dict[str, Timing]:
+    """Times the calls in turns, in a new order each round, so that a change in the machine's speed meets them all.
+
+    Goes on for `seconds`, and for at least `rounds` rounds after one of warm-up.
+    """
+    for call in calls.values():
+        call()
+    samples: dict[str, list[float]] = {name: [] for name in calls}
+    order, deadline, done = random.Random(0), time.monotonic() + seconds, 0
+    while done < rounds or time.monotonic() < deadline:
+        for name in order.sample(list(calls), len(calls)):
+            samples[name].append(_milliseconds(calls[name], device))
+        done += 1
+    quartiles = {name: statistics.quantiles(times, n=4, method="inclusive") for name, times in samples.items()}
+    return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}
+
+
+def as_cuda_graph(call: Call) -> Call:
+    """Captures the call once, and returns its replay."""
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            call()
+    torch.cuda.current_stream().wait_stream(side)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return graph.replay
+
+
+def extra_bytes(call: Call, device: torch.device) -> int:
+    """The most memory that torch holds during the call, beyond what it held before and what the call returns."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats(device)
+        _results = call()
+        return torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        _results = call()
+    assert profile.kineto_results is not None
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    held = peak = 0
+    for event in sorted(events, key=lambda event: event.start_ns()):
+        held += event.nbytes()
+        peak = max(peak, held)
+    return peak - held
+
+
+class Ceilings:
+    """A large matrix product and a large copy. Timed among the rivals, they give the floor of any job."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        side, copied = (8192, 1 << 30) if device.type == "cuda" else (1536, 96 << 20)
+        a, b, c = torch.randn(3, side, side, device=device, dtype=dtype)
+        source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
+        self._flops, self._bytes = 2 * side**3, 2 * copied
+        self.calls: dict[str, Call] = {"matmul": lambda: torch.mm(a, b, out=c), "copy": lambda: target.copy_(source)}
+
+    def rates(self, timings: Mapping[str, Timing]) -> tuple[float, float]:
+        """GFLOP/s, and GB/s counting bytes read and written."""
+        return self._flops / timings["matmul"].median / 1e6, self._bytes / timings["copy"].median / 1e6
+
+    def floor(self, timings: Mapping[str, Timing], flops: float, moved_bytes: float) -> float:
+        """Milliseconds: the longer of the arithmetic and the traffic."""
+        arithmetic, bandwidth = self.rates(timings)
+        return max(flops / arithmetic, moved_bytes / bandwidth) / 1e6

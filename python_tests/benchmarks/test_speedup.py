@@ -1,0 +1,38 @@
+import json
+import sys
+
+import pytest
+import rivals
+import speedup
+import torch
+from timing import extra_bytes
+
+
+def run(monkeypatch, tmp_path, *flags):
+    flags = "--batch", "8", "--seconds", "0", "--no-compile", "--device", "cpu", "--json", tmp_path / "x.json", *flags
+    monkeypatch.setattr(sys, "argv", ["speedup.py", *map(str, flags)])
+    speedup.main()
+    return json.loads((tmp_path / "x.json").read_text())["rows"]
+
+
+def test_the_table_the_json_and_the_plot(monkeypatch, tmp_path, capsys):
+    rows = run(monkeypatch, tmp_path, "--ranks", 31, 20, 9, "--plot", tmp_path / "x.png")
+    assert [row["paper_speedup"] for row in rows] == [3.4, 4.2, 3.9] * 2
+    assert rows[-1]["sparsity"] == [7 / 31, 5 / 20, 2 / 9]
+    assert f"{rows[-1]['speedup']['stock pruned']:.2f}x" in capsys.readouterr().out
+    assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_models_own_masks(monkeypatch, tmp_path, tiny_run):
+    rows = run(monkeypatch, tmp_path, "--model", tiny_run[1] / "model.safetensors")
+    assert [(row["ranks"], row["sparsity"]) for row in rows] == [([16, 12, 8], [0.25, 0.5, 0.25])] * 2
+
+
+def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
+    monkeypatch.setattr("reid_sparse.ops.cpu.forward", lambda u, core, v, masks: rivals._einsum(u, core, v))
+    with pytest.raises(SystemExit, match="backend cpu computes a wrong z"):
+        run(monkeypatch, tmp_path, "--ranks", 10, 10, 10)
+
+
+def test_memory_counts_temporaries_but_not_results():
+    assert extra_bytes(lambda: torch.ones(1000, 10)[:, 0].clone(), torch.device("cpu")) == 40_000
