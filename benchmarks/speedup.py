@@ -13,7 +13,7 @@ from timing import describe
 
 from reid_sparse import LiveSlices
 from reid_sparse.errors import InputError
-from reid_sparse.ops import BACKENDS, choose_backend
+from reid_sparse.ops import BACKENDS, describe_choice
 
 # Mean sparsity and speed-up, as the paper reports them on a GTX TITAN X.
 PAPER = {"Market-1501": (0.1863, 3.4), "DukeMTMC-reID": (0.2254, 4.2), "PETA": (0.226, 3.9)}
@@ -55,7 +55,7 @@ def parse_arguments() -> argparse.Namespace:
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("--device cuda: torch finds no GPU")
     try:
-        args.backend = choose_backend(args.backend, torch.device(args.device), torch.float32)
+        args.backend_name = describe_choice(args.backend, torch.device(args.device))
     except ValueError as error:
         parser.error(str(error))
     return args
@@ -122,7 +122,7 @@ def main() -> None:
     setup, cases = Setup(device, args.backend, args.seconds, not args.no_compile), make_cases(args, device)
     precision = "bfloat16 autocast" if device.type == "cuda" else "float32"
     cores = ", ".join(dict.fromkeys(" x ".join(map(str, case.ranks)) for case in cases))
-    heading = f"{describe(device)}; backend {args.backend}; {precision}; batch {args.batch}; core {cores}"
+    heading = f"{describe(device)}; backend {args.backend_name}; {precision}; batch {args.batch}; core {cores}"
     source = "from the trained models" if args.model else "imposed at random, at the paper's mean sparsity in each mode"
     print(f"{heading}; torch {torch.__version__}\nDead slices: {source}.")
     print(
@@ -145,7 +145,7 @@ def main() -> None:
             for title, comparisons in results.items()
             for case, found in zip(cases, comparisons, strict=True)
         ]
-        setting = {"device": describe(device), "torch": torch.__version__, "backend": args.backend}
+        setting = {"device": describe(device), "torch": torch.__version__, "backend": args.backend_name}
         setting |= {"precision": precision, "batch": args.batch, "dead_slices": source}
         args.json.write_text(json.dumps(setting | {"rows": rows}, indent=2) + "\n")
     if args.plot:

@@ -3,58 +3,79 @@
 
 #include <algorithm>
 #include <array>
-#include <string>
+#include <optional>
+#include <tuple>
 #include <vector>
 
-#include "cpu/dispatch.h"
-#include "problem.h"
+#include "backend.h"
 
 namespace py = pybind11;
 using namespace reid_sparse;
 
 namespace {
 
+// Python passes plain tuples, which cost least.
 using Address = uintptr_t;
-using Strided = std::pair<Address, std::vector<int64_t>>;
+using PyView = std::optional<std::tuple<Address, int, std::vector<int64_t>>>;  // data, dtype, strides
+using PyExtent = std::pair<int64_t, Address>;                                  // size, mask
 
-void* pointer(Address address) { return reinterpret_cast<void*>(address); }
-
-View view(const Strided& tensor) {
+View view(const PyView& tensor) {
   View out;
-  out.data = pointer(tensor.first);
-  std::copy_n(tensor.second.begin(), std::min<size_t>(tensor.second.size(), 3), out.stride);
+  if (!tensor) return out;
+  const auto& [address, dtype, strides] = *tensor;
+  out.data = reinterpret_cast<void*>(address);
+  out.dtype = static_cast<DType>(dtype);
+  std::copy_n(strides.begin(), std::min(strides.size(), std::size(out.stride)), out.stride);
   return out;
 }
 
-Problem make_problem(int64_t batch, std::array<int64_t, 3> ranks, std::array<Address, 3> live,
-                     const Strided& u, const Strided& core, const Strided& v, const Strided& dz, Address z,
-                     Address du, Address dv, Address dcore, bool is_double, int threads) {
-  Problem p;
-  p.batch = batch;
-  for (int mode = 0; mode < 3; ++mode) {
-    p.rank[mode] = ranks[mode];
-    p.live[mode] = static_cast<const uint8_t*>(pointer(live[mode]));
-  }
-  p.u = view(u), p.core = view(core), p.v = view(v), p.dz = view(dz);
-  p.z = pointer(z), p.du = pointer(du), p.dv = pointer(dv), p.dcore = pointer(dcore);
-  p.is_double = is_double;
-  p.threads = threads;
-  return p;
+Extent extent(const PyExtent& index) { return {index.first, reinterpret_cast<const uint8_t*>(index.second)}; }
+
+Product make_product(int64_t batch, const std::array<PyExtent, 3>& modes, const PyView& u, const PyView& core,
+                     const PyView& v, const PyView& dz, const PyView& z, const PyView& du, const PyView& dv,
+                     const PyView& dcore) {
+  return {batch,   extent(modes[0]), extent(modes[1]), extent(modes[2]), view(u),  view(core),
+          view(v), view(dz),         view(z),          view(du),         view(dv), view(dcore)};
 }
 
-std::vector<std::string> cpu_instruction_sets() {
-  std::vector<std::string> names;
-  for (auto* set = cpu::instruction_sets(); set->name; ++set) {
-    if (set->supported) names.push_back(set->name);
-  }
-  return names;
+Contraction make_contraction(const std::array<PyExtent, 5>& indices, const PyView& a, const PyView& b,
+                             const PyView& c) {
+  Contraction problem{{}, view(a), view(b), view(c)};
+  std::transform(indices.begin(), indices.end(), problem.extent, extent);
+  return problem;
 }
 
-int64_t cpu_run(const std::string& isa, const Problem& problem, Address workspace) {
-  for (auto* set = cpu::instruction_sets(); set->name; ++set) {
-    if (set->supported && isa == set->name) return set->run(problem, pointer(workspace));
-  }
-  throw py::value_error("this processor does not run the instruction set " + isa);
+Update make_update(const std::array<PyExtent, 3>& modes, const PyView& core, const PyView& grad, const PyView& mean,
+                   const PyView& square, const std::array<PyView, 3>& scales, const PyView& squared_norms, double beta1,
+                   double beta2, float step_size, float root_scale, float eps) {
+  return {extent(modes[0]),
+          extent(modes[1]),
+          extent(modes[2]),
+          view(core),
+          view(grad),
+          view(mean),
+          view(square),
+          {view(scales[0]), view(scales[1]), view(scales[2])},
+          view(squared_norms),
+          beta1,
+          beta2,
+          step_size,
+          root_scale,
+          eps};
+}
+
+// Binds one entry point as an overload of Backend.run.
+template <typename Problem>
+void bind_run(py::class_<Backend>& backend, int64_t (*Backend::*entry)(const Problem&, const Launch&)) {
+  backend.def(
+      "run",
+      [entry](const Backend& self, const Problem& problem, Address workspace, int workers, Address stream, int device,
+              bool tf32) {
+        if (!(self.*entry)) throw py::type_error("this backend has no such kernel");
+        return (self.*entry)(
+            problem, {reinterpret_cast<void*>(workspace), workers, reinterpret_cast<void*>(stream), device, tf32});
+      },
+      py::call_guard<py::gil_scoped_release>());
 }
 
 }  // namespace
@@ -63,9 +84,25 @@ PYBIND11_MODULE(_reid_sparse_C, m) {
   using namespace py::literals;
   m.doc() = "Private: these functions trust their pointers. Call reid_sparse.core_product.";
   m.attr("INTERFACE_VERSION") = kInterfaceVersion;
-  py::class_<Problem>(m, "Problem")
-      .def(py::init(&make_problem), "batch"_a, "ranks"_a, "live"_a, "u"_a, "core"_a, "v"_a, "dz"_a, "z"_a,
-           "du"_a, "dv"_a, "dcore"_a, "is_double"_a, "threads"_a);
-  m.def("cpu_instruction_sets", &cpu_instruction_sets);
-  m.def("cpu_run", &cpu_run, py::call_guard<py::gil_scoped_release>());
+  py::class_<Product>(m, "Product")
+      .def(py::init(&make_product), "batch"_a, "modes"_a, "u"_a, "core"_a, "v"_a, "dz"_a = py::none(),
+           "z"_a = py::none(), "du"_a = py::none(), "dv"_a = py::none(), "dcore"_a = py::none());
+  py::class_<Contraction>(m, "Contraction").def(py::init(&make_contraction));
+  py::class_<Update>(m, "Update").def(py::init(&make_update));
+  py::class_<Backend> backend(m, "Backend");
+  bind_run(backend, &Backend::product), bind_run(backend, &Backend::contraction);
+  bind_run(backend, &Backend::update);
+
+  py::dict cpu_backends;  // those that this processor runs, fastest first
+#if defined(REID_SPARSE_X86)
+  if (__builtin_cpu_supports("avx512f")) cpu_backends["avx512"] = cpu::avx512::kBackend;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) cpu_backends["avx2"] = cpu::avx2::kBackend;
+#endif
+  cpu_backends["baseline"] = cpu::baseline::kBackend;
+  m.attr("cpu") = cpu_backends;
+#if defined(REID_SPARSE_CUDA)
+  m.attr("cuda") = cuda::kBackend;
+#else
+  m.attr("cuda") = py::none();
+#endif
 }

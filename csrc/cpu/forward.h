@@ -8,14 +8,14 @@ namespace reid_sparse::cpu {
 namespace {
 
 template <typename T>
-void forward(const Problem& p, const Modes& modes, Arena& arena) {
+void forward(const Product& p, const Modes& modes, Arena& arena) {
   constexpr int W = kPanelWidth<T>;
-  const Panels<T> u(p, modes.i, arena), v(p, modes.j, arena), z(p, modes.k, arena, p.threads);
+  const Panels<T> u(p, modes.i, arena), v(p, modes.j, arena), z(p, modes.k, arena, modes.threads);
   if (arena.counting()) return;
   const T* core = static_cast<const T*>(p.core.data);
-  const Pieces depths(modes.j.live, kForwardDepth);
+  const Pieces depths(modes.j.live, kDepth);
 
-#pragma omp parallel num_threads(p.threads)
+#pragma omp parallel num_threads(modes.threads)
   for (int64_t first = 0; first < p.batch; first += kBatchBlock) {
     const Range samples{first, min(first + kBatchBlock, p.batch)}, slices = share(modes.i.live);
     const int64_t panels = ceil_div(samples.size(), W);
@@ -41,7 +41,7 @@ void forward(const Problem& p, const Modes& modes, Arena& arena) {
       }
     }
 #pragma omp barrier
-    z.unpack(p.z, samples, omp_get_num_threads());
+    z.unpack(p.z.data, samples, omp_get_num_threads());
 #pragma omp barrier
   }
 }

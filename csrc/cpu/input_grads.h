@@ -9,15 +9,15 @@ namespace reid_sparse::cpu {
 namespace {
 
 template <typename T>
-void input_grads(const Problem& p, const Modes& modes, Arena& arena) {
+void input_grads(const Product& p, const Modes& modes, Arena& arena) {
   constexpr int W = kPanelWidth<T>;
   const Panels<T> u(p, modes.i, arena), v(p, modes.j, arena), dz(p, modes.k, arena);
-  const Panels<T> du(p, modes.i, arena), dv(p, modes.j, arena, p.threads);
+  const Panels<T> du(p, modes.i, arena), dv(p, modes.j, arena, modes.threads);
   if (arena.counting()) return;
   const T* core = static_cast<const T*>(p.core.data);
-  const Pieces depths(modes.k.live, kInputDepth);
+  const Pieces depths(modes.k.live, kDepth);
 
-#pragma omp parallel num_threads(p.threads)
+#pragma omp parallel num_threads(modes.threads)
   for (int64_t first = 0; first < p.batch; first += kBatchBlock) {
     const Range samples{first, min(first + kBatchBlock, p.batch)}, slices = share(modes.i.live);
     const int64_t panels = ceil_div(samples.size(), W);
@@ -35,17 +35,16 @@ void input_grads(const Problem& p, const Modes& modes, Arena& arena) {
           const Range ks = depths[piece];
           const Operands<T> in{dz.at(panel, ks.begin), core + modes.i.offset[i],  modes.j.offset,
                                modes.j.live,           modes.k.offset + ks.begin, ks.size()};
-          multiply(in, samples.size() - panel * W, prefetch,
-                   [=](int64_t j, int lane, Vector<T> t) REID_SPARSE_INLINE {
-                     const int64_t at = j * W + lane;
-                     store(u_out + lane, load(u_out + lane) + t * load(v_in + at));
-                     store(v_out + at, load(v_out + at) + t * load(u_in + lane));
-                   });
+          multiply(in, samples.size() - panel * W, prefetch, [=](int64_t j, int lane, Vector<T> t) REID_SPARSE_INLINE {
+            const int64_t at = j * W + lane;
+            store(u_out + lane, load(u_out + lane) + t * load(v_in + at));
+            store(v_out + at, load(v_out + at) + t * load(u_in + lane));
+          });
         }
       }
     }
 #pragma omp barrier
-    du.unpack(p.du, samples, 1), dv.unpack(p.dv, samples, omp_get_num_threads());
+    du.unpack(p.du.data, samples, 1), dv.unpack(p.dv.data, samples, omp_get_num_threads());
 #pragma omp barrier
   }
 }

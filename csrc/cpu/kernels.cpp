@@ -1,15 +1,16 @@
 // Compiled once for each instruction set, into the namespace REID_SPARSE_ISA.
 #include <sys/mman.h>
 
+#include "backend.h"
+#include "cpu/contraction.h"
 #include "cpu/core_grad.h"
 #include "cpu/forward.h"
+#include "cpu/forward_few.h"
 #include "cpu/input_grads.h"
+#include "cpu/update.h"
 
 namespace reid_sparse::cpu {
 namespace {
-
-// Multiply-adds below which one more thread costs more to wake than it saves.
-constexpr int64_t kWorkPerThread = 1 << 16;
 
 // A large gradient is fresh from the system at every call, and faulting it in by 4 KiB pages is several times
 // slower than writing it. This is a hint, so its failure is of no concern.
@@ -23,45 +24,46 @@ void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t by
 }
 
 template <typename T>
-void fill_outputs_with_zero(const Problem& p) {
-  if (p.z) fill_zero(static_cast<T*>(p.z), p.batch * p.rank[1]);
-  if (p.du) fill_zero(static_cast<T*>(p.du), p.batch * p.rank[0]);
-  if (p.dv) fill_zero(static_cast<T*>(p.dv), p.batch * p.rank[2]);
-  if (p.dcore) fill_zero(static_cast<T*>(p.dcore), p.rank[0] * p.rank[1] * p.rank[2]);
+void fill_outputs_with_zero(const Product& p) {
+  const auto clear = [](const View& out, int64_t count) {
+    if (out.data) fill_zero(static_cast<T*>(out.data), count);
+  };
+  clear(p.z, p.batch * p.k.size), clear(p.du, p.batch * p.i.size), clear(p.dv, p.batch * p.j.size);
+  clear(p.dcore, p.i.size * p.k.size * p.j.size);
 }
 
 template <typename T>
-int64_t run_typed(Problem p, void* workspace) {
-  Arena tables(workspace);
-  const Modes modes(p, tables);
-  const int64_t volume = modes.i.live * modes.k.live * modes.j.live;
-  if (p.batch == 0 || volume == 0) {
-    if (workspace) fill_outputs_with_zero<T>(p);
+int64_t product(const Product& p, const Launch& launch) {
+  Arena tables(launch.workspace);
+  const Modes modes(p, max(p.batch, kFewSamples), launch, tables);
+  if (p.batch == 0 || modes.i.live == 0 || modes.k.live == 0 || modes.j.live == 0) {
+    if (launch.workspace) fill_outputs_with_zero<T>(p);
     return tables.bytes();
   }
-  const int64_t work = volume * min(p.batch, kWorkPerThread);
-  p.threads = max(1, min(min(p.threads, modes.i.live), work / kWorkPerThread));
-  if (workspace && p.dcore) ask_for_huge_pages(p.dcore, p.rank[0] * p.rank[1] * p.rank[2] * sizeof(T));
+  if (launch.workspace && p.dcore.data) ask_for_huge_pages(p.dcore.data, p.i.size * p.k.size * p.j.size * sizeof(T));
 
   int64_t bytes = tables.bytes();
-  const auto compute = [&](auto product) {
-    Arena arena = tables;  // one product's scratch is free for the next
-    product(p, modes, arena);
+  const auto compute = [&](auto kernel) {
+    Arena arena = tables;  // one kernel's scratch is free for the next
+    kernel(p, modes, arena);
     bytes = max(bytes, arena.bytes());
   };
-  if (p.z) compute(forward<T>);
-  if (p.du) compute(input_grads<T>);
-  if (p.dcore) compute(core_grad<T>);
+  if (p.z.data) compute(has_few_samples<T>(p) ? forward_few<T> : forward<T>);
+  if (p.du.data) compute(input_grads<T>);
+  if (p.dcore.data) compute(core_grad<T>);
   return bytes;
+}
+
+int64_t any_product(const Product& p, const Launch& launch) {
+  return p.core.dtype == DType::kFloat64 ? product<double>(p, launch) : product<float>(p, launch);
+}
+
+int64_t any_contraction(const Contraction& p, const Launch& launch) {
+  return p.c.dtype == DType::kFloat64 ? contraction<double>(p, launch) : contraction<float>(p, launch);
 }
 
 }  // namespace
 
-namespace REID_SPARSE_ISA {
+const Backend REID_SPARSE_ISA::kBackend{any_product, any_contraction, update};
 
-int64_t run(const Problem& p, void* workspace) {
-  return p.is_double ? run_typed<double>(p, workspace) : run_typed<float>(p, workspace);
-}
-
-}  // namespace REID_SPARSE_ISA
 }  // namespace reid_sparse::cpu

@@ -11,57 +11,48 @@ namespace {
 
 // Samples that are packed at a time. It bounds the workspace, and keeps the panels in the L2 cache.
 constexpr int64_t kBatchBlock = 256;
-#ifndef FD
-#define FD 128
-#define ID 128
-#define CD 128
-#endif
-constexpr int64_t kForwardDepth = FD, kInputDepth = ID, kCoreDepth = CD;
+// Terms of a tile's sum, at most: a panel of that depth must stay in the L1 cache.
+constexpr int64_t kDepth = 128;
 
-// Hands out pieces of the workspace. Without a workspace it only counts, and must not be written through.
-class Arena {
- public:
-  explicit Arena(void* base) : base_(reinterpret_cast<uintptr_t>(base)) {}
-  bool counting() const { return base_ == 0; }
-  int64_t bytes() const { return used_; }
-
-  template <typename T>
-  T* take(int64_t count) {
-    T* piece = reinterpret_cast<T*>(base_ + used_);
-    used_ += round_up(count * sizeof(T), kCacheLine);
-    return piece;
-  }
-
- private:
-  uintptr_t base_;
-  int64_t used_ = 0;
-};
+// One thread for each 2^18 multiply-adds: with less, it costs more to wake than it saves.
+inline int threads_for(double work, int64_t most) { return max(1, work < most * 0x1p18 ? work / 0x1p18 : most); }
 
 // The live slices of one mode: their numbers, and their offsets in the core.
 struct Mode {
-  Mode(const Problem& p, int mode, Arena& arena)
-      : size(p.rank[mode]),
+  Mode(const Extent& extent, int64_t stride, Arena& arena)
+      : size(extent.size),
+        mask(extent.live),
         index(arena.take<int64_t>(size)),
         offset(arena.take<int64_t>(size)),
         bits(arena.take<uint16_t>(ceil_div(size, 16))) {
     if (!arena.counting()) fill_zero(bits, ceil_div(size, 16));
     for (int64_t slice = 0; slice < size; ++slice) {
-      if (p.live[mode] && !p.live[mode][slice]) continue;
+      if (is_dead(slice)) continue;
       if (!arena.counting()) {
-        index[live] = slice, offset[live] = slice * p.core.stride[mode];
+        index[live] = slice, offset[live] = slice * stride;
         bits[slice / 16] |= 1 << slice % 16;
       }
       ++live;
     }
   }
+  bool is_dead(int64_t slice) const { return mask && !mask[slice]; }
+
   int64_t size, live = 0;
+  const uint8_t* mask;
   int64_t *index, *offset;
   uint16_t* bits;  // the mask, 16 slices a word
 };
 
+// A product's three modes, and how many threads its live work is worth.
 struct Modes {
-  Modes(const Problem& p, Arena& arena) : i(p, 0, arena), k(p, 1, arena), j(p, 2, arena) {}
+  template <typename Problem>
+  Modes(const Problem& p, int64_t work_per_entry, const Launch& launch, Arena& arena)
+      : i(p.i, p.core.stride[0], arena),
+        k(p.k, p.core.stride[1], arena),
+        j(p.j, p.core.stride[2], arena),
+        threads(threads_for(double(work_per_entry) * i.live * k.live * j.live, min(launch.workers, i.live))) {}
   Mode i, k, j;
+  int threads;
 };
 
 struct Range {
@@ -89,10 +80,8 @@ class Panels {
  public:
   static constexpr int W = kPanelWidth<T>;
 
-  Panels(const Problem& p, const Mode& mode, Arena& arena, int copies = 1)
-      : mode_(mode),
-        size_(round_up(min(p.batch, kBatchBlock), W) * mode.live),
-        data_(arena.take<T>(size_ * copies)) {}
+  Panels(const Product& p, const Mode& mode, Arena& arena, int copies = 1)
+      : mode_(mode), size_(round_up(min(p.batch, kBatchBlock), W) * mode.live), data_(arena.take<T>(size_ * copies)) {}
 
   T* at(int64_t panel, int64_t column, int copy = 0) const {
     return data_ + copy * size_ + (panel * mode_.live + column) * W;
@@ -142,7 +131,7 @@ template <typename T>
 class SlicePrefetcher {
  public:
   // `slice` is null after the last one. The work is spread over `calls` calls.
-  SlicePrefetcher(const Problem& p, const Modes& modes, const T* slice, int64_t calls)
+  SlicePrefetcher(const Product& p, const Modes& modes, const T* slice, int64_t calls)
       : slice_(reinterpret_cast<const char*>(slice)),
         row_(modes.k.offset),
         end_(slice && p.core.stride[2] == 1 ? row_ + modes.k.live : row_),

@@ -107,8 +107,7 @@ REID_SPARSE_INLINE inline void tile(const Operands<T>& in, int64_t first, const 
 // All rows, for the first `lanes` lanes of the panel (rounded up to a vector). `between` runs before each
 // tile.
 template <int V = kTileVectors, typename T, typename Between, typename Finish>
-__attribute__((noinline)) void multiply(const Operands<T> in, int64_t lanes, Between& between,
-                                        const Finish finish) {
+__attribute__((noinline)) void multiply(const Operands<T> in, int64_t lanes, Between& between, const Finish finish) {
   if constexpr (V > 1) {
     if (lanes <= (V - 1) * kLanes<T>) return multiply<V - 1>(in, lanes, between, finish);
   }
@@ -116,6 +115,16 @@ __attribute__((noinline)) void multiply(const Operands<T> in, int64_t lanes, Bet
   for (; r + kTileRows <= in.rows; r += kTileRows) between(), tile<V, kTileRows>(in, r, finish);
   for (; r + 2 <= in.rows; r += 2) between(), tile<V, 2>(in, r, finish);
   if (r < in.rows) between(), tile<V, 1>(in, r, finish);
+}
+
+// The same, added to sums[row * stride + lane], or written there if `first`.
+template <typename T>
+void accumulate(const Operands<T>& in, int64_t lanes, T* sums, int64_t stride, bool first) {
+  const auto nothing = [] {};
+  multiply(in, lanes, nothing, [=](int64_t row, int lane, Vector<T> sum) REID_SPARSE_INLINE {
+    T* to = sums + row * stride + lane;
+    store(to, first ? sum : sum + load(to));
+  });
 }
 
 }  // namespace

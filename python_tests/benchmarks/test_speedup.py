@@ -29,8 +29,8 @@ def test_a_models_own_masks(monkeypatch, tmp_path, tiny_run):
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
-    monkeypatch.setattr("reid_sparse.ops.cpu.forward", lambda u, core, v, masks: rivals._einsum(u, core, v))
-    with pytest.raises(SystemExit, match="backend cpu computes a wrong z"):
+    monkeypatch.setattr("reid_sparse.ops.cpu.LAUNCHER.forward", lambda u, core, v, masks: rivals._einsum(u, core, v))
+    with pytest.raises(SystemExit, match="backend auto computes a wrong z"):
         run(monkeypatch, tmp_path, "--ranks", 10, 10, 10)
 
 

@@ -14,31 +14,40 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from reid_sparse.ops import triton_kernels as kernels
-from reid_sparse.ops.triton_launch import tiles
+from reid_sparse.ops.triton_launch import contraction_tiles, tiles, update_tiles
 
-PRODUCTS = (kernels.forward_kernel, kernels.input_grads_kernel, kernels.core_grad_kernel)
-HELPERS = (kernels.table_kernel, kernels.pack_kernel, kernels.reduce_kernel)
+PRODUCTS = (kernels.forward_kernel, kernels.input_grads_kernel, kernels.core_grad_kernel, kernels.contraction_kernel)
+HELPERS = (
+    kernels.table_kernel,
+    kernels.order_kernel,
+    kernels.pack_kernel,
+    kernels.reduce_kernel,
+    kernels.update_kernel,
+)
 TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
 UNIT_STRIDES = ("u_i", "v_j", "core_j", "dz_k")
 
 
-def pointer_type(name, dtype):
+def argument_type(name, dtype):
+    if not name.endswith("_ptr"):
+        return "fp32" if name in ("rest1", "rest2", "step_size", "root_scale", "eps") else "i32"
     if name.startswith("mask"):
-        return "u8"
-    if name == "table_ptr":
-        return "i32"
-    return "fp32" if name in ("core_ptr", "dcore_ptr", "partial_ptr", "du_ptr", "dv_ptr") else TYPES[dtype]
+        return "*u8"
+    if name.endswith("table_ptr"):
+        return "*i32"
+    return f"*{TYPES[dtype]}" if name.removesuffix("_ptr") in ("u", "v", "dz", "out", "a", "b", "c") else "*fp32"
 
 
 def describe(kernel, architecture, dtype, aligned):
     """As launched for contiguous tensors, whose sizes are multiples of 16 or not."""
-    options = tiles(256, (512, 256, 64), dtype) | {"BLOCK": 512} | dict.fromkeys(UNIT_STRIDES, 1)
+    own = {kernels.contraction_kernel: contraction_tiles(), kernels.update_kernel: update_tiles(64)}
+    options = own.get(kernel) or tiles(256, (512, 256, 64) if aligned else (399, 200, 50), dtype)
+    options |= {"BLOCK": 512} | dict.fromkeys(UNIT_STRIDES, 1)
     constants = {name: options[name] for name in kernel.arg_names if name in options}
     signature, attributes = {}, {}
     for n, name in enumerate(kernel.arg_names):
-        pointer = name.endswith("_ptr")
-        signature[name] = "constexpr" if name in constants else f"*{pointer_type(name, dtype)}" if pointer else "i32"
-        if name not in constants and (pointer or aligned):
+        signature[name] = "constexpr" if name in constants else argument_type(name, dtype)
+        if signature[name].startswith("*") or (aligned and signature[name] == "i32"):
             attributes[(n,)] = [["tt.divisibility", 16]]
     compiled = triton.compile(
         ASTSource(kernel, signature, constants, attributes),
@@ -66,7 +75,7 @@ if __name__ == "__main__":
     variants = [
         (PRODUCTS + HELPERS, torch.bfloat16, "ieee", True),
         (PRODUCTS, torch.float16, "ieee", False),
-        (PRODUCTS, torch.float32, "ieee", True),
+        (PRODUCTS, torch.float32, "ieee", False),
         (PRODUCTS, torch.float32, "tf32", True),
     ]
     for architecture in (80, 90):

@@ -1,15 +1,18 @@
 """Operands, and an oracle that shares no code with the product."""
 
+from functools import partial
 from importlib.util import find_spec
 
 import pytest
 import torch
 
-from reid_sparse import LiveSlices
+from reid_sparse import LiveSlices, mode_product
+from reid_sparse.ops import native
 
 GPU = torch.cuda.is_available()
 TRITON = [("triton", "cuda" if GPU else "cpu")] if find_spec("triton") else []
-KERNELS = [("cpu", "cpu"), *TRITON]
+CUDA = [("cuda", "cuda" if GPU and native.module().cuda else "cpu")]  # on "cpu", conftest.py emulates it
+KERNELS = [("cpu", "cpu"), *CUDA, *TRITON]
 BACKENDS = [("reference", "cpu"), *KERNELS] + ([("reference", "cuda")] if GPU else [])
 
 every_backend = pytest.mark.parametrize(("backend", "device"), BACKENDS)
@@ -31,11 +34,17 @@ def random_live(ranks, device="cpu", dead=0.3):
     return LiveSlices.from_masks(*(torch.randperm(rank) >= int(dead * rank) for rank in ranks)).to(device)
 
 
-def with_gradients(product, u, core, v, dz):
-    """z, du, dcore, dv."""
-    inputs = [tensor.detach().requires_grad_() for tensor in (u, core, v)]
-    z = product(*inputs)
-    return [z.detach(), *torch.autograd.grad(z, inputs, dz.to(z.dtype))]
+def mode_operands(rows, ranks, mode, device="cpu", dtype=torch.float32):
+    """core, factor, dout."""
+    shapes = ranks, (rows, ranks[mode]), [rows if n == mode else rank for n, rank in enumerate(ranks)]
+    return [torch.randn(shape).to(device, dtype) for shape in shapes]
+
+
+def with_gradients(product, *tensors):
+    """The product of all tensors but the last, which is its gradient; then their gradients."""
+    inputs = [tensor.detach().requires_grad_() for tensor in tensors[:-1]]
+    out = product(*inputs)
+    return [out.detach(), *torch.autograd.grad(out, inputs, tensors[-1].to(out.dtype))]
 
 
 def entries(live):
@@ -59,8 +68,20 @@ def assert_accurate(found, plain, exact):
         assert (ours - right).norm() <= 2 * (theirs - right).norm() + slack, n
 
 
-def check_product(product, tensors, live):
+def _check(product, plain, tensors):
     found = with_gradients(product, *tensors)
-    exact = with_gradients(dense(live), *(tensor.double() for tensor in tensors))
-    assert_accurate(found, with_gradients(dense(live), *tensors), exact)
+    exact = with_gradients(plain, *(tensor.double() for tensor in tensors))
+    assert_accurate(found, with_gradients(plain, *tensors), exact)
     return found
+
+
+def check_product(product, tensors, live):
+    return _check(product, dense(live), tensors)
+
+
+def check_mode_product(tensors, mode, live, backend):
+    def plain(core, factor):
+        formula = ("ikj,di->dkj", "ikj,dk->idj", "ikj,dj->ikd")[mode]
+        return torch.einsum(formula, core if live is None else core * entries(live), factor)
+
+    return _check(partial(mode_product, mode=mode, live=live, backend=backend), plain, tensors)

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from reid_sparse import LiveSlices, core_product, mode_product
-from reid_sparse.ops import choose_backend
+from reid_sparse.ops import describe_choice
 from reid_sparse.ops.library import backward_op, forward_op
 
 from .helpers import operands, random_live
@@ -56,13 +56,13 @@ def test_a_wrong_factor():
 
 
 def test_backend_choice():
-    assert choose_backend("auto", torch.device("cpu"), torch.float32) == "cpu"
-    assert choose_backend("auto", torch.device("meta"), torch.float32) == "reference"
+    assert describe_choice("auto", torch.device("cpu"), torch.float32) == "cpu"
+    assert describe_choice("auto", torch.device("meta"), torch.float32) == "reference"
     with pytest.raises(ValueError, match="'cpu' cannot run: it needs tensors on the CPU"):
-        choose_backend("cpu", torch.device("meta"), torch.float32)
-    for dtype in (torch.float64, torch.bfloat16):
-        with pytest.raises(ValueError, match="'triton' cannot run"):
-            choose_backend("triton", torch.device("cpu"), dtype)
+        describe_choice("cpu", torch.device("meta"), torch.float32)
+    for backend, dtype in (("triton", torch.float64), ("triton", torch.bfloat16), ("cuda", torch.float32)):
+        with pytest.raises(ValueError, match=f"'{backend}' cannot run"):
+            describe_choice(backend, torch.device("cpu"), dtype)
 
 
 def test_live_slices_of_a_core():

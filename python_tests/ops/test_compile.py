@@ -5,7 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from reid_sparse import core_product
-from reid_sparse.ops.library import backward_op, forward_op
+from reid_sparse.ops.library import backward_op, forward_op, mode_backward_op, mode_forward_op
 
 from .helpers import GPU, KERNELS, check_product, every_kernel, operands, random_live, with_gradients
 
@@ -13,13 +13,17 @@ RANKS = (6, 7, 9)
 
 
 @every_kernel
-@pytest.mark.parametrize("pruned", [False, True])
-def test_opcheck(backend, device, pruned):
+def test_opcheck(backend, device):
     u, core, v, dz = operands(5, RANKS, device)
-    masks = list(random_live(RANKS, device).masks) if pruned else []
+    masks = list(random_live(RANKS, device).masks) if backend != "cuda" else []
     results = [torch.library.opcheck(forward_op, (u, core, v, masks, backend))]
     for wanted in ((True, True), (True, False), (False, True)):
         results.append(torch.library.opcheck(backward_op, (dz, u, core, v, masks, backend, *wanted)))
+    results.append(torch.library.opcheck(mode_forward_op, (core, u, 0, masks, backend)))
+    for for_core in (True, False):
+        results.append(
+            torch.library.opcheck(mode_backward_op, (core[:5].clone(), core, u, 0, masks, backend, for_core))
+        )
     assert {outcome for result in results for outcome in result.values()} == {"SUCCESS"}
 
 

@@ -159,3 +159,13 @@ def test_a_mask_that_changes_before_backward_is_an_error(backend, device):
     live.masks[0][0] = False
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         z.sum().backward()
+
+
+@every_kernel
+def test_offsets_past_32_bits(backend, device):
+    if (backend, device) == ("triton", "cpu"):
+        pytest.skip("the interpreter would copy all 8 GB")
+    storage = torch.UntypedStorage(4 * (2**31 + 64), device=device)  # on the host, only touched pages cost memory
+    core = torch.empty(0, device=device).set_(storage, 0, (3, 3, 4), (2**30, 4, 1))
+    u, values, v, dz = operands(20, (3, 3, 4), device)
+    check_product(product(None, backend), (u, core.copy_(values), v, dz), None)

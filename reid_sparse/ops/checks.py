@@ -66,3 +66,17 @@ def check_product(
             raise TypeError(f"{name} has dtype {matrix.dtype}, but u has {u.dtype}")
         if matrix.shape[0] != u.shape[0]:
             raise ValueError(f"{name} has a batch of {matrix.shape[0]}, but u has {u.shape[0]}")
+
+
+def check_mode_product(
+    core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor], dout: Tensor | None = None
+) -> None:
+    if type(mode) is not int or mode not in (0, 1, 2):
+        raise ValueError(f"mode must be 0, 1 or 2; got {mode!r}")
+    check_core(core, masks)
+    check_matrix("factor", factor, core, mode, mixed=False)
+    if dout is not None:
+        check_tensor("dout", dout, 3, (core.dtype,))
+        shape = [factor.shape[0] if n == mode else size for n, size in enumerate(core.shape)]
+        if list(dout.shape) != shape or dout.device != core.device:
+            raise ValueError(f"dout must be {shape} on {core.device}, not {list(dout.shape)} on {dout.device}")

@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops import reference
-from reid_sparse.ops.backends import choose_backend
-from reid_sparse.ops.checks import check_core, check_matrix, check_product, check_tensor
-from reid_sparse.ops.library import backward_op, forward_op
+from reid_sparse.ops.backends import uses_reference
+from reid_sparse.ops.checks import check_mode_product, check_product, check_tensor
+from reid_sparse.ops.library import backward_op, forward_op, mode_backward_op, mode_forward_op
 from reid_sparse.ops.live import LiveSlices
 
 
@@ -24,13 +24,31 @@ class CoreProduct(torch.autograd.Function):
         u, core, v, *masks = ctx.saved_tensors
         for_u, for_core, for_v = ctx.needs_input_grad[:3]
         if torch.is_grad_enabled():  # create_graph=True: the gradients must have gradients of their own
-            _, pull_back = torch.func.vjp(lambda *args: reference.core_product(*args, masks), u, core, v)  # type: ignore
-            du, dcore, dv = pull_back(dz)
+            du, dcore, dv = reference.core_product_backward(dz, u, core, v, masks)
         else:
             grads = backward_op(dz, u, core, v, masks, ctx.backend, for_u or for_v, for_core)
-            du, dv = grads[:2] if for_u or for_v else (None, None)
-            dcore = grads[-1]
+            du, dv, dcore = grads[0], grads[1 if for_u or for_v else 0], grads[-1]  # the unwanted are dropped below
         return du if for_u else None, dcore if for_core else None, dv if for_v else None, None, *[None] * len(masks)
+
+
+class ModeProduct(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, core: Tensor, factor: Tensor, mode: int, backend: str, *masks: Tensor) -> Tensor:
+        ctx.save_for_backward(core, factor, *masks)
+        ctx.mode, ctx.backend = mode, backend
+        return mode_forward_op(core, factor, mode, list(masks), backend)
+
+    @staticmethod
+    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
+        core, factor, *masks = ctx.saved_tensors
+        arguments = dout, core, factor, ctx.mode, masks
+        grads: list[Tensor | None]
+        if torch.is_grad_enabled():
+            grads = list(reference.mode_product_backward(*arguments))
+        else:
+            wanted = zip((True, False), ctx.needs_input_grad[:2], strict=True)
+            grads = [mode_backward_op(*arguments, ctx.backend, of_core) if need else None for of_core, need in wanted]
+        return *grads, None, None, *[None] * len(masks)
 
 
 def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
@@ -65,22 +83,22 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
         u, v = _cast(u, half), _cast(v, half)
         core = core if core.dtype == torch.float32 else core.to(half)
     check_product(u, core, v, masks, mixed=half is not None)
-    backend = choose_backend(backend, u.device, u.dtype)
-    if backend == "reference":
+    if uses_reference(backend, u.device, u.dtype):
         return reference.core_product(u, core, v, masks)
     return CoreProduct.apply(u, core, v, backend, *masks)
 
 
-def mode_product(core: Tensor, factor: Tensor, mode: int, live: LiveSlices | None = None) -> Tensor:
+def mode_product(
+    core: Tensor, factor: Tensor, mode: int, live: LiveSlices | None = None, backend: str = "auto"
+) -> Tensor:
     """The core times `factor` [d, r_mode] along `mode` (0, 1 or 2), under the rules of `core_product`.
 
     The result has the core's shape, with d in place of r_mode.
     """
-    if type(mode) is not int or mode not in (0, 1, 2):
-        raise ValueError(f"mode must be 0, 1 or 2; got {mode!r}")
     masks, half = _masks(live), _autocast_dtype(core)
     if half is not None:
         core, factor = core.to(half), _cast(factor, half)
-    check_core(core, masks)
-    check_matrix("factor", factor, core, mode, mixed=False)
-    return reference.mode_product(core, factor, mode, masks)
+    check_mode_product(core, factor, mode, masks)
+    if uses_reference(backend, core.device, core.dtype):
+        return reference.mode_product(core, factor, mode, masks)
+    return ModeProduct.apply(core, factor, mode, backend, *masks)

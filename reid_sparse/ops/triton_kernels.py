@@ -145,3 +145,75 @@ def core_grad_kernel(
         total = tl.dot(tl.trans(dz), u[:, None] * v, total, input_precision=PRECISION)
     total = tl.where((n < live_k)[:, None] & j_live[None, :], total, 0.0).to(dcore_ptr.dtype.element_ty)
     tl.store(dcore_ptr + (i * r2 + k[:, None]) * r3 + j[None, :], total, mask=(n < r2)[:, None] & (j < r3)[None, :])
+
+
+@triton.jit
+def order_kernel(mask_ptr, table_ptr, size, BLOCK: tl.constexpr):
+    """A table of one index: its live count, then its slices."""
+    _order_slices(mask_ptr, size, table_ptr, table_ptr + 1, BLOCK)
+
+
+@triton.jit
+def _live_pairs(outer_table_ptr, inner_table_ptr, n):
+    """The slices of the live pairs number `n`, and which of those exist."""
+    across = tl.load(inner_table_ptr)
+    real = n < tl.load(outer_table_ptr).to(tl.int64) * across
+    outer = tl.load(outer_table_ptr + 1 + n // tl.maximum(across, 1), mask=real, other=0)
+    inner = tl.load(inner_table_ptr + 1 + n % tl.maximum(across, 1), mask=real, other=0)
+    return outer.to(tl.int64), inner.to(tl.int64), real
+
+
+@triton.jit
+def contraction_kernel(
+    a_ptr, b_ptr, c_ptr, m_table_ptr, n0_table_ptr, n1_table_ptr, d0_table_ptr, d1_table_ptr, blocks_m,
+    a_m, a_d0, a_d1, b_n0, b_n1, b_d0, b_d1, c_split, c_m, c_n0, c_n1,
+    BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, PRECISION: tl.constexpr,
+):  # fmt: skip
+    """c[split, m, n] = the sum, over the split's share of the live d, of a[m, d] b[n, d]. n and d are pairs."""
+    slot, split = _span(tl.program_id(0) % blocks_m, BLOCK_M), tl.program_id(1)
+    m_real = slot < tl.load(m_table_ptr)
+    m = tl.load(m_table_ptr + 1 + slot, mask=m_real, other=0).to(tl.int64)
+    n0, n1, n_real = _live_pairs(n0_table_ptr, n1_table_ptr, _span(tl.program_id(0) // blocks_m, BLOCK_N))
+    if tl.max(m_real.to(tl.int32), 0) + tl.max(n_real.to(tl.int32), 0) == 2:
+        depths = tl.load(d0_table_ptr).to(tl.int64) * tl.load(d1_table_ptr)
+        total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
+        for block in range(split, ((depths + BLOCK_D - 1) // BLOCK_D).to(tl.int32), tl.num_programs(1)):
+            d0, d1, d_real = _live_pairs(d0_table_ptr, d1_table_ptr, _span(tl.cast(block, tl.int32), BLOCK_D))
+            a = _load_live(a_ptr, m, m_real, a_m, d0 * a_d0 + d1 * a_d1, d_real, d_real, 1)
+            b = _load_live(b_ptr, d0 * b_d0 + d1 * b_d1, d_real, 1, n0 * b_n0 + n1 * b_n1, n_real, n_real, 1)
+            total = tl.dot(a, b, total, input_precision=PRECISION)
+        offsets = split.to(tl.int64) * c_split + m[:, None] * c_m + (n0 * c_n0 + n1 * c_n1)[None, :]
+        tl.store(c_ptr + offsets, total.to(c_ptr.dtype.element_ty), mask=m_real[:, None] & n_real[None, :])
+
+
+@triton.jit
+def update_kernel(
+    core_ptr, grad_ptr, mean_ptr, square_ptr, mask_i_ptr, mask_k_ptr, mask_j_ptr,
+    scale_i_ptr, scale_k_ptr, scale_j_ptr, by_row_ptr, by_column_ptr,
+    r2, r3, rest1, rest2, step_size, root_scale, eps, BLOCK_K: tl.constexpr, BLOCK_J: tl.constexpr,
+):  # fmt: skip
+    """Adam and the scales, on the live rows of a block. Leaves sums of squares in [i, k] and [i, k block, j]."""
+    i, k = tl.program_id(0).to(tl.int64), _span(tl.program_id(1), BLOCK_K)
+    if tl.load(mask_i_ptr + i) != 0:
+        k_live = tl.load(mask_k_ptr + k, mask=k < r2, other=0) != 0
+        row_scale = tl.load(scale_i_ptr + i) * tl.load(scale_k_ptr + k, mask=k < r2, other=0.0)
+        by_row = tl.zeros((BLOCK_K,), tl.float32)
+        for start in range(0, r3, BLOCK_J):
+            j = start + tl.arange(0, BLOCK_J)
+            j_live = tl.load(mask_j_ptr + j, mask=j < r3, other=0) != 0
+            scale = row_scale[:, None] * tl.load(scale_j_ptr + j, mask=j < r3, other=0.0)[None, :]
+            at, inside = (i * r2 + k[:, None]) * r3 + j[None, :], k_live[:, None] & (j < r3)[None, :]
+            grad = tl.load(grad_ptr + at, mask=inside, other=0.0)
+            mean = tl.load(mean_ptr + at, mask=inside, other=0.0)
+            square = tl.load(square_ptr + at, mask=inside, other=0.0)
+            mean, square = mean + rest1 * (grad - mean), square + rest2 * (grad * grad - square)
+            core = tl.load(core_ptr + at, mask=inside, other=0.0)
+            kept = inside & j_live[None, :] & (scale != 0)
+            core = tl.where(kept, (core - step_size * mean / (tl.sqrt_rn(square) * root_scale + eps)) * scale, 0.0)
+            tl.store(core_ptr + at, core, mask=inside)
+            tl.store(mean_ptr + at, tl.where(kept, mean, 0.0), mask=inside)
+            tl.store(square_ptr + at, tl.where(kept, square, 0.0), mask=inside)
+            by_row += tl.sum(core * core, 1)
+            part = i * tl.num_programs(1) + tl.program_id(1)
+            tl.store(by_column_ptr + part * r3 + j, tl.sum(core * core, 0), mask=j < r3)
+        tl.store(by_row_ptr + i * r2 + k, by_row, mask=k < r2)

@@ -8,6 +8,8 @@ import triton
 from torch import Tensor
 
 from reid_sparse.ops import triton_kernels as kernels
+from reid_sparse.ops.cuda import multiprocessors, tf32_allowed
+from reid_sparse.ops.problems import AdamStep, Contraction
 
 INTERPRETED = not isinstance(kernels.forward_kernel, triton.JITFunction)
 
@@ -16,38 +18,52 @@ _REDUCE_BLOCK = 512
 _INTERPRETER_PROCESSORS = 4  # enough to exercise split-K
 
 
+def _block(size: int, limit: int) -> int:
+    return min(max(triton.next_power_of_2(size), 16), limit)  # tl.dot needs 16
+
+
+def _precision() -> str:
+    return "tf32" if tf32_allowed() else "ieee"
+
+
+# The limits below are the largest that keep sm_80 and sm_90 free of spills. They have not been tuned by timing.
 def tiles(batch: int, ranks: Sequence[int], dtype: torch.dtype) -> dict[str, Any]:
-    """The products' launch options. The limits keep sm_80 and sm_90 free of spills; they are not tuned by timing."""
-
-    def block(size: int, limit: int) -> int:
-        return min(max(triton.next_power_of_2(size), 16), limit)  # tl.dot needs 16
-
-    single = dtype == torch.float32
-    tf32 = single and torch.backends.cuda.matmul.fp32_precision == "tf32"
+    """Launch options of the core product's kernels."""
+    wide_loads = dtype != torch.float32 and ranks[2] % 16 == 0  # Triton widens loads only for such sizes
+    exact = dtype == torch.float32 and not tf32_allowed()  # off the tensor cores, a product takes more registers
     return {
-        "BLOCK_B": block(batch, 32 if single else 64),
-        "BLOCK_K": block(ranks[1], 64),
-        "BLOCK_J": block(ranks[2], 32 if single else 64),
-        "PRECISION": "tf32" if tf32 else "ieee",
-        "num_warps": 4,
+        "BLOCK_B": _block(batch, 64),
+        "BLOCK_K": _block(ranks[1], 64 if wide_loads else 16 if exact else 32),
+        "BLOCK_J": _block(ranks[2], 64 if wide_loads else 32),
+        "PRECISION": _precision(),
+        "num_warps": 8,
         "num_stages": 3,
     }
 
 
-def _splits(core: Tensor, programs: int) -> int:
-    """Into how many shares to cut mode 0, so that each multiprocessor gets two programs."""
-    if core.is_cuda:
-        processors = torch.cuda.get_device_properties(core.device).multi_processor_count
-    else:
-        processors = _INTERPRETER_PROCESSORS
-    return max(1, min(core.shape[0], 2 * processors // programs))
+def contraction_tiles() -> dict[str, Any]:
+    return {"BLOCK_M": 64, "BLOCK_N": 64, "BLOCK_D": 16, "PRECISION": _precision(), "num_warps": 8, "num_stages": 2}
+
+
+def update_tiles(r3: int) -> dict[str, Any]:
+    return {"BLOCK_K": 1024 // _block(r3, 128), "BLOCK_J": _block(r3, 128), "num_warps": 4, "num_stages": 1}
+
+
+def _splits(device: torch.device, programs: int, most: int) -> int:
+    """Into how many shares to cut a sum, so that each multiprocessor gets two programs."""
+    processors = multiprocessors(device) if device.type == "cuda" else _INTERPRETER_PROCESSORS
+    return max(1, min(most, 2 * processors // programs))
+
+
+def _as_bytes(mask: Tensor) -> Tensor:
+    return mask.contiguous().view(torch.uint8)
 
 
 def _prepare(core: Tensor, masks: Sequence[Tensor]) -> tuple[list[Tensor], Tensor]:
     """The masks as bytes, and the table of live slices."""
     r1, r2, _ = core.shape
     masks = masks or [core.new_ones(max(core.shape), dtype=torch.bool)] * 3
-    as_bytes = [mask.contiguous().view(torch.uint8) for mask in masks]
+    as_bytes = [_as_bytes(mask) for mask in masks]
     table = core.new_empty(2 + r1 + r2, dtype=torch.int32)
     kernels.table_kernel[(1,)](as_bytes[0], as_bytes[1], table, r1, r2, BLOCK=_TABLE_BLOCK)
     return as_bytes, table
@@ -62,13 +78,11 @@ def _reduce(partial: Tensor, mask: Tensor, dtype: torch.dtype) -> Tensor:
 
 def forward(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
     batch, (r1, r2, r3) = len(u), core.shape
-    if batch == 0 or core.numel() == 0:
-        return u.new_zeros(batch, r2)
     tile = tiles(batch, core.shape, u.dtype)
     grid = triton.cdiv(batch, tile["BLOCK_B"]), triton.cdiv(r2, tile["BLOCK_K"])
     with torch.cuda.device_of(core):
         masks, table = _prepare(core, masks)
-        partial = u.new_empty(_splits(core, grid[0] * grid[1]), batch, r2, dtype=torch.float32)
+        partial = u.new_empty(_splits(core.device, grid[0] * grid[1], r1), batch, r2, dtype=torch.float32)
         kernels.forward_kernel[(*grid, len(partial))](
             u, core, v, table, masks[2], partial, batch, r1, r2, r3, *u.stride(), *core.stride(), *v.stride(), **tile
         )
@@ -79,8 +93,6 @@ def backward(
     dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], for_inputs: bool, for_core: bool
 ) -> list[Tensor]:
     batch, (r1, r2, r3) = len(u), core.shape
-    if batch == 0 or core.numel() == 0:
-        return [like.new_zeros(like.shape) for like in ([u, v] if for_inputs else []) + ([core] if for_core else [])]
     tile = tiles(batch, core.shape, u.dtype)
     blocks_b, blocks_k = triton.cdiv(batch, tile["BLOCK_B"]), triton.cdiv(r2, tile["BLOCK_K"])
     blocks_j, width = triton.cdiv(r3, tile["BLOCK_J"]), blocks_k * tile["BLOCK_K"]
@@ -93,7 +105,7 @@ def backward(
         )
         if for_inputs:
             du = u.new_empty(blocks_j, batch, r1, dtype=torch.float32)
-            dv = u.new_empty(_splits(core, blocks_b * blocks_j), batch, r3, dtype=torch.float32)
+            dv = u.new_empty(_splits(core.device, blocks_b * blocks_j, r1), batch, r3, dtype=torch.float32)
             kernels.input_grads_kernel[(blocks_b, blocks_j, len(dv))](
                 packed, u, core, v, table, masks[2], du, dv,
                 batch, r1, r3, width, *u.stride(), *core.stride(), *v.stride(), **tile,
@@ -105,3 +117,37 @@ def backward(
                 packed, u, v, table, masks[2], grads[-1], batch, r1, r2, r3, width, *u.stride(), *v.stride(), **tile
             )
     return grads
+
+
+def contract(problem: Contraction) -> None:
+    (a, b, c), (in_a, in_b, in_c), sizes = problem.tensors, problem.strides, problem.sizes
+    tile = contraction_tiles()
+    blocks_m = triton.cdiv(sizes[0], tile["BLOCK_M"])
+    programs = blocks_m * triton.cdiv(sizes[1] * sizes[2], tile["BLOCK_N"])
+    splits = _splits(c.device, programs, triton.cdiv(sizes[3] * sizes[4], 4 * tile["BLOCK_D"]))
+    with torch.cuda.device_of(c):
+        tables = [c.new_empty(1 + size, dtype=torch.int32) for size in sizes]
+        everything = c.new_ones(max(sizes), dtype=torch.bool)
+        for letter, table in zip(problem.indices, tables, strict=True):
+            mask = _as_bytes(problem.masks.get(letter, everything))
+            kernels.order_kernel[(1,)](mask, table, len(table) - 1, BLOCK=_TABLE_BLOCK)
+        out = c if splits == 1 else c.new_zeros(splits, *c.shape, dtype=torch.float32)  # c is contiguous
+        kernels.contraction_kernel[(programs, splits)](
+            a, b, out, *tables, blocks_m, in_a[0], *in_a[3:], *in_b[1:], c.numel(), *in_c[:3], **tile
+        )
+        if splits > 1:
+            c.copy_(out.sum(0))
+
+
+def update(tensors: Sequence[Tensor], masks: Sequence[Tensor], scales: Sequence[Tensor], step: AdamStep) -> Tensor:
+    core = tensors[0]
+    r1, r2, r3 = core.shape
+    tile = update_tiles(r3)
+    grid = r1, triton.cdiv(r2, tile["BLOCK_K"])
+    with torch.cuda.device_of(core):
+        by_row, by_column = core.new_zeros(r1, r2), core.new_zeros(grid[0] * grid[1], r3)
+        kernels.update_kernel[grid](
+            *tensors, *map(_as_bytes, masks), *scales, by_row, by_column,
+            r2, r3, 1.0 - step.beta1, 1.0 - step.beta2, *map(float, step[2:]), **tile,
+        )  # fmt: skip
+    return torch.cat([by_row.sum(1), by_row.sum(0), by_column.sum(0)])
