@@ -86,8 +86,8 @@ def test_a_non_finite_loss_stops_the_run(tiny_data, tiny_recipe, tmp_path):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, monkeypatch):
-    calls, backward = [], cpu.backward
-    monkeypatch.setattr(cpu, "backward", lambda *args: calls.append(1) or backward(*args))
+    calls, backward = [], cpu.LAUNCHER.backward
+    monkeypatch.setattr(cpu.LAUNCHER, "backward", lambda *args: calls.append(1) or backward(*args))
     recipe = RECIPES[name]
     architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(32, 16))
     metrics = train(

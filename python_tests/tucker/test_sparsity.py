@@ -1,22 +1,29 @@
+from copy import deepcopy
 from itertools import pairwise
 
 import pytest
 import torch
+from torch.optim import Adam
 
 from reid_sparse import LiveSlices, SparseTuckerFusion
-from reid_sparse.tucker import SparsitySchedule, prune_weak_slices, ssl_penalty
+from reid_sparse.tucker import CoreAdam, SparsitySchedule, prune_weak_slices, ssl_penalty
 
 
-def steer(layer, sparsity, steps, learning_rate=1e-2):
-    """Trains on noise, and yields the optimizer after each step."""
-    optimizer = torch.optim.Adam(layer.parameters(), learning_rate)
-    schedule = SparsitySchedule(layer, optimizer, sparsity, steps)
-    for _ in range(steps):
-        optimizer.zero_grad()
-        (layer(torch.randn(8, 20), torch.randn(8, 20)) - torch.randn(8, 10)).square().mean().backward()
-        optimizer.step()
-        schedule.step()
-        yield optimizer
+@pytest.fixture(params=["CoreAdam", "torch's Adam"])
+def steer(request):
+    def steps_of(layer, sparsity, steps, learning_rate=1e-2):
+        """Trains the core on noise, and yields the optimizer after each step."""
+        schedule, fused = SparsitySchedule(layer, sparsity, steps), request.param == "CoreAdam"
+        optimizer = CoreAdam(layer, learning_rate, schedule=schedule) if fused else Adam([layer.core], learning_rate)
+        for _ in range(steps):
+            optimizer.zero_grad()
+            (layer(torch.randn(8, 20), torch.randn(8, 20)) - torch.randn(8, 10)).square().mean().backward()
+            optimizer.step()
+            if not fused:
+                schedule.step(optimizer)
+            yield optimizer
+
+    return steps_of
 
 
 def new_layer(**options):
@@ -33,7 +40,7 @@ def test_penalty_sums_every_slices_norm_and_has_a_finite_gradient_at_zero():
 
 
 @pytest.mark.parametrize("steps", [1, 2, 7, 60])
-def test_the_target_is_reached_as_exact_zeros(steps):
+def test_the_target_is_reached_as_exact_zeros(steer, steps):
     layer = new_layer()
     *_, optimizer = steer(layer, (0.25, 0.5, 0.99), steps)
     assert layer.live.counts == (15, 5, 1)
@@ -41,7 +48,7 @@ def test_the_target_is_reached_as_exact_zeros(steps):
         assert all(map(torch.equal, LiveSlices.of(tensor).masks, layer.live.masks))
 
 
-def test_slices_die_between_15_and_60_percent_and_stay_dead():
+def test_slices_die_between_15_and_60_percent_and_stay_dead(steer):
     layer = new_layer()
     masks = torch.stack([layer.live_0.clone() for _ in steer(layer, 0.5, 100)])
     counts = masks.sum(1).tolist()
@@ -49,7 +56,7 @@ def test_slices_die_between_15_and_60_percent_and_stay_dead():
     assert not (masks[1:] & ~masks[:-1]).any()
 
 
-def test_the_weakest_fade_out_but_never_the_constant_channel():
+def test_the_weakest_fade_out_but_never_the_constant_channel(steer):
     layer = new_layer(constant=100.0)
     with torch.no_grad():
         layer.core[[3, 7]] *= 0.1
@@ -59,7 +66,7 @@ def test_the_weakest_fade_out_but_never_the_constant_channel():
     assert max(before - after for before, after in pairwise(norms)) < norms[0] / 5
 
 
-def test_slices_that_were_dead_before_count_towards_the_target():
+def test_slices_that_were_dead_before_count_towards_the_target(steer):
     layer = new_layer()
     layer.live_0[:2] = False
     list(steer(layer, 0.25, 20))
@@ -75,6 +82,18 @@ def test_threshold():
 
 
 @pytest.mark.parametrize("sparsity", [1, -0.1, 22, float("nan"), (0.1, 0.2)])
-def test_a_wrong_sparsity(sparsity):
+def test_a_wrong_sparsity(steer, sparsity):
     with pytest.raises(ValueError, match="sparsity must be"):
         next(steer(new_layer(), sparsity, 5))
+
+
+def test_core_adam_without_a_schedule_is_adam_and_its_state_can_be_reloaded():
+    ours = new_layer()
+    theirs, core_adam = deepcopy(ours), CoreAdam(ours)
+    adam = Adam([theirs.core])
+    for _ in range(4):
+        ours.core.grad = theirs.core.grad = torch.randn_like(ours.core)
+        core_adam.step(), adam.step()
+        state, core_adam = core_adam.state_dict(), CoreAdam(ours)
+        core_adam.load_state_dict(state)
+    torch.testing.assert_close(ours.core, theirs.core)

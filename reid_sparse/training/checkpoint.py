@@ -1,10 +1,13 @@
 """The checkpoint file: all that a run needs to go on from the end of an epoch."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
+from torch.optim import Optimizer
 
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
@@ -14,12 +17,19 @@ from reid_sparse.training.loop import Trainer
 CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", 1)
 
 
+def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
+    names = {parameter: name for name, parameter in trainer.model.named_parameters()}
+    for optimizer in trainer.optimizers:
+        for group in optimizer.param_groups:
+            yield from ((names[parameter], parameter, optimizer) for parameter in group["params"])
+
+
 def save_checkpoint(path: Path, trainer: Trainer, config: dict[str, Any], seconds: float) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in trainer.model.state_dict().items()}
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise TrainingError(f"{broken[0]} is not finite after epoch {trainer.epoch}; the last checkpoint is kept")
-    for name, parameter in trainer.model.named_parameters():
-        tensors |= {f"adam:{name}/{key}": value for key, value in trainer.optimizer.state.get(parameter, {}).items()}
+    for name, parameter, optimizer in _optimized(trainer):
+        tensors |= {f"adam:{name}/{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
     if trainer.schedule:
         tensors |= {f"schedule/{name}": tensor for name, tensor in trainer.schedule.state_dict().items()}
     header = {"config": config, "epoch": trainer.epoch, "seconds": seconds, "history": trainer.history}
@@ -36,11 +46,12 @@ def restore_checkpoint(path: Path, trainer: Trainer, tensors: dict[str, Tensor],
         sections[section][name] = tensor
     check_state(trainer.model, sections["model"], path)
     trainer.model.load_state_dict(sections["model"])
-    for name, parameter in trainer.model.named_parameters():
+    for name, parameter, optimizer in _optimized(trainer):
         for key, saved in sections[f"adam:{name}"].items():
-            # Fused Adam pairs entries by address, so a moment must have its parameter's memory format.
-            like = parameter.new_empty(()) if key == "step" else parameter.detach().clone()
-            trainer.optimizer.state[parameter][key] = like.copy_(saved)
+            if key.startswith("exp_avg"):  # fused Adam pairs entries by address: take the parameter's memory format
+                saved = torch.empty_like(parameter).copy_(saved)
+            on_host = key == "step" and not optimizer.defaults.get("fused")
+            optimizer.state[parameter][key] = saved.to("cpu" if on_host else parameter.device, copy=True)
     if trainer.schedule:
         trainer.schedule.load_state_dict(sections["schedule"])
     trainer.epoch, trainer.history = header["epoch"], header["history"]

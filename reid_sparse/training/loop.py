@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim import Optimizer
 from tqdm import tqdm
 
 from reid_sparse.data.images import to_model_input
@@ -15,7 +16,7 @@ from reid_sparse.data.sampler import IdentitySampler
 from reid_sparse.errors import TrainingError
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.tucker import SparsitySchedule
+from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 _LOG_POINTS = 200  # in a run's history, about; the device is waited for only at these
 
@@ -33,24 +34,21 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 
-def _optimizer(model: TwoStreamModel, recipe: Recipe) -> torch.optim.Adam:
+def _optimizers(model: TwoStreamModel, recipe: Recipe, schedule: SparsitySchedule | None) -> list[Optimizer]:
+    """One for the core, and one for the rest. Each group's `lr` is the peak of its rate."""
     core, output_factor = model.fusion.core, model.fusion.factor_out
     streams = [parameter for stage in model.stages for parameter in stage.parameters()]
     placed = {*streams, core, output_factor}
-    groups = [
-        (streams, 1, recipe.weight_decay),
-        ([p for p in model.parameters() if p not in placed], recipe.head_rate, recipe.weight_decay),
-        ([output_factor], recipe.head_rate, 0),
-        ([core], recipe.core_rate, 0),
+    rate, head_rate, betas = recipe.learning_rate, recipe.learning_rate * recipe.head_rate, (0.9, recipe.beta2)
+    groups: list[dict] = [
+        {"params": streams, "lr": rate},
+        {"params": [parameter for parameter in model.parameters() if parameter not in placed]},
+        {"params": [output_factor], "weight_decay": 0},
     ]
-    return torch.optim.Adam(
-        [
-            {"params": parameters, "peak_lr": recipe.learning_rate * rate, "weight_decay": decay}
-            for parameters, rate, decay in groups
-        ],
-        betas=(0.9, recipe.beta2),
-        fused=True,
-    )
+    return [
+        CoreAdam(model.fusion, rate * recipe.core_rate, betas, schedule=schedule),
+        torch.optim.Adam(groups, head_rate, betas, weight_decay=recipe.weight_decay, fused=True),
+    ]
 
 
 class Trainer:
@@ -61,12 +59,11 @@ class Trainer:
         self.device = model.fusion.core.device
         self.sampler = IdentitySampler(data.identities.tolist(), recipe.batch_identities, recipe.batch_images)
         self.total_steps = recipe.epochs * len(self.sampler)
-        self.optimizer = _optimizer(model, recipe)
         self.schedule = None
         if recipe.sparsity is not None:
-            self.schedule = SparsitySchedule(
-                model.fusion, self.optimizer, recipe.sparsity, self.total_steps, recipe.shrink
-            )
+            self.schedule = SparsitySchedule(model.fusion, recipe.sparsity, self.total_steps, recipe.shrink)
+        self.optimizers = _optimizers(model, recipe, self.schedule)
+        self._peak_rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
         self.epoch = 0  # finished ones
         self.history: list[dict] = []
 
@@ -106,8 +103,8 @@ class Trainer:
         factor = min(1, (step + 1) / (warmup + 1))
         if self.recipe.cosine and step > warmup:
             factor = (1 + math.cos(math.pi * (step - warmup) / (self.total_steps - warmup))) / 2
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["peak_lr"] * factor
+        for group, peak in self._peak_rates:
+            group["lr"] = peak * factor
 
     def _step(self, batch: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
         pixels, identities, labels = (
@@ -117,11 +114,10 @@ class Trainer:
         with mixed_precision(self.device):
             outputs = self.model(to_model_input(self.recipe.augmentation(pixels, generator)))
         terms = self.recipe.objective.terms(self.model, outputs, identities, labels)
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
-        self.optimizer.step()
-        if self.schedule:
-            self.schedule.step()
+        for optimizer in self.optimizers:
+            optimizer.step()
         return {name: term.detach() for name, term in terms.items()}
 
     def _record(self, step: int, recent: list[dict[str, Tensor]]) -> dict:

@@ -15,7 +15,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import write_atomically
 from reid_sparse.model import TwoStreamModel, save_model
 from reid_sparse.model.streams import imagenet_file, load_stage_weights
-from reid_sparse.ops import choose_backend
+from reid_sparse.ops import describe_choice
 from reid_sparse.retrieval import Scores
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, restore_checkpoint, save_checkpoint
@@ -106,7 +106,7 @@ def _metrics(trainer: Trainer, dataset: Dataset, evaluation: Evaluation) -> dict
         "gallery": len(dataset.gallery),
         "recipe": trainer.recipe.name,
         "device": str(trainer.device),
-        "backend": choose_backend(fusion.backend, trainer.device, torch.float32),
+        "backend": describe_choice(fusion.backend, trainer.device),
     }
 
 
@@ -155,8 +155,8 @@ def train(
         del state
     elif not resume:
         folder.start(out, config, overwrite)
-    backend = choose_backend(model.fusion.backend, where, torch.float32)
-    log.info("Recipe %s on %s, with the %s fusion backend. Writing to %s.", recipe.name, where, backend, out)
+    backend = describe_choice(model.fusion.backend, where)
+    log.info("Recipe %s on %s. Fusion backend: %s. Writing to %s.", recipe.name, where, backend, out)
     trainer.fit(lambda: save_checkpoint(out / folder.CHECKPOINT, trainer, config, time.monotonic() - started))
     if trainer.schedule is None:
         prune_weak_slices(model.fusion, recipe.threshold)

@@ -41,7 +41,7 @@ def mode_targets(sparsity: float | Sequence[float]) -> tuple[float, ...]:
 
 
 class SparsitySchedule:
-    """Steers a layer to a named sparsity. Call `step()` after each step of the optimizer.
+    """Steers a layer to a named sparsity. Hand it to `CoreAdam`, or call `step` after each step of another optimizer.
 
     Every slice shrinks a little at each step: the proximal form of the SSL penalty. From 15% of the run, on a cubic
     schedule, the weakest slices are chosen and faded out; by 60% each mode has the nearest whole number of dead
@@ -53,29 +53,17 @@ class SparsitySchedule:
     """
 
     def __init__(
-        self,
-        layer: SparseTuckerFusion,
-        optimizer: torch.optim.Optimizer,
-        sparsity: float | Sequence[float],
-        total_steps: int,
-        shrink: float = 0.02,
+        self, layer: SparseTuckerFusion, sparsity: float | Sequence[float], total_steps: int, shrink: float = 0.02
     ) -> None:
         if total_steps < 1:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
-        self.layer, self.optimizer, self.shrink = layer, optimizer, shrink
-        self._group()
+        self.layer, self.shrink = layer, shrink
         self._goals = [min(round(s * r), r - 1) for s, r in zip(mode_targets(sparsity), layer.ranks, strict=True)]
         self._fade = round(_FADE * total_steps)
         self._last_choice = max(1, int(_END * total_steps) - self._fade)
         self._first_choice = min(int(_START * total_steps), self._last_choice - 1)
         self._steps = 0
         self._deaths = [torch.where(mask, _NEVER, 0) for mask in layer.live.masks]  # the step at which a slice dies
-
-    def _group(self) -> dict:
-        for group in self.optimizer.param_groups:
-            if any(parameter is self.layer.core for parameter in group["params"]):
-                return group
-        raise ValueError("optimizer does not hold the layer's core")
 
     def _chosen_by(self, step: int) -> list[int]:
         progress = min(max((step - self._first_choice) / (self._last_choice - self._first_choice), 0), 1)
@@ -90,30 +78,36 @@ class SparsitySchedule:
         weakest = worth.argsort(stable=True)[:count]
         deaths[weakest] = deaths[weakest].clamp(max=self._steps + self._fade)
 
-    @torch.no_grad()
-    def step(self) -> None:
+    def advance(self, norms: Sequence[Tensor], learning_rate: float) -> list[Tensor]:
+        """Moves one step on, and updates the layer's masks. Returns what to multiply each slice by: 0 if it is dead."""
         self._steps += 1
-        now, core = self._steps, self.layer.core
-        before, after = self._chosen_by(now - 1), self._chosen_by(now)
+        before, after = self._chosen_by(self._steps - 1), self._chosen_by(self._steps)
         scales = []
-        for mode, (norms, mask) in enumerate(zip(slice_norms(core), self.layer.live.masks, strict=True)):
+        for mode, (norm, mask) in enumerate(zip(norms, self.layer.live.masks, strict=True)):
+            self._deaths[mode] = self._deaths[mode].to(mask.device)
             if after[mode] > before[mode]:
-                self._choose(mode, norms, after[mode])
-            pull = self.shrink * self._group()["lr"] * math.sqrt(core.numel() / len(norms))
-            shrunk = (1 - pull / norms.clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
-            left = (self._deaths[mode] - now).clamp(min=0)
+                self._choose(mode, norm, after[mode])
+            pull = self.shrink * learning_rate * math.sqrt(self.layer.core.numel() / len(norm))
+            shrunk = (1 - pull / norm.float().clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
+            left = (self._deaths[mode] - self._steps).clamp(min=0)
             mask &= left > 0
-            scales.append(shrunk * (left / (left + 1)) * mask)
-        core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
-        if now == 1 or self._chosen_by(now - self._fade) != self._chosen_by(now - self._fade - 1):
-            self._forget_dead_moments()
+            scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
+        return scales
 
-    def _forget_dead_moments(self) -> None:
-        """Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it once is enough."""
-        dead = ~live_entries(self.layer.live.masks)
-        for moment in self.optimizer.state.get(self.layer.core, {}).values():
-            if isinstance(moment, Tensor) and moment.shape == dead.shape:
-                moment.masked_fill_(dead, 0)
+    @torch.no_grad()
+    def step(self, optimizer: torch.optim.Optimizer) -> None:
+        core = self.layer.core
+        groups = [group for group in optimizer.param_groups if any(parameter is core for parameter in group["params"])]
+        if not groups:
+            raise ValueError("optimizer does not hold the layer's core")
+        scales = self.advance(slice_norms(core), groups[0]["lr"])
+        core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
+        # Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough.
+        chosen_then = self._steps - self._fade
+        if self._steps == 1 or self._chosen_by(chosen_then) != self._chosen_by(chosen_then - 1):
+            for moment in optimizer.state.get(core, {}).values():
+                if isinstance(moment, Tensor) and moment.shape == core.shape:
+                    moment.masked_fill_(~live_entries(self.layer.live.masks), 0)
 
     def state_dict(self) -> dict[str, Tensor]:
         return {"steps": torch.tensor(self._steps)} | {f"deaths_{n}": d.clone() for n, d in enumerate(self._deaths)}

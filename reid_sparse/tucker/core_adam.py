@@ -1,0 +1,61 @@
+"""An optimizer for a fusion layer's core."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from reid_sparse.ops import LiveSlices
+from reid_sparse.ops.problems import AdamStep
+from reid_sparse.ops.update import update_core
+from reid_sparse.tucker.layer import SparseTuckerFusion
+from reid_sparse.tucker.sparsity import SparsitySchedule, slice_norms
+
+
+class CoreAdam(torch.optim.Optimizer):
+    """Adam on `layer.core` alone, in one pass over its live entries. Give the other parameters to another optimizer.
+
+    The same pass applies `schedule`'s shrink and fade, and measures the slices for the next step. Save the schedule's
+    `state_dict` beside this one's.
+    """
+
+    def __init__(
+        self,
+        layer: SparseTuckerFusion,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.999),
+        eps: float = 1e-8,
+        schedule: SparsitySchedule | None = None,
+    ) -> None:
+        if not (lr >= 0 and eps > 0 and all(0 <= beta < 1 for beta in betas)):
+            raise ValueError(f"need lr >= 0, eps > 0 and betas from 0 to under 1; got {lr}, {eps} and {betas}")
+        if schedule is not None and schedule.layer is not layer:
+            raise ValueError("schedule belongs to another layer")
+        super().__init__([layer.core], {"lr": lr, "betas": betas, "eps": eps})
+        self.layer, self.schedule = layer, schedule
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
+        core, (group,) = self.layer.core, self.param_groups
+        if core.grad is None:
+            return loss
+        state = self.state[core]
+        if not state:
+            self.layer.prune(self.layer.live)  # the pass relies on zeros in the dead slices
+            state.update(exp_avg=torch.zeros_like(core), exp_avg_sq=torch.zeros_like(core))
+            state.update(step=torch.zeros((), dtype=torch.int64, device="cpu"), norms=torch.cat(slice_norms(core)))
+        state["step"] += 1
+        steps, rate, (beta1, beta2) = int(state["step"]), float(group["lr"]), group["betas"]
+        adam = AdamStep(beta1, beta2, rate / (1 - beta1**steps), 1 / math.sqrt(1 - beta2**steps), group["eps"])
+
+        visited = LiveSlices.from_masks(*(mask.clone() for mask in self.layer.live.masks))  # with those that die now
+        if self.schedule:
+            scales = self.schedule.advance(state["norms"].split(core.shape), rate)
+        else:
+            scales = [core.new_ones(rank) for rank in core.shape]
+        moments = state["exp_avg"], state["exp_avg_sq"]
+        state["norms"] = update_core(core, core.grad, moments, visited, scales, adam, self.layer.backend)
+        return loss
