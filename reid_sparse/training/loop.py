@@ -29,8 +29,11 @@ class TrainingSet:
 
 
 def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 on a GPU that has it, and float32 elsewhere."""
-    enabled = device.type == "cuda" and torch.cuda.get_device_capability(device) >= (8, 0)
+    """bfloat16 where the hardware multiplies it, and float32 elsewhere."""
+    if device.type == "cuda":
+        enabled = torch.cuda.get_device_capability(device) >= (8, 0)
+    else:
+        enabled = torch.cpu._is_avx512_bf16_supported()
     return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
 
 

@@ -10,7 +10,6 @@ from reid_sparse.data import Dataset
 from reid_sparse.data.images import to_model_input
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.retrieval import AttributeScores, Scores, TwoPart, evaluate, score_attributes
-from reid_sparse.training.loop import mixed_precision
 
 _BATCH = 64
 
@@ -36,12 +35,11 @@ def embed(model: TwoStreamModel, pixels: Tensor, label: str) -> Embedded:
     """`pixels` is uint8 [n, height, width, 3]. The result is on the model's device."""
     device, batches = model.fusion.core.device, []
     for batch in tqdm(pixels.split(_BATCH), desc=label, unit="batch", leave=False, disable=None):
-        with mixed_precision(device):
-            out = model(to_model_input(batch.to(device)))
+        out = model(to_model_input(batch.to(device)))
         choices = out.z.new_empty(len(batch), len(model.attributes), dtype=torch.long)
         for n, logits in enumerate(out.attribute_logits):
             choices[:, n] = logits.argmax(1)
-        batches.append((out.u.float(), out.v.float(), out.z.float(), choices))
+        batches.append((out.u, out.v, out.z, choices))
     u, v, z, choices = map(torch.cat, zip(*batches, strict=True))
     return Embedded(TwoPart(u, v), z, choices)
 
