@@ -1,17 +1,21 @@
 """Our kernel against the three baselines: stock dense, stock pruned, and itself with nothing dead."""
 
+import argparse
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import lru_cache
+from typing import Any
 
 import rivals
 import torch
-from timing import Call, Ceilings, Timing, as_cuda_graph, extra_bytes, interleave
+from timing import Call, Ceilings, Timing, as_cuda_graph, describe, extra_bytes, interleave
 
 from reid_sparse import LiveSlices
+from reid_sparse.ops import BACKENDS, describe_choice
 
 PASSES = {"forward": "forward", "forward + backward": "forward_backward"}
 BASELINES = ("stock dense", "stock pruned", "ours dense")
+DEFAULT_RANKS = {"cpu": (256, 256, 64), "cuda": (512, 256, 64)}
 
 _CLOSE = 1.3  # a stock form this near the fastest in a short trial stays in the race
 
@@ -22,6 +26,24 @@ class Setup:
     backend: str = "auto"
     seconds: float = 3.0  # of timing, for each comparison
     with_compile: bool = True
+
+    def __str__(self) -> str:
+        precision = "bfloat16 autocast" if self.device.type == "cuda" else "float32"
+        return f"{describe(self.device)}; backend {describe_choice(self.backend, self.device)}; {precision}"
+
+
+def parse_setup(parser: argparse.ArgumentParser, seconds: float) -> tuple[argparse.Namespace, Setup]:
+    """Adds the options of a race to `parser`, and parses."""
+    add = parser.add_argument
+    add("--backend", choices=("auto", *BACKENDS), default="auto")
+    add("--seconds", type=float, default=seconds, help="of timing, for each line (default: %(default)s)")
+    add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
+    args = parser.parse_args()
+    try:
+        describe_choice(args.backend, args.device)
+    except ValueError as error:
+        parser.error(str(error))
+    return args, Setup(args.device, args.backend, args.seconds, not args.no_compile)
 
 
 @dataclass(frozen=True)
@@ -45,6 +67,10 @@ class Comparison:
     def floor_share(self) -> float:
         return self.floor_ms / self.entries["ours"].time.median
 
+    def figures(self) -> dict[str, Any]:
+        speedups = {name: self.speedup(name) for name in BASELINES}
+        return {"speedup": speedups, "floor_share": self.floor_share, **asdict(self)}
+
 
 @lru_cache(maxsize=1)
 def _ceilings(device: torch.device) -> Ceilings:
@@ -66,6 +92,7 @@ class Race:
     def __init__(self, setup: Setup, batch: int, live: LiveSlices) -> None:
         self._setup, self._batch, self._live = setup, batch, live
         operands, dense = _dense(setup, batch, tuple(len(mask) for mask in live.masks))
+        self._operands = operands
         self._teams = dense | {
             "stock pruned": rivals.stock(operands.cut(live), setup.with_compile),
             "ours": {setup.backend: rivals.ours(operands, live, setup.backend)},
@@ -97,3 +124,9 @@ class Race:
             memory = extra_bytes(getattr(self._teams[team][form], PASSES[which]), device)
             entries[team] = Entry(form, times[f"{team}/{form}"], memory)
         return Comparison(entries, ceilings.floor(times, *self._work(which != "forward")), *ceilings.rates(times))
+
+    def against_bilinear(self) -> dict[str, Timing]:
+        """Forward + backward of nn.Bilinear on the whole core, and ours. It is too slow to join every round."""
+        contenders = {"nn.Bilinear": rivals.bilinear(self._operands), "ours": self._teams["ours"][self._setup.backend]}
+        calls = {name: contender.forward_backward for name, contender in contenders.items()}
+        return interleave(calls, self._setup.device, seconds=0, rounds=3)

@@ -37,6 +37,11 @@ def _matmul_sum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
     return ((u @ core.flatten(1)).view(len(u), *core.shape[1:]) * v[:, None]).sum(2)
 
 
+def _bilinear(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
+    """What nn.Bilinear calls. The core is stored as [r2, r1, r3]."""
+    return functional.bilinear(u, v, core)
+
+
 @cache
 def _compiled() -> Product:
     torch._dynamo.config.recompile_limit = 256  # once a shape; past the limit it would fall back to eager unseen
@@ -81,13 +86,17 @@ class Contender:
         stored = operands.u, operands.core.permute(order).contiguous(), operands.v
         self._inputs = [tensor.detach().requires_grad_() for tensor in stored]
 
-    def forward(self) -> Tensor:
+    def _recorded(self) -> Tensor:
         device = self._dz.device.type
         with torch.autocast(device, torch.bfloat16, enabled=device == "cuda", cache_enabled=False):
             return self._product(*self._inputs)
 
+    def forward(self) -> Tensor:
+        """As in training, but what autograd saved is let go, so it counts as extra memory."""
+        return self._recorded().detach()
+
     def forward_backward(self) -> list[Tensor]:
-        z = self.forward()
+        z = self._recorded()
         return [z.detach(), *torch.autograd.grad(z, self._inputs, self._dz.to(z.dtype))]
 
     def check(self, name: str, expected: Sequence[Tensor]) -> None:
@@ -112,6 +121,12 @@ def stock(operands: Operands, with_compile: bool) -> dict[str, Contender]:
     for name, form in forms.items():
         form.check(name, expected)
     return forms
+
+
+def bilinear(operands: Operands) -> Contender:
+    contender = Contender(_bilinear, operands, (1, 0, 2))
+    contender.check("nn.Bilinear", operands.expected(None))
+    return contender
 
 
 def ours(operands: Operands, live: LiveSlices | None, backend: str) -> Contender:

@@ -1,23 +1,19 @@
 """The paper's speed-up table (its Table VI), measured on this device."""
 
 import argparse
-import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import rivals
 import torch
-from comparison import BASELINES, PASSES, Comparison, Race, Setup
-from tables import positive, print_table
-from timing import describe
+from command_line import make_parser, picture_file, positive, print_table, write_json
+from comparison import BASELINES, DEFAULT_RANKS, PASSES, Comparison, Race, Setup, parse_setup
 
 from reid_sparse import LiveSlices
 from reid_sparse.errors import InputError
-from reid_sparse.ops import BACKENDS, describe_choice
 
 # Mean sparsity and speed-up, as the paper reports them on a GTX TITAN X.
 PAPER = {"Market-1501": (0.1863, 3.4), "DukeMTMC-reID": (0.2254, 4.2), "PETA": (0.226, 3.9)}
-DEFAULT_RANKS = {"cpu": (256, 256, 64), "cuda": (512, 256, 64)}
 
 
 @dataclass(frozen=True)
@@ -34,31 +30,14 @@ class Case:
 Results = dict[str, list[Comparison]]  # by the pass that was timed; one comparison a case
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_arguments() -> tuple[argparse.Namespace, Setup]:
+    parser = make_parser(__doc__)
     add = parser.add_argument
     add("--model", type=Path, nargs="+", action="extend", metavar="FILE", help="time these models' masks instead")
-    add("--json", type=Path, metavar="FILE", help="write every figure here")
-    add("--plot", type=Path, metavar="FILE", help="draw the speed-ups here (.png, .svg or .pdf)")
+    add("--plot", type=picture_file, metavar="FILE", help="draw the speed-ups here (.png, .svg or .pdf)")
     add("--batch", type=positive, default=256, help="default: 256")
     add("--ranks", type=positive, nargs=3, metavar="R", help="the core (default: 256 256 64; on a GPU 512 256 64)")
-    add("--device", choices=("cpu", "cuda"), default="cuda" if torch.cuda.is_available() else "cpu")
-    add("--backend", choices=("auto", *BACKENDS), default="auto")
-    add("--seconds", type=float, default=3.0, help="of timing, for each line of the table (default: 3)")
-    add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
-    args = parser.parse_args()
-    for path in (args.json, args.plot):
-        if path and (path.is_dir() or not path.parent.is_dir()):
-            parser.error(f"cannot write {path}: it must be a file in a folder that exists")
-    if args.plot and args.plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        parser.error("--plot must end in .png, .svg or .pdf")
-    if args.device == "cuda" and not torch.cuda.is_available():
-        parser.error("--device cuda: torch finds no GPU")
-    try:
-        args.backend_name = describe_choice(args.backend, torch.device(args.device))
-    except ValueError as error:
-        parser.error(str(error))
-    return args
+    return parse_setup(parser, seconds=3)
 
 
 def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
@@ -86,7 +65,9 @@ def print_results(cases: list[Case], results: Results) -> None:
         print_table("", details)
         for name in BASELINES[:2]:
             print(f"  fastest {name}: {', '.join(dict.fromkeys(found.entries[name].form for found in comparisons))}")
-    last = comparisons[-1]
+
+
+def print_legend(last: Comparison) -> None:
     print(
         "\nms: the median, ± half the span of the quartiles. MB: peak memory beyond the inputs and the results."
         f"\nFloor: the live work at the rates measured alongside (last: {last.gflops:.0f} GFLOP/s, "
@@ -116,13 +97,11 @@ def plot(cases: list[Case], results: Results, heading: str, path: Path) -> None:
 
 
 def main() -> None:
-    args = parse_arguments()
+    args, setup = parse_arguments()
     torch.manual_seed(0)
-    device = torch.device(args.device)
-    setup, cases = Setup(device, args.backend, args.seconds, not args.no_compile), make_cases(args, device)
-    precision = "bfloat16 autocast" if device.type == "cuda" else "float32"
+    device, cases = setup.device, make_cases(args, setup.device)
     cores = ", ".join(dict.fromkeys(" x ".join(map(str, case.ranks)) for case in cases))
-    heading = f"{describe(device)}; backend {args.backend_name}; {precision}; batch {args.batch}; core {cores}"
+    heading = f"{setup}; batch {args.batch}; core {cores}"
     source = "from the trained models" if args.model else "imposed at random, at the paper's mean sparsity in each mode"
     print(f"{heading}; torch {torch.__version__}\nDead slices: {source}.")
     print(
@@ -136,18 +115,21 @@ def main() -> None:
             for which in PASSES:
                 results.setdefault(which + (", in a CUDA graph" if graphs else ""), []).append(race.run(which, graphs))
     print_results(cases, results)
+    bilinear = race.against_bilinear()
+    print(
+        f"  nn.Bilinear on the whole core: {bilinear['nn.Bilinear']} ms; ours on {cases[-1].name} is "
+        f"{bilinear['nn.Bilinear'].median / bilinear['ours'].median:.1f}x as fast"
+    )
+    print_legend(results["forward + backward"][-1])
 
-    if args.json:
-        rows = [
-            {"name": case.name, "pass": title, "ranks": case.ranks, "sparsity": case.live.sparsity}
-            | {"paper_speedup": case.paper, "speedup": {name: found.speedup(name) for name in BASELINES}}
-            | {"floor_share": found.floor_share, **asdict(found)}
-            for title, comparisons in results.items()
-            for case, found in zip(cases, comparisons, strict=True)
-        ]
-        setting = {"device": describe(device), "torch": torch.__version__, "backend": args.backend_name}
-        setting |= {"precision": precision, "batch": args.batch, "dead_slices": source}
-        args.json.write_text(json.dumps(setting | {"rows": rows}, indent=2) + "\n")
+    rows = [
+        {"name": case.name, "pass": title, "ranks": case.ranks, "sparsity": case.live.sparsity}
+        | {"paper_speedup": case.paper, **found.figures()}
+        for title, comparisons in results.items()
+        for case, found in zip(cases, comparisons, strict=True)
+    ]
+    beside = {name: asdict(timing) for name, timing in bilinear.items()}
+    write_json(args, setup=str(setup), batch=args.batch, dead_slices=source, rows=rows, bilinear=beside)
     if args.plot:
         plot(cases, results, heading, args.plot)
 

@@ -1,5 +1,6 @@
 """How every benchmark measures time, memory and the machine's limits."""
 
+import os
 import platform
 import random
 import statistics
@@ -94,6 +95,7 @@ def extra_bytes(call: Call, device: torch.device) -> int:
         torch.cuda.reset_peak_memory_stats(device)
         _results = call()
         return torch.cuda.max_memory_allocated(device) - torch.cuda.memory_allocated(device)
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs each start and stop
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         _results = call()
     assert profile.kineto_results is not None
@@ -114,10 +116,16 @@ class Ceilings:
         source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
         self._flops, self._bytes = 2 * side**3, 2 * copied
         self.calls: dict[str, Call] = {"matmul": lambda: torch.mm(a, b, out=c), "copy": lambda: target.copy_(source)}
+        if (
+            device.type == "cpu"
+        ):  # the same product through oneDNN: on AMD processors torch's BLAS reaches half its rate
+            image, weight = a.view(1, side, 1, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
+            self.calls["convolution"] = lambda: torch.conv2d(image, weight)
 
     def rates(self, timings: Mapping[str, Timing]) -> tuple[float, float]:
         """GFLOP/s, and GB/s counting bytes read and written."""
-        return self._flops / timings["matmul"].median / 1e6, self._bytes / timings["copy"].median / 1e6
+        product = min(timings[name].median for name in self.calls if name != "copy")
+        return self._flops / product / 1e6, self._bytes / timings["copy"].median / 1e6
 
     def floor(self, timings: Mapping[str, Timing], flops: float, moved_bytes: float) -> float:
         """Milliseconds: the longer of the arithmetic and the traffic."""

@@ -1,0 +1,60 @@
+"""What the benchmarks' command lines share."""
+
+import argparse
+import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from timing import describe
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number; got {text!r}")
+    return int(text)
+
+
+def output_file(text: str) -> Path:
+    path = Path(text)
+    if path.is_dir() or not path.parent.is_dir():
+        raise argparse.ArgumentTypeError(f"cannot write {path}: it must be a file in a folder that exists")
+    return path
+
+
+def picture_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise argparse.ArgumentTypeError("the name must end in .png, .svg or .pdf")
+    return output_file(text)
+
+
+def _device(text: str) -> torch.device:
+    if text not in ("cpu", "cuda"):
+        raise argparse.ArgumentTypeError(f"expected cpu or cuda; got {text!r}")
+    if text == "cuda" and not torch.cuda.is_available():
+        raise argparse.ArgumentTypeError("torch finds no GPU")
+    return torch.device(text)
+
+
+def make_parser(description: str | None) -> argparse.ArgumentParser:
+    """With --device and --json."""
+    parser = argparse.ArgumentParser(description=description)
+    default = "cuda" if torch.cuda.is_available() else "cpu"
+    parser.add_argument("--device", type=_device, default=default, help="cpu or cuda (default: a GPU if there is one)")
+    parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure here")
+    return parser
+
+
+def write_json(args: argparse.Namespace, **figures: Any) -> None:
+    if args.json:
+        machine = {"device": describe(args.device), "torch": torch.__version__}
+        args.json.write_text(json.dumps(machine | figures, indent=2) + "\n")
+
+
+def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
+    """The first column to the left, the others to the right."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print(f"\n{title}" if title else "")
+    for name, *cells in rows:
+        print("  " + "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]), flush=True)
