@@ -2,10 +2,13 @@
 
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import filelock
 import safetensors
 import safetensors.torch
 from torch import Tensor
@@ -13,17 +16,54 @@ from torch import Tensor
 from reid_sparse.errors import InputError
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """After a crash or a full disk, `path` holds either its old content or the new, whole."""
+def cache_folder() -> Path:
+    """For what can be made again. Only its owner may read it, since it holds images of people."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "reid_sparse"
+    folder = Path(os.environ.get("REID_SPARSE_CACHE") or default).expanduser()
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    return folder
+
+
+def check_output(path: Path, overwrite: bool) -> None:
+    """Refuses, before the work is done, a file that cannot be written or would be written over unasked."""
+    if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
+        raise InputError(f"cannot write {path}: it must be a file in a folder that exists and can be written to")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} exists; use --overwrite or another name")
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """One writer at a time. The system lets go of the lock when its holder dies."""
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise InputError(f"another process is writing to {folder}") from error
+    with lock:
+        yield
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yields a file to write. After a crash or a full disk, `path` holds either its old content or the new, whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+        yield partial
+        if durable:
+            with partial.open("r+b") as file:
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+    with replacing(path, durable) as partial:
+        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
+
+
+def write_json(path: Path, content: object) -> None:
+    write_atomically(path, json.dumps(content, indent=2) + "\n")
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:

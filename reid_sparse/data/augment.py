@@ -6,6 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from reid_sparse.errors import InputError
+
+DRAWS = 8  # random numbers an image
+
 _FILL = (124, 116, 104)  # ImageNet's mean colour, which the model normalises to 0
 _ERASED_AREA = (0.02, 0.33)
 _ERASED_ASPECT = 3.3
@@ -17,19 +21,23 @@ class Augmentation:
     shift: int = 10  # pad by this many pixels, and crop at random
     erase: float = 0.5  # probability of erasing one rectangle
 
-    def __call__(self, pixels: Tensor, generator: torch.Generator) -> Tensor:
-        """uint8 [n, height, width, 3] -> a new tensor of that shape. `generator` is on the CPU."""
+    def __post_init__(self) -> None:
+        if not (0 <= self.flip <= 1 and 0 <= self.erase <= 1 and self.shift >= 0):
+            raise InputError("flip and erase must be from 0 to 1, and shift at least 0")
+
+    def __call__(self, pixels: Tensor, draws: Tensor) -> Tensor:
+        """uint8 [n, height, width, 3] -> a new tensor of that shape. `draws` is [n, DRAWS], uniform from 0 to 1."""
         n, height, width, _ = pixels.shape
         device = pixels.device
-        draws = torch.rand(8, n, 1, generator=generator).to(device, non_blocking=True)
-        flip, down, right, erase, area, aspect, top, left = draws
+        flip, down, right, erase, area, aspect, top, left = draws.T[:, :, None]
         ys, xs = torch.arange(height, device=device), torch.arange(width, device=device)
 
         rows = ys + (down * (2 * self.shift + 1)).long() - self.shift
         columns = torch.where(flip < self.flip, xs.flip(0), xs) + (right * (2 * self.shift + 1)).long() - self.shift
         outside = ((rows < 0) | (rows >= height))[:, :, None] | ((columns < 0) | (columns >= width))[:, None]
         rows, columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-        moved = pixels[torch.arange(n, device=device)[:, None, None], rows[:, :, None], columns[:, None]]
+        starts = (torch.arange(n, device=device)[:, None] * height + rows) * width
+        moved = pixels.reshape(-1, 3).index_select(0, (starts[:, :, None] + columns[:, None]).flatten()).view_as(pixels)
 
         area = (_ERASED_AREA[0] + area * (_ERASED_AREA[1] - _ERASED_AREA[0])) * height * width
         aspect = ((2 * aspect - 1) * math.log(_ERASED_ASPECT)).exp()

@@ -1,14 +1,12 @@
 """What every loader returns."""
 
 import hashlib
-import random
-from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from reid_sparse.errors import InputError
-
 UNKNOWN = -1
+JUNK = "-1"  # as an identity: a bad crop, which every loader leaves out
 
 
 @dataclass(frozen=True)
@@ -19,62 +17,73 @@ class Attribute:
     values: tuple[str, ...] = ("no", "yes")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Sample:
     path: Path
     identity: str
-    camera: int | None = None
+    camera: int | str | None = None
     labels: tuple[int, ...] = ()  # for each attribute of the dataset: the index of its value, or UNKNOWN
+
+
+Split = tuple[Sample, ...]
 
 
 @dataclass(frozen=True)
 class Dataset:
     name: str
-    train: tuple[Sample, ...]
-    query: tuple[Sample, ...]
-    gallery: tuple[Sample, ...]
+    train: Split
+    query: Split
+    gallery: Split
     attributes: tuple[Attribute, ...] = ()
     synthetic: bool = False
+    notes: tuple[str, ...] = ()  # what the loader decided for the user
 
     @property
     def train_identities(self) -> list[str]:
         return sorted({sample.identity for sample in self.train})
 
-    def check(self) -> None:
-        """Refuses a dataset that cannot be trained on, or whose scores would mean nothing."""
-        trained = set(self.train_identities)
-        if len(trained) < 2:
-            raise InputError(f"{self.name}: training needs at least 2 identities, but there are {len(trained)}")
-        if leaked := sorted(trained & {sample.identity for sample in self.query}):
-            raise InputError(f"{self.name}: {len(leaked)} identities, such as {leaked[0]}, are in both train and query")
-        cameras = defaultdict(set)
-        for sample in self.gallery:
-            cameras[sample.identity].add(sample.camera)
-        if not any(cameras[sample.identity] - {sample.camera} for sample in self.query):
-            raise InputError(f"{self.name}: no query has a gallery image of the same person from another camera")
-
-    def fingerprint(self) -> str:
-        """Changes with the names, labels and order of the samples, but not with the folder that holds them."""
-        splits = [[(s.path.name, s.identity, s.camera, s.labels) for s in split] for split in self.splits]
-        return hashlib.sha256(repr(splits).encode()).hexdigest()[:16]
-
     @property
-    def splits(self) -> tuple[tuple[Sample, ...], ...]:
+    def splits(self) -> tuple[Split, Split, Split]:
         return self.train, self.query, self.gallery
 
-    def holdout(self, share: float) -> "Dataset":
-        """A validation split: a fixed `share` of the training identities takes the place of the test set.
+    @property
+    def attribute_values(self) -> dict[str, tuple[str, ...]]:
+        return {attribute.name: attribute.values for attribute in self.attributes}
 
-        All their images form the gallery, and each one's first image from each camera is a query.
+    def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
+        """The labels that `evaluate` takes after the embeddings.
+
+        Where cameras are missing, or all the same, each file stands for a camera of its own. So only a query's own
+        file is left out of its ranking.
         """
-        identities = self.train_identities
-        held = set(random.Random(0).sample(identities, round(share * len(identities))))
-        gallery = tuple(sample for sample in self.train if sample.identity in held)
-        firsts = {(sample.identity, sample.camera): sample for sample in reversed(gallery)}
-        return replace(
-            self,
-            name=f"{self.name} (validation split)",
-            train=tuple(sample for sample in self.train if sample.identity not in held),
-            query=tuple(reversed(firsts.values())),
-            gallery=gallery,
-        )
+        sides = self.query, self.gallery
+        by_camera = has_cameras([*self.query, *self.gallery])
+        query_ids, gallery_ids = ([sample.identity for sample in side] for side in sides)
+        query_views, gallery_views = ([viewpoint(sample, by_camera) for sample in side] for side in sides)
+        return query_ids, gallery_ids, query_views, gallery_views
+
+    def without_attributes(self) -> "Dataset":
+        train, query, gallery = (tuple(replace(sample, labels=()) for sample in split) for split in self.splits)
+        return replace(self, train=train, query=query, gallery=gallery, attributes=())
+
+    def fingerprint(self) -> str:
+        """Changes with the names, sizes, labels and order of the samples, but not with the folder that holds them."""
+        digest = hashlib.sha256(repr((self.attribute_values, *map(len, self.splits))).encode())
+        for split in self.splits:
+            for s in split:
+                digest.update(repr((s.path.name, s.path.stat().st_size, s.identity, s.camera, s.labels)).encode())
+        return digest.hexdigest()[:16]
+
+
+def has_cameras(samples: Sequence[Sample]) -> bool:
+    """Whether there are cameras to tell apart."""
+    return len({sample.camera for sample in samples} - {None}) > 1
+
+
+def viewpoint(sample: Sample, by_camera: bool) -> Hashable:
+    """Two images of a person count as a match only if this differs."""
+    return sample.camera if by_camera and sample.camera is not None else sample.path
+
+
+def camera_from_text(text: str) -> int | str | None:
+    return int(text) if text.isdecimal() and len(text) < 10 else text or None

@@ -1,19 +1,29 @@
 """A generated dataset, for a first run with no download."""
 
+import csv
 from pathlib import Path
 
 import numpy as np
 
+from reid_sparse.data.csv_dataset import DEMO_TABLE, RESERVED
 from reid_sparse.data.dataset import Dataset, Sample
 from reid_sparse.data.pedestrians import ATTRIBUTES, Camera, Person, photograph
 
 _CAMERAS, _CAMERAS_A_PERSON, _SHOTS = 6, 4, 3
 
 
-def generate_demo(
-    folder: Path, train_identities: int = 300, test_identities: int = 150, attributes: bool = True
-) -> Dataset:
-    """Writes the same images at every call. Test identities are not in the training set."""
+def _write_table(folder: Path, splits: dict[str, list[Sample]]) -> None:
+    with (folder / DEMO_TABLE).open("w", newline="") as file:
+        table = csv.writer(file)
+        table.writerow([*RESERVED, *(attribute.name for attribute in ATTRIBUTES)])
+        for split, samples in splits.items():
+            for sample in samples:
+                values = [attribute.values[label] for attribute, label in zip(ATTRIBUTES, sample.labels, strict=True)]
+                table.writerow([sample.path.relative_to(folder), sample.identity, sample.camera, split, *values])
+
+
+def generate_demo(folder: Path, train_identities: int = 300, test_identities: int = 150) -> Dataset:
+    """Writes the same images at every call, and a CSV that lists them. Test identities are not in the training set."""
     rng = np.random.default_rng(0)
     cameras = [Camera.random(rng) for _ in range(_CAMERAS)]
     splits: dict[str, list[Sample]] = {"train": [], "query": [], "gallery": []}
@@ -26,6 +36,7 @@ def generate_demo(
                 split = "train" if number <= train_identities else "gallery" if shot else "query"
                 path = folder / split / f"{identity}_c{camera + 1}_{shot}.jpg"
                 photograph(person, cameras[camera], rng).save(path, quality=85)
-                splits[split].append(Sample(path, identity, camera + 1, person.labels if attributes else ()))
+                splits[split].append(Sample(path, identity, camera + 1, person.labels))
+    _write_table(folder, splits)
     train, query, gallery = map(tuple, splits.values())
-    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES if attributes else (), synthetic=True)
+    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES, synthetic=True)

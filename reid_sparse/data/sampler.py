@@ -12,7 +12,7 @@ class IdentitySampler:
     equal weight for each image. An identity's images are used in turn, so one with fewer than K repeats them.
     """
 
-    def __init__(self, labels: Sequence[int], identities: int, images: int) -> None:
+    def __init__(self, labels: Sequence[int] | np.ndarray, identities: int, images: int) -> None:
         """`labels` numbers each image's identity from 0. P is `identities`, or all of them if there are fewer."""
         counts = np.bincount(labels)
         self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])

@@ -1,0 +1,138 @@
+from dataclasses import replace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from reid_sparse.data import UNKNOWN, Attribute, Sample, load_dataset, table
+from reid_sparse.data.checks import inspect
+from reid_sparse.data.demo import generate_demo
+from reid_sparse.data.splits import split_identities
+from reid_sparse.errors import InputError
+
+PEOPLE = ("007", "7", "NA", "Zoë", "1e3")
+ROWS = [
+    f"crops/{person}/{n}.jpg,{person},{n % 2 + 1},{('yes', 'no', '')[n % 3]},{('red', 'blue')[n % 2]}"
+    for person in PEOPLE
+    for n in range(4)
+]
+CLEAN = "\n".join(["path,identity,camera,has_hat,upper", *ROWS]) + "\n"
+
+
+def load(tmp_path, content):
+    (tmp_path / "labels.csv").write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_dataset(tmp_path / "labels.csv")
+
+
+def everything(dataset):
+    return [sample for split in dataset.splits for sample in split]
+
+
+def test_a_clean_table(tmp_path):
+    data = load(tmp_path, CLEAN)
+    assert data.attributes == (Attribute("has_hat"), Attribute("upper", ("blue", "red")))
+    assert {sample.identity for sample in everything(data)} == set(PEOPLE)
+    assert Sample(tmp_path / "crops/007/2.jpg", "007", 1, (UNKNOWN, 1)) in everything(data)
+    assert [len(split) for split in data.splits] == [12, 4, 4]
+    assert load_dataset(tmp_path) == data
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        CLEAN.replace(",", ";").replace("\n", "\r\n").encode("utf-8-sig"),
+        CLEAN.replace(",", "\t").encode("utf-16"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("path,identity,camera,has_hat", " Path , IDENTITY,Camera ,Has Hat"),
+        CLEAN.replace("path,identity,camera", "Filename,Person ID,cam"),
+        CLEAN.replace("/", "\\").replace(",", ", "),
+        CLEAN.replace("\n", ",,\n\n,,,,,,\n"),
+        "Site survey; path, and more\n\n" + CLEAN.replace(",", ";"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace("yes", "TRUE").replace(",no", ",0").replace("red", "Red ").replace(",,", ",N/A,"),
+        "\n".join('"' + line.replace(",", '","') + '"' for line in CLEAN.splitlines()),
+        "\n".join([CLEAN.splitlines()[0], *reversed(ROWS), ROWS[0]]),
+        "\n".join(f"{n or ''},{line},{n or '# note'}" for n, line in enumerate(CLEAN.splitlines())),
+    ],
+    ids=lambda saved: "",
+)
+def test_a_table_as_spreadsheets_save_it(tmp_path, saved):
+    assert load(tmp_path, saved) == load(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.encode("cp1252"), "save it as 'CSV UTF-8'"),
+        ("", "no header row"),
+        (CLEAN.replace("identity", "who"), "no header row with the column.* path and identity"),
+        (CLEAN.replace("upper", "Has hat"), "two columns for has_hat"),
+        (CLEAN + "a.jpg,,1", "line 22 has no identity"),
+        (CLEAN + "a,b.jpg,7,1,no,red", "line 22 has more cells"),
+        (CLEAN + '"a.jpg,7\nb.jpg,7', "quotation mark"),
+        (CLEAN + "crops/7/0.jpg,8", "listed before"),
+        ("path,identity,split\na,1,train\nb,1,", "line 3 has no split"),
+        ("path,identity,split\na,1,spare", "split must be"),
+        ("path,identity\n", "lists no images"),
+        ("path,identity\na,1\nb,2\nc,3", "needs 4 identities"),
+        ("path,identity\na,1\nb,2\nc,3\nd,4", "2 identities with two images"),
+        ("path,identity,time\n" + "".join(f"{n},1,{n}\n" for n in range(99)), "column time has more than 64 values"),
+    ],
+    ids=lambda value: "",
+)
+def test_a_wrong_table_gets_its_cause(tmp_path, content, message):
+    with pytest.raises(InputError, match=message):
+        load(tmp_path, content)
+
+
+def test_tables_past_the_limits_are_refused_unread(tmp_path):
+    with pytest.raises(InputError, match="limit of 2,000,000 rows"):
+        load(tmp_path, "path,identity\n" + "a,1\n" * 2_000_100)
+    with (tmp_path / "labels.csv").open("r+b") as file:
+        file.truncate(table.MAX_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 256 MiB"):
+        load_dataset(tmp_path / "labels.csv")
+
+
+def test_a_query_never_matches_its_own_file(tmp_path):
+    rows = "path,identity,split\na,1,train\nb,2,train\nc,3,query\nc,3,gallery\nd,4,gallery\n"
+    assert "besides its own file" in inspect(load(tmp_path, rows)).errors[0]
+    data = load(tmp_path, rows + "e,3,gallery")
+    _, _, (own,), views = data.protocol()
+    assert not inspect(data).errors
+    assert [view == own for view in views] == [True, False, False]
+
+
+def test_identity_folders_with_and_without_splits(tmp_path):
+    for split, people in (("Train", "abcd"), ("test", "ef")):
+        for name in (
+            f"{person}/{name}" for person in people for name in ("1/x.JPG", "12/x.png", "12/._x.png", "Thumbs.db")
+        ):
+            (tmp_path / split / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / split / name).touch()
+    data = load_dataset(tmp_path)
+    assert (data.train_identities, [s.identity for s in data.query], len(data.gallery)) == (list("abcd"), list("ef"), 2)
+    assert {sample.camera for sample in data.train} == {1, 12}
+    assert [len(split) for split in load_dataset(tmp_path / "Train").splits] == [4, 2, 2]
+
+
+@given(st.lists(st.lists(st.sampled_from([1, 2, None]), min_size=1, max_size=5), max_size=12))
+def test_a_split_loses_nothing_leaks_nobody_and_can_be_scored(tiny_data, cameras):
+    cameras = [[1, 2], [1, 2], [1], [2], *cameras]
+    samples = [
+        Sample(tiny_data.train[0].path / f"{p}-{n}", str(p), c)
+        for p, seen in enumerate(cameras)
+        for n, c in enumerate(seen)
+    ]
+    train, query, gallery = split_identities("x", samples)
+    data = replace(tiny_data, train=train, query=query, gallery=gallery, attributes=())
+    assert sorted(everything(data), key=str) == sorted(samples, key=str)
+    findings = inspect(data)
+    assert not findings.errors and "no possible match" not in str(findings.warnings)
+
+
+def test_demo_data_repeats_and_its_table_lists_it(tmp_path, tiny_data):
+    again = generate_demo(tmp_path, 12, 6)
+    assert again.fingerprint() == tiny_data.fingerprint() != again.without_attributes().fingerprint()
+    assert again.gallery[-1].path.read_bytes() == tiny_data.gallery[-1].path.read_bytes()
+    assert load_dataset(tmp_path, attributes=False).splits == again.without_attributes().splits

@@ -1,0 +1,197 @@
+"""The published sets at full size: empty or tiny files under the real names."""
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+
+from reid_sparse.data import UNKNOWN, holdout, load_dataset, market1501
+from reid_sparse.data.checks import inspect
+from reid_sparse.data.images import read_image
+from reid_sparse.errors import InputError
+
+FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
+
+
+def touch(root, names):
+    for folder in {(root / name).parent for name in names}:
+        folder.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        (root / name).touch()
+
+
+def counts(dataset):
+    assert not inspect(dataset).errors
+    return [*map(len, dataset.splits), len(dataset.train_identities)]
+
+
+def named(dataset, sample):
+    pairs = zip(dataset.attributes, sample.labels, strict=True)
+    return {attribute.name: attribute.values[label] for attribute, label in pairs if label != UNKNOWN}
+
+
+def people(dataset, split):
+    return {identity: named(dataset, sample) for identity, sample in {s.identity: s for s in split}.items()}
+
+
+def boxes(source, root):
+    for folder in FOLDERS:
+        touch(root / folder, (source / f"{folder}.list").read_text().split())
+    for labels in source.glob("*_attribute.mat"):
+        (root / labels.name).symlink_to(labels)
+    return load_dataset(root.parent)
+
+
+@pytest.fixture(scope="module")
+def market(annotations, tmp_path_factory):
+    return boxes(annotations / "market1501", tmp_path_factory.mktemp("run-3_c1") / "Market-1501-v15.09.15")
+
+
+def test_market_counts(market):
+    assert counts(market) == [12936, 3368, 15913, 751]
+    assert {sample.camera for sample in market.train} == set(range(1, 7))
+    assert sum(bool(named(market, sample)) for sample in market.gallery) == 13115
+
+
+def test_market_attributes_are_read_by_name(market, annotations):
+    train, test = people(market, market.train), people(market, market.query)
+    assert [sum(part not in person for person in train.values()) for part in ("upper", "lower")] == [78, 30]
+    raw = scipy.io.loadmat(annotations / "market1501/market_attribute.mat", simplify_cells=True)["market_attribute"]
+    for n, identity in enumerate(raw["test"]["image_index"]):
+        assert (test[identity]["backpack"] == "yes") == (raw["test"]["backpack"][n] == 2)
+        assert (test[identity].get("upper") == "red") == (raw["test"]["upred"][n] == 2)
+
+
+def test_holdout_takes_its_people_from_the_training_set_alone(market):
+    split = holdout(market)
+    assert counts(split)[3] == 676
+    assert sorted(s.path for part in split.splits for s in part) == sorted(s.path for s in market.train)
+
+
+def test_duke(annotations, tmp_path):
+    duke = boxes(annotations / "duke", tmp_path / "DukeMTMC-reID")
+    assert counts(duke) == [16522, 2228, 17661, 702]
+    assert [who for who, labels in people(duke, duke.train).items() if "upper_length" not in labels] == ["0370", "0679"]
+    assert sum(1 if len(a.values) == 2 else len(a.values) for a in duke.attributes) == 23
+    assert "withdrawn" in duke.notes[0]
+
+
+def test_msmt17_in_both_versions(annotations, tmp_path):
+    for listing in (annotations / "msmt17").iterdir():
+        (tmp_path / listing.name).symlink_to(listing)
+    with pytest.raises(InputError, match="neither train and test nor mask_train_v2"):
+        load_dataset(tmp_path)
+    for train, test in (("mask_train_v2", "mask_test_v2"), ("train", "test")):
+        (tmp_path / train).mkdir(), (tmp_path / test).mkdir()
+        data = load_dataset(tmp_path)
+        assert counts(data) == [30248, 11659, 82161, 1041]
+        assert (data.train[0].path, data.train[0].camera) == (
+            tmp_path / train / "0000/0000_045_12_0303morning_0006_2.jpg",
+            12,
+        )
+        assert data.query[0].path.parents[1].name == test
+    assert {sample.camera for sample in data.gallery} == set(range(1, 16))
+
+
+def test_peta_gives_one_split_in_both_layouts(annotations, tmp_path):
+    peta = scipy.io.loadmat(annotations / "peta/PETA.mat", simplify_cells=True)["peta"]
+    pairs = [line.split(",") for line in (annotations / "peta/peta_file_mapping.txt").read_text().splitlines()]
+    touch(tmp_path / "subsets", [original for original, _ in pairs])
+    lines = {}
+    for original, numbered in pairs:
+        path, row = tmp_path / "subsets" / original, peta["data"][int(numbered[-9:-4]) - 1]
+        tags = " ".join(peta["attribute"][row[4:] == 1]).replace("footwearSneaker", "footwearSneakers")
+        lines.setdefault(path.parent, {})[path.name.split("_")[0]] = tags
+    for folder, tags in lines.items():
+        (folder / "Label.txt").write_text("".join(f"{key} {words}\r\n" for key, words in tags.items()))
+    (tmp_path / "mat/images").mkdir(parents=True)
+    (tmp_path / "mat/PETA.mat").symlink_to(annotations / "peta/PETA.mat")
+
+    from_mat, from_subsets = load_dataset(tmp_path / "mat"), load_dataset(tmp_path / "subsets")
+    train, query, gallery, trained = counts(from_mat)
+    assert (train + query + gallery, query, trained) == (19000, 423, 4558)
+    assert len({sample.identity for split in from_mat.splits for sample in split}) == 8699
+    for sample in from_mat.query:
+        assert list(sample.labels) == peta["data"][int(sample.path.stem) - 1, 4:39].tolist()
+    for one, other in zip(from_mat.splits, from_subsets.splits, strict=True):
+        assert [(s.identity, s.labels) for s in one] == [(s.identity, s.labels) for s in other]
+    assert load_dataset(tmp_path / "mat", attributes=False).train[0].labels == ()
+
+
+def protocol(annotations, kind):
+    return annotations / f"cuhk03/cuhk03_new_protocol_config_{kind}.mat"
+
+
+def test_cuhk03_from_its_hdf5_file(annotations, tmp_path):
+    """Each image is 3 x 2 pixels, and its first holds its camera pair, person and slot."""
+    (tmp_path / "cuhk03_release").mkdir()
+    with h5py.File(tmp_path / "cuhk03_release/cuhk-03.mat", "w", userblock_size=512) as file:
+        empty = file.create_dataset("empty", data=np.zeros(2, np.uint64)).ref
+        cells, images = [np.full((10, 900), empty, h5py.ref_dtype) for _ in range(5)], {}
+        for kind in ("detected", "labeled"):
+            for name in scipy.io.loadmat(protocol(annotations, kind), simplify_cells=True)["filelist"]:
+                pair, person, _, slot = map(int, name[:-4].split("_"))
+                if (key := (pair, person % 7, slot)) not in images:
+                    pixels = np.zeros((3, 2, 3), np.uint8)
+                    pixels[0, 0] = key
+                    images[key] = file.create_dataset(name, data=pixels.T).ref
+                cells[pair - 1][slot - 1, person - 1] = images[key]
+        pairs = [file.create_dataset(f"pair{n}", data=cell).ref for n, cell in enumerate(cells)]
+        for kind in ("detected", "labeled"):
+            file.create_dataset(kind, data=np.array([pairs], h5py.ref_dtype))
+    with pytest.raises(InputError, match=r"get it from https://github\.com/zhunzhong07"):
+        load_dataset(tmp_path)
+    for kind in ("detected", "labeled"):
+        (tmp_path / protocol(annotations, kind).name).symlink_to(protocol(annotations, kind))
+    detected = load_dataset(tmp_path)
+    assert counts(detected) == [7365, 1400, 5332, 767]
+    assert counts(load_dataset(tmp_path / "cuhk03_new_protocol_config_labeled.mat")) == [7368, 1400, 5328, 767]
+    for sample in detected.query[::50]:
+        pair, person, view, slot = map(int, sample.path.stem.split("_"))
+        assert read_image(sample.path, (3, 2))[0, 0].tolist() == [pair, person % 7, slot]
+        assert sample.camera == view
+
+
+def test_cuhk03_np(annotations, tmp_path):
+    for kind in ("detected", "labeled"):
+        fields = scipy.io.loadmat(protocol(annotations, kind), simplify_cells=True)
+        for folder, split in zip(FOLDERS, ("train", "query", "gallery"), strict=True):
+            names = [f"{fields['labels'][n - 1]:04d}_c{fields['camId'][n - 1]}_{n}.png" for n in fields[f"{split}_idx"]]
+            touch(tmp_path / "cuhk03-np" / kind / folder, names)
+    detected = load_dataset(tmp_path)
+    assert (detected.name, counts(detected)) == ("CUHK03 (detected)", [7365, 1400, 5332, 767])
+    assert counts(load_dataset(tmp_path / "cuhk03-np/labeled")) == [7368, 1400, 5328, 767]
+
+
+def test_a_zero_no_colour_and_two_colours_are_unknown(tmp_path):
+    spec = market1501.LABELS
+    fields = {name: np.array([1, 0]) for name in spec.numbered}
+    fields |= {part + colour: np.array([1, 1]) for part, of in spec.colours.items() for colour in of.values}
+    fields |= {"upred": np.array([2, 2]), "upblue": np.array([1, 2]), "image_index": np.array(["01", "02"], object)}
+    halves = {"train": fields, "test": dict(reversed(fields.items()))}
+    scipy.io.savemat(tmp_path / "a.mat", {"market_attribute": halves})
+    assert spec.read(tmp_path / "a.mat") == {"01": (0,) * 10 + (2, UNKNOWN), "02": (UNKNOWN,) * 12}
+
+
+def test_stray_files_and_odd_names(market_folder):
+    names = "Thumbs.db", "._0900_c1s1_0_0.jpg", "0900_c12s1_0_0.JPG", "0901_c2s1_0_0.jpg.jpg", "-1_c1s1_0_0.jpg"
+    touch(market_folder / "bounding_box_test", names)
+    gallery = load_dataset(market_folder, attributes=False).gallery
+    assert [(sample.identity, sample.camera) for sample in gallery[48:]] == [("0900", 12), ("0901", 2)]
+
+
+def test_errors_name_the_cause(market_folder, tmp_path):
+    with pytest.raises(InputError, match=r"get it from https.*--no-attributes"):
+        load_dataset(market_folder)
+    (market_folder / "market_attribute.mat").write_text("<html>")
+    with pytest.raises(InputError, match="is not the attribute file of"):
+        load_dataset(market_folder)
+    for wrong in (market_folder / "query", tmp_path / "typo"):
+        with pytest.raises(InputError, match=r"looked for Market-1501.*MSMT17.*PETA.*CUHK03.*CSV.*identity folders"):
+            load_dataset(wrong)
+    (market_folder / "query" / "holiday.jpg").touch()
+    with pytest.raises(InputError, match=r"holiday\.jpg is not named by identity and camera"):
+        load_dataset(market_folder)
+    (market_folder / "query").rename(market_folder / "probe")
+    with pytest.raises(InputError, match="lacks the folder query"):
+        load_dataset(market_folder)

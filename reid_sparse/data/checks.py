@@ -1,0 +1,78 @@
+"""What would make a run impossible, or its scores misleading."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from reid_sparse.data.dataset import Dataset, Split, has_cameras
+from reid_sparse.errors import InputError
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Findings:
+    errors: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+    names = list(map(str, items))
+    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def label_matrix(samples: Split) -> np.ndarray:
+    """[samples, attributes]."""
+    return np.array([sample.labels for sample in samples], np.int8).reshape(len(samples), -1 if samples else 0)
+
+
+def _check_training(dataset: Dataset, findings: Findings) -> None:
+    trained = set(dataset.train_identities)
+    if len(trained) < 2:
+        findings.errors.append(f"training needs at least 2 identities, but there are {len(trained)}")
+        return
+    if leaked := sorted(trained & {sample.identity for sample in dataset.query + dataset.gallery}):
+        findings.errors.append(f"{len(leaked)} identities are in both train and test: {some(leaked)}")
+    columns = zip(dataset.attributes, label_matrix(dataset.train).T, strict=True)
+    if constant := [attribute.name for attribute, column in columns if len(np.unique(column[column >= 0])) < 2]:
+        findings.warnings.append(f"These attributes have fewer than two values in the training set: {some(constant)}.")
+
+
+def _check_scoring(dataset: Dataset, findings: Findings) -> None:
+    query_ids, gallery_ids, query_views, gallery_views = dataset.protocol()
+    views = defaultdict(set)
+    for identity, view in zip(gallery_ids, gallery_views, strict=True):
+        views[identity].add(view)
+    queries = zip(dataset.query, query_ids, query_views, strict=True)
+    hopeless = [sample.path.name for sample, who, view in queries if not views.get(who, set()) - {view}]
+    by_camera = has_cameras(dataset.query + dataset.gallery)
+    if len(hopeless) == len(dataset.query):
+        elsewhere = "from another camera" if by_camera else "besides its own file"
+        findings.errors.append(f"no query has a gallery image of the same person {elsewhere}")
+    elif len(views) < 2:
+        findings.errors.append("the gallery holds one identity, so every score would be 100%")
+    elif hopeless:
+        findings.warnings.append(f"{len(hopeless)} queries have no possible match and are left out: {some(hopeless)}.")
+    if not by_camera:
+        findings.warnings.append("The test set has no cameras to tell apart, so matches from one camera count too.")
+
+
+def inspect(dataset: Dataset, training: bool = True) -> Findings:
+    """From the labels alone. Broken images show when they are read: see `ImageStore`."""
+    findings = Findings(warnings=list(dataset.notes))
+    if training:
+        _check_training(dataset, findings)
+    _check_scoring(dataset, findings)
+    return findings
+
+
+def check(dataset: Dataset, training: bool = True) -> None:
+    """Raises the errors, or else logs the warnings."""
+    findings = inspect(dataset, training)
+    if findings.errors:
+        raise InputError(f"{dataset.name}: {'; '.join(findings.errors)}")
+    for warning in findings.warnings:
+        log.info(warning)

@@ -1,0 +1,74 @@
+"""Label files in MATLAB's format, and the one that Lin et al. 2019 use for Market-1501 and DukeMTMC-reID."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset
+from reid_sparse.errors import InputError
+
+
+@contextmanager
+def reading(path: Path, what: str) -> Iterator[dict[str, Any]]:
+    """The file's variables. Any failure in the block becomes an error that says the file is not `what`."""
+    import scipy.io
+
+    try:
+        yield scipy.io.loadmat(path, simplify_cells=True)
+    except Exception as error:  # scipy raises many kinds for a damaged file
+        raise InputError(f"{path} is not {what} ({type(error).__name__}: {error})") from error
+
+
+@dataclass(frozen=True)
+class AttributeFile:
+    """One row of labels an identity."""
+
+    variable: str  # also the file's name, without .mat
+    repository: str  # on GitHub
+    numbered: dict[str, Attribute]  # fields whose numbers 1, 2, ... name a value
+    colours: dict[str, Attribute]  # prefixes of one field for each colour, which is 2 where it is worn
+
+    @property
+    def attributes(self) -> tuple[Attribute, ...]:
+        return *self.numbered.values(), *self.colours.values()
+
+    def find(self, root: Path) -> Path:
+        name, clone = f"{self.variable}.mat", self.repository.split("/")[1]
+        places = [
+            folder / inner for folder in (root, root.parent) for inner in ("", "attribute", clone, f"{clone}-master")
+        ]
+        for folder in places:
+            if (folder / name).is_file():
+                return folder / name
+        raise InputError(
+            f"{name} is not in {root}; get it from https://github.com/{self.repository}, "
+            "or go without attribute labels (--no-attributes)"
+        )
+
+    def read(self, path: Path) -> dict[str, tuple[int, ...]]:
+        """Each identity's labels, in the order of `attributes`. A 0, no colour or several colours is UNKNOWN."""
+        labels: dict[str, tuple[int, ...]] = {}
+        with reading(path, f"the attribute file of {self.repository}") as variables:
+            for half in ("train", "test"):
+                fields, columns = variables[self.variable][half], []  # the halves differ in order, so read by name
+                for field, attribute in self.numbered.items():
+                    index = np.atleast_1d(fields[field]).astype(int) - 1
+                    columns.append(np.where((index >= 0) & (index < len(attribute.values)), index, UNKNOWN))
+                for prefix, attribute in self.colours.items():
+                    worn = np.stack([np.atleast_1d(fields[prefix + colour]) == 2 for colour in attribute.values])
+                    columns.append(np.where(worn.sum(0) == 1, worn.argmax(0), UNKNOWN))
+                rows = map(tuple, np.stack(columns, 1).tolist())
+                labels.update(zip(map(str, np.atleast_1d(fields["image_index"])), rows, strict=True))
+        return labels
+
+    def label(self, dataset: Dataset, root: Path) -> Dataset:
+        labels, unknown = self.read(self.find(root)), (UNKNOWN,) * len(self.attributes)
+        train, query, gallery = (
+            tuple(replace(sample, labels=labels.get(sample.identity, unknown)) for sample in split)
+            for split in dataset.splits
+        )
+        return replace(dataset, train=train, query=query, gallery=gallery, attributes=self.attributes)

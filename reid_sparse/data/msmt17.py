@@ -1,0 +1,37 @@
+"""MSMT17 (Wei et al. 2018), V1 and V2."""
+
+import re
+from pathlib import Path
+
+from reid_sparse.data.dataset import Dataset, Sample, Split
+from reid_sparse.data.table import read_text
+from reid_sparse.errors import InputError
+
+LAYOUT = "MSMT17 (list_train.txt, list_query.txt and list_gallery.txt)"
+
+_VERSIONS = {"V1": ("train", "test"), "V2": ("mask_train_v2", "mask_test_v2")}
+_LINE = re.compile(r"(\S+/\d+_\d+_(\d+)_\S+)\s+(\d+)")  # 0000/0000_045_12_0303morning_0006_2.jpg 0
+
+
+def recognise(root: Path) -> bool:
+    return (root / "list_train.txt").is_file() or (root / "list_query.txt").is_file()
+
+
+def _list(listing: Path, folder: Path, side: str) -> Split:
+    """Both sides number their people from 0, so `side` goes into the identity."""
+    samples = []
+    for number, line in enumerate(map(str.strip, read_text(listing).splitlines()), 1):
+        if match := _LINE.fullmatch(line):
+            samples.append(Sample(folder / match[1], f"{side}-{int(match[3]):04d}", int(match[2])))
+        elif line:
+            raise InputError(f"{listing}, line {number}: expected an MSMT17 image and its identity; got {line[:80]!r}")
+    return tuple(samples)
+
+
+def load(root: Path, attributes: bool) -> Dataset:
+    """list_val.txt is left out, as in the published counts."""
+    for version, (train, test) in _VERSIONS.items():
+        if (root / train).is_dir() and (root / test).is_dir():
+            query, gallery = (_list(root / f"list_{name}.txt", root / test, "test") for name in ("query", "gallery"))
+            return Dataset(f"MSMT17 {version}", _list(root / "list_train.txt", root / train, "train"), query, gallery)
+    raise InputError(f"{root} has MSMT17's lists, but neither train and test nor mask_train_v2 and mask_test_v2")

@@ -1,0 +1,87 @@
+"""Images that are decoded once, and then kept in memory or, if they are many, in a file."""
+
+import math
+import os
+import shutil
+import tempfile
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from reid_sparse.data.checks import some
+from reid_sparse.data.images import read_each
+from reid_sparse.errors import InputError
+from reid_sparse.files import cache_folder
+
+MEMORY_BYTES = 4 << 30  # at most, and at most a quarter of what is free
+
+
+def _refuse(broken: list[InputError]) -> None:
+    if broken:
+        raise InputError(f"{len(broken)} broken image(s): {some(broken, 3, '; ')}")
+
+
+def check_files(paths: Sequence[Path]) -> None:
+    _refuse([InputError(f"there is no file {path}") for path in paths if not path.is_file()])
+
+
+class ImageStore:
+    """`store[indices]` is uint8 [n, height, width, 3]. Making one reads every image, and refuses broken ones.
+
+    Processes on one machine can share the work and the space: each passes the same `shared` file and its own
+    `part` = (index, count), and none reads before all have finished.
+    """
+
+    def __init__(
+        self, paths: Sequence[Path], size: tuple[int, int], shared: Path | None = None, part: tuple[int, int] = (0, 1)
+    ) -> None:
+        self.shape = (len(paths), *size, 3)
+        self._image_bytes, total = math.prod(self.shape[1:]), math.prod(self.shape)
+        self._memory = None
+        if shared is None and total <= min(MEMORY_BYTES, psutil.virtual_memory().available // 4):
+            self._memory = np.empty(self.shape, np.uint8)
+        else:
+            self._open_file(shared, total)
+
+        mine, broken = range(len(paths))[part[0] :: part[1]], []
+        images = read_each(paths[part[0] :: part[1]], size)
+        bar = tqdm(images, "reading images", len(mine), leave=False, unit="image", disable=part[0] > 0 or None)
+        for n, image in zip(mine, bar, strict=True):
+            if isinstance(image, InputError):
+                broken.append(image)
+            elif self._memory is not None:
+                self._memory[n] = image
+            elif os.pwrite(self._file.fileno(), image.tobytes(), n * self._image_bytes) < self._image_bytes:
+                raise InputError(f"the disk of {cache_folder()} is full; set REID_SPARSE_CACHE to another folder")
+        _refuse(broken)
+
+    def _open_file(self, shared: Path | None, total: int) -> None:
+        """An unshared file has no name, so it is gone with the process, however that ends."""
+        folder = cache_folder()
+        if total > shutil.disk_usage(folder).free:
+            raise InputError(
+                f"the decoded images need {total / 1e9:.1f} GB, more than is free in {folder}; "
+                "set REID_SPARSE_CACHE to a folder with room"
+            )
+        if shared is None:
+            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+        else:
+            self._file = os.fdopen(os.open(shared, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        weakref.finalize(self, self._file.close)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, indices: Sequence[int] | np.ndarray) -> Tensor:
+        if self._memory is not None:
+            return torch.from_numpy(self._memory[np.asarray(indices, int)])
+        pixels = np.empty((len(indices), *self.shape[1:]), np.uint8)
+        for image, n in zip(pixels, indices, strict=True):  # not mapped, so that the process's memory stays small
+            os.preadv(self._file.fileno(), [image], int(n) * self._image_bytes)
+        return torch.from_numpy(pixels)
