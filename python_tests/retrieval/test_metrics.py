@@ -4,7 +4,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reid_sparse.retrieval import TwoPart, evaluate, metrics, score_attributes, similarity
+from reid_sparse.retrieval import TwoPart, embeddings, evaluate, roc, similarity
 
 
 def score_ranking(gallery_ids, **cameras):
@@ -16,7 +16,10 @@ def score_ranking(gallery_ids, **cameras):
 def test_worked_examples():
     scores = score_ranking([1, 2, 1])
     assert (scores.rank1, scores.mAP, scores.mINP) == pytest.approx((1, 5 / 6, 2 / 3))
+    assert scores.mAP_trapezoid == pytest.approx(0.7917, abs=1e-4)
     scores = score_ranking([2, 1, 3])
+    assert scores.mAP_trapezoid == 0.25
+    assert scores.cmc(20) == [0] + [1] * 19
     assert (scores.rank1, scores.mAP, scores.rank(2), scores.rank(20)) == (0, 0.5, 1, 1)
 
 
@@ -43,7 +46,7 @@ def test_equals_a_full_stable_sort_with_many_ties(seed, size):
         if len(ranks):
             expected.append((ranks[0] == 1, np.mean((np.arange(len(ranks)) + 1) / ranks), len(ranks) / ranks[-1]))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "_BLOCK_ENTRIES", 50)
+        patch.setattr(embeddings, "_BLOCK_ROWS", (2, 2))
         scores = evaluate(query, gallery, *map(torch.as_tensor, ids), *cameras)
     assert (scores.rank1, scores.mAP, scores.mINP) == pytest.approx(tuple(np.mean(expected, 0)))
     assert scores.skipped_queries == 9 - len(expected)
@@ -72,10 +75,23 @@ def test_errors():
         evaluate(x, x, [1, 2], [1, 2], query_cameras=[1, 2])
 
 
-def test_attribute_scores_by_binary_column():
-    labels = torch.tensor([[1, 0], [1, 1], [0, 1], [0, -1]])
-    scores = score_attributes(torch.tensor([[1, 0], [0, 0], [0, 1], [0, 2]]), labels, [2, 3])
-    assert scores.accuracy == pytest.approx((3 / 4 + 2 / 3 + 2 / 3 + 1) / 4)
-    assert scores.majority_accuracy == pytest.approx((1 / 2 + 2 / 3 + 2 / 3 + 1) / 4)
-    assert scores.f1 == pytest.approx(2 / 3)
-    assert score_attributes(labels, torch.full((4, 2), -1), [2, 3]) is None
+def test_roc_counts_the_pairs_that_are_ranked():
+    query, gallery = torch.randn(20, 4), torch.randn(50, 4)
+    ids, cameras = ([torch.randint(3, (n,)) for n in (20, 50)] for _ in range(2))
+    ids[1][:5] = -1
+    cosines, same = similarity(query, gallery), ids[0][:, None] == ids[1]
+    true, false = cosines[same & (cameras[0][:, None] != cameras[1])], cosines[~same & (ids[1] >= 0)]
+    curve = roc(query, gallery, *ids, *cameras)
+    for n in (0, 9000, 30000, 50000, -1):
+        rates = [float((scores >= curve.thresholds[n]).double().mean()) for scores in (true, false)]
+        assert [curve.tpr[n], curve.fpr[n]] == pytest.approx(rates)
+    strictest = false.sort(descending=True).values[len(false) // 10]
+    assert curve.tpr_at(0.1) == pytest.approx(float((true > strictest).double().mean()))
+
+
+def test_scores_on_a_gpu_or_under_autocast_are_the_same():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    points, ids = torch.randn(2, 60, 16), torch.arange(60) % 7
+    with torch.autocast(device):
+        found = [evaluate(*points.to(device), ids, ids, rerank=rerank).mAP for rerank in (False, True)]
+    assert found == pytest.approx([evaluate(*points, ids, ids, rerank=rerank).mAP for rerank in (False, True)])

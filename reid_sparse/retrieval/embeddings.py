@@ -1,5 +1,6 @@
 """Flat and two-part embeddings, and their cosines."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
@@ -15,20 +16,27 @@ class TwoPart(NamedTuple):
 
 Embeddings = Tensor | TwoPart
 
+# Cosines in a block, and its least and most rows. Fewer rows would leave the product waiting for the gallery's bytes.
+_BLOCK_ENTRIES, _BLOCK_ROWS = 1 << 25, (64, 256)
+
+
+def select(embeddings: Embeddings, rows: Tensor | list[int] | slice) -> Embeddings:
+    return TwoPart(*(part[rows] for part in embeddings)) if isinstance(embeddings, tuple) else embeddings[rows]
+
 
 def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
     """The one or two checked parts, in at least float32, with rows of unit length. A zero row stays zero."""
     parts = [torch.as_tensor(part) for part in (embeddings if isinstance(embeddings, tuple) else [embeddings])]
-    if any(part.dim() != 2 or part.shape[1] == 0 or len(part) != len(parts[0]) for part in parts):
+    if len(parts) > 2 or any(part.dim() != 2 or part.shape[1] == 0 or len(part) != len(parts[0]) for part in parts):
         raise ValueError(f"{name} must be [n, d], or two such parts; got {[list(part.shape) for part in parts]}")
     units = []
     for part in parts:
         part = part.detach().to(torch.promote_types(part.dtype, torch.float32))
-        peak = part.abs().amax(1, keepdim=True)
+        peak = torch.maximum(part.amax(1, keepdim=True), -part.amin(1, keepdim=True))
         if not peak.isfinite().all():
             raise ValueError(f"{name} embedding {int((~peak.isfinite()).nonzero()[0, 0])} holds NaN or infinity")
         scaled = part / peak.where(peak > 0, 1)  # so that the squares neither overflow nor vanish
-        units.append(torch.nn.functional.normalize(scaled, dim=1))
+        units.append(scaled.div_(scaled.norm(dim=1, keepdim=True).clamp(min=1)))
     return units
 
 
@@ -41,15 +49,19 @@ def comparable_parts(query: Embeddings, gallery: Embeddings) -> tuple[list[Tenso
     return [part.to(items[0]) for part in queries], [part.to(items[0]) for part in items]
 
 
-def cosines(queries: list[Tensor], items: list[Tensor]) -> Tensor:
-    """[queries, items], from unit parts."""
-    with torch.autocast(items[0].device.type, enabled=False):
-        product = queries[0] @ items[0].T
-        for query, item in zip(queries[1:], items[1:], strict=True):
-            product *= query @ item.T
-    return product
+def cosine_blocks(queries: list[Tensor], items: list[Tensor]) -> Iterator[Tensor]:
+    """[some queries, items], from unit parts. Each block is written over by the next."""
+    size = len(items[0])
+    rows = min(max(_BLOCK_ENTRIES // max(size, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
+    buffers = items[0].new_empty(len(items), min(rows, len(queries[0])), size)
+    for start in range(0, len(queries[0]), rows):
+        block = buffers[:, : len(queries[0]) - start]
+        for query, item, out in zip(queries, items, block, strict=True):
+            torch.mm(query[start : start + rows], item.T, out=out)  # with `out`, autocast leaves it alone
+        yield block[0] if len(block) == 1 else block[0].mul_(block[1])
 
 
 def similarity(query: Embeddings, gallery: Embeddings) -> Tensor:
     """The cosine of every query with every gallery item: [queries, items]."""
-    return cosines(*comparable_parts(query, gallery))
+    queries, items = comparable_parts(query, gallery)
+    return torch.cat([items[0].new_empty(0, len(items[0])), *(b.clone() for b in cosine_blocks(queries, items))])

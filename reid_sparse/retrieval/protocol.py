@@ -1,0 +1,80 @@
+"""Which gallery items are a query's matches, and which take no rank. Scores come in blocks of queries."""
+
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from reid_sparse.retrieval.embeddings import Embeddings, comparable_parts, cosine_blocks
+from reid_sparse.retrieval.rerank import reranked_blocks
+
+Labels = Sequence[Hashable] | np.ndarray | Tensor
+
+_JUNK = (-1, "-1")
+
+
+def _as_list(name: str, labels: Labels | None, count: int) -> list:
+    if labels is None:
+        return [None] * count
+    if len(labels) != count:
+        raise ValueError(f"{name} has {len(labels)} entries for {count} embeddings")
+    if isinstance(labels, Tensor | np.ndarray):
+        if labels.ndim != 1:
+            raise ValueError(f"{name} must have one dimension; got shape {list(labels.shape)}")
+        return labels.tolist()
+    return [label.item() if isinstance(label, Tensor) else label for label in labels]  # tensors hash by address
+
+
+class Protocol:
+    """Takes the arguments of `evaluate`. Junk is taken out of the gallery at once, so it changes nothing."""
+
+    def __init__(
+        self,
+        query: Embeddings,
+        gallery: Embeddings,
+        query_ids: Labels,
+        gallery_ids: Labels,
+        query_cameras: Labels | None = None,
+        gallery_cameras: Labels | None = None,
+    ) -> None:
+        if (query_cameras is None) != (gallery_cameras is None):
+            raise ValueError("give both query_cameras and gallery_cameras, or neither")
+        self._queries, self._items = comparable_parts(query, gallery)
+        self.count, size = len(self._queries[0]), len(self._items[0])
+        self._identities = _as_list("query_ids", query_ids, self.count)
+        self._cameras = _as_list("query_cameras", query_cameras, self.count)
+        identities, cameras = (
+            _as_list("gallery_ids", gallery_ids, size),
+            _as_list("gallery_cameras", gallery_cameras, size),
+        )
+        self.kept = [item for item, identity in enumerate(identities) if identity not in _JUNK]
+        if len(self.kept) < size:
+            self._items = [part[self.kept] for part in self._items]
+        self._members = defaultdict(list)
+        for place, item in enumerate(self.kept):
+            self._members[identities[item]].append((place, cameras[item]))
+        if not any(self._same_person(n)[0] for n in range(self.count)):
+            raise ValueError("no query has a possible match: a gallery item of its identity from another camera")
+
+    def _same_person(self, query: int) -> tuple[list[int], list[int]]:
+        """The query's matches, and its own camera's views of it."""
+        matches: list[int] = []
+        left_out: list[int] = []
+        for item, camera in self._members.get(self._identities[query], ()):
+            (left_out if camera is not None and camera == self._cameras[query] else matches).append(item)
+        return matches, left_out
+
+    def rows(self, rerank: bool = False) -> Iterator[tuple[int, np.ndarray, list[int]]]:
+        """Each query that has a match: its number, its scores (-inf where an item takes no rank), and its matches.
+
+        Items are numbered by their place in `kept`. The scores are valid until the next row is taken.
+        """
+        first = 0
+        for block in (reranked_blocks if rerank else cosine_blocks)(self._queries, self._items):
+            for n, scores in enumerate(block.cpu().numpy(), first):
+                matches, left_out = self._same_person(n)
+                if matches:
+                    scores[left_out] = -np.inf
+                    yield n, scores, matches
+            first += len(block)
