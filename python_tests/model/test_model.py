@@ -53,7 +53,7 @@ def test_the_papers_terms_train_what_the_paper_says():
     for name, term in terms.items():
         model.zero_grad()
         term.backward(retain_graph=True)
-        names = [name for name, p in model.named_parameters() if p.grad is not None]
+        names = [name for name, p in model.named_parameters() if p.grad is not None and p.grad.any()]
         reached[name] = {name.removeprefix("fusion.").split(".")[0] for name in names}
     assert reached == {
         "classification": {"identity_stream", "factor_u", "factor_v", "factor_out", "core"},
@@ -129,3 +129,5 @@ def test_a_pickle_or_a_wrong_path_is_refused(tmp_path):
 def test_a_wrong_architecture():
     with pytest.raises(InputError, match="backbone must be one of"):
         Architecture(backbone="vgg")
+    with pytest.raises(InputError, match="image_size must be from 32"):
+        Architecture(image_size=(64, 16), last_stride=2)

@@ -1,7 +1,18 @@
 """The two-stream model, its losses and its file."""
 
-from reid_sparse.model.file import load_model, save_model
+from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.decompose import decompose
+from reid_sparse.model.file import load_model, read_model, save_model
 from reid_sparse.model.losses import Objective
-from reid_sparse.model.two_stream import Architecture, Outputs, TwoStreamModel
+from reid_sparse.model.two_stream import Outputs, TwoStreamModel
 
-__all__ = ["Architecture", "Objective", "Outputs", "TwoStreamModel", "load_model", "save_model"]
+__all__ = [
+    "Architecture",
+    "Objective",
+    "Outputs",
+    "TwoStreamModel",
+    "decompose",
+    "load_model",
+    "read_model",
+    "save_model",
+]

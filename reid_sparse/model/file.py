@@ -9,21 +9,21 @@ from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format
-from reid_sparse.model.two_stream import Architecture, TwoStreamModel
+from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.two_stream import TwoStreamModel
 
 MODEL_FORMAT = Format("reid_sparse model", 1)
 
 
-def save_model(model: TwoStreamModel, path: str | Path, training: dict[str, Any] | None = None) -> None:
-    """`training` is a record of where the model came from. Loading does not read it."""
+def save_model(model: TwoStreamModel, path: str | Path, **records: Any) -> None:
+    """`records` go into the header, such as where the model came from. It is rebuilt without them."""
     header = {
         "architecture": asdict(model.architecture),
         "classes": model.classes,
         "attributes": model.attributes,
         "input": "RGB, [n, 3, height, width], from 0 to 1",
-        "training": training or {},
     }
-    MODEL_FORMAT.write(Path(path), model.state_dict(), header)
+    MODEL_FORMAT.write(Path(path), model.state_dict(), records | header)
 
 
 def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
@@ -41,7 +41,12 @@ def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> No
 
 def load_model(path: str | Path) -> TwoStreamModel:
     """On the CPU, in eval mode. Nothing is unpickled or downloaded."""
-    path = Path(path)
+    return read_model(path)[0]
+
+
+def read_model(path: str | Path) -> tuple[TwoStreamModel, dict[str, Any]]:
+    """The model, and the file's header."""
+    path = Path(path).expanduser()
     tensors, header = MODEL_FORMAT.read(path)
     try:
         with torch.device("meta"):
@@ -50,4 +55,4 @@ def load_model(path: str | Path) -> TwoStreamModel:
         raise InputError(f"{path} does not describe a model ({type(error).__name__}: {error})") from error
     check_state(model, tensors, path)
     model.to_empty(device="cpu").load_state_dict(tensors)
-    return model.eval()
+    return model.eval(), header

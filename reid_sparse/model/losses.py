@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reid_sparse.errors import InputError
 from reid_sparse.model.two_stream import Outputs, TwoStreamModel
 from reid_sparse.tucker import ssl_penalty
 
@@ -85,9 +86,16 @@ class Objective:
     identity: float = 1.0  # a second cross-entropy, on f
     triplet: float = 1.0  # on f and on both embeddings
     softmax_pairs: float = 0.0  # likewise
-    temperature: float = 0.1  # of softmax_pairs
+    temperature: float = 0.15  # of softmax_pairs
+    agreement: float = 100.0  # draws the flat embedding's cosines to the two-part one's
     label_smoothing: float = 0.1
     isolate_contrastive: bool = False  # the contrastive term trains only A1 and A3
+
+    def __post_init__(self) -> None:
+        if negative := [name for name, value in vars(self).items() if not value >= 0]:
+            raise InputError(f"{negative[0]} must be at least 0")
+        if self.temperature == 0 or self.label_smoothing >= 1:
+            raise InputError("temperature must be above 0, and label_smoothing under 1")
 
     def terms(self, model: TwoStreamModel, out: Outputs, identities: Tensor, labels: Tensor) -> dict[str, Tensor]:
         """The weighted terms, whose sum is the loss. Call it outside autocast: pair distances need float32."""
@@ -95,23 +103,30 @@ class Objective:
         def classification(logits: Tensor) -> Tensor:
             return functional.cross_entropy(logits, identities, label_smoothing=self.label_smoothing)
 
-        terms = {"classification": classification(model.fusion.classify(out.z.float()))}
+        terms, fusion = {}, model.fusion
+        if self.attributes and labels.shape[1] and model.attributes:
+            terms["attributes"] = self.attributes * attribute_loss(out.attribute_logits, labels)
+        if model.architecture.fusion == "attributes":
+            return terms
         fused, flat = pair_cosines(out.u, out.v), pair_cosines(out.z)
-        if self.contrastive:
+        embeddings = [fused, flat] if fusion else [flat] if out.g.shape[1] else []  # those besides f
+        if fusion:
+            terms["classification"] = classification(fusion.classify(out.z.float()))
+        if self.identity or not fusion:
+            terms["identity"] = (self.identity or 1) * classification(out.f.float() @ model.identity_classifier.T)
+        if self.contrastive and fusion:
             cosines = fused
             if self.isolate_contrastive:
-                cosines = pair_cosines(*model.fusion.project(out.f.detach().float(), out.g.detach().float()))
+                cosines = pair_cosines(*fusion.project(out.f.detach().float(), out.g.detach().float()))
             terms["contrastive"] = self.contrastive * contrastive_loss(unit_distances(cosines), identities)
-        if self.ssl:
-            terms["ssl"] = self.ssl * ssl_penalty(model.fusion.core)
-        if self.attributes and model.attributes:
-            terms["attributes"] = self.attributes * attribute_loss(out.attribute_logits, labels)
-        if self.identity:
-            terms["identity"] = self.identity * classification(out.f.float() @ model.identity_classifier.T)
+        if self.ssl and fusion:
+            terms["ssl"] = self.ssl * ssl_penalty(fusion.core)
+        if self.agreement and fusion:
+            terms["agreement"] = self.agreement * (flat - fused.detach()).square().mean()
         if self.triplet:
-            spaces = euclidean_distances(out.pooled), unit_distances(fused), unit_distances(flat)
+            spaces = euclidean_distances(out.pooled), *map(unit_distances, embeddings)
             terms["triplet"] = self.triplet * torch.stack([triplet_loss(d, identities) for d in spaces]).sum()
         if self.softmax_pairs:
-            losses = [softmax_pair_loss(c, identities, self.temperature) for c in (pair_cosines(out.f), fused, flat)]
+            losses = [softmax_pair_loss(c, identities, self.temperature) for c in (pair_cosines(out.f), *embeddings)]
             terms["softmax_pairs"] = self.softmax_pairs * torch.stack(losses).sum()
         return terms

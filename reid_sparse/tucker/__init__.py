@@ -1,7 +1,17 @@
-"""The fusion layer, and the sparsity learning that prunes its core."""
+"""The fusion layer, the sparsity learning that prunes its core, and the decomposition of a full tensor."""
 
 from reid_sparse.tucker.core_adam import CoreAdam
+from reid_sparse.tucker.decomposition import hooi, hosvd
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.sparsity import SparsitySchedule, prune_weak_slices, slice_norms, ssl_penalty
 
-__all__ = ["CoreAdam", "SparseTuckerFusion", "SparsitySchedule", "prune_weak_slices", "slice_norms", "ssl_penalty"]
+__all__ = [
+    "CoreAdam",
+    "SparseTuckerFusion",
+    "SparsitySchedule",
+    "hooi",
+    "hosvd",
+    "prune_weak_slices",
+    "slice_norms",
+    "ssl_penalty",
+]

@@ -29,7 +29,9 @@ def ssl_penalty(core: Tensor) -> Tensor:
 @torch.no_grad()
 def prune_weak_slices(layer: SparseTuckerFusion, threshold: float) -> None:
     """Kills the slices whose norm is under `threshold` times the largest of their mode."""
-    layer.prune(LiveSlices.from_masks(*(norms >= threshold * norms.max() for norms in slice_norms(layer.core))))
+    masks = [norms >= threshold * norms.max() for norms in slice_norms(layer.core)]
+    masks[1] |= layer.factor_out is None
+    layer.prune(LiveSlices.from_masks(*masks))
 
 
 def mode_targets(sparsity: float | Sequence[float]) -> tuple[float, ...]:
@@ -59,6 +61,8 @@ class SparsitySchedule:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
         self.layer, self.shrink = layer, shrink
         self._goals = [min(round(s * r), r - 1) for s, r in zip(mode_targets(sparsity), layer.ranks, strict=True)]
+        if layer.factor_out is None:
+            self._goals[1] = 0  # a full tensor's slices along mode 1 are its classes
         self._fade = round(_FADE * total_steps)
         self._last_choice = max(1, int(_END * total_steps) - self._fade)
         self._first_choice = min(int(_START * total_steps), self._last_choice - 1)

@@ -1,0 +1,76 @@
+"""The Tucker form of a 3-way tensor, by HOSVD and HOOI."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from reid_sparse.ops import mode_product
+from reid_sparse.ops.checks import check_tensor
+
+Tucker = tuple[Tensor, list[Tensor]]  # the core [r1, r2, r3], and factors [size, rank] with orthonormal columns
+
+_CHUNK = 1 << 22  # entries of the tensor that are widened at a time
+
+
+def _checked(tensor: Tensor, ranks: Sequence[int]) -> tuple[Tensor, list[int]]:
+    check_tensor("tensor", tensor, 3)
+    if len(ranks) != 3 or any(type(rank) is not int or rank < 1 for rank in ranks):
+        raise ValueError(f"ranks must be 3 positive integers; got {ranks!r}")
+    if not tensor.numel() or not torch.stack(tensor.aminmax()).isfinite().all():
+        raise ValueError("tensor is empty, or holds NaN or infinity")
+    wide = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
+    return wide, list(map(min, ranks, tensor.shape))
+
+
+def _leading_vectors(tensor: Tensor, mode: int, rank: int) -> Tensor:
+    """The first left singular vectors of the unfolding along `mode`, as eigenvectors of its Gram matrix.
+
+    That matrix squares the singular values, so it is summed in float64: small ones keep all of float32's digits.
+    """
+    moved, size = tensor.movedim(mode, 0), tensor.shape[mode]
+    if rank <= moved[0].numel() < size:  # a tall unfolding: its Gram matrix would be the larger
+        return torch.linalg.svd(moved.flatten(1), full_matrices=False).U[:, :rank].contiguous()
+    gram = tensor.new_zeros(size, size, dtype=torch.float64)
+    for part in moved.split(max(1, _CHUNK // (size * moved.shape[2])), 1):
+        columns = part.to(torch.float64, memory_format=torch.contiguous_format).flatten(1)
+        for first in range(0, size, 512):  # eigh reads the lower triangle only
+            gram[first : first + 512, : first + 512].addmm_(columns[first : first + 512], columns[: first + 512].T)
+    return torch.linalg.eigh(gram).eigenvectors[:, -rank:].flip(1).to(tensor.dtype).contiguous()
+
+
+def _project(tensor: Tensor, factors: Sequence[Tensor], *modes: int) -> Tensor:
+    for mode in modes:
+        tensor = mode_product(tensor, factors[mode].T, mode)
+    return tensor
+
+
+def hosvd(tensor: Tensor, ranks: Sequence[int]) -> Tucker:
+    """The truncated higher-order SVD. Ranks are clamped to the sizes; half precision gives float32."""
+    tensor, ranks = _checked(tensor, ranks)
+    with torch.autocast(tensor.device.type, enabled=False):
+        factors = [_leading_vectors(tensor, mode, rank) for mode, rank in enumerate(ranks)]
+        return _project(tensor, factors, 0, 1, 2), factors
+
+
+def hooi(tensor: Tensor, ranks: Sequence[int], iterations: int = 100, tolerance: float = 1e-4) -> Tucker:
+    """Higher-order orthogonal iteration from the HOSVD, until a sweep gains under `tolerance` in the error."""
+    tensor, ranks = _checked(tensor, ranks)
+    core, factors = hosvd(tensor, ranks)
+    norm = float(torch.linalg.vector_norm(tensor, dtype=torch.float64))
+
+    def relative_error() -> float:
+        return max(0, 1 - (float(torch.linalg.vector_norm(core, dtype=torch.float64)) / (norm or 1)) ** 2) ** 0.5
+
+    with torch.autocast(tensor.device.type, enabled=False):
+        for _ in range(iterations):
+            before = relative_error()
+            factors[0] = _leading_vectors(_project(tensor, factors, 1, 2), 0, ranks[0])
+            narrowed = _project(tensor, factors, 0)  # serves both other modes
+            factors[1] = _leading_vectors(_project(narrowed, factors, 2), 1, ranks[1])
+            narrowed = _project(narrowed, factors, 1)
+            factors[2] = _leading_vectors(narrowed, 2, ranks[2])
+            core = _project(narrowed, factors, 2)
+            if before - relative_error() < tolerance:
+                break
+    return core, factors
