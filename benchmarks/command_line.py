@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from timing import describe
 
+from reid_sparse.tables import format_table
+
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
@@ -53,8 +55,4 @@ def write_json(args: argparse.Namespace, **figures: Any) -> None:
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
-    """The first column to the left, the others to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"\n{title}" if title else "")
-    for name, *cells in rows:
-        print("  " + "   ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]), flush=True)
+    print(f"\n{title}" if title else "", format_table(rows), sep="\n", flush=True)

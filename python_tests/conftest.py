@@ -1,5 +1,6 @@
+import json
 import os
-from dataclasses import replace
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
@@ -17,6 +18,11 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def private_cache(tmp_path_factory):
+    os.environ["REID_SPARSE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
 
 
 @pytest.fixture(scope="session")
@@ -37,11 +43,18 @@ def tiny_data(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_recipe():
-    from reid_sparse.training import RECIPES
+    from reid_sparse.training import RECIPES, override
 
-    demo = RECIPES["demo"]
-    architecture = replace(demo.architecture, image_size=(32, 16), last_stage=2, ranks=(16, 12, 8))
-    return replace(demo, architecture=architecture, epochs=4, batch_identities=8, sparsity=(0.25, 0.5, 0.25))
+    small = {"image_size": (32, 16), "last_stage": 2, "ranks": (16, 12, 8), "epochs": 4, "batch_identities": 8}
+    return override(RECIPES["demo"], small, {"sparsity": (0.25, 0.5, 0.25), "bfloat16": False})
+
+
+@pytest.fixture(scope="session")
+def tiny_flags(tmp_path_factory, tiny_data, tiny_recipe):
+    """The tiny dataset and recipe, as a command takes them."""
+    config = tmp_path_factory.mktemp("recipe") / "recipe.json"
+    config.write_text(json.dumps(asdict(tiny_recipe)))
+    return ["--data", str(tiny_data.train[0].path.parents[1]), "--config", str(config), "--device", "cpu"]
 
 
 @pytest.fixture(scope="session")

@@ -6,21 +6,22 @@ from pathlib import Path
 import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
-PLUMBING = {"errors", "files"}
+PLUMBING = {"devices", "errors", "files", "tables"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
-    "errors": set(),
-    "files": {"errors"},
+    **{part: set() for part in PLUMBING},
     "ops": set(),
     "tucker": {"ops"},
     "data": set(),
     "model": {"tucker"},
     "retrieval": set(),
     "training": {"data", "model", "retrieval"},
-    "report": {"retrieval"},
-    "cli": {"training", "report"},
+    "inference": {"data", "model", "retrieval"},
+    "report": {"data", "retrieval"},
+    "studies": {"training", "inference", "report"},
+    "cli": {"studies"},
     "train": {"cli"},
-    "__init__": {"tucker"},
+    "__init__": {"inference"},
 }
 
 

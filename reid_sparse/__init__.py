@@ -7,13 +7,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from reid_sparse.inference import Extractor
     from reid_sparse.ops import LiveSlices, core_product, mode_product
     from reid_sparse.tucker import SparseTuckerFusion
 
-__all__ = ["LiveSlices", "SparseTuckerFusion", "core_product", "mode_product"]
+__all__ = ["Extractor", "LiveSlices", "SparseTuckerFusion", "core_product", "mode_product"]
 
-_HOMES = {"LiveSlices": "ops", "core_product": "ops", "mode_product": "ops", "SparseTuckerFusion": "tucker"}
-_PACKAGES = ("data", "model", "ops", "report", "retrieval", "training", "tucker")
+_HOMES = dict.fromkeys(("LiveSlices", "core_product", "mode_product"), "ops")
+_HOMES |= {"SparseTuckerFusion": "tucker", "Extractor": "inference"}
+_PACKAGES = ("data", "inference", "model", "ops", "report", "retrieval", "studies", "training", "tucker")
 
 
 def __getattr__(name: str) -> Any:

@@ -4,3 +4,10 @@ class InputError(ValueError):
 
 class TrainingError(RuntimeError):
     """A run that cannot go on. The command line prints it as one line."""
+
+
+class Stopped(KeyboardInterrupt):
+    """Ctrl-C or SIGTERM."""
+
+    def __init__(self, signal: int) -> None:
+        self.signal = signal

@@ -1,13 +1,12 @@
 import numpy as np
 
-from reid_sparse.report import ranked_lists, render_report, summary
+from reid_sparse.report import ranked_lists, render_report, summary, worst_to_best
 
 
 def lists_of(run, data, **options):
     scored = run.evaluation
-    return ranked_lists(
-        scored.two_part, data.query, data.gallery, scored.query.two_part, scored.gallery.two_part, **options
-    )
+    embeddings, chosen = (scored.query.two_part, scored.gallery.two_part), worst_to_best(scored.two_part, 12)
+    return ranked_lists(chosen, scored.two_part, data.splits[1:], embeddings, scored.protocol[2:], **options)
 
 
 def test_ranked_lists_show_what_was_scored_worst_first(tiny_run, tiny_data):

@@ -1,29 +1,32 @@
 import json
 import shutil
+import signal
 from dataclasses import replace
 
 import pytest
 import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from reid_sparse import LiveSlices
 from reid_sparse.data import load_dataset
-from reid_sparse.errors import InputError, TrainingError
-from reid_sparse.files import read_tensors
+from reid_sparse.errors import InputError, Stopped, TrainingError
+from reid_sparse.files import locked, read_tensors
 from reid_sparse.model import load_model
 from reid_sparse.ops import cpu
-from reid_sparse.training import RECIPES, train
+from reid_sparse.training import RECIPES, override, train
+from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
 from reid_sparse.training.loop import Trainer
 
 
-def stop_after(patch, steps):
-    original, calls = Trainer._step, iter(range(steps))
+def signal_after(patch, steps, number):
+    original = Trainer.step
 
-    def step(*args):
-        if next(calls, None) is None:
-            raise KeyboardInterrupt
-        return original(*args)
+    def step(self, batch):
+        original(self, batch)
+        if self.steps == steps:
+            signal.raise_signal(number)
 
-    patch.setattr(Trainer, "_step", step)
+    patch.setattr(Trainer, "step", step)
 
 
 def assert_same_weights(first, second):
@@ -39,15 +42,17 @@ def test_a_run_learns_and_saves_its_sparsity_as_exact_zeros(tiny_run):
     assert LiveSlices.of(load_model(out / "model.safetensors").fusion.core).sparsity == (0.25, 0.5, 0.25)
 
 
-@pytest.mark.parametrize("steps", [1, 5, 9])
-def test_a_resumed_run_ends_with_the_same_weights(tiny_run, tiny_data, tiny_recipe, tmp_path, steps):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        stop_after(patch, steps)
+@pytest.mark.parametrize(("steps", "number"), [(1, signal.SIGINT), (6, signal.SIGTERM), (8, signal.SIGINT)])
+def test_a_signal_saves_first_and_the_resumed_run_ends_alike(tiny_run, tiny_data, tiny_recipe, tmp_path, steps, number):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        signal_after(patch, steps, number)
         train(tiny_data, tiny_recipe, tmp_path, "cpu")
-    assert (tmp_path / "checkpoint.safetensors").exists() == (steps > 4)
+    assert CHECKPOINT_FORMAT.read(tmp_path / "checkpoint.safetensors")[1]["steps"] == steps
     resumed = train(tiny_data, tiny_recipe, tmp_path, "cpu", resume=True)
     assert_same_weights(tmp_path, tiny_run[1])
     assert resumed.metrics["history"] == tiny_run[0].metrics["history"]
+    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/identity")
+    assert [event.step for event in logged] == [point["step"] for point in resumed.metrics["history"]]
 
 
 def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recipe, tmp_path):
@@ -64,7 +69,7 @@ def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recip
 
 def test_an_earlier_run_is_left_alone(tiny_run, tiny_data, tiny_recipe, tmp_path):
     out = shutil.copytree(tiny_run[1], tmp_path / "run")
-    before = {path: path.read_bytes() for path in out.iterdir()}
+    before = {path: path.read_bytes() for path in out.glob("[!.]*.*")}
     with pytest.raises(InputError, match="already holds a run"):
         train(tiny_data, tiny_recipe, out)
     with pytest.raises(InputError, match="epochs was 4 and is now 5"):
@@ -74,7 +79,11 @@ def test_an_earlier_run_is_left_alone(tiny_run, tiny_data, tiny_recipe, tmp_path
     broken = replace(tiny_data, gallery=(*tiny_data.gallery, replace(tiny_data.gallery[0], path=out / "config.json")))
     with pytest.raises(InputError, match="cannot read the image"):
         train(broken, tiny_recipe, out, overwrite=True)
-    assert {path: path.read_bytes() for path in out.iterdir()} == before
+    with locked(out), pytest.raises(InputError, match="another process is writing"):
+        train(tiny_data, tiny_recipe, out, overwrite=True)
+    with pytest.raises(InputError, match="cannot be its result too"):
+        train(tiny_data, replace(tiny_recipe, finetune=str(out / "model.safetensors")), out, overwrite=True)
+    assert {path: path.read_bytes() for path in out.glob("[!.]*.*")} == before
 
 
 def test_a_non_finite_loss_stops_the_run(tiny_data, tiny_recipe, tmp_path):
@@ -89,7 +98,7 @@ def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, mon
     calls, backward = [], cpu.LAUNCHER.backward
     monkeypatch.setattr(cpu.LAUNCHER, "backward", lambda *args: calls.append(1) or backward(*args))
     recipe = RECIPES[name]
-    architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(32, 16))
+    architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(64, 32))
     metrics = train(
         tiny_data, replace(recipe, architecture=architecture, weights="none", epochs=1), tmp_path, "cpu"
     ).metrics
@@ -109,8 +118,48 @@ def test_without_labels_the_attribute_stream_stays_frozen(market_folder, tiny_re
     assert "attribute stream stays frozen" in caplog.text
 
 
+@pytest.mark.parametrize("fusion", ["full", "concat", "identity", "attributes"])
+def test_each_other_model_trains_and_loads(fusion, tiny_data, tiny_recipe, tmp_path):
+    run = train(tiny_data, override(tiny_recipe, {"fusion": fusion}), tmp_path, "cpu")
+    first, last = (sum(point["losses"].values()) for point in (run.metrics["history"][0], run.metrics["history"][-1]))
+    assert last < first
+    assert run.metrics["sparsity"] == ([0.25, 0, 0.25] if fusion == "full" else [])
+    images = torch.rand(2, 3, 32, 16)
+    torch.testing.assert_close(load_model(tmp_path / "model.safetensors")(images).z, run.model(images).z)
+
+
+def test_65_images_at_batch_64(tiny_data, tiny_recipe, tmp_path):
+    stranger = tuple(replace(sample, identity="x") for sample in tiny_data.train[-17:])
+    data = replace(tiny_data, train=tiny_data.train[:65], gallery=tiny_data.gallery + stranger)
+    run = train(data, override(tiny_recipe, {"batch_identities": 4, "batch_images": 16, "epochs": 1}), tmp_path, "cpu")
+    assert len(run.evaluation.gallery.flat) == run.metrics["gallery"] == 65
+
+
+def test_a_batch_that_cannot_fit_is_refused_at_once(tiny_data, tiny_recipe, tmp_path):
+    with pytest.raises(TrainingError, match="does not fit in memory; lower batch_identities"):
+        train(tiny_data, replace(tiny_recipe, batch_images=10**9), tmp_path / "run", "cpu")
+    assert not (tmp_path / "run").exists()
+
+
+def test_running_out_of_memory_says_what_to_lower(tiny_data, tiny_recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(Trainer, "step", lambda *_: torch.empty(1 << 50))
+    with pytest.raises(TrainingError, match="--set batch_identities=4"):
+        train(tiny_data, tiny_recipe, tmp_path, "cpu")
+
+
+def test_fine_tuning_on_few_new_people_keeps_the_core_and_the_predictors(tiny_run, tiny_data, tiny_recipe, tmp_path):
+    data = replace(tiny_data, train=tiny_data.train[:36]).without_attributes()
+    changes = {"finetune": str(tiny_run[1] / "model.safetensors"), "learning_rate": 1e-5, "ranks": (4, 4, 4)}
+    old, new = tiny_run[0].model, train(data, override(tiny_recipe, changes), tmp_path, "cpu").model
+    torch.testing.assert_close(new.fusion.core, old.fusion.core, rtol=0, atol=1e-3)
+    assert new.fusion.live.sparsity == old.fusion.live.sparsity
+    assert not torch.equal(new.identity_stream[0].conv1.weight, old.identity_stream[0].conv1.weight)
+    images = torch.rand(2, 3, 32, 16)
+    torch.testing.assert_close(new(images).attribute_logits, old(images).attribute_logits)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_on_the_gpu(tiny_data, tiny_recipe, tmp_path):
     metrics = train(tiny_data, tiny_recipe, tmp_path).metrics
-    assert metrics["device"] == "cuda" and metrics["backend"] != "reference"
+    assert metrics["device"] == "cuda:0" and metrics["backend"] != "reference"
     assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1

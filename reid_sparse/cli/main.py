@@ -2,13 +2,14 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 
-from reid_sparse.cli import info, train
-from reid_sparse.errors import InputError, TrainingError
+from reid_sparse.cli import check_data, evaluate, info, train
+from reid_sparse.errors import InputError, Stopped, TrainingError
 
-_COMMANDS = {"train": train, "info": info}
+_COMMANDS = {"train": train, "check-data": check_data, "evaluate": evaluate, "info": info}
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -26,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (InputError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)
-        return 130
+        return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
     return 0

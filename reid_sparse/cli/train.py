@@ -2,120 +2,90 @@
 
 import argparse
 import logging
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reid_sparse.cli import options
 from reid_sparse.errors import InputError
 
 if TYPE_CHECKING:
     from reid_sparse.data import Dataset
-    from reid_sparse.training import Recipe
+    from reid_sparse.training import Recipe, Run
 
 log = logging.getLogger(__name__)
 
 _RUNS = Path("runs")
-_VALIDATION_SHARE = 0.1
-
-
-def _shares(text: str) -> list[float]:
-    try:
-        return [float(part) for part in text.split(",")]
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"expected a share such as 0.22, or three; got {text!r}") from None
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--data", type=Path, metavar="PATH", help="a Market-1501 folder (default: generated pedestrians)")
-    add(
-        "--recipe",
-        metavar="NAME",
-        help="default, paper, cpu or demo (default: demo with no --data; else `default` on a GPU and `cpu` without)",
-    )
-    add("--epochs", type=int, metavar="N", help="length of the run (default: the recipe's)")
-    add(
-        "--sparsity",
-        type=_shares,
-        nargs="+",
-        metavar="S",
-        help="share of dead slices to steer to: one for all modes, or three (default: the recipe's, 0.22)",
-    )
-    add("--seed", type=int, metavar="N", help="of the starting weights, batches and augmentation (default: 0)")
-    add(
-        "--weights",
-        metavar="W",
-        help="the streams' start: imagenet, none, or a safetensors file in torchvision's names",
-    )
-    add("--no-attributes", action="store_true", help="use no attribute labels; the attribute stream stays frozen")
-    add(
-        "--validate", action="store_true", help="score on a held-out tenth of the training identities, not the test set"
-    )
-    add("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
-    add("--out", type=Path, metavar="DIR", help="the run's folder (default: a new one, runs/RECIPE[-N])")
+    options.add_data(parser)
+    add("--out", type=options.user_path, metavar="DIR", help="the run's folder (default: a new one, runs/RECIPE[-N])")
     again = parser.add_mutually_exclusive_group().add_argument
     again("--resume", action="store_true", help="go on with the run in --out (default: the latest) and its settings")
     again("--overwrite", action="store_true", help="replace the run in --out")
+    add("--finetune", metavar="MODEL", help="start from this model.safetensors, on the same or on new identities")
+    add("--attribute-weights", metavar="MODEL", help="start the attribute stream from `reid-sparse pretrain`'s file")
+    options.add_device(parser)
+    options.add_recipe(parser)
 
 
-def _recipe(args: argparse.Namespace, stored: dict[str, Any] | None, on_gpu: bool) -> "Recipe":
-    from reid_sparse.training import RECIPES, Recipe
+def _plan(args: argparse.Namespace, on_gpu: bool) -> tuple[Path, "Recipe", dict[str, Any]]:
+    """The run's folder, its recipe, and where its data is."""
+    from reid_sparse.model import read_model
+    from reid_sparse.training import folder
 
-    if args.recipe is not None and args.recipe not in RECIPES:
-        raise InputError(f"there is no recipe {args.recipe!r}; choose from {', '.join(RECIPES)}")
-    try:
-        recipe = Recipe.from_dict(stored["recipe"]) if stored is not None else None
-    except (KeyError, TypeError) as error:
-        raise InputError(f"the run's config is damaged ({type(error).__name__}: {error})") from error
-    if recipe is None or args.recipe not in (None, recipe.name):
-        recipe = RECIPES[args.recipe or ("demo" if args.data is None else "default" if on_gpu else "cpu")]
-    sparsity = args.sparsity and tuple(share for group in args.sparsity for share in group)
-    flags = {"epochs": args.epochs, "sparsity": sparsity, "seed": args.seed, "weights": args.weights}
-    return replace(recipe, **{name: value for name, value in flags.items() if value is not None})
+    out, source, settings = args.out, options.data_source(args), None
+    if args.resume:
+        out = out or folder.latest_folder(_RUNS, args.recipe)
+        if stored := folder.read_config(out):
+            source, settings = (
+                {key: given or stored["source"].get(key, given) for key, given in source.items()},
+                stored["recipe"],
+            )
+        elif out.exists() or any((args.data, args.recipe, args.config, args.set, args.epochs)):
+            log.info("%s holds no run yet: starting from the beginning.", out)
+        else:
+            raise InputError(f"there is no run to resume in {out}")
+    if args.finetune and settings is None:  # with the recipe that made the model
+        _, header = read_model(args.finetune)
+        settings = {"name": header.get("recipe", {}).get("name", "default"), "architecture": header["architecture"]}
+    recipe = options.make_recipe(args, source["path"] is None, on_gpu, settings)
+    out = out or folder.next_folder(_RUNS, recipe.name)
+    folder.check_free(out, args.overwrite or args.resume)
+    return out, recipe, source
 
 
-def _dataset(source: dict[str, Any], out: Path) -> "Dataset":
-    from reid_sparse.data import load_dataset
-    from reid_sparse.data.demo import generate_demo
+def _report(result: "Run", dataset: "Dataset", out: Path) -> None:
+    from reid_sparse.files import write_atomically
+    from reid_sparse.report import ranked_lists, render_report, summary, worst_to_best
+    from reid_sparse.training import folder
 
-    if source["path"] is not None:
-        dataset = load_dataset(source["path"], attributes=not source["no_attributes"])
-    else:
-        log.info("No --data: generating synthetic pedestrians.")
-        dataset = generate_demo(out / "demo-data", attributes=not source["no_attributes"])
-    return dataset.holdout(_VALIDATION_SHARE) if source["validate"] else dataset
+    print(summary(result.metrics))
+    scored = result.evaluation
+    embeddings, chosen = (scored.query.two_part, scored.gallery.two_part), worst_to_best(scored.two_part, 12)
+    lists = ranked_lists(chosen, scored.two_part, dataset.splits[1:], embeddings, scored.protocol[2:])
+    write_atomically(out / folder.REPORT, render_report(result.metrics, result.config, lists))
+    print(f"Wrote {folder.MODEL}, {folder.METRICS}, {folder.CONFIG} and {folder.REPORT} to {out}")
 
 
 def run(args: argparse.Namespace) -> None:
-    from reid_sparse.files import write_atomically
-    from reid_sparse.report import ranked_lists, render_report, summary
-    from reid_sparse.training import folder, train
-    from reid_sparse.training.run import pick_device
+    import torch
 
-    out, stored = args.out, None
-    if args.resume:
-        out = out or folder.latest_folder(_RUNS, args.recipe)
-        stored = folder.read_config(out)
-    recipe = _recipe(args, stored, on_gpu=pick_device(args.device).type == "cuda")
-    out = out or folder.next_folder(_RUNS, recipe.name)
-    folder.check_free(out, overwrite=args.overwrite or args.resume)
-    before = (stored or {}).get("source", {})
-    source = {
-        "path": str(args.data.expanduser().resolve()) if args.data else before.get("path"),
-        "no_attributes": args.no_attributes or before.get("no_attributes", False),
-        "validate": args.validate or before.get("validate", False),
-    }
-    dataset = _dataset(source, out)
-    try:
-        result = train(dataset, recipe, out, args.device, args.resume, args.overwrite, source)
-    except KeyboardInterrupt:
-        if (out / folder.CHECKPOINT).exists():
-            log.info("To go on from the last finished epoch: reid-sparse train --resume --out %s", out)
-        raise
-    print(summary(result.metrics))
-    scored = result.evaluation
-    lists = ranked_lists(
-        scored.two_part, dataset.query, dataset.gallery, scored.query.two_part, scored.gallery.two_part
-    )
-    write_atomically(out / folder.REPORT, render_report(result.metrics, result.config, lists))
-    print(f"Wrote {folder.MODEL}, {folder.METRICS}, {folder.CONFIG} and {folder.REPORT} to {out}")
+    from reid_sparse.devices import pick_device
+    from reid_sparse.training import folder, train
+    from reid_sparse.training.world import joined
+
+    torch.backends.cudnn.benchmark = True  # every step has the same shapes
+    device = pick_device(args.device)
+    with joined(device) as world:
+        out, recipe, source = world.by_leader(lambda: _plan(args, device.type == "cuda"))
+        dataset = (world.together if source["path"] else world.by_leader)(lambda: options.open_data(source, out))
+        try:
+            result = train(dataset, recipe, out, args.device, args.resume, args.overwrite, source)
+        except KeyboardInterrupt:
+            if (out / folder.CHECKPOINT).exists():
+                log.info("To go on from the last checkpoint: reid-sparse train --resume --out %s", out)
+            raise
+    if world.leads:
+        _report(result, dataset, out)

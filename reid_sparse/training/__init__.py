@@ -2,5 +2,6 @@
 
 from reid_sparse.training.recipes import RECIPES, Recipe
 from reid_sparse.training.run import Run, train
+from reid_sparse.training.settings import override
 
-__all__ = ["RECIPES", "Recipe", "Run", "train"]
+__all__ = ["RECIPES", "Recipe", "Run", "override", "train"]

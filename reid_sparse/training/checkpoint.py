@@ -1,4 +1,4 @@
-"""The checkpoint file: all that a run needs to go on from the end of an epoch."""
+"""The checkpoint file: all that a run needs to go on from a step."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -26,13 +26,14 @@ def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
 
 def save_checkpoint(path: Path, trainer: Trainer, config: dict[str, Any], seconds: float) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in trainer.model.state_dict().items()}
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
-        raise TrainingError(f"{broken[0]} is not finite after epoch {trainer.epoch}; the last checkpoint is kept")
+    tensors |= {f"pending/{name}": total for name, total in trainer.pending.items()}
     for name, parameter, optimizer in _optimized(trainer):
         tensors |= {f"adam:{name}/{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
     if trainer.schedule:
         tensors |= {f"schedule/{name}": tensor for name, tensor in trainer.schedule.state_dict().items()}
-    header = {"config": config, "epoch": trainer.epoch, "seconds": seconds, "history": trainer.history}
+    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+        raise TrainingError(f"{broken[0]} is not finite after step {trainer.steps}; the last checkpoint is kept")
+    header = {"config": config, "steps": trainer.steps, "seconds": seconds, "history": trainer.history}
     CHECKPOINT_FORMAT.write(path, tensors, header | {"tensors": len(tensors)})
 
 
@@ -54,4 +55,5 @@ def restore_checkpoint(path: Path, trainer: Trainer, tensors: dict[str, Tensor],
             optimizer.state[parameter][key] = saved.to("cpu" if on_host else parameter.device, copy=True)
     if trainer.schedule:
         trainer.schedule.load_state_dict(sections["schedule"])
-    trainer.epoch, trainer.history = header["epoch"], header["history"]
+    trainer.pending = {name: total.to(trainer.model.device) for name, total in sections["pending"].items()}
+    trainer.steps, trainer.history = header["steps"], header["history"]

@@ -2,13 +2,16 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from reid_sparse.errors import InputError
+from reid_sparse.files import locked, write_json
 
 CONFIG, CHECKPOINT, MODEL = "config.json", "checkpoint.safetensors", "model.safetensors"
-METRICS, REPORT = "metrics.json", "report.html"
+METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
 _RUN_FILES = (MODEL, CHECKPOINT, METRICS, REPORT, CONFIG)
 
 
@@ -32,29 +35,37 @@ def latest_folder(root: Path, name: str | None) -> Path:
     return max(configs, key=lambda config: config.stat().st_mtime_ns).parent
 
 
-def check_free(folder: Path, overwrite: bool) -> None:
+def check_free(folder: Path, may_hold_a_run: bool) -> bool:
+    """Returns whether it holds a checkpoint."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
-    if not overwrite and (found := [name for name in _RUN_FILES if (folder / name).exists()]):
+    if not may_hold_a_run and (found := [name for name in _RUN_FILES if (folder / name).exists()]):
         raise InputError(f"{folder} already holds a run ({found[0]}); use --resume, --overwrite or another --out")
+    return (folder / CHECKPOINT).exists()
 
 
-def start(folder: Path, config: dict[str, Any], overwrite: bool) -> None:
-    """Claims the folder by writing the config. Only a run's own files are removed."""
-    check_free(folder, overwrite)
+@contextmanager
+def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool) -> Iterator[None]:
+    """Keeps other runs out, and writes the config. Only a run's own files are removed."""
     folder.mkdir(parents=True, exist_ok=True)
-    if overwrite:
-        for name in _RUN_FILES:
-            (folder / name).unlink(missing_ok=True)
-    with (folder / CONFIG).open("x") as file:
-        file.write(json.dumps(config, indent=2) + "\n")
+    with locked(folder):
+        check_free(folder, resume or overwrite)
+        if overwrite:
+            for path in (*(folder / name for name in _RUN_FILES), *(folder / BOARD).glob("events.out.tfevents.*")):
+                path.unlink(missing_ok=True)
+        write_json(folder / CONFIG, config)
+        yield
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path) -> dict[str, Any] | None:
+    """None if no run has got as far as writing it."""
+    if not (folder / CONFIG).exists():
+        return None
     try:
-        return json.loads((folder / CONFIG).read_bytes())
-    except (OSError, ValueError) as error:
-        raise InputError(f"there is no run to resume in {folder}: cannot read its {CONFIG} ({error})") from error
+        config = json.loads((folder / CONFIG).read_bytes())
+        return {key: dict(config[key]) for key in ("recipe", "data", "source")}
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{folder / CONFIG} is damaged or is not a run's ({type(error).__name__}: {error})") from error
 
 
 def differences(stored: Any, given: Any, name: str = "") -> list[str]:

@@ -1,132 +1,114 @@
 """The training loop."""
 
 import math
-import sys
+import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
-import numpy as np
 import torch
-from torch import Tensor
-from torch.optim import Optimizer
-from tqdm import tqdm
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
 
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.sampler import IdentitySampler
-from reid_sparse.errors import TrainingError
+from reid_sparse.devices import mixed_precision
+from reid_sparse.errors import Stopped, TrainingError
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.training.batches import Batch, Batches, TrainingSet
+from reid_sparse.training.optimizers import RateSchedule, make_optimizers
+from reid_sparse.training.progress import progress_bar
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.tucker import CoreAdam, SparsitySchedule
+from reid_sparse.training.stopping import stop_requests
+from reid_sparse.training.world import World, restore_batch_norms
+from reid_sparse.tucker import SparsitySchedule
 
 _LOG_POINTS = 200  # in a run's history, about; the device is waited for only at these
+_SAVE_SECONDS = 600  # within a long epoch
+_COMPILE_FROM = 3000  # steps; a shorter run would not earn the compilation back
 
 
-@dataclass(frozen=True)
-class TrainingSet:
-    pixels: Tensor  # uint8 [n, height, width, 3]
-    identities: Tensor  # [n], numbered from 0
-    labels: Tensor  # [n, attributes]
+class _Losses(nn.Module):
+    """Each process runs the streams on its share of the batch, and the rest, which is cheap, on all of it.
 
+    So the necks, the fusion layer and the mining of pairs see the whole batch, and every process gets the same loss.
+    """
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    """bfloat16 where the hardware multiplies it, and float32 elsewhere."""
-    if device.type == "cuda":
-        enabled = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        enabled = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=enabled)
+    def __init__(self, model: TwoStreamModel, recipe: Recipe, world: World, compiled: bool) -> None:
+        super().__init__()
+        self.model, self._recipe, self._world = model, recipe, world
+        self._streams = (
+            torch.compile(model.pooled_streams, mode="reduce-overhead") if compiled else model.pooled_streams
+        )
 
-
-def _optimizers(model: TwoStreamModel, recipe: Recipe, schedule: SparsitySchedule | None) -> list[Optimizer]:
-    """One for the core, and one for the rest. Each group's `lr` is the peak of its rate."""
-    core, output_factor = model.fusion.core, model.fusion.factor_out
-    streams = [parameter for stage in model.stages for parameter in stage.parameters()]
-    placed = {*streams, core, output_factor}
-    rate, head_rate, betas = recipe.learning_rate, recipe.learning_rate * recipe.head_rate, (0.9, recipe.beta2)
-    groups: list[dict] = [
-        {"params": streams, "lr": rate},
-        {"params": [parameter for parameter in model.parameters() if parameter not in placed]},
-        {"params": [output_factor], "weight_decay": 0},
-    ]
-    return [
-        CoreAdam(model.fusion, rate * recipe.core_rate, betas, schedule=schedule),
-        torch.optim.Adam(groups, head_rate, betas, weight_decay=recipe.weight_decay, fused=True),
-    ]
+    def forward(self, images: Tensor, identities: Tensor, labels: Tensor) -> dict[str, Tensor]:
+        first = self._world.share(len(identities)).start
+        with mixed_precision(images.device, self._recipe.bfloat16):
+            outputs = self.model.heads(self._world.gather(self._streams(images).float(), first, len(identities)))
+        return self._recipe.objective.terms(self.model, outputs, identities, labels)
 
 
 class Trainer:
-    """Holds all that changes in training. An epoch's randomness depends on the seed and its number alone."""
+    """Holds all that changes in training."""
 
-    def __init__(self, model: TwoStreamModel, data: TrainingSet, recipe: Recipe) -> None:
-        self.model, self.data, self.recipe = model, data, recipe
-        self.device = model.fusion.core.device
-        self.sampler = IdentitySampler(data.identities.tolist(), recipe.batch_identities, recipe.batch_images)
-        self.total_steps = recipe.epochs * len(self.sampler)
+    def __init__(self, model: TwoStreamModel, data: TrainingSet, recipe: Recipe, world: World) -> None:
+        self.model, self.recipe, self.world, device = model, recipe, world, model.device
+        self.batches = Batches(data, recipe, world, device)
+        self.total_steps = recipe.epochs * self.batches.per_epoch
         self.schedule = None
-        if recipe.sparsity is not None:
+        if model.fusion and recipe.sparsity is not None:
             self.schedule = SparsitySchedule(model.fusion, recipe.sparsity, self.total_steps, recipe.shrink)
-        self.optimizers = _optimizers(model, recipe, self.schedule)
-        self._peak_rates = [(group, group["lr"]) for optimizer in self.optimizers for group in optimizer.param_groups]
-        self.epoch = 0  # finished ones
+        world.share_batch_norms(model, device)
+        self.optimizers = make_optimizers(model, recipe, self.schedule)
+        self._rates = RateSchedule(self.optimizers, self.total_steps, recipe.warmup, recipe.cosine)
+        compiled = recipe.compile and device.type == "cuda" and world.size == 1 and self.total_steps >= _COMPILE_FROM
+        self._losses: nn.Module = _Losses(model, recipe, world, compiled)
+        if world.size > 1:
+            self._losses = DistributedDataParallel(self._losses, static_graph=True)
+        self.steps = 0  # finished ones
         self.history: list[dict] = []
+        self.pending: dict[str, Tensor] = {}  # each term's sum since the last point of the history
 
-    def fit(self, after_epoch: Callable[[], None]) -> None:
+    def fit(self, save: Callable[[], None], logged: Callable[[dict], None]) -> None:
+        """Calls `save` after each epoch, and before it gives way to a signal; and `logged` with each new point."""
         self.model.train()
-        with tqdm(
-            total=self.total_steps,
-            initial=self.epoch * len(self.sampler),
-            unit="step",
-            smoothing=0.02,
-            mininterval=0.2 if sys.stderr.isatty() else 30,
-            maxinterval=60,
-        ) as progress:
-            while self.epoch < self.recipe.epochs:
-                progress.set_description(f"epoch {self.epoch + 1}/{self.recipe.epochs}", refresh=False)
-                self._run_epoch(progress)
-                self.epoch += 1
-                after_epoch()
+        per_epoch, interval = self.batches.per_epoch, math.ceil(self.total_steps / _LOG_POINTS)
+        saved_at = time.monotonic()
+        with progress_bar(self.total_steps, self.steps, self.world.leads) as progress, stop_requests() as requested:
+            for batch in self.batches.starting_at(self.steps):
+                progress.set_description(f"epoch {self.steps // per_epoch + 1}/{self.recipe.epochs}", refresh=False)
+                self.step(batch)
+                if self.steps % interval == 0 or self.steps % per_epoch == 0:
+                    logged(point := self._record())
+                    dead = "/".join(f"{share:.0%}" for share in point["sparsity"]) or "-"
+                    progress.set_postfix_str(f"loss {sum(point['losses'].values()):.2f}, dead {dead}", refresh=False)
+                progress.update()
+                # 0: go on. 1: a save is due. More: a signal's number.
+                order = self.world.greatest(requested() or int(time.monotonic() - saved_at > _SAVE_SECONDS))
+                if order or self.steps % per_epoch == 0:
+                    save()
+                    saved_at = time.monotonic()
+                if order > 1:
+                    raise Stopped(order)
+        restore_batch_norms(self.model)
 
-    def _run_epoch(self, progress: tqdm) -> None:
-        rng = np.random.default_rng([self.recipe.seed, self.epoch])
-        generator = torch.Generator().manual_seed(int(rng.integers(2**32)))
-        interval, first = math.ceil(self.total_steps / _LOG_POINTS), self.epoch * len(self.sampler)
-        recent = []
-        for step, batch in enumerate(self.sampler.epoch(rng), first):
-            self._set_learning_rate(step)
-            recent.append(self._step(torch.from_numpy(batch), generator))
-            if len(recent) == interval or step + 1 == first + len(self.sampler):
-                point = self._record(step + 1, recent)
-                sparsity = "/".join(f"{share:.0%}" for share in point["sparsity"])
-                progress.set_postfix_str(f"loss {sum(point['losses'].values()):.2f}, dead {sparsity}", refresh=False)
-                recent = []
-            progress.update()
-
-    def _set_learning_rate(self, step: int) -> None:
-        warmup = int(self.recipe.warmup * self.total_steps)
-        factor = min(1, (step + 1) / (warmup + 1))
-        if self.recipe.cosine and step > warmup:
-            factor = (1 + math.cos(math.pi * (step - warmup) / (self.total_steps - warmup))) / 2
-        for group, peak in self._peak_rates:
-            group["lr"] = peak * factor
-
-    def _step(self, batch: Tensor, generator: torch.Generator) -> dict[str, Tensor]:
-        pixels, identities, labels = (
-            tensor[batch].to(self.device, non_blocking=True)
-            for tensor in (self.data.pixels, self.data.identities, self.data.labels)
-        )
-        with mixed_precision(self.device):
-            outputs = self.model(to_model_input(self.recipe.augmentation(pixels, generator)))
-        terms = self.recipe.objective.terms(self.model, outputs, identities, labels)
+    def step(self, batch: Batch) -> None:
+        """Nothing here waits for the device."""
+        self._rates.set(self.steps)
+        images = to_model_input(self.recipe.augmentation(batch.pixels, batch.draws))
         self.model.zero_grad()
+        terms = self._losses(images, batch.identities, batch.labels)
         torch.stack(list(terms.values())).sum().backward()
         for optimizer in self.optimizers:
             optimizer.step()
-        return {name: term.detach() for name, term in terms.items()}
+        if self.model.fusion:  # slices are chosen by these norms, so the leader chooses for all
+            self.world.follow_leader(self.optimizers[-1].state[self.model.fusion.core]["norms"])
+        self.pending = {name: term.detach() + self.pending.get(name, 0) for name, term in terms.items()}
+        self.steps += 1
 
-    def _record(self, step: int, recent: list[dict[str, Tensor]]) -> dict:
-        losses = {name: torch.stack([terms[name] for terms in recent]).mean().item() for name in recent[0]}
+    def _record(self) -> dict:
+        count = self.steps - (self.history[-1]["step"] if self.history else 0)
+        losses, self.pending = {name: self.pending[name].item() / count for name in sorted(self.pending)}, {}
         if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-            raise TrainingError(f"the {broken[0]} loss is not finite by step {step}; the last checkpoint is kept")
-        sparsity = list(self.model.fusion.live.sparsity)
-        self.history.append({"epoch": step / len(self.sampler), "losses": losses, "sparsity": sparsity})
+            raise TrainingError(f"the {broken[0]} loss is not finite by step {self.steps}; the last checkpoint is kept")
+        sparsity = list(self.model.fusion.live.sparsity) if self.model.fusion else []
+        epoch = self.steps / self.batches.per_epoch
+        self.history.append({"step": self.steps, "epoch": epoch, "losses": losses, "sparsity": sparsity})
         return self.history[-1]

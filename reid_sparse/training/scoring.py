@@ -1,17 +1,39 @@
 """Embeds a test set, and scores both embeddings and the attributes."""
 
-from dataclasses import dataclass
+import secrets
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from reid_sparse.data import Dataset
+from reid_sparse.data import UNKNOWN, Dataset
+from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.images import to_model_input
+from reid_sparse.data.store import ImageStore
+from reid_sparse.files import cache_folder
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.retrieval import AttributeScores, Scores, TwoPart, evaluate, score_attributes
+from reid_sparse.model.two_stream import side_by_side
+from reid_sparse.retrieval import AttributeScores, Roc, Scores, TwoPart, evaluate, roc, score_attributes
+from reid_sparse.training.world import World
 
 _BATCH = 64
+_FALSE_POSITIVE_RATES = (1e-2, 1e-3, 1e-4)
+_CONCAT_WEIGHTS = (0.2, 0.35, 0.5, 0.7, 1.0)
+
+
+def read_images(paths: Sequence[Path], size: tuple[int, int], world: World) -> ImageStore:
+    """The processes of one machine read a share each, into one file."""
+    if world.size == 1:
+        return ImageStore(paths, size)
+    name = world.by_leader(lambda: f"images-{secrets.token_hex(8)}")
+    try:
+        return world.together(lambda: ImageStore(paths, size, cache_folder() / name, world.local))
+    finally:
+        (cache_folder() / name).unlink(missing_ok=True)  # all hold it open by now
 
 
 @dataclass(frozen=True)
@@ -19,42 +41,85 @@ class Embedded:
     two_part: TwoPart
     flat: Tensor
     attributes: Tensor  # [n, attributes]: the index of the likeliest value
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    two_part: Scores
-    flat: Scores
-    attributes: AttributeScores | None  # over the labelled gallery images
-    query: Embedded
-    gallery: Embedded
+    f: Tensor  # these two have no channels unless they were asked for
+    g: Tensor
 
 
 @torch.no_grad()
-def embed(model: TwoStreamModel, pixels: Tensor, label: str) -> Embedded:
-    """`pixels` is uint8 [n, height, width, 3]. The result is on the model's device."""
-    device, batches = model.fusion.core.device, []
-    for batch in tqdm(pixels.split(_BATCH), desc=label, unit="batch", leave=False, disable=None):
-        out = model(to_model_input(batch.to(device)))
-        choices = out.z.new_empty(len(batch), len(model.attributes), dtype=torch.long)
-        for n, logits in enumerate(out.attribute_logits):
-            choices[:, n] = logits.argmax(1)
-        batches.append((out.u, out.v, out.z, choices))
-    u, v, z, choices = map(torch.cat, zip(*batches, strict=True))
-    return Embedded(TwoPart(u, v), z, choices)
+def embed(model: TwoStreamModel, images: ImageStore, rows: range, world: World, streams: bool = False) -> Embedded:
+    """In float32, on the model's device. Each process takes whole batches, and all get the whole result."""
+    starts = range(0, len(rows), _BATCH)
+    mine, pieces = [starts[n] for n in world.share(len(starts))], []
+    for start in tqdm(mine or [len(rows)], "embedding", leave=False, unit="batch", disable=not world.leads or None):
+        out = model(to_model_input(images[rows[start : start + _BATCH]].to(model.device)))
+        choices = torch.cat([out.z[:, :0], *(logits.argmax(1, True).float() for logits in out.attribute_logits)], 1)
+        parts = [out.u, out.v, out.z, choices, *(x if streams else x[:, :0] for x in (out.f, out.g))]
+        pieces.append(torch.cat(parts, 1))
+    whole = world.gather(torch.cat(pieces), mine[0] if mine else 0, len(rows))
+    u, v, z, choices, f, g = whole.split([part.shape[1] for part in parts], 1)
+    return Embedded(TwoPart(u, v), z, choices.long(), f, g)
 
 
-def score(model: TwoStreamModel, dataset: Dataset, query_pixels: Tensor, gallery_pixels: Tensor) -> Evaluation:
-    model = model.for_inference()
-    query, gallery = embed(model, query_pixels, "embedding queries"), embed(model, gallery_pixels, "embedding gallery")
-    identities = [[sample.identity for sample in split] for split in (dataset.query, dataset.gallery)]
-    cameras = [[sample.camera for sample in split] for split in (dataset.query, dataset.gallery)]
-    protocol = identities[0], identities[1], cameras[0], cameras[1]
-    labels = torch.tensor([sample.labels for sample in dataset.gallery], dtype=torch.long)
-    return Evaluation(
-        two_part=evaluate(query.two_part, gallery.two_part, *protocol),
-        flat=evaluate(query.flat, gallery.flat, *protocol),
-        attributes=score_attributes(gallery.attributes.cpu(), labels, model.attribute_sizes),
-        query=query,
-        gallery=gallery,
-    )
+def _attribute_scores(model: TwoStreamModel, dataset: Dataset, choices: Tensor) -> AttributeScores | None:
+    """Of the attributes that model and data both have, by name. A value that the data lacks is wrong."""
+    labels, names = torch.from_numpy(label_matrix(dataset.gallery)).long(), list(model.attributes)
+    common = {n: attribute for n, attribute in enumerate(dataset.attributes) if attribute.name in model.attributes}
+    predicted = torch.empty(len(choices), len(common), dtype=torch.long)
+    for column, attribute in enumerate(common.values()):
+        own = model.attributes[attribute.name]
+        places = [attribute.values.index(value) if value in attribute.values else UNKNOWN for value in own]
+        predicted[:, column] = torch.tensor(places)[choices[:, names.index(attribute.name)].cpu()]
+    return score_attributes(predicted, labels[:, list(common)], {a.name: a.values for a in common.values()})
+
+
+def _figures(scores: Scores, curve: Roc | None = None) -> dict[str, Any]:
+    figures = {f"rank{k}": scores.rank(k) for k in (1, 5, 10)}
+    figures |= {"mAP": scores.mAP, "mAP_trapezoid": scores.mAP_trapezoid, "mINP": scores.mINP}
+    rates = {"tpr_at_fpr": {f"{rate:g}": curve.tpr_at(rate) for rate in _FALSE_POSITIVE_RATES}} if curve else {}
+    return figures | {"cmc": scores.cmc()} | rates
+
+
+class Evaluation:
+    """A model on a test set. `images` ends with the queries and the gallery."""
+
+    def __init__(
+        self, model: TwoStreamModel, dataset: Dataset, images: ImageStore, world: World, streams: bool = False
+    ) -> None:
+        self._model, self._dataset, self.protocol = model, dataset, dataset.protocol()
+        fast, border = model.for_inference(), len(images) - len(dataset.gallery)
+        sides = range(border - len(dataset.query), border), range(border, len(images))
+        self.query, self.gallery = (embed(fast, images, rows, world, streams) for rows in sides)
+        self.two_part = evaluate(self.query.two_part, self.gallery.two_part, *self.protocol)
+
+    def _both(self, query: Any, gallery: Any, scores: Scores | None = None) -> dict[str, Any]:
+        return _figures(scores or evaluate(query, gallery, *self.protocol), roc(query, gallery, *self.protocol))
+
+    def _stream_figures(self) -> dict[str, Any]:
+        """Each stream of this model alone, and both side by side at each weight of g."""
+        sides = self.query, self.gallery
+        pairs = {"identity": [side.f for side in sides], "attributes": [side.g for side in sides]}
+        pairs |= {f"concat {w:g}": [side_by_side(side.f, side.g, w) for side in sides] for w in _CONCAT_WEIGHTS}
+        return {name: _figures(evaluate(query, gallery, *self.protocol)) for name, (query, gallery) in pairs.items()}
+
+    def metrics(self, rerank: bool = False) -> dict[str, Any]:
+        model, dataset, query, gallery = self._model, self._dataset, self.query, self.gallery
+        fusion, attributes = model.fusion, _attribute_scores(model, dataset, gallery.attributes)
+        metrics = self._both(query.two_part, gallery.two_part, self.two_part)
+        metrics["flat"] = self._both(query.flat, gallery.flat) if fusion else dict(metrics)
+        if rerank:
+            metrics["reranked"] = _figures(evaluate(query.two_part, gallery.two_part, *self.protocol, rerank=True))
+        if query.f.shape[1] and query.g.shape[1]:
+            metrics["streams"] = self._stream_figures()
+        return metrics | {
+            "attributes": asdict(attributes) if attributes else None,
+            "fusion": model.architecture.fusion,
+            "sparsity": list(fusion.live.sparsity) if fusion else [],
+            "ranks": list(fusion.ranks) if fusion else [],
+            "live_ranks": list(fusion.live.counts) if fusion else [],
+            "dataset": dataset.name,
+            "synthetic": dataset.synthetic,
+            "queries": len(dataset.query),
+            "skipped_queries": self.two_part.skipped_queries,
+            "gallery": len(dataset.gallery),
+            "device": str(model.device),
+        }

@@ -1,0 +1,79 @@
+"""Real processes: two over gloo on loopback, and one that is killed."""
+
+import json
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+import torch
+
+from reid_sparse.cli.main import main
+from reid_sparse.files import read_tensors
+
+TRAIN = ["-m", "reid_sparse.train"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
+TORCHRUN += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", *TRAIN]
+DIE_IN_THE_THIRD_SAVE = """
+import os, sys
+from reid_sparse.cli.main import main
+syncs = iter(range(3))  # the config, and two checkpoints
+os.fsync = lambda file: next(syncs, None) is None and (os.ftruncate(file, 1000), os.kill(os.getpid(), 9))
+main(sys.argv[1:])
+"""
+
+
+@pytest.fixture(autouse=True)
+def one_thread_on_loopback(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_two_processes_train_and_score_as_one_does(tiny_flags, tmp_path):
+    """A batch of 21 and a test set of 24 + 48 do not divide evenly. Scoring comes before training too."""
+    flags = [*tiny_flags, "--epochs", "1", "--set", "batch_identities=7", "batch_images=3", "triplet=1", "identity=0"]
+    done = subprocess.run([*TORCHRUN, *flags, "--out", tmp_path / "two"], timeout=240, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("Scores on") == 1
+    assert len(list((tmp_path / "two/tensorboard").iterdir())) == 1
+    assert main(["train", *flags, "--out", str(tmp_path / "one")]) == 0
+    one, two = metrics(tmp_path / "one"), metrics(tmp_path / "two")
+    for alone, together in zip(one["history"][:3], two["history"], strict=False):
+        assert together["losses"] == pytest.approx(alone["losses"], rel=1e-3)
+    assert (two["untrained_mAP"], two["sparsity"]) == (pytest.approx(one["untrained_mAP"]), one["sparsity"])
+
+    rescore = ["evaluate", tmp_path / "two/model.safetensors", *tiny_flags[:2], "--json", tmp_path / "metrics.json"]
+    assert main([*map(str, rescore), "--device", "cpu"]) == 0
+    assert metrics(tmp_path)["mAP"] == pytest.approx(two["mAP"])
+
+
+def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
+    launcher = subprocess.Popen([*TORCHRUN, *tiny_flags, "--epochs", "100000", "--out", tmp_path])
+    while not (tmp_path / "checkpoint.safetensors").exists():
+        assert launcher.poll() is None
+        time.sleep(0.1)
+    workers = psutil.Process(launcher.pid).children()
+    try:
+        next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
+        assert launcher.wait(60) != 0
+        assert not any(worker.is_running() for worker in workers)
+    finally:
+        launcher.terminate()
+    assert read_tensors(tmp_path / "checkpoint.safetensors")[0]
+
+
+def test_a_kill_during_a_save_resumes_to_the_very_weights(tiny_flags, tmp_path):
+    command = [sys.executable, *TRAIN, *tiny_flags, "--epochs", "8", "--out"]
+    out = tmp_path / "killed"
+    killed = subprocess.run([sys.executable, "-c", DIE_IN_THE_THIRD_SAVE, "train", *command[3:], out])
+    assert killed.returncode == -signal.SIGKILL and (out / ".checkpoint.safetensors.partial").exists()
+    for flags in ([out, "--resume"], [tmp_path / "whole"]):
+        subprocess.run([*command, *flags], check=True)
+    resumed, whole = (read_tensors(folder / "model.safetensors")[0] for folder in (out, tmp_path / "whole"))
+    torch.testing.assert_close(resumed, whole, rtol=0, atol=0)

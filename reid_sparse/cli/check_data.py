@@ -1,0 +1,62 @@
+"""Count a dataset, and find broken images, leaked identities and queries with no possible match."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+from reid_sparse.cli import options
+from reid_sparse.errors import InputError
+from reid_sparse.tables import Table, format_table
+
+if TYPE_CHECKING:
+    from reid_sparse.data import Dataset
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", type=options.user_path, metavar="PATH", help=options.DATA_HELP)
+    parser.add_argument("--no-attributes", action="store_true", help="use no attribute labels")
+
+
+def _counts(dataset: "Dataset") -> Table:
+    rows = [["", "images", "identities", "cameras"]]
+    for name, split in zip(("train", "query", "gallery"), dataset.splits, strict=True):
+        counts = len(split), len({s.identity for s in split}), len({s.camera for s in split} - {None})
+        rows.append([name, *map(str, counts)])
+    return rows
+
+
+def _balance(dataset: "Dataset") -> Table:
+    from reid_sparse.data.checks import label_matrix
+
+    rows, labels = [["attribute", "labelled", "values"]], label_matrix(dataset.train or dataset.gallery)
+    for attribute, column in zip(dataset.attributes, labels.T, strict=True):
+        known = column[column >= 0]
+        shares = (f"{value} {(known == n).sum() / max(len(known), 1):.1%}" for n, value in enumerate(attribute.values))
+        rows.append([attribute.name, f"{len(known) / len(column):.1%}", ", ".join(shares)])
+    return rows
+
+
+def run(args: argparse.Namespace) -> None:
+    from tqdm import tqdm
+
+    from reid_sparse.data import load_dataset
+    from reid_sparse.data.checks import inspect
+    from reid_sparse.data.images import read_each
+
+    dataset = load_dataset(args.path, attributes=not args.no_attributes)
+    print(dataset.name, format_table(_counts(dataset)), sep="\n")
+    if dataset.attributes:
+        print(f"\nAttributes of the {'training set' if dataset.train else 'gallery'}")
+        print(format_table(_balance(dataset), left=(0, 2)))
+    findings = inspect(dataset, training=bool(dataset.train))
+    paths = list(dict.fromkeys(sample.path for split in dataset.splits for sample in split))
+    images = tqdm(read_each(paths, (8, 4)), "reading images", len(paths), leave=False, unit="image", disable=None)
+    findings.errors += [str(image) for image in images if isinstance(image, InputError)]
+    print(
+        "",
+        *(f"note: {text}" for text in findings.warnings),
+        *(f"problem: {text}" for text in findings.errors),
+        sep="\n",
+    )
+    if findings.errors:
+        raise InputError(f"{len(findings.errors)} problem(s) in {args.path}")
+    print(f"No problems: all {len(paths)} images can be read.")

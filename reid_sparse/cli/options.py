@@ -1,0 +1,126 @@
+"""Options that several commands have, and what they stand for."""
+
+import argparse
+import logging
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from reid_sparse.errors import InputError
+
+if TYPE_CHECKING:
+    from reid_sparse.data import Dataset
+    from reid_sparse.training import Recipe
+
+log = logging.getLogger(__name__)
+
+DATA_HELP = "Market-1501, DukeMTMC-reID, PETA, MSMT17 or CUHK03; a folder of identity folders; or a CSV"
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a positive whole number; got {text!r}")
+    return int(text)
+
+
+def user_path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def add_device(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda or cuda:N (default: a GPU if there is one)")
+
+
+def add_overwrite(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
+
+
+def add_data(parser: argparse.ArgumentParser, required: bool = False) -> None:
+    add, default = parser.add_argument, "" if required else " (default: generated pedestrians)"
+    add("--data", type=user_path, required=required, metavar="PATH", help=DATA_HELP + default)
+    add("--no-attributes", action="store_true", help="use no attribute labels")
+    add(
+        "--validate", action="store_true", help="score on a held-out tenth of the training identities, not the test set"
+    )
+
+
+def data_source(args: argparse.Namespace) -> dict[str, Any]:
+    """The data options, as a run's config keeps them."""
+    path = str(args.data.absolute()) if args.data else None
+    return {"path": path, "no_attributes": args.no_attributes, "validate": args.validate}
+
+
+def open_data(source: dict[str, Any], out: Path | None = None) -> "Dataset":
+    """With no path, generates pedestrians in `out`."""
+    from reid_sparse.data import holdout, load_dataset
+    from reid_sparse.data.demo import generate_demo
+
+    if source["path"] is None and out:
+        log.info("No --data: generating synthetic pedestrians.")
+        dataset = generate_demo(out / "demo-data")
+        dataset = dataset.without_attributes() if source["no_attributes"] else dataset
+    else:
+        dataset = load_dataset(source["path"], attributes=not source["no_attributes"])
+    return holdout(dataset) if source["validate"] else dataset
+
+
+def _shares(text: str) -> list[float]:
+    try:
+        return [float(part) for part in text.split(",")]
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"expected a share such as 0.22, or three; got {text!r}") from None
+
+
+def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> None:
+    add = parser.add_argument_group("recipe", "Flags win over --set, and --set over --config.").add_argument
+    add(
+        "--recipe",
+        metavar="NAME",
+        help="default, paper, cpu or demo (default: demo with no --data; else `default` on a GPU, `cpu` without)",
+    )
+    if trains_fusion:
+        add("--epochs", type=int, metavar="N", help="length of a run (default: the recipe's)")
+        add(
+            "--sparsity",
+            type=_shares,
+            nargs="+",
+            metavar="S",
+            help="share of dead slices to steer to: one for all modes, or three (default: 0.22)",
+        )
+    add("--seed", type=int, metavar="N", help="of the starting weights, batches and augmentation (default: 0)")
+    add(
+        "--weights",
+        metavar="W",
+        help="the streams' start: imagenet, none, or a safetensors file in torchvision's names",
+    )
+    add("--config", type=user_path, metavar="FILE", help="settings in TOML, or an earlier run's config.json")
+    add(
+        "--set",
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="KEY=VALUE",
+        help="any setting in a run's config.json, such as ranks=256,128,32",
+    )
+
+
+def make_recipe(
+    args: argparse.Namespace, generated: bool, on_gpu: bool, stored: dict[str, Any] | None = None
+) -> "Recipe":
+    """`stored` holds settings to start from, unless --recipe names another recipe."""
+    from reid_sparse.training import RECIPES, override
+    from reid_sparse.training.settings import parse_setting, read_settings
+
+    from_file = read_settings(args.config) if args.config else {}
+    stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
+    named = (name for name in (from_file.get("name"), stored.get("name")) if isinstance(name, str) and name in RECIPES)
+    name = args.recipe or next(named, "demo" if generated else "default" if on_gpu else "cpu")
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
+    flags = {key: getattr(args, key, None) for key in ("epochs", "seed", "weights", "finetune", "attribute_weights")}
+    flags["sparsity"] = [share for group in getattr(args, "sparsity", None) or () for share in group] or None
+    given = {key: value for text in args.set for key, value in parse_setting(text).items()}
+    recipe = override(RECIPES[name], stored, from_file, given, {k: v for k, v in flags.items() if v is not None})
+    files = {key: getattr(recipe, key) for key in ("weights", "finetune", "attribute_weights")}
+    return override(
+        recipe, {k: str(user_path(v).absolute()) for k, v in files.items() if v not in ("", "none", "imagenet")}
+    )

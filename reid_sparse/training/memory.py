@@ -1,0 +1,56 @@
+"""A batch that does not fit gets a message, not a traceback or the system's kill."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psutil
+import torch
+from torch import Tensor
+
+from reid_sparse.devices import mixed_precision
+from reid_sparse.errors import TrainingError
+from reid_sparse.model import TwoStreamModel
+from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.world import World
+
+
+def _advice(recipe: Recipe) -> str:
+    people, (height, width) = recipe.batch_identities, recipe.architecture.image_size
+    return (
+        f"a batch of {people} x {recipe.batch_images} images of {height} x {width} does not fit in memory; "
+        f"lower batch_identities (--set batch_identities={max(2, people // 2)}), batch_images or image_size"
+    )
+
+
+def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
+    storages = {}
+
+    def note(tensor: Tensor) -> Tensor:
+        storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), mixed_precision(model.device, recipe.bfloat16):
+        model.eval().pooled_streams(torch.zeros(images, 3, *recipe.architecture.image_size))
+    return sum(storages.values())
+
+
+def check_batch_fits(model: TwoStreamModel, recipe: Recipe, world: World) -> None:
+    """On the CPU the system promises memory that it lacks, so what a step will keep for backward is measured ahead."""
+    if model.device.type != "cpu":
+        return
+    images = recipe.batch_identities * recipe.batch_images
+    each = _saved_bytes(model, recipe, 2) - _saved_bytes(model, recipe, 1)
+    moments = 3 * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
+    needed, free = (each * images // world.size + moments) * world.local[1], psutil.virtual_memory().available
+    if needed > free:
+        raise TrainingError(f"{_advice(recipe)} (it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free)")
+
+
+@contextmanager
+def explaining_lack_of_memory(recipe: Recipe) -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error):
+            raise TrainingError(_advice(recipe)) from error
+        raise
