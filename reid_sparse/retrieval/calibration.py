@@ -14,7 +14,7 @@ from reid_sparse.retrieval.embeddings import Embeddings, comparable_parts, cosin
 
 MAX_RATE = 0.2  # only this top share of the scores is kept
 
-_MAX_TRIALS = 4000
+MAX_TRIALS = 4000
 _GALLERIES = 16  # random orders of the gallery, so that no one draw decides the small sizes
 
 
@@ -46,7 +46,7 @@ def calibrate(
 ) -> Calibration:
     """Each query is made a stranger by hiding its identity's items. With no identities, all are strangers already."""
     rng = np.random.default_rng(0)
-    trials = rng.permutation(len(query[0] if isinstance(query, tuple) else query))[:_MAX_TRIALS]
+    trials = rng.permutation(len(query[0] if isinstance(query, tuple) else query))[:MAX_TRIALS]
     queries, items = comparable_parts(select(query, torch.from_numpy(trials)), gallery)
     size = len(items[0])
     sizes = [*(1 << power for power in range((size - 1).bit_length())), size]
