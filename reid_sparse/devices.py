@@ -14,7 +14,7 @@ def pick_device(name: str | torch.device | None) -> torch.device:
         raise InputError(f"device must be cpu, cuda or cuda:N; got {name!r}")
     if kind == "cpu":
         return torch.device(kind)
-    index = int(number or os.environ.get("LOCAL_RANK", 0))
+    index = int(number or os.environ.get("LOCAL_RANK", "0"))
     if index >= torch.cuda.device_count():
         raise InputError(f"device cuda:{index} is not here: torch finds {torch.cuda.device_count()} GPU(s)")
     return torch.device(kind, index)

@@ -6,10 +6,19 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from reid_sparse.cli import check_data, evaluate, info, train
+from reid_sparse.cli import check_data, evaluate, export, info, pretrain, search, study, train
 from reid_sparse.errors import InputError, Stopped, TrainingError
 
-_COMMANDS = {"train": train, "check-data": check_data, "evaluate": evaluate, "info": info}
+_COMMANDS = {
+    "train": train,
+    "check-data": check_data,
+    "evaluate": evaluate,
+    "search": search,
+    "export": export,
+    "pretrain": pretrain,
+    "study": study,
+    "info": info,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -24,6 +25,15 @@ def positive(text: str) -> int:
 
 def user_path(text: str) -> Path:
     return Path(text).expanduser()
+
+
+def add_steps(parser: argparse.ArgumentParser, steps: dict[str, Callable]) -> list[argparse.ArgumentParser]:
+    """A subcommand for each function, whose docstring is its help. The chosen one becomes `args.step`."""
+    commands, parsers = parser.add_subparsers(required=True), []
+    for name, step in steps.items():
+        parsers.append(commands.add_parser(name, help=step.__doc__, description=step.__doc__))
+        parsers[-1].set_defaults(step=step)
+    return parsers
 
 
 def add_device(parser: argparse.ArgumentParser) -> None:

@@ -37,7 +37,8 @@ def _check_training(dataset: Dataset, findings: Findings) -> None:
     if leaked := sorted(trained & {sample.identity for sample in dataset.query + dataset.gallery}):
         findings.errors.append(f"{len(leaked)} identities are in both train and test: {some(leaked)}")
     columns = zip(dataset.attributes, label_matrix(dataset.train).T, strict=True)
-    if constant := [attribute.name for attribute, column in columns if len(np.unique(column[column >= 0])) < 2]:
+    constant = [attribute.name for attribute, column in columns if len(np.unique(column[column >= 0])) < 2]
+    if constant and dataset.taught:
         findings.warnings.append(f"These attributes have fewer than two values in the training set: {some(constant)}.")
 
 

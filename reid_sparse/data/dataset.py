@@ -50,6 +50,11 @@ class Dataset:
     def attribute_values(self) -> dict[str, tuple[str, ...]]:
         return {attribute.name: attribute.values for attribute in self.attributes}
 
+    @property
+    def taught(self) -> bool:
+        """Whether any training image has an attribute label."""
+        return any(max(sample.labels, default=UNKNOWN) > UNKNOWN for sample in self.train)
+
     def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
         """The labels that `evaluate` takes after the embeddings.
 
@@ -65,6 +70,10 @@ class Dataset:
     def without_attributes(self) -> "Dataset":
         train, query, gallery = (tuple(replace(sample, labels=()) for sample in split) for split in self.splits)
         return replace(self, train=train, query=query, gallery=gallery, attributes=())
+
+    def with_unknown_training_labels(self) -> "Dataset":
+        unknown = (UNKNOWN,) * len(self.attributes)
+        return replace(self, train=tuple(replace(sample, labels=unknown) for sample in self.train))
 
     def fingerprint(self) -> str:
         """Changes with the names, sizes, labels and order of the samples, but not with the folder that holds them."""

@@ -14,10 +14,6 @@ _WRAPPERS = 2  # folders that an archive may put around a dataset
 _MOST_FOLDERS = 64  # a level with more is not searched for a published set
 
 
-class NoDatasetError(InputError):
-    pass
-
-
 def _published(path: Path, attributes: bool) -> Dataset | None:
     level = [path]
     for _ in range(_WRAPPERS + 1):
@@ -52,7 +48,7 @@ def _load(path: Path, attributes: bool) -> Dataset:
         return csv_dataset.load_table(tables[0], attributes)
     if identity_folders.recognise(path):
         return identity_folders.load(path, attributes)
-    raise NoDatasetError(f"no dataset found in {path}; looked for {_LOOKED_FOR}")
+    raise InputError(f"no dataset found in {path}; looked for {_LOOKED_FOR}")
 
 
 def load_dataset(path: str | Path, attributes: bool = True) -> Dataset:

@@ -83,5 +83,5 @@ class ImageStore:
             return torch.from_numpy(self._memory[np.asarray(indices, int)])
         pixels = np.empty((len(indices), *self.shape[1:]), np.uint8)
         for image, n in zip(pixels, indices, strict=True):  # not mapped, so that the process's memory stays small
-            os.preadv(self._file.fileno(), [image], int(n) * self._image_bytes)
+            os.preadv(self._file.fileno(), [image.data], int(n) * self._image_bytes)
         return torch.from_numpy(pixels)

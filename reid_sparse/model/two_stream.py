@@ -138,4 +138,4 @@ class TwoStreamModel(nn.Module):
         model = copy.deepcopy(self).eval().requires_grad_(False)
         fold_batch_norms(model)
         model.fusion = model.fusion and model.fusion.compact()
-        return model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return model.to(memory_format=torch.channels_last)

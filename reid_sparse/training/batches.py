@@ -28,7 +28,8 @@ class TrainingSet:
     @classmethod
     def of(cls, dataset: Dataset, images: ImageStore) -> "TrainingSet":
         numbers = {identity: n for n, identity in enumerate(dataset.train_identities)}
-        return cls(images, np.array([numbers[s.identity] for s in dataset.train]), label_matrix(dataset.train))
+        labels = label_matrix(dataset.train)[:, : None if dataset.taught else 0]
+        return cls(images, np.array([numbers[sample.identity] for sample in dataset.train]), labels)
 
 
 class Batch(NamedTuple):

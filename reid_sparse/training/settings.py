@@ -36,7 +36,7 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
 
 def _places(recipe: Recipe) -> dict[str, tuple[str, Any]]:
     """Each setting's part of the recipe ("" for the top), and its type. No two have the same name."""
-    places = {}
+    places: dict[str, tuple[str, Any]] = {}
     for part, kind in typing.get_type_hints(Recipe).items():
         if is_dataclass(getattr(recipe, part)):
             places |= {field.name: (part, field.type) for field in fields(kind)}

@@ -1,6 +1,7 @@
 """The model that a run starts from, and what the data and the starting weights change in its recipe."""
 
 import logging
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -20,7 +21,7 @@ _SHAPE_OF_A_STREAM = ("backbone", "last_stage", "last_stride", "stripes", "norma
 
 
 def new_model(
-    recipe: Recipe, classes: int, attributes: dict[str, tuple[str, ...]], weights: bool = True
+    recipe: Recipe, classes: int, attributes: Mapping[str, Sequence[str]], weights: bool = True
 ) -> TwoStreamModel:
     """Seeded, and with the recipe's `weights` in its streams."""
     with torch.random.fork_rng(devices=[]):
@@ -52,7 +53,7 @@ def _fine_tuned(recipe: Recipe, dataset: Dataset, fingerprint: str) -> tuple[Two
     if source.fusion and architecture.fusion == "tucker":  # spare classes keep the core whole on few identities
         r1, r2, r3 = source.fusion.ranks
         architecture, classes = replace(architecture, ranks=(r1, r2, r3)), max(classes, r2)
-    attributes = dataset.attribute_values or source.attributes
+    attributes = dataset.attribute_values if dataset.taught else source.attributes
     model = new_model(replace(recipe, architecture=architecture), classes, attributes, weights=False)
     fresh = {"attribute_weight", "attribute_bias"}
     if not same_people:
@@ -77,7 +78,7 @@ def _with_attribute_stream(recipe: Recipe, dataset: Dataset) -> tuple[TwoStreamM
         if (theirs := getattr(source.architecture, name)) != (mine := getattr(architecture, name)):
             raise InputError(f"{recipe.attribute_weights} has {name} {theirs}, but the recipe has {mine}")
     stages = [*source.shared, *source.attribute_stream]
-    shape = len(dataset.train_identities), dataset.attribute_values or source.attributes
+    shape = len(dataset.train_identities), dataset.attribute_values if dataset.taught else source.attributes
     # The streams can share only stages that are frozen, and that the given stream has left as they were.
     leading = new_model(recipe, *shape).shared[: recipe.frozen_stages]
     shared = next((n for n, stage in enumerate(leading) if not _equal(stage, stages[n])), len(leading))
@@ -99,7 +100,7 @@ def start_model(
     if (people := len(dataset.train_identities)) < recipe.batch_identities:
         log.info("Batches hold %d identities, not %d: the data has no more.", people, recipe.batch_identities)
         recipe = replace(recipe, batch_identities=people)
-    taught = bool(dataset.attributes)
+    taught = dataset.taught
     if recipe.architecture.fusion == "attributes" and not (taught and recipe.objective.attributes):
         raise InputError(
             "fusion 'attributes' learns from attribute labels alone, and there are none, or their weight is 0"
@@ -113,7 +114,9 @@ def start_model(
         if not taught and recipe.architecture.fusion != "identity":  # a frozen stream cannot share what is trained
             shared = min(recipe.architecture.shared_stages, recipe.frozen_stages)
             recipe = replace(recipe, architecture=replace(recipe.architecture, shared_stages=shared))
-        model = new_model(recipe, people, dataset.attribute_values, weights=dataset.synthetic or not resuming)
+        model = new_model(
+            recipe, people, dataset.attribute_values if taught else {}, weights=dataset.synthetic or not resuming
+        )
     if taught and model.attributes:
         model.start_attributes_at_prior(torch.from_numpy(label_matrix(dataset.train)))
     if source:

@@ -1,0 +1,94 @@
+"""The runs that studies share. A run is known by its data and settings, and is trained once."""
+
+import hashlib
+import json
+import logging
+import statistics
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from reid_sparse.data import Dataset
+from reid_sparse.data.store import ImageStore
+from reid_sparse.devices import pick_device
+from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.training import Recipe, folder, override, train
+from reid_sparse.training.scoring import Evaluation
+from reid_sparse.training.world import World
+
+log = logging.getLogger(__name__)
+
+NO_SSL = {"sparsity": None, "ssl": 0, "threshold": 0}
+FULL, IDENTITY, ATTRIBUTES = {"fusion": "full"}, {"fusion": "identity"}, {"fusion": "attributes"}
+
+SCORE_COLUMNS = ["rank-1", "mAP", "flat mAP"]
+
+
+@dataclass(frozen=True)
+class Trial:
+    folder: Path
+    metrics: dict[str, Any]
+
+    def model(self) -> TwoStreamModel:
+        return load_model(self.folder / folder.MODEL)
+
+    def figures(self) -> dict[str, Any]:
+        scores = {key: self.metrics[key] for key in ("rank1", "mAP", "mINP", "sparsity", "seconds")}
+        return {"run": self.folder.name, "flat_mAP": self.metrics["flat"]["mAP"]} | scores
+
+
+def percent(shares: Iterable[float]) -> str:
+    """The mean, and over several seeds the standard deviation."""
+    values = [100 * share for share in shares]
+    return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
+
+
+def score_cells(trials: list[Trial]) -> list[str]:
+    """Under SCORE_COLUMNS."""
+    return [percent(trial.figures()[key] for trial in trials) for key in ("rank1", "mAP", "flat_mAP")]
+
+
+class Lab:
+    def __init__(
+        self,
+        dataset: Dataset,
+        recipe: Recipe,
+        out: Path,
+        device: str | None = None,
+        seeds: int = 1,
+        labels: Path | None = None,
+    ) -> None:
+        self.dataset, self.recipe, self.out, self.labels = dataset, recipe, out, labels
+        self.device, self.seeds = pick_device(device), range(recipe.seed, recipe.seed + seeds)
+
+    def file(self, kind: str, *key: object) -> Path:
+        """A place in the study's folder for whatever `key` determines."""
+        (self.out / "runs").mkdir(parents=True, exist_ok=True)
+        return self.out / "runs" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:10]}"
+
+    def trial(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> Trial:
+        """The study's recipe with `changes`: finished before, resumed, or trained now."""
+        recipe, data = override(self.recipe, *changes), dataset or self.dataset
+        out = self.file(recipe.architecture.fusion, asdict(recipe), data.fingerprint())
+        if not (out / folder.METRICS).exists():
+            log.info("\nRun %s: %s", out.name, {key: value for change in changes for key, value in change.items()})
+            plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
+            streams = plain or recipe.architecture.fusion == "concat"
+            train(data, recipe, out, str(self.device), resume=True, streams=streams)
+            (out / folder.CHECKPOINT).unlink()  # three times the model's size, in each of dozens of runs
+        return Trial(out, json.loads((out / folder.METRICS).read_bytes()))
+
+    def trials(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> list[Trial]:
+        """One for each seed."""
+        return [self.trial(*changes, {"seed": seed}, dataset=dataset) for seed in self.seeds]
+
+    @cached_property
+    def test_images(self) -> ImageStore:
+        samples = self.dataset.query + self.dataset.gallery
+        return ImageStore([sample.path for sample in samples], self.recipe.architecture.image_size)
+
+    def evaluation(self, *changes: Mapping[str, Any]) -> Evaluation:
+        """The embeddings of the first seed's model."""
+        return Evaluation(self.trial(*changes).model().to(self.device), self.dataset, self.test_images, World())

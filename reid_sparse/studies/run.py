@@ -1,0 +1,89 @@
+"""Runs studies, and keeps their JSON files and their one report up to date."""
+
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+
+from reid_sparse.data.checks import check
+from reid_sparse.data.csv_dataset import load_labels
+from reid_sparse.data.store import check_files
+from reid_sparse.errors import InputError
+from reid_sparse.files import locked, write_atomically, write_json
+from reid_sparse.report import render
+from reid_sparse.report.section import Section
+from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
+from reid_sparse.studies.lab import Lab
+from reid_sparse.training import folder
+
+STUDIES = {
+    "lambdas": lambdas,
+    "attributes": attributes,
+    "ablation": ablation,
+    "roc": roc,
+    "cam": cam,
+    "sparsity": sparsity,
+    "confidence": confidence,
+    "ranking": ranking,
+    "few-labels": few_labels,
+}
+
+_CONFIG = "study.json"
+
+
+def _check(names: Sequence[str], lab: Lab) -> None:
+    dataset = lab.dataset
+    check(dataset)
+    check_files([sample.path for split in dataset.splits for sample in split])
+    if lab.recipe.architecture.fusion != "tucker" or lab.recipe.finetune or lab.recipe.attribute_weights:
+        raise InputError(
+            "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
+        )
+    scored = any(max(sample.labels, default=-1) >= 0 for sample in dataset.gallery)
+    if lacking := [name for name in names if name in ("attributes", "cam") and not (dataset.taught and scored)]:
+        raise InputError(f"the study {lacking[0]} needs attribute labels in the training set and in the gallery")
+    if "few-labels" in names and not (lab.labels or dataset.taught):
+        raise InputError(
+            "the study few-labels needs attribute labels: give --labels, a CSV from `reid-sparse pretrain pick`"
+        )
+    if lab.labels:
+        tested = {sample.path.resolve() for sample in dataset.query + dataset.gallery}
+        if leaked := [sample.path for sample in load_labels(lab.labels).train if sample.path.resolve() in tested]:
+            raise InputError(f"{lab.labels} labels test images, such as {leaked[0]}")
+
+
+def _claim(lab: Lab) -> None:
+    """A folder's studies share their data and their recipe."""
+    config = {
+        "recipe": asdict(lab.recipe),
+        "data": {"name": lab.dataset.name, "fingerprint": lab.dataset.fingerprint()},
+    }
+    if not (lab.out / _CONFIG).exists():
+        if (lab.out / folder.REPORT).exists() or (lab.out / folder.CONFIG).exists():
+            raise InputError(f"{lab.out} holds a run or a report that is not a study's; name another --out")
+        write_json(lab.out / _CONFIG, config)
+    if changes := folder.differences(json.loads((lab.out / _CONFIG).read_bytes()), json.loads(json.dumps(config))):
+        raise InputError(
+            f"{lab.out} holds studies with other data or settings ({'; '.join(changes)}); name another --out"
+        )
+
+
+def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
+    """Writes NAME.json and the report to the lab's folder as each study ends."""
+    _check(names, lab)
+    dataset, fragments = lab.dataset, lab.out / "sections"
+    lab.out.mkdir(parents=True, exist_ok=True)
+    with locked(lab.out):
+        _claim(lab)
+        fragments.mkdir(exist_ok=True)
+        for name in names:
+            section = STUDIES[name].study(lab)
+            about = {"study": name, "dataset": dataset.name, "synthetic": dataset.synthetic, "seeds": list(lab.seeds)}
+            write_json(lab.out / f"{name}.json", about | {"results": section.results})
+            write_atomically(fragments / f"{name}.html", render("section.html", name=name, section=section))
+            done = {name: file.read_text("utf-8") for name in STUDIES if (file := fragments / f"{name}.html").exists()}
+            title = f"Studies on {dataset.name}" + (" (synthetic data)" if dataset.synthetic else "")
+            page = render(
+                "studies.html", title=title, recipe=asdict(lab.recipe), synthetic=dataset.synthetic, sections=done
+            )
+            write_atomically(lab.out / folder.REPORT, page)
+            yield section
