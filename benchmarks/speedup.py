@@ -6,10 +6,11 @@ from pathlib import Path
 
 import rivals
 import torch
-from command_line import make_parser, picture_file, positive, print_table, write_json
+from command_line import make_parser, picture_file, print_table, write_json
 from comparison import BASELINES, DEFAULT_RANKS, PASSES, Comparison, Race, Setup, parse_setup
 
 from reid_sparse import LiveSlices
+from reid_sparse.cli.options import positive
 from reid_sparse.errors import InputError
 
 # Mean sparsity and speed-up, as the paper reports them on a GTX TITAN X.
@@ -44,7 +45,12 @@ def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
     if args.model:
         from reid_sparse.model import load_model
 
-        return [Case(str(path), load_model(path).fusion.live.to(device)) for path in args.model]
+        cases = []
+        for path in args.model:
+            if (fusion := load_model(path).fusion) is None:
+                raise InputError(f"{path} has no fusion layer")
+            cases.append(Case(str(path), fusion.live.to(device)))
+        return cases
     ranks = args.ranks or DEFAULT_RANKS[device.type]
     return [Case(name, rivals.random_slices(ranks, share, device), gain) for name, (share, gain) in PAPER.items()]
 

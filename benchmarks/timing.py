@@ -1,14 +1,17 @@
 """How every benchmark measures time, memory and the machine's limits."""
 
+import multiprocessing
 import os
 import platform
 import random
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -26,7 +29,8 @@ class Timing:
     high: float
 
     def __str__(self) -> str:
-        return f"{self.median:#.3g}".rstrip(".") + f" ±{(self.high - self.low) / 2 / self.median:.0%}"
+        digits = f"{self.median:.0f}" if self.median >= 100 else f"{self.median:#.3g}"
+        return f"{digits} ±{(self.high - self.low) / 2 / self.median:.0%}"
 
 
 def describe(device: torch.device) -> str:
@@ -105,6 +109,22 @@ def extra_bytes(call: Call, device: torch.device) -> int:
         held += event.nbytes()
         peak = max(peak, held)
     return peak - held
+
+
+def peak_bytes(process: int | str = "self") -> int:
+    """The most that a process has held in memory, mapped files and torch's own libraries included. Linux only."""
+    status = Path(f"/proc/{process}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def _with_peak(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    return job(*arguments), peak_bytes()
+
+
+def in_new_process(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
+    """The job's result, and the peak memory of a process that did nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, job, *arguments).result()
 
 
 class Ceilings:

@@ -42,3 +42,39 @@ def test_a_wrong_update_is_not_timed(run, monkeypatch):
     monkeypatch.setattr("reid_sparse.tucker.CoreAdam.step", lambda self: None)
     with pytest.raises(SystemExit, match="differ"):
         run("update", CORES=[(20, 12, 9)])
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    for name in ("scoring", "search"):
+        monkeypatch.setattr(f"{name}.in_new_process", importlib.import_module("timing")._with_peak)
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_scoring(run):
+    rows = run("scoring", SIZES={"toy": (20, 90, 9)})["rows"]
+    assert [(row["rerank"], row["mAP"] > 0.5, row["peak_bytes"] > 1e7) for row in rows] == [
+        (False, True, True),
+        (True, True, True),
+    ]
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_search(run):
+    assert list(run("search", "--items", 300)["times"]) == ["by image", "by attributes", "by both"]
+
+
+def test_decomposition(run):
+    ours, *theirs = (
+        row["relative_error"] for row in run("decomposition", SHAPE=(30, 20, 8), RANKS=(6, 5, 3))["rows"].values()
+    )
+    assert theirs == pytest.approx([ours, ours], abs=1e-4)
+
+
+def test_training(run):
+    found = run("training", "--recipe", "demo", "--steps", 1, PEOPLE=16)
+    assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
+
+
+def test_large_set(run):
+    assert run("large_set", "--identities", 20, "--seconds", 1)["steps"] >= 1

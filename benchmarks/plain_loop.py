@@ -1,0 +1,64 @@
+"""The same model in a plain PyTorch loop: a DataLoader, per-image transforms, einsum and torch's Adam."""
+
+import copy
+import os
+from collections.abc import Iterator
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torchvision.transforms import v2
+
+from reid_sparse.data import Dataset
+from reid_sparse.data.sampler import IdentitySampler
+from reid_sparse.devices import mixed_precision
+from reid_sparse.model import TwoStreamModel
+from reid_sparse.training import Recipe
+
+
+class Crops(torch.utils.data.Dataset):
+    def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
+        size, augmentation = recipe.architecture.image_size, recipe.augmentation
+        numbers = {identity: n for n, identity in enumerate(dataset.train_identities)}
+        self.samples, self.identities = dataset.train, [numbers[sample.identity] for sample in dataset.train]
+        self.transform = v2.Compose(
+            [
+                *(v2.Resize(size), v2.RandomHorizontalFlip(augmentation.flip), v2.RandomCrop(size, augmentation.shift)),
+                *(v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.RandomErasing(augmentation.erase)),
+            ]
+        )
+
+    def __getitem__(self, n: int) -> tuple[Tensor, int, Tensor]:
+        image = Image.open(self.samples[n].path).convert("RGB")
+        return self.transform(image), self.identities[n], torch.tensor(self.samples[n].labels)
+
+
+class PlainLoop:
+    """With `tuned`, it also takes the two usual steps: autocast and channels-last."""
+
+    def __init__(self, model: TwoStreamModel, dataset: Dataset, recipe: Recipe, tuned: bool) -> None:
+        self._recipe, self._tuned = recipe, tuned
+        self._layout = torch.channels_last if tuned else torch.contiguous_format
+        self._model = copy.deepcopy(model).to(memory_format=self._layout).train()
+        fusion: Any = self._model.fusion
+        fusion.fuse = lambda u, v: torch.einsum("bi,ikj,bj->bk", u, fusion.core, v)
+        self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-4, fused=tuned)
+        crops = Crops(dataset, recipe)
+        sampler = IdentitySampler(crops.identities, recipe.batch_identities, recipe.batch_images)
+        batches = (batch.tolist() for epoch in count() for batch in sampler.epoch(np.random.default_rng(epoch)))
+        workers, pinned = min(8, os.cpu_count() or 1), model.device.type == "cuda"
+        self._batches: Iterator = iter(
+            torch.utils.data.DataLoader(crops, batch_sampler=batches, num_workers=workers, pin_memory=pinned)
+        )
+
+    def step(self) -> None:
+        device = self._model.device
+        images, identities, labels = (tensor.to(device, non_blocking=True) for tensor in next(self._batches))
+        with mixed_precision(device, self._tuned):
+            outputs = self._model(images.contiguous(memory_format=self._layout))
+        self._optimizer.zero_grad()
+        sum(self._recipe.objective.terms(self._model, outputs, identities, labels).values()).backward()  # type: ignore[union-attr]
+        self._optimizer.step()
