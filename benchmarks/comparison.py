@@ -13,7 +13,7 @@ from timing import Call, Ceilings, Timing, as_cuda_graph, describe, extra_bytes,
 from reid_sparse import LiveSlices
 from reid_sparse.ops import BACKENDS, describe_choice
 
-PASSES = {"forward": "forward", "forward + backward": "forward_backward"}
+PASSES = {"inference": "inference", "forward": "forward", "forward + backward": "forward_backward"}
 BASELINES = ("stock dense", "stock pruned", "ours dense")
 DEFAULT_RANKS = {"cpu": (256, 256, 64), "cuda": (512, 256, 64)}
 
@@ -123,7 +123,9 @@ class Race:
             _, form = min((times[f"{team}/{form}"].median, form) for form in names)
             memory = extra_bytes(getattr(self._teams[team][form], PASSES[which]), device)
             entries[team] = Entry(form, times[f"{team}/{form}"], memory)
-        return Comparison(entries, ceilings.floor(times, *self._work(which != "forward")), *ceilings.rates(times))
+        return Comparison(
+            entries, ceilings.floor(times, *self._work(which.endswith("backward"))), *ceilings.rates(times)
+        )
 
     def against_bilinear(self) -> dict[str, Timing]:
         """Forward + backward of nn.Bilinear on the whole core, and ours. It is too slow to join every round."""

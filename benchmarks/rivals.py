@@ -95,6 +95,10 @@ class Contender:
         """As in training, but what autograd saved is let go, so it counts as extra memory."""
         return self._recorded().detach()
 
+    @torch.no_grad()
+    def inference(self) -> Tensor:
+        return self._recorded()
+
     def forward_backward(self) -> list[Tensor]:
         z = self._recorded()
         return [z.detach(), *torch.autograd.grad(z, self._inputs, self._dz.to(z.dtype))]

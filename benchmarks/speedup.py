@@ -7,7 +7,7 @@ from pathlib import Path
 import rivals
 import torch
 from command_line import make_parser, picture_file, print_table, write_json
-from comparison import BASELINES, DEFAULT_RANKS, PASSES, Comparison, Race, Setup, parse_setup
+from comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_setup
 
 from reid_sparse import LiveSlices
 from reid_sparse.cli.options import positive
@@ -118,7 +118,7 @@ def main() -> None:
     for case in cases:
         race = Race(setup, args.batch, case.live)
         for graphs in (False, True) if device.type == "cuda" else (False,):
-            for which in PASSES:
+            for which in ("forward", "forward + backward"):
                 results.setdefault(which + (", in a CUDA graph" if graphs else ""), []).append(race.run(which, graphs))
     print_results(cases, results)
     bilinear = race.against_bilinear()

@@ -12,7 +12,7 @@ from comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_
 BATCH, SPARSITY = 256, 0.226
 SPARSITIES = (0, SPARSITY, 0.5, 0.75, 0.9)
 BATCHES = (1, 2, 8, 16, 64, 256, 1024)
-FEW = 8  # up to here a batch is a tracker's, and only its forward pass is timed
+FEW = 8  # up to here a batch is a tracker's, and is timed without gradients
 CORES = {
     "cpu": ((256, 256, 64), (301, 251, 77), (512, 256, 64), (509, 383, 97), (512, 512, 128)),
     "cuda": ((256, 256, 64), (512, 256, 64), (509, 383, 97), (512, 512, 128)),
@@ -28,7 +28,7 @@ class Point:
 
     @property
     def timed(self) -> str:
-        return "forward" if self.batch <= FEW else "forward + backward"
+        return "inference" if self.batch <= FEW else "forward + backward"
 
 
 Sweep = dict[Point, Comparison]
@@ -69,7 +69,7 @@ def plot(sweeps: dict[str, Sweep], heading: str, path: Path) -> None:
 
     figure = Figure(figsize=(4.2 * len(sweeps), 4), layout="constrained")
     figure.suptitle(heading, fontsize="medium")
-    labels = {"sparsity": "dead slices in each mode", "batch": f"batch (up to {FEW}: forward only)", "rank": "core"}
+    labels = {"sparsity": "dead slices in each mode", "batch": f"batch (up to {FEW}: inference)", "rank": "core"}
     for axes, (name, sweep) in zip(figure.subplots(1, len(sweeps), squeeze=False)[0], sweeps.items(), strict=True):
         names = [point.label.replace("x", "\n") for point in sweep]
         for baseline in BASELINES:

@@ -27,7 +27,7 @@ def test_sweep(run, tmp_path):
     rows = run("sweep", *flags, **small, SPARSITIES=[0.9], BATCHES=[1])["rows"]
     assert [(row["sweep"], row["pass"], row["core_entries"]) for row in rows] == [
         ("sparsity", "forward + backward", 1920),
-        ("batch", "forward", 1920),
+        ("batch", "inference", 1920),
         ("rank", "forward + backward", 315),
     ]
     assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
