@@ -12,7 +12,7 @@
 namespace reid_sparse::cpu {
 namespace {
 
-// A large gradient is fresh from the system at every call, and faulting it in by 4 KiB pages is several times
+// A large gradient may be fresh from the system, and faulting it in by 4 KiB pages is several times
 // slower than writing it. This is a hint, so its failure is of no concern.
 void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
 #if defined(MADV_HUGEPAGE)

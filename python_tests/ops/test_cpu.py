@@ -57,6 +57,23 @@ def test_mode_product_on_every_instruction_set(dead):
         check_mode_product(mode_operands(rows, ranks, mode), mode, random_live(ranks, dead=dead), "cpu")
 
 
+def test_a_gradients_memory_is_used_again_only_when_nothing_holds_it(monkeypatch):
+    monkeypatch.setattr(cpu, "_RECYCLED_BYTES", 0)
+    core, u, v = torch.randn(5, 4, 3, requires_grad=True), torch.randn(2, 5), torch.randn(2, 3)
+
+    def gradient(scale):
+        return torch.autograd.grad(core_product(u * scale, core, v).sum(), core)[0]
+
+    first = gradient(1)
+    address, row, expected = first.data_ptr(), first[0], first.clone()
+    del first
+    second = gradient(2)
+    assert second.data_ptr() != address and torch.equal(row, expected[0])
+    del row
+    assert (third := gradient(4)).data_ptr() == address
+    assert torch.equal(third, 4 * expected) and torch.equal(second, 2 * expected)
+
+
 def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("REID_SPARSE_CPU_ISA", "mmx")
     with pytest.raises(RuntimeError, match="'mmx', but this processor runs only"):

@@ -21,14 +21,18 @@ _COMMANDS = {
 }
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="reid-sparse", description="Person re-identification by sparse Tucker fusion."
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = make_parser().parse_args(argv)
     logging.basicConfig(format="%(message)s")
     logging.getLogger("reid_sparse").setLevel(logging.INFO)
     try:

@@ -1,15 +1,24 @@
 """The `cpu` backend. It works in float32 or float64; half precision is widened on the way in."""
 
 import os
+import weakref
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 
 import torch
 from torch import Tensor
+from torch.utils.weak import WeakIdKeyDictionary
 
 from reid_sparse.ops import native
 from reid_sparse.ops.problems import AdamStep, Contraction
+
+# A gradient this large is fresh from the system at each call. At 32 MiB and batch 64, faulting it in took 3 to 60 ms
+# in a virtual machine, and computing it 4.
+_RECYCLED_BYTES = 8 << 20
+_spare_blocks = (
+    WeakIdKeyDictionary()
+)  # for as long as a tensor lives: the memory of its last gradient, once that is free
 
 
 @cache
@@ -29,6 +38,17 @@ def _widen(tensor: Tensor) -> Tensor:
 class CpuLauncher(native.NativeLauncher):
     def target(self, device: torch.device) -> native.Target:
         return native.Target(native.module().cpu[instruction_set()], torch.get_num_threads())
+
+    def new_gradient(self, like: Tensor) -> Tensor:
+        if like.nbytes < _RECYCLED_BYTES:
+            return super().new_gradient(like)
+        spare = _spare_blocks.setdefault(like, {})
+        kind = like.shape, like.dtype
+        if (block := spare.pop(kind, None)) is None:
+            block = super().new_gradient(like)
+        lease = block.numpy()  # lives exactly as long as the gradient's storage, whatever views of it there are
+        weakref.finalize(lease, spare.__setitem__, kind, block)
+        return torch.from_numpy(lease)
 
     def forward(self, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
         return super().forward(_widen(u), _widen(core), _widen(v), masks).to(u.dtype)

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from reid_sparse.ops import reference
 from reid_sparse.ops.backends import uses_reference
@@ -85,6 +86,8 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
     check_product(u, core, v, masks, mixed=half is not None)
     if uses_reference(backend, u.device, u.dtype):
         return reference.core_product(u, core, v, masks)
+    if not torch.is_grad_enabled() and all(forward_ad.unpack_dual(x).tangent is None for x in (u, core, v)):
+        return forward_op(u, core, v, list(masks), backend)  # at batch 1, the Function's own time counts
     return CoreProduct.apply(u, core, v, backend, *masks)
 
 

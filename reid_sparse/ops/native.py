@@ -57,6 +57,9 @@ class NativeLauncher(ABC):
     @abstractmethod
     def target(self, device: torch.device) -> Target: ...
 
+    def new_gradient(self, like: Tensor) -> Tensor:
+        return like.new_empty(like.shape)
+
     def run(self, problem: Any, device: torch.device) -> None:
         backend, *launch = self.target(device)
         size = max(backend.run(problem, 0, *launch), 1)  # an empty tensor would have the address 0
@@ -77,7 +80,7 @@ class NativeLauncher(ABC):
         self, dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], for_inputs: bool, for_core: bool
     ) -> list[Tensor]:
         wanted = ({"du": u, "dv": v} if for_inputs else {}) | ({"dcore": core} if for_core else {})
-        grads = {name: like.new_empty(like.shape) for name, like in wanted.items()}
+        grads = {name: self.new_gradient(like) for name, like in wanted.items()}
         self._product(masks, u=u, core=core, v=v, dz=dz, **grads)
         return list(grads.values())
 

@@ -75,7 +75,7 @@ _CPU = Recipe(
     objective=Objective(triplet=0, softmax_pairs=1),
     augmentation=Augmentation(shift=4, erase=0),
     frozen_stages=2,
-    epochs=6,
+    epochs=8,
     learning_rate=1e-3,
     head_rate=3,
     beta2=0.99,
