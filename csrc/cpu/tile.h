@@ -49,9 +49,8 @@ constexpr int kPanelWidth = kTileVectors * kLanes<T>;
 
 template <typename T>
 REID_SPARSE_INLINE inline Vector<T> load(const T* from) {
-  Vector<T> value;
-  __builtin_memcpy(&value, from, kVectorBytes);
-  return value;
+  // Not memcpy: for AVX2, GCC copies in halves through the stack, which makes the kernels several times slower.
+  return *reinterpret_cast<const typename Simd<T>::Vector*>(from);
 }
 
 template <typename T>

@@ -1,4 +1,7 @@
+import re
+import subprocess
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
@@ -72,6 +75,15 @@ def test_a_gradients_memory_is_used_again_only_when_nothing_holds_it(monkeypatch
     del row
     assert (third := gradient(4)).data_ptr() == address
     assert torch.equal(third, 4 * expected) and torch.equal(second, 2 * expected)
+
+
+@pytest.mark.skipif("avx2" not in native.module().cpu, reason="needs x86")
+def test_the_avx2_kernels_load_whole_vectors():
+    """Loads in halves through the stack give the right values, several times slower."""
+    csrc = Path(__file__).parents[2] / "csrc"
+    flags = ["-O3", "-std=c++17", "-fopenmp", "-mavx2", "-mfma", "-ffp-contract=fast", "-DREID_SPARSE_ISA=avx2"]
+    code = subprocess.check_output(["c++", *flags, f"-I{csrc}", "-S", csrc / "cpu/kernels.cpp", "-o-"], text=True)
+    assert len(re.findall(r"vmovdq[au].*xmm", code)) < len(re.findall(r"vfmadd.*ymm", code))
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):
