@@ -6,6 +6,10 @@ class TrainingError(RuntimeError):
     """A run that cannot go on. The command line prints it as one line."""
 
 
+class SetupError(RuntimeError):
+    """Kernels that are missing, stale or wrongly chosen. The command line prints it as one line."""
+
+
 class Stopped(KeyboardInterrupt):
     """Ctrl-C or SIGTERM."""
 

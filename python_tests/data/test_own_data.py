@@ -70,6 +70,7 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, saved):
         (CLEAN + "a.jpg,,1", "line 22 has no identity"),
         (CLEAN + "a,b.jpg,7,1,no,red", "line 22 has more cells"),
         (CLEAN + '"a.jpg,7\nb.jpg,7', "quotation mark"),
+        (CLEAN.replace("red", '"red', 1), "quotation mark"),
         (CLEAN + "crops/7/0.jpg,8", "listed before"),
         ("path,identity,split\na,1,train\nb,1,", "line 3 has no split"),
         ("path,identity,split\na,1,spare", "split must be"),
@@ -83,6 +84,12 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, saved):
 def test_a_wrong_table_gets_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, content)
+
+
+def test_a_table_that_is_passed_over_is_named(tmp_path):
+    (tmp_path / "labels.csv").write_text(CLEAN.replace("identity", "who"))
+    with pytest.raises(InputError, match=r"no dataset found.*labels\.csv has no header row"):
+        load_dataset(tmp_path)
 
 
 def test_tables_past_the_limits_are_refused_unread(tmp_path):

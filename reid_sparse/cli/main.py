@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from reid_sparse.cli import check_data, evaluate, export, info, pretrain, search, study, train
-from reid_sparse.errors import InputError, Stopped, TrainingError
+from reid_sparse.errors import InputError, SetupError, Stopped, TrainingError
 
 _COMMANDS = {
     "train": train,
@@ -37,7 +37,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.getLogger("reid_sparse").setLevel(logging.INFO)
     try:
         _COMMANDS[args.command].run(args)
-    except (InputError, TrainingError, OSError) as error:
+    except (InputError, SetupError, TrainingError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:

@@ -17,17 +17,17 @@ RESERVED = ("path", "identity", "camera", "split")
 _SPLITS = {name: name for name in ("train", "query", "gallery", "test")} | {"training": "train", "probe": "query"}
 
 
-def tables_in(root: Path) -> list[Path]:
-    """The CSV files in `root` that describe a dataset."""
-    found = []
+def tables_in(root: Path) -> tuple[list[Path], list[str]]:
+    """The CSV files in `root` that describe a dataset, and why each other one does not."""
+    found, reasons = [], []
     for path in sorted(root.iterdir()):
         if path.suffix.lower() in SUFFIXES[:2] and not path.name.startswith("."):
             try:
                 Table(path, RESERVED[:2])
-            except NoHeaderError:
-                continue
-            found.append(path)
-    return found
+                found.append(path)
+            except NoHeaderError as error:
+                reasons.append(f"{error}, so it is not used.")
+    return found, reasons
 
 
 def load_table(path: Path, attributes: bool) -> Dataset:

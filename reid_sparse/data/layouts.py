@@ -1,6 +1,7 @@
 """Recognises a dataset by its layout. A published layout is a module with LAYOUT, `recognise` and `load`."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 
 from reid_sparse.data import box_folders, csv_dataset, cuhk03, identity_folders, msmt17, peta
@@ -41,14 +42,18 @@ def _load(path: Path, attributes: bool) -> Dataset:
         raise InputError(f"{path} is not a folder or a CSV; looked for {_LOOKED_FOR}")
     if dataset := _published(path, attributes):
         return dataset
-    tables = csv_dataset.tables_in(path)
+    tables, unused = csv_dataset.tables_in(path)
     if len(tables) > 1:
         raise InputError(f"{path} holds several tables; name one of {', '.join(map(str, tables))}")
     if tables:
         return csv_dataset.load_table(tables[0], attributes)
-    if identity_folders.recognise(path):
-        return identity_folders.load(path, attributes)
-    raise InputError(f"no dataset found in {path}; looked for {_LOOKED_FOR}")
+    try:
+        if not identity_folders.recognise(path):
+            raise InputError(f"no dataset found in {path}; looked for {_LOOKED_FOR}")
+        dataset = identity_folders.load(path, attributes)
+    except InputError as error:
+        raise InputError(". ".join([str(error), *unused[:1]])) from error
+    return replace(dataset, notes=(*dataset.notes, *unused))
 
 
 def load_dataset(path: str | Path, attributes: bool = True) -> Dataset:

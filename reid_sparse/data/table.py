@@ -75,12 +75,14 @@ class Table:
             raise InputError(f"{self.path} has two columns for {twice[0]}; rename one, or put # before its name")
 
     def _rows(self, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        reader = csv.reader(io.StringIO(self._text, newline=""), delimiter=self._separator, skipinitialspace=True)
+        """Only a strict reading fails on a quotation mark that is never closed, which would swallow rows."""
+        lines = io.StringIO(self._text, newline="")
+        reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=strict)
         try:
             yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
         except csv.Error as error:
             if strict:
-                raise InputError(f"{self.path}, line {reader.line_num}: {error}") from error
+                raise InputError(f"{self.path}, line {reader.line_num}: {error}; check its quotation marks") from error
 
     @property
     def columns(self) -> list[str]:
@@ -98,8 +100,8 @@ class Table:
 
     def image(self, where: str, row: dict[str, str]) -> Path:
         """The row's path, which starts at the table's folder."""
-        if not row["path"] or not row["path"].isprintable():
-            raise InputError(f"{where} has no path, or a quotation mark that is not closed")
+        if not row["path"] or re.search(r"[\0\r\n]", row["path"]):
+            raise InputError(f"{where} has no path, or one with a line break")
         return Path(os.path.normpath(os.path.join(self._folder, row["path"].replace("\\", "/"))))  # noqa: PTH118
 
 

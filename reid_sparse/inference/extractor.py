@@ -12,6 +12,7 @@ from torch import Tensor
 
 from reid_sparse.data.images import resized, to_model_input
 from reid_sparse.devices import pick_device
+from reid_sparse.errors import InputError
 from reid_sparse.inference.inputs import Pictures, as_rgb, crops, each_picture
 from reid_sparse.inference.network import Deployed
 from reid_sparse.model import TwoStreamModel, load_model
@@ -56,7 +57,7 @@ class Extractor:
                 pieces.append([x.cpu() for x in self._network(to_model_input(pixels.to(self.device)))])
         flat, u, v, *probabilities = map(torch.cat, zip(*pieces, strict=True))
         if not all(x.isfinite().all() for x in (flat, u, v)):
-            raise ValueError("the model gives NaN or infinity, so its weights are damaged")
+            raise InputError("the model gives NaN or infinity, so its weights are damaged")
         return Features(flat, TwoPart(u, v), probabilities[0] if probabilities else flat[:, :0])
 
     def embed(self, images: Pictures) -> Tensor:

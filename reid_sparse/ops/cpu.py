@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.utils.weak import WeakIdKeyDictionary
 
+from reid_sparse.errors import SetupError
 from reid_sparse.ops import native
 from reid_sparse.ops.problems import AdamStep, Contraction
 
@@ -27,7 +28,7 @@ def instruction_set() -> str:
     supported: list[str] = list(native.module().cpu)
     name = os.environ.get("REID_SPARSE_CPU_ISA", supported[0])
     if name not in supported:
-        raise RuntimeError(f"REID_SPARSE_CPU_ISA is {name!r}, but this processor runs only {', '.join(supported)}")
+        raise SetupError(f"REID_SPARSE_CPU_ISA is {name!r}, but this processor runs only {', '.join(supported)}")
     return name
 
 

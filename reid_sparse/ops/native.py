@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch  # before the compiled module, so that it binds to torch's OpenMP runtime
 from torch import Tensor
 
+from reid_sparse.errors import SetupError
 from reid_sparse.ops.problems import Contraction
 
 INTERFACE_VERSION = 2  # kInterfaceVersion in csrc/problem.h
@@ -23,9 +24,9 @@ def module() -> ModuleType:
     try:
         import _reid_sparse_C
     except ImportError as error:
-        raise RuntimeError(f"the compiled kernels do not load ({error}); {advice}") from error
+        raise SetupError(f"the compiled kernels do not load ({error}); {advice}") from error
     if _reid_sparse_C.INTERFACE_VERSION != INTERFACE_VERSION:
-        raise RuntimeError(
+        raise SetupError(
             f"the compiled kernels have interface version {_reid_sparse_C.INTERFACE_VERSION}, "
             f"but this source needs {INTERFACE_VERSION}; {advice}"
         )

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from reid_sparse.errors import InputError
+
 
 class TwoPart(NamedTuple):
     """Stands for the Kronecker product of u [n, r1] and v [n, r3], whose cosine is the product of their cosines."""
@@ -34,7 +36,7 @@ def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
         part = part.detach().to(torch.promote_types(part.dtype, torch.float32))
         peak = torch.maximum(part.amax(1, keepdim=True), -part.amin(1, keepdim=True))
         if not peak.isfinite().all():
-            raise ValueError(f"{name} embedding {int((~peak.isfinite()).nonzero()[0, 0])} holds NaN or infinity")
+            raise InputError(f"{name} embedding {int((~peak.isfinite()).nonzero()[0, 0])} holds NaN or infinity")
         scaled = part / peak.where(peak > 0, 1)  # so that the squares neither overflow nor vanish
         units.append(scaled.div_(scaled.norm(dim=1, keepdim=True).clamp(min=1)))
     return units

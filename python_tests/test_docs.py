@@ -1,0 +1,57 @@
+"""The docs' Python runs. Their commands parse, and those on the demo's run also run. Their links lead somewhere."""
+
+import re
+import shlex
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+from reid_sparse.cli.main import main, make_parser
+from reid_sparse.data.demo import generate_demo
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands(page):
+    return re.findall(r"(?:^reid-sparse |-m reid_sparse\.)(.*)", "".join(blocks(page, "bash")), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def demo_data(tmp_path_factory):
+    """With the demo's file names, and fewer test identities."""
+    generate_demo(folder := tmp_path_factory.mktemp("demo-data"), test_identities=6)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda page: page.name
+)
+def test_the_code_runs(page, demo_data, tiny_run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (shutil.copytree(tiny_run[1], tmp_path / "runs/demo") / "demo-data").symlink_to(demo_data)
+    for line in commands(page):
+        words = shlex.split(line, comments=True)
+        make_parser().parse_args(words)
+        if words[0] == "search" or any(word.startswith("runs/demo") for word in words):
+            assert main(words) == 0, line
+    namespace = {}
+    for code in blocks(page, "python"):
+        if "boxmot" not in code or find_spec("boxmot"):
+            exec(code, namespace)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if heading:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", text.lower()).replace(" ", "-") for text in headings]
