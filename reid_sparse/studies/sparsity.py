@@ -1,11 +1,11 @@
 """Table VI from trained models, and accuracy against sparsity."""
 
 import statistics
+from collections.abc import Callable
 
 import torch
 from matplotlib.figure import Figure
 from torch import Tensor
-from torch.utils.benchmark import Timer
 
 from reid_sparse.ops import LiveSlices, core_product
 from reid_sparse.report.section import Section
@@ -18,14 +18,17 @@ _BATCH, _ROUNDS = 256, 3
 _BASELINES = ("plain dense", "plain pruned", "ours dense")
 
 
-def _timer(core: Tensor, live: LiveSlices | None, backend: str) -> Timer:
+def _timer(core: Tensor, live: LiveSlices | None, backend: str) -> Callable[[], float]:
+    from torch.utils.benchmark import Timer
+
     u, dz, v = (torch.randn(_BATCH, rank, device=core.device) for rank in core.shape)
     inputs = [tensor.detach().requires_grad_() for tensor in (u, core, v)]
 
     def both_ways() -> None:
         torch.autograd.grad(core_product(inputs[0], inputs[1], inputs[2], live, backend), inputs, dz)
 
-    return Timer("both_ways()", globals={"both_ways": both_ways}, num_threads=torch.get_num_threads())
+    timer = Timer("both_ways()", globals={"both_ways": both_ways}, num_threads=torch.get_num_threads())
+    return lambda: timer.blocked_autorange(min_run_time=SECONDS).median
 
 
 def _speedups(lab: Lab, trial: Trial) -> dict[str, float]:
@@ -39,7 +42,7 @@ def _speedups(lab: Lab, trial: Trial) -> dict[str, float]:
         (core, live, "auto"),
     )
     timers = [_timer(*case) for case in cases]
-    rounds = [[timer.blocked_autorange(min_run_time=SECONDS).median for timer in timers] for _ in range(_ROUNDS)]
+    rounds = [[timer() for timer in timers] for _ in range(_ROUNDS)]
     *others, ours = map(statistics.median, zip(*rounds, strict=True))
     return {name: seconds / ours for name, seconds in zip(_BASELINES, others, strict=True)}
 
