@@ -51,8 +51,9 @@ def test_a_signal_saves_first_and_the_resumed_run_ends_alike(tiny_run, tiny_data
     resumed = train(tiny_data, tiny_recipe, tmp_path, "cpu", resume=True)
     assert_same_weights(tmp_path, tiny_run[1])
     assert resumed.metrics["history"] == tiny_run[0].metrics["history"]
-    logged = EventAccumulator(str(tmp_path / "tensorboard")).Reload().Scalars("loss/identity")
-    assert [event.step for event in logged] == [point["step"] for point in resumed.metrics["history"]]
+    files = (tmp_path / "tensorboard").iterdir()  # one by one: two from the same second have no order by name
+    logged = [event.step for file in files for event in EventAccumulator(str(file)).Reload().Scalars("loss/identity")]
+    assert sorted(logged) == [point["step"] for point in resumed.metrics["history"]]
 
 
 def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recipe, tmp_path):
