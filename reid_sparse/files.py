@@ -43,23 +43,18 @@ def locked(folder: Path) -> Iterator[None]:
         yield
 
 
-@contextmanager
-def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yields a file to write. After a crash or a full disk, `path` holds either its old content or the new, whole."""
+def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
+    """After a crash or a full disk, `path` holds either its old content or the new, whole."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        yield partial
-        if durable:
-            with partial.open("r+b") as file:
+        with partial.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            if durable:
+                file.flush()
                 os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
-    with replacing(path, durable) as partial:
-        partial.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
 
 
 def write_json(path: Path, content: object) -> None:

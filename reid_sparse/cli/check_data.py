@@ -48,7 +48,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"\nAttributes of the {'training set' if dataset.train else 'gallery'}")
         print(format_table(_balance(dataset), left=(0, 2)))
     findings = inspect(dataset, training=bool(dataset.train))
-    paths = list(dict.fromkeys(sample.path for split in dataset.splits for sample in split))
+    paths = list(dict.fromkeys(dataset.paths))
     images = tqdm(read_each(paths, (8, 4)), "reading images", len(paths), leave=False, unit="image", disable=None)
     findings.errors += [str(image) for image in images if isinstance(image, InputError)]
     print(

@@ -32,12 +32,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
+    from reid_sparse.report.summary import data_name
     from reid_sparse.studies import Lab, run_studies
 
     recipe = options.make_recipe(args, args.data is None, pick_device(args.device).type == "cuda")
     dataset = options.open_data(options.data_source(args), args.out)
     lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels)
     for section in run_studies(list(NAMES) if "all" in args.names else args.names, lab):
-        print(f"\n{section.title}, on {dataset.name}" + (" (synthetic data)" if dataset.synthetic else ""))
+        print(f"\n{section.title}, on {data_name(dataset.name, dataset.synthetic)}")
         print(*map(format_table, section.tables), sep="\n\n", flush=True)
     print(f"\nWrote each study's JSON and report.html to {args.out}")

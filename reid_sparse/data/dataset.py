@@ -1,7 +1,7 @@
 """What every loader returns."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -23,6 +23,10 @@ class Sample:
     identity: str
     camera: int | str | None = None
     labels: tuple[int, ...] = ()  # for each attribute of the dataset: the index of its value, or UNKNOWN
+
+    @property
+    def labelled(self) -> bool:
+        return max(self.labels, default=UNKNOWN) > UNKNOWN
 
 
 Split = tuple[Sample, ...]
@@ -47,13 +51,17 @@ class Dataset:
         return self.train, self.query, self.gallery
 
     @property
+    def paths(self) -> list[Path]:
+        return [sample.path for split in self.splits for sample in split]
+
+    @property
     def attribute_values(self) -> dict[str, tuple[str, ...]]:
         return {attribute.name: attribute.values for attribute in self.attributes}
 
     @property
     def taught(self) -> bool:
         """Whether any training image has an attribute label."""
-        return any(max(sample.labels, default=UNKNOWN) > UNKNOWN for sample in self.train)
+        return any(sample.labelled for sample in self.train)
 
     def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
         """The labels that `evaluate` takes after the embeddings.
@@ -67,9 +75,12 @@ class Dataset:
         query_views, gallery_views = ([viewpoint(sample, by_camera) for sample in side] for side in sides)
         return query_ids, gallery_ids, query_views, gallery_views
 
+    def relabelled(self, attributes: tuple[Attribute, ...], labels: Callable[[Sample], tuple[int, ...]]) -> "Dataset":
+        train, query, gallery = (tuple(replace(s, labels=labels(s)) for s in split) for split in self.splits)
+        return replace(self, train=train, query=query, gallery=gallery, attributes=attributes)
+
     def without_attributes(self) -> "Dataset":
-        train, query, gallery = (tuple(replace(sample, labels=()) for sample in split) for split in self.splits)
-        return replace(self, train=train, query=query, gallery=gallery, attributes=())
+        return self.relabelled((), lambda _: ())
 
     def with_unknown_training_labels(self) -> "Dataset":
         unknown = (UNKNOWN,) * len(self.attributes)

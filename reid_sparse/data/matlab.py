@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -67,8 +67,4 @@ class AttributeFile:
 
     def label(self, dataset: Dataset, root: Path) -> Dataset:
         labels, unknown = self.read(self.find(root)), (UNKNOWN,) * len(self.attributes)
-        train, query, gallery = (
-            tuple(replace(sample, labels=labels.get(sample.identity, unknown)) for sample in split)
-            for split in dataset.splits
-        )
-        return replace(dataset, train=train, query=query, gallery=gallery, attributes=self.attributes)
+        return dataset.relabelled(self.attributes, lambda sample: labels.get(sample.identity, unknown))

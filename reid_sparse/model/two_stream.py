@@ -91,11 +91,14 @@ class TwoStreamModel(nn.Module):
     def common_maps(self, images: Tensor) -> Tensor:
         return self.shared((images - self.mean) / self.std)
 
+    def pool(self, maps: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(maps, (self.architecture.stripes, 1)).flatten(1)
+
     def pooled_streams(self, images: Tensor) -> Tensor:
         """Both streams before their necks, side by side. This is nearly all of the work."""
-        common, size = self.common_maps(images), (self.architecture.stripes, 1)
+        common = self.common_maps(images)
         streams = [stream for stream in (self.identity_stream, self.attribute_stream) if len(stream)]
-        return torch.cat([functional.adaptive_avg_pool2d(stream(common), size).flatten(1) for stream in streams], 1)
+        return torch.cat([self.pool(stream(common)) for stream in streams], 1)
 
     def heads(self, pooled_streams: Tensor) -> Outputs:
         pooled, pooled_attributes = pooled_streams.split(self.widths, 1)

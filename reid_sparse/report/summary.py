@@ -7,8 +7,12 @@ from reid_sparse.tables import Table, format_table
 _COLUMNS = {"rank1": "rank-1", "rank5": "rank-5", "mAP": "mAP", "mINP": "mINP"}
 
 
+def data_name(name: str, synthetic: bool) -> str:
+    return f"{name} (synthetic data)" if synthetic else name
+
+
 def title(metrics: dict[str, Any]) -> str:
-    return f"Scores on {metrics['dataset']}" + (" (synthetic data)" if metrics["synthetic"] else "")
+    return f"Scores on {data_name(metrics['dataset'], metrics['synthetic'])}"
 
 
 def score_table(metrics: dict[str, Any]) -> Table:

@@ -45,11 +45,17 @@ class _Shard:
     def paths(self) -> list[bytes]:
         return self._paths.numpy().tobytes().split(b"\0")
 
-    def meets(self, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
+    def path(self, row: int) -> Path:
+        text = self._paths.numpy()
+        ends = np.r_[-1, np.flatnonzero(text == 0), len(text)]
+        return Path(os.fsdecode(text[ends[row] + 1 : ends[row + 1]].tobytes()))
+
+    def meets(self, conditions: Sequence[Condition], rows: slice = slice(None)) -> tuple[Tensor, Tensor]:
         """Each item's probability of all the conditions, and whether it fits them."""
-        chance, fits = torch.ones(len(self.u)), self.current.clone()
+        fits = self.current[rows].clone()
+        chance = torch.ones(len(fits))
         for columns, wanted in conditions:
-            values = self.probabilities[columns.start : columns.stop].float()
+            values = self.probabilities[columns.start : columns.stop, rows].float()
             chance *= values[wanted - columns.start]
             fits &= values[wanted - columns.start] >= values.amax(0)
         return chance, fits
@@ -144,8 +150,8 @@ class Index:
 
     def _hit(self, number: int, row: int, cosines: list[float], conditions: Sequence[Condition]) -> Hit:
         shard = self._shards[number]
-        chances, fits = shard.meets(conditions)
-        path, chance = Path(os.fsdecode(shard.paths()[row])), float(chances[row])
+        chances, fits = shard.meets(conditions, slice(row, row + 1))
+        path, chance = shard.path(row), float(chances)
         if not cosines:
-            return Hit(path, chance, None, None, chance, bool(fits[row]))
+            return Hit(path, chance, None, None, chance, bool(fits))
         return Hit(path, cosines[0] * cosines[1], cosines[0], cosines[1], chance if conditions else None, True)

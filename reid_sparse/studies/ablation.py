@@ -22,7 +22,7 @@ def _decomposed(lab: Lab, full: Trial, seed: int) -> Trial:
         store = ImageStore([lab.dataset.train[n].path for n in rows], lab.recipe.architecture.image_size)
         r1, r2, _ = lab.recipe.architecture.ranks
         model = decompose(full.model(), (r1, r2), to_model_input(store[range(len(store))]))
-        save_model(model, start, data={"fingerprint": lab.dataset.fingerprint()})
+        save_model(model, start, data={"fingerprint": lab.fingerprint})
     return lab.trial({"finetune": str(start), "seed": seed})
 
 

@@ -1,7 +1,7 @@
 """Figure 5: where the attribute stream looks."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from reid_sparse.data.images import open_image, to_model_input
 from reid_sparse.model import TwoStreamModel
@@ -18,7 +18,7 @@ def activation_maps(model: TwoStreamModel, images: Tensor, attribute: int, value
     The logits are affine in the last maps, so gradient times map is the class activation map, with stripes too.
     """
     maps = model.attribute_stream(model.common_maps(images)).detach().requires_grad_()
-    g = model.attribute_neck(nn.functional.adaptive_avg_pool2d(maps, (model.architecture.stripes, 1)).flatten(1))
+    g = model.attribute_neck(model.pool(maps))
     logits = (g @ model.attribute_weight.T).split(model.attribute_sizes, 1)[attribute]
     (slope,) = torch.autograd.grad((logits.gather(1, values[:, None]) - logits.mean(1, True)).sum(), maps)
     return (slope * maps.detach()).sum(1)

@@ -14,12 +14,12 @@ from reid_sparse.training.pretrain import Moco, attribute_model, finetune_stream
 LABELS, EPOCHS = 250, 20
 
 
-def _labelled(lab: Lab, recipe: Recipe) -> Dataset:
+def _labelled(lab: Lab) -> Dataset:
     """The user's labels, or the dataset's own on the images that `pretrain pick` would choose."""
     if lab.labels:
         return load_labels(lab.labels)
-    known = {sample.path: sample for sample in lab.dataset.train if max(sample.labels) >= 0}
-    picked = pick_images(list(known), attribute_model(recipe, lab.device, {}), LABELS, recipe.seed)
+    known = {sample.path: sample for sample in lab.dataset.train if sample.labelled}
+    picked = pick_images(list(known), attribute_model(lab.recipe, lab.device, {}), LABELS, lab.recipe.seed)
     return replace(lab.dataset, train=tuple(known[path] for path in picked), query=(), gallery=())
 
 
@@ -40,7 +40,7 @@ def _stream(lab: Lab, recipe: Recipe, labelled: Dataset, with_moco: bool) -> Pat
 
 
 def study(lab: Lab) -> Section:
-    labelled = _labelled(lab, lab.recipe)
+    labelled = _labelled(lab)
     hidden = lab.dataset.with_unknown_training_labels()  # the gallery keeps its own, to score the attributes
     start = {"imagenet": "ImageNet", "none": "random weights"}.get(lab.recipe.weights, "given weights")
     models = {"identity only": lab.trials(IDENTITY)}

@@ -62,6 +62,11 @@ class Lab:
     ) -> None:
         self.dataset, self.recipe, self.out, self.labels = dataset, recipe, out, labels
         self.device, self.seeds = pick_device(device), range(recipe.seed, recipe.seed + seeds)
+        self._evaluations: dict[Path, Evaluation] = {}
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self.dataset.fingerprint()
 
     def file(self, kind: str, *key: object) -> Path:
         """A place in the study's folder for whatever `key` determines."""
@@ -71,7 +76,8 @@ class Lab:
     def trial(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> Trial:
         """The study's recipe with `changes`: finished before, resumed, or trained now."""
         recipe, data = override(self.recipe, *changes), dataset or self.dataset
-        out = self.file(recipe.architecture.fusion, asdict(recipe), data.fingerprint())
+        fingerprint = dataset.fingerprint() if dataset else self.fingerprint
+        out = self.file(recipe.architecture.fusion, asdict(recipe), fingerprint)
         if not (out / folder.METRICS).exists():
             log.info("\nRun %s: %s", out.name, {key: value for change in changes for key, value in change.items()})
             plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
@@ -91,4 +97,8 @@ class Lab:
 
     def evaluation(self, *changes: Mapping[str, Any]) -> Evaluation:
         """The embeddings of the first seed's model."""
-        return Evaluation(self.trial(*changes).model().to(self.device), self.dataset, self.test_images, World())
+        trial = self.trial(*changes)
+        if trial.folder not in self._evaluations:
+            model = trial.model().to(self.device)
+            self._evaluations[trial.folder] = Evaluation(model, self.dataset, self.test_images, World())
+        return self._evaluations[trial.folder]

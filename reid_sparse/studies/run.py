@@ -11,6 +11,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json
 from reid_sparse.report import render
 from reid_sparse.report.section import Section
+from reid_sparse.report.summary import data_name
 from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
 from reid_sparse.studies.lab import Lab
 from reid_sparse.training import folder
@@ -33,12 +34,12 @@ _CONFIG = "study.json"
 def _check(names: Sequence[str], lab: Lab) -> None:
     dataset = lab.dataset
     check(dataset)
-    check_files([sample.path for split in dataset.splits for sample in split])
+    check_files(dataset.paths)
     if lab.recipe.architecture.fusion != "tucker" or lab.recipe.finetune or lab.recipe.attribute_weights:
         raise InputError(
             "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
         )
-    scored = any(max(sample.labels, default=-1) >= 0 for sample in dataset.gallery)
+    scored = any(sample.labelled for sample in dataset.gallery)
     if lacking := [name for name in names if name in ("attributes", "cam") and not (dataset.taught and scored)]:
         raise InputError(f"the study {lacking[0]} needs attribute labels in the training set and in the gallery")
     if "few-labels" in names and not (lab.labels or dataset.taught):
@@ -55,7 +56,7 @@ def _claim(lab: Lab) -> None:
     """A folder's studies share their data and their recipe."""
     config = {
         "recipe": asdict(lab.recipe),
-        "data": {"name": lab.dataset.name, "fingerprint": lab.dataset.fingerprint()},
+        "data": {"name": lab.dataset.name, "fingerprint": lab.fingerprint},
     }
     if not (lab.out / _CONFIG).exists():
         if (lab.out / folder.REPORT).exists() or (lab.out / folder.CONFIG).exists():
@@ -81,7 +82,7 @@ def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
             write_json(lab.out / f"{name}.json", about | {"results": section.results})
             write_atomically(fragments / f"{name}.html", render("section.html", name=name, section=section))
             done = {name: file.read_text("utf-8") for name in STUDIES if (file := fragments / f"{name}.html").exists()}
-            title = f"Studies on {dataset.name}" + (" (synthetic data)" if dataset.synthetic else "")
+            title = f"Studies on {data_name(dataset.name, dataset.synthetic)}"
             page = render(
                 "studies.html", title=title, recipe=asdict(lab.recipe), synthetic=dataset.synthetic, sections=done
             )

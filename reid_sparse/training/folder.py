@@ -35,13 +35,11 @@ def latest_folder(root: Path, name: str | None) -> Path:
     return max(configs, key=lambda config: config.stat().st_mtime_ns).parent
 
 
-def check_free(folder: Path, may_hold_a_run: bool) -> bool:
-    """Returns whether it holds a checkpoint."""
+def check_free(folder: Path, may_hold_a_run: bool) -> None:
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
     if not may_hold_a_run and (found := [name for name in _RUN_FILES if (folder / name).exists()]):
         raise InputError(f"{folder} already holds a run ({found[0]}); use --resume, --overwrite or another --out")
-    return (folder / CHECKPOINT).exists()
 
 
 @contextmanager

@@ -61,7 +61,7 @@ def _prepare(
 ) -> tuple[Recipe, TwoStreamModel, dict[str, Any]]:
     """The checks that need no image to be decoded, and the model at its start."""
     check(dataset)
-    check_files([sample.path for split in dataset.splits for sample in split])
+    check_files(dataset.paths)
     for name in filter(None, (recipe.finetune, recipe.attribute_weights)):
         if Path(name).resolve() == (out / folder.MODEL).resolve():
             raise InputError(f"{name} is this run's start, so it cannot be its result too; name another --out")
@@ -95,7 +95,8 @@ def train(
     group has been set up, all its processes call this together.
     """
     started, out, where, world = time.monotonic(), Path(out), pick_device(device), World.current()
-    resuming = world.by_leader(lambda: folder.check_free(out, overwrite or resume) and resume)
+    world.by_leader(lambda: folder.check_free(out, overwrite or resume))
+    resuming = resume and world.by_leader((out / folder.CHECKPOINT).exists)
     recipe, model, data = world.together(lambda: _prepare(dataset, recipe, out, where, world, resuming))
     if world.by_leader(lambda: data) != data:
         raise InputError(f"process {world.rank} finds other data than the first process")
@@ -106,8 +107,7 @@ def train(
         *(dataset.name, len(dataset.train), len(dataset.train_identities), len(dataset.query), len(dataset.gallery)),
         len(dataset.attributes),
     )
-    paths = [sample.path for split in dataset.splits for sample in split]
-    images = read_images(paths, recipe.architecture.image_size, world)
+    images = read_images(dataset.paths, recipe.architecture.image_size, world)
     # On generated data a score means little by itself, so the untrained model's goes beside it.
     extra = {"untrained_mAP": Evaluation(model, dataset, images, world).two_part.mAP} if dataset.synthetic else {}
     trainer = Trainer(model, TrainingSet.of(dataset, images), recipe, world)
