@@ -45,6 +45,15 @@ def tiny_data(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def crowd(tmp_path_factory):
+    """Enough people for a refit."""
+    from reid_sparse.data.demo import generate_demo
+    from reid_sparse.training.refit import MIN_PEOPLE
+
+    return generate_demo(tmp_path_factory.mktemp("crowd"), train_identities=MIN_PEOPLE, test_identities=10)
+
+
+@pytest.fixture(scope="session")
 def tiny_recipe():
     from reid_sparse.training import RECIPES, override
 

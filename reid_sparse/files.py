@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,7 +77,11 @@ class Format:
     """A safetensors file whose metadata holds `format`, `version` and a JSON `header`."""
 
     name: str
-    version: int
+    migrations: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = ()  # of the header: from version 1 to 2, ...
+
+    @property
+    def version(self) -> int:
+        return len(self.migrations) + 1
 
     def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
         metadata = {"format": self.name, "version": str(self.version), "header": json.dumps(header)}
@@ -88,12 +92,15 @@ class Format:
         tensors, metadata = read_tensors(path)
         if metadata.get("format") != self.name:
             raise InputError(f"{path} is not a {self.name} file: its format is {metadata.get('format', 'not stated')}")
-        if metadata.get("version") != str(self.version):
+        if metadata.get("version") not in map(str, range(1, self.version + 1)):
             raise InputError(
-                f"{path} has format version {metadata.get('version')}, but this release reads version "
+                f"{path} has format version {metadata.get('version')}, but this release reads up to version "
                 f"{self.version}; upgrade reid_sparse"
             )
         try:
-            return tensors, json.loads(metadata.get("header", ""))
-        except json.JSONDecodeError as error:
+            header = json.loads(metadata.get("header", ""))
+            for migrate in self.migrations[int(metadata["version"]) - 1 :]:
+                header = migrate(header)
+        except (json.JSONDecodeError, KeyError, TypeError) as error:
             raise InputError(f"{path} has a damaged header ({error})") from error
+        return tensors, header

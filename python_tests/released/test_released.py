@@ -8,6 +8,7 @@ import pytest
 
 from reid_sparse.cli.main import main
 from reid_sparse.inference import Gallery
+from reid_sparse.model import read_model
 
 from .store import answers, draw_people
 
@@ -29,6 +30,7 @@ def test_a_stopped_run_goes_on_with_the_same_losses(stored, tmp_path):
     folder, expected = stored
     flags = ["--out", str(folder / "run"), "--data", str(draw_people(tmp_path)), "--device", "cpu"]
     assert main(["train", "--resume", *flags]) == 0
+    assert not read_model(folder / "run" / "model.safetensors")[1]["recipe"]["refit"]
     history = json.loads((folder / "run" / "metrics.json").read_text())["history"]
     for point, then in zip(history, expected["history"], strict=True):
         assert point["losses"] == pytest.approx(then["losses"], rel=2e-3, abs=1e-4)

@@ -53,6 +53,17 @@ def test_two_processes_train_and_score_as_one_does(tiny_flags, tmp_path):
     assert metrics(tmp_path)["mAP"] == pytest.approx(two["mAP"])
 
 
+def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
+    flags = [*tiny_flags, "--data", str(crowd.train[0].path.parents[1]), "--epochs", "1", "--set", "learning_rate=0"]
+    subprocess.run([*TORCHRUN, *flags, "--out", tmp_path / "two"], timeout=240, check=True)
+    assert main(["train", *flags, "--out", str(tmp_path / "one")]) == 0
+    one, two = (read_tensors(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
+    trained = read_tensors(tmp_path / "two/checkpoint.safetensors")[0]
+    for name in ("fusion.factor_u", "fusion.core"):
+        torch.testing.assert_close(two[name], one[name], rtol=0, atol=1e-3)
+        assert (two[name] - trained[f"model/{name}"]).abs().max() > 0.01
+
+
 def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
     launcher = subprocess.Popen([*TORCHRUN, *tiny_flags, "--epochs", "100000", "--out", tmp_path])
     while not (tmp_path / "checkpoint.safetensors").exists():

@@ -22,7 +22,7 @@ from reid_sparse.retrieval import Calibration, calibrate
 from reid_sparse.retrieval.calibration import MAX_RATE, MAX_TRIALS
 from reid_sparse.retrieval.index import Condition, Hit, Index, Stamp
 
-CALIBRATION_FORMAT = Format("reid_sparse calibration", 1)
+CALIBRATION_FORMAT = Format("reid_sparse calibration")
 
 _MODEL, _CALIBRATION = "index-model.safetensors", "calibration.safetensors"
 _SHARD_ITEMS, _SHARD_SECONDS = 16384, 60  # a kill loses no more work than either

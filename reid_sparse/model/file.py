@@ -12,7 +12,7 @@ from reid_sparse.files import Format
 from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.two_stream import TwoStreamModel
 
-MODEL_FORMAT = Format("reid_sparse model", 1)
+MODEL_FORMAT = Format("reid_sparse model")
 
 
 def save_model(model: TwoStreamModel, path: str | Path, **records: Any) -> None:

@@ -16,7 +16,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import Format
 from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
 
-SHARD_FORMAT = Format("reid_sparse index", 1)
+SHARD_FORMAT = Format("reid_sparse index")
 
 Stamp = tuple[int, int]  # a file's size and time of change
 Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one

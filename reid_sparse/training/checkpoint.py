@@ -12,9 +12,15 @@ from torch.optim import Optimizer
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
 from reid_sparse.model.file import check_state
+from reid_sparse.training.folder import upgrade_config
 from reid_sparse.training.loop import Trainer
 
-CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", 1)
+
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    return header | {"config": upgrade_config(header["config"])}
+
+
+CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1,))
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:

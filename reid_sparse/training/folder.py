@@ -55,13 +55,18 @@ def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool)
         yield
 
 
+def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
+    """A run that was started before a setting existed goes on without it."""
+    return config | {"recipe": {"refit": False} | config["recipe"]}
+
+
 def read_config(folder: Path) -> dict[str, Any] | None:
     """None if no run has got as far as writing it."""
     if not (folder / CONFIG).exists():
         return None
     try:
         config = json.loads((folder / CONFIG).read_bytes())
-        return {key: dict(config[key]) for key in ("recipe", "data", "source")}
+        return upgrade_config({key: dict(config[key]) for key in ("recipe", "data", "source")})
     except (KeyError, TypeError, ValueError) as error:
         raise InputError(f"{folder / CONFIG} is damaged or is not a run's ({type(error).__name__}: {error})") from error
 

@@ -31,6 +31,7 @@ class Recipe:
     sparsity: tuple[float, ...] | None = (0.22, 0.22, 0.22)  # steered to; None: what the SSL penalty learns
     shrink: float = 0.02  # see SparsitySchedule
     threshold: float = 0.01  # with no steering: see prune_weak_slices
+    refit: bool = True  # after the last step, fit u and the core to their use as embeddings
     bfloat16: bool = True  # autocast, on hardware that multiplies it
     compile: bool = True  # the streams, into CUDA graphs; only in a long run on one GPU
     seed: int = 0
@@ -67,6 +68,7 @@ _PAPER = Recipe(
     warmup=0,
     cosine=False,
     sparsity=None,
+    refit=False,
 )
 
 _CPU = Recipe(

@@ -26,6 +26,7 @@ from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, restore_checkpoin
 from reid_sparse.training.loop import Trainer
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.refit import refit
 from reid_sparse.training.scoring import Evaluation, read_images
 from reid_sparse.training.start import start_model
 from reid_sparse.training.world import World
@@ -110,7 +111,8 @@ def train(
     images = read_images(dataset.paths, recipe.architecture.image_size, world)
     # On generated data a score means little by itself, so the untrained model's goes beside it.
     extra = {"untrained_mAP": Evaluation(model, dataset, images, world).two_part.mAP} if dataset.synthetic else {}
-    trainer = Trainer(model, TrainingSet.of(dataset, images), recipe, world)
+    training_set = TrainingSet.of(dataset, images)
+    trainer = Trainer(model, training_set, recipe, world)
     if state:
         restore_checkpoint(out / folder.CHECKPOINT, trainer, *state)
         started -= state[1]["seconds"]
@@ -133,6 +135,8 @@ def train(
         if model.fusion and trainer.schedule is None:
             prune_weak_slices(model.fusion, recipe.threshold)
         model.eval().zero_grad()
+        if recipe.refit:
+            refit(model, training_set, world)
 
         log.info("Scoring.")
         evaluation = Evaluation(model, dataset, images, world, streams)

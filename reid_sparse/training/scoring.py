@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from tqdm import tqdm
@@ -46,7 +47,9 @@ class Embedded:
 
 
 @torch.no_grad()
-def embed(model: TwoStreamModel, images: ImageStore, rows: range, world: World, streams: bool = False) -> Embedded:
+def embed(
+    model: TwoStreamModel, images: ImageStore, rows: range | np.ndarray, world: World, streams: bool = False
+) -> Embedded:
     """In float32, on the model's device. Each process takes whole batches, and all get the whole result."""
     starts = range(0, len(rows), _BATCH)
     mine, pieces = [starts[n] for n in world.share(len(starts))], []

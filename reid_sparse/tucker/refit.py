@@ -1,0 +1,70 @@
+"""A last step for a trained layer whose u, v and z serve as embeddings. It needs a sample of inputs, and no descent.
+
+Training leaves u with a few directions that drown the rest, and z with little of what v adds to u.
+"""
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from reid_sparse.ops import core_product, mode_product
+from reid_sparse.ops.live import live_entries
+from reid_sparse.tucker.layer import SparseTuckerFusion
+
+_WHITENING_RIDGE = 4  # in mean variances; from 1 to 10, validation mAP moves by under 0.2
+_PASSES = 2  # of subspace iteration; six gain nothing more
+_CORE_RIDGE = 1e-3  # of the sample's energy: directions that it does not reach stay as they were trained
+_EPS = 1e-12
+
+
+@torch.no_grad()
+def whiten_u(layer: SparseTuckerFusion, f: Tensor, g: Tensor, identities: Tensor) -> None:
+    """Damps the directions of u in which one identity varies. z stays the same. `layer` must be in eval mode."""
+    live, groups = layer.live_0, identities.unique(return_inverse=True)[1]
+    u = layer.project(f, g)[0][:, live]
+    members = functional.one_hot(groups).to(u)
+    within = u - (members.T @ u / members.sum(0)[:, None])[groups]
+    variances, directions = torch.linalg.eigh(within.T @ within / len(u))
+    turn = directions * (variances + _WHITENING_RIDGE * variances.mean() + _EPS).rsqrt() @ directions.T
+    turn /= ((u @ turn).square().mean(0) + _EPS).sqrt()  # as the batch norm would leave it
+    layer.core[live] = mode_product(layer.core[live], turn.inverse(), 0, backend=layer.backend)
+    if isinstance(norm := layer.norm_u, nn.BatchNorm1d):
+        assert norm.running_mean is not None and norm.running_var is not None
+        turn *= (norm.running_var[live, None] + norm.eps).rsqrt()
+        norm.running_mean[live] = norm.running_mean[live] @ turn
+        norm.running_var[live] = 1 - norm.eps
+    layer.factor_u[:, live] = layer.factor_u[:, live] @ turn
+
+
+def _orthonormal(matrix: Tensor) -> Tensor:
+    """The nearest matrix whose singular values are all 1."""
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    return left @ right
+
+
+def _orthonormal_slices(core: Tensor) -> Tensor:
+    """Along mode 1."""
+    r1, r2, r3 = core.shape
+    return _orthonormal(core.transpose(1, 2).reshape(-1, r2)).reshape(r1, r3, r2).transpose(1, 2).contiguous()
+
+
+@torch.no_grad()
+def project_core(layer: SparseTuckerFusion, f: Tensor, g: Tensor) -> None:
+    """Makes z the projection of u ⊗ v on its leading directions, so that z's cosines are nearly those of u ⊗ v.
+
+    z is then turned and scaled to lie nearest to what it was, so the classifier still fits. Dead slices stay zero.
+    `layer` must be in eval mode.
+    """
+    live, (u, v) = layer.live, layer.project(f, g)
+    u, v = functional.normalize(u[:, layer.live_0], dim=1), functional.normalize(v[:, layer.live_2], dim=1)
+    core = live.select(layer.core.detach())
+    trained = core_product(u, core, v, backend=layer.backend)
+    core = _orthonormal_slices(core)
+    for _ in range(_PASSES):
+        with torch.enable_grad():  # this gradient is the second moment of u ⊗ v times the core; neither is built
+            z = core_product(u, core.requires_grad_(), v, backend=layer.backend)
+            (stretched,) = torch.autograd.grad(z, core, z.detach() / len(z))
+        core = _orthonormal_slices(stretched + _CORE_RIDGE * core)
+    z = core_product(u, core, v, backend=layer.backend)
+    turn = _orthonormal(trained.T @ z) * (trained.norm() + _EPS) / (z.norm() + _EPS)
+    layer.core.masked_scatter_(live_entries(live.masks), mode_product(core, turn, 1, backend=layer.backend))
