@@ -76,5 +76,15 @@ def test_training(run):
     assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
 
 
+def test_accuracy(run, tiny_flags, tmp_path):
+    found = run("accuracy", *tiny_flags, "--epochs", 1, "--out", tmp_path / "out")
+    runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
+    mean_ap = {(metrics["fusion"], *metrics["sparsity"][:1]): 100 * metrics["mAP"] for metrics in runs}
+    margins = [margin["mAP"] for margin in found["margins"]]
+    assert len(runs) == 5
+    assert margins[0] == pytest.approx(mean_ap["tucker", 0.25] - mean_ap["identity",])
+    assert margins[-1] == pytest.approx(mean_ap["tucker", 0.5] - mean_ap["tucker", 0])
+
+
 def test_large_set(run):
     assert run("large_set", "--identities", 20, "--seconds", 1)["steps"] >= 1

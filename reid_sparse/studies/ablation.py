@@ -8,7 +8,18 @@ from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
 from reid_sparse.model import decompose, save_model
 from reid_sparse.report.section import Section
-from reid_sparse.studies.lab import ATTRIBUTES, FULL, IDENTITY, NO_SSL, SCORE_COLUMNS, Lab, Trial, percent, score_cells
+from reid_sparse.studies.lab import (
+    ATTRIBUTES,
+    FULL,
+    IDENTITY,
+    NO_SSL,
+    SCORE_COLUMNS,
+    Lab,
+    Trial,
+    best_concatenation,
+    percent,
+    score_cells,
+)
 
 _CLAIMED = {"Market-1501": "98.38 / 90.16", "DukeMTMC-reID": "95.42 / 84.74"}
 _WHOLE, _CONCAT = "whole model", "concatenated, no fusion layer"
@@ -31,12 +42,6 @@ def _parameters(trial: Trial) -> tuple[int, int]:
     model = trial.model().for_inference()
     fusion = sum(parameter.numel() for parameter in model.fusion.parameters()) if model.fusion else 0
     return fusion, fusion + sum(parameter.numel() for stage in model.stages for parameter in stage.parameters())
-
-
-def _best_concatenation(trials: list[Trial]) -> tuple[str, list[dict]]:
-    weights = [name for name in trials[0].metrics["streams"] if name.startswith("concat")]
-    best = max(weights, key=lambda name: sum(trial.metrics["streams"][name]["mAP"] for trial in trials))
-    return best.split()[1], [trial.metrics["streams"][best] for trial in trials]
 
 
 def study(lab: Lab) -> Section:
@@ -62,7 +67,7 @@ def study(lab: Lab) -> Section:
         results[name] = {"fusion_parameters": fusion, "parameters": total, "runs": [t.figures() for t in trials]}
     controls, concatenations = [["f and g side by side, of", "best weight of g", "rank-1", "mAP"]], {}
     for name in (_CONCAT, _WHOLE):
-        weight, scores = _best_concatenation(models[name])
+        weight, scores = best_concatenation(models[name])
         controls.append([name, weight, *(percent(seed[key] for seed in scores) for key in ("rank1", "mAP"))])
         concatenations[name] = {"weight": float(weight), "runs": scores}
     return Section(

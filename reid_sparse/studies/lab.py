@@ -50,6 +50,13 @@ def score_cells(trials: list[Trial]) -> list[str]:
     return [percent(trial.figures()[key] for trial in trials) for key in ("rank1", "mAP", "flat_mAP")]
 
 
+def best_concatenation(trials: list[Trial]) -> tuple[str, list[dict]]:
+    """The weight of g at which f and g side by side score best over all seeds, and each seed's scores there."""
+    weights = [name for name in trials[0].metrics["streams"] if name.startswith("concat")]
+    best = max(weights, key=lambda name: sum(trial.metrics["streams"][name]["mAP"] for trial in trials))
+    return best.split()[1], [trial.metrics["streams"][best] for trial in trials]
+
+
 class Lab:
     def __init__(
         self,
