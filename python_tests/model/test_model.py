@@ -5,6 +5,7 @@ import torch
 import torchvision
 from safetensors.torch import save_file
 
+from reid_sparse import LiveSlices
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
 from reid_sparse.model import Architecture, TwoStreamModel, load_model, losses
@@ -61,6 +62,22 @@ def test_the_papers_terms_train_what_the_paper_says():
         "ssl": {"core"},
         "attributes": {"attribute_stream", "attribute_weight", "attribute_bias"},
     }
+
+
+@pytest.mark.parametrize("rescale", [True, False])
+def test_dead_slices_do_not_soften_the_classifier(rescale):
+    """Every slice adds the same to a logit, and then half of them die."""
+    model = TwoStreamModel(Architecture(**SMALL | {"ranks": (4, 4, 2)}), 4, {})
+    fusion, objective = model.fusion, losses.Objective(rescale_logits=rescale)
+    with torch.no_grad():
+        fusion.core.fill_(0.1)
+        fusion.factor_out.copy_(torch.arange(4.0)[:, None])
+    out, found = model(torch.rand(4, 3, 32, 16)), []
+    for half in (torch.ones(4, dtype=torch.bool), torch.arange(4) < 2):
+        fusion.prune(LiveSlices.from_masks(half, half, fusion.live_2))
+        z = fusion.fuse(torch.ones(4, 4), torch.ones(4, 2))
+        found.append(objective.terms(model, out._replace(z=z), PEOPLE, torch.empty(4, 0))["classification"])
+    assert torch.isclose(*found) == rescale
 
 
 def test_pair_losses_on_worked_examples():

@@ -89,6 +89,7 @@ class Objective:
     temperature: float = 0.15  # of softmax_pairs
     agreement: float = 100.0  # draws the flat embedding's cosines to the two-part one's
     label_smoothing: float = 0.1
+    rescale_logits: bool = True  # make up for dead slices, which would soften the fused classifier
     isolate_contrastive: bool = False  # the contrastive term trains only A1 and A3
 
     def __post_init__(self) -> None:
@@ -111,7 +112,10 @@ class Objective:
         fused, flat = pair_cosines(out.u, out.v), pair_cosines(out.z)
         embeddings = [fused, flat] if fusion else [flat] if out.g.shape[1] else []  # those besides f
         if fusion:
-            terms["classification"] = classification(fusion.classify(out.z.float()))
+            logits = fusion.classify(out.z.float())
+            if self.rescale_logits:  # a logit sums over both modes; v's constant channel, which never dies, carries it
+                logits = logits / (fusion.live_0.float().mean() * fusion.live_1.float().mean())
+            terms["classification"] = classification(logits)
         if self.identity or not fusion:
             terms["identity"] = (self.identity or 1) * classification(out.f.float() @ model.identity_classifier.T)
         if self.contrastive and fusion:

@@ -57,7 +57,8 @@ def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool)
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
     """A run that was started before a setting existed goes on without it."""
-    return config | {"recipe": {"refit": False} | config["recipe"]}
+    recipe = {"refit": False} | config["recipe"]
+    return config | {"recipe": recipe | {"objective": {"rescale_logits": False} | recipe["objective"]}}
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:
