@@ -85,9 +85,9 @@ class Objective:
     attributes: float = 1.0
     identity: float = 1.0  # a second cross-entropy, on f
     triplet: float = 1.0  # on f and on both embeddings
-    softmax_pairs: float = 0.0  # likewise
+    softmax_pairs: float = 1.0  # likewise
     temperature: float = 0.15  # of softmax_pairs
-    agreement: float = 100.0  # draws the flat embedding's cosines to the two-part one's
+    agreement: float = 0.0  # draws the flat embedding's cosines to the two-part one's; 100 helps, 1000 harms both
     label_smoothing: float = 0.1
     rescale_logits: bool = True  # make up for dead slices, which would soften the fused classifier
     isolate_contrastive: bool = False  # the contrastive term trains only A1 and A3

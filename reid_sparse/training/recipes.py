@@ -22,7 +22,7 @@ class Recipe:
     batch_identities: int = 16
     batch_images: int = 4  # of each identity
     learning_rate: float = 3.5e-4
-    head_rate: float = 1.0  # multiplies the rate of everything after the streams, except the core
+    head_rate: float = 3.0  # multiplies the rate of everything after the streams, except the core
     core_rate: float = 0.03  # multiplies the core's
     beta2: float = 0.999
     weight_decay: float = 5e-4  # Adam's L2 term; never on the core or on A2
@@ -58,11 +58,12 @@ _PAPER = Recipe(
     architecture=Architecture(
         image_size=(224, 224), last_stride=2, normalize=False, constant_weight=0, isolate_attributes=True
     ),
-    objective=Objective(ssl=0.1, identity=0, triplet=0, agreement=0, label_smoothing=0, isolate_contrastive=True),
+    objective=Objective(ssl=0.1, identity=0, triplet=0, softmax_pairs=0, label_smoothing=0, isolate_contrastive=True),
     augmentation=Augmentation(flip=0, shift=0, erase=0),
     epochs=60,
     batch_identities=64,
     learning_rate=1e-3,
+    head_rate=1,
     core_rate=1,
     weight_decay=0,
     warmup=0,
@@ -74,12 +75,11 @@ _PAPER = Recipe(
 _CPU = Recipe(
     name="cpu",
     architecture=Architecture("resnet18", (128, 64), last_stage=3, shared_stages=3, stripes=4),
-    objective=Objective(triplet=0, softmax_pairs=1),
+    objective=Objective(triplet=0, agreement=100),
     augmentation=Augmentation(shift=4, erase=0),
     frozen_stages=2,
     epochs=8,
     learning_rate=1e-3,
-    head_rate=3,
     beta2=0.99,
     weight_decay=0,
 )
@@ -87,11 +87,12 @@ _CPU = Recipe(
 _DEMO = Recipe(
     name="demo",
     architecture=Architecture("resnet10_narrow", (64, 32), last_stage=3, stripes=2, ranks=(128, 64, 32)),
-    objective=Objective(triplet=0, softmax_pairs=1, temperature=0.1),
+    objective=Objective(triplet=0, temperature=0.1, agreement=100),
     augmentation=Augmentation(shift=2, erase=0),
     weights="none",
     epochs=8,
     learning_rate=3e-3,
+    head_rate=1,
     core_rate=0.1,
     beta2=0.99,
     weight_decay=0,
