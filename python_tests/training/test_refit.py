@@ -33,6 +33,13 @@ def test_a_run_ends_with_a_refit_that_is_saved_and_can_be_repeated(crowd, tiny_r
     torch.testing.assert_close(again.model.state_dict(), run.model.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_refit_on_the_gpu(crowd, tiny_recipe, tmp_path):
+    run, plain = (train(crowd, replace(tiny_recipe, epochs=1, refit=on), tmp_path / str(on)) for on in (True, False))
+    assert run.metrics["device"] == "cuda:0"
+    assert flat_error(run) < 0.9 * flat_error(plain)
+
+
 def test_few_people_get_no_refit(tiny_run):
     assert tiny_run[0].config["recipe"]["refit"]
     assert not changed_after_training(tiny_run[1])
