@@ -92,7 +92,7 @@ class Format:
         tensors, metadata = read_tensors(path)
         if metadata.get("format") != self.name:
             raise InputError(f"{path} is not a {self.name} file: its format is {metadata.get('format', 'not stated')}")
-        if metadata.get("version") not in map(str, range(1, self.version + 1)):
+        if metadata.get("version", "") not in map(str, range(1, self.version + 1)):
             raise InputError(
                 f"{path} has format version {metadata.get('version')}, but this release reads up to version "
                 f"{self.version}; upgrade reid_sparse"
