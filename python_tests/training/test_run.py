@@ -34,10 +34,14 @@ def assert_same_weights(first, second):
     torch.testing.assert_close(one, other, rtol=0, atol=0)
 
 
-def test_a_run_learns_and_saves_its_sparsity_as_exact_zeros(tiny_run):
+def test_a_run_learns(tiny_data, tiny_recipe, tmp_path):
+    metrics = train(tiny_data, replace(tiny_recipe, epochs=8), tmp_path, "cpu").metrics
+    assert metrics["mAP"] > metrics["untrained_mAP"] + 0.15
+
+
+def test_a_run_saves_its_sparsity_as_exact_zeros(tiny_run):
     _, out = tiny_run
     metrics = json.loads((out / "metrics.json").read_text())
-    assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
     assert metrics["sparsity"] == [0.25, 0.5, 0.25]
     assert LiveSlices.of(load_model(out / "model.safetensors").fusion.core).sparsity == (0.25, 0.5, 0.25)
 
@@ -161,6 +165,6 @@ def test_fine_tuning_on_few_new_people_keeps_the_core_and_the_predictors(tiny_ru
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_on_the_gpu(tiny_data, tiny_recipe, tmp_path):
-    metrics = train(tiny_data, tiny_recipe, tmp_path).metrics
+    metrics = train(tiny_data, replace(tiny_recipe, epochs=8), tmp_path).metrics
     assert metrics["device"] == "cuda:0" and metrics["backend"] != "reference"
     assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
