@@ -113,7 +113,7 @@ class Objective:
         embeddings = [fused, flat] if fusion else [flat] if out.g.shape[1] else []  # those besides f
         if fusion:
             logits = fusion.classify(out.z.float())
-            if self.rescale_logits:  # a logit sums over both modes; v's constant channel, which never dies, carries it
+            if self.rescale_logits:  # not mode 2: most of a logit comes through v's constant channel, which never dies
                 logits = logits / (fusion.live_0.float().mean() * fusion.live_1.float().mean())
             terms["classification"] = classification(logits)
         if self.identity or not fusion:
