@@ -1,6 +1,5 @@
 """What the fusion gains over its rivals, and what the flat embedding and sparsity cost. Five runs for each seed."""
 
-import logging
 import statistics
 from pathlib import Path
 from typing import Any
@@ -46,12 +45,9 @@ def main() -> None:
     parser.add_argument("--seeds", type=options.positive, default=1, metavar="N", help="default: 1")
     options.add_recipe(parser)
     args = parser.parse_args()
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("reid_sparse").setLevel(logging.INFO)
+    options.log_to_console()
     try:
         recipe = options.make_recipe(args, args.data is None, args.device.type == "cuda")
-        if recipe.architecture.fusion != "tucker" or recipe.finetune or recipe.attribute_weights:
-            parser.error("leave fusion, finetune and attribute_weights alone: the whole model is varied from its start")
         dataset = options.open_data(options.data_source(args), args.out)
         scores = measure(Lab(dataset, recipe, args.out, str(args.device), args.seeds))
     except InputError as error:

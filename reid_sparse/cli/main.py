@@ -1,12 +1,11 @@
 """The `reid-sparse` command."""
 
 import argparse
-import logging
 import signal
 import sys
 from collections.abc import Sequence
 
-from reid_sparse.cli import check_data, evaluate, export, info, pretrain, search, study, train
+from reid_sparse.cli import check_data, evaluate, export, info, options, pretrain, search, study, train
 from reid_sparse.errors import InputError, SetupError, Stopped, TrainingError
 
 _COMMANDS = {
@@ -33,8 +32,7 @@ def make_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     args = make_parser().parse_args(argv)
-    logging.basicConfig(format="%(message)s")
-    logging.getLogger("reid_sparse").setLevel(logging.INFO)
+    options.log_to_console()
     try:
         _COMMANDS[args.command].run(args)
     except (InputError, SetupError, TrainingError, OSError) as error:

@@ -53,6 +53,11 @@ def add_data(parser: argparse.ArgumentParser, required: bool = False) -> None:
     )
 
 
+def log_to_console() -> None:
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("reid_sparse").setLevel(logging.INFO)
+
+
 def data_source(args: argparse.Namespace) -> dict[str, Any]:
     """The data options, as a run's config keeps them."""
     path = str(args.data.absolute()) if args.data else None

@@ -13,6 +13,7 @@ from typing import Any
 from reid_sparse.data import Dataset
 from reid_sparse.data.store import ImageStore
 from reid_sparse.devices import pick_device
+from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.training import Recipe, folder, override, train
 from reid_sparse.training.scoring import Evaluation
@@ -67,6 +68,10 @@ class Lab:
         seeds: int = 1,
         labels: Path | None = None,
     ) -> None:
+        if recipe.architecture.fusion != "tucker" or recipe.finetune or recipe.attribute_weights:
+            raise InputError(
+                "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
+            )
         self.dataset, self.recipe, self.out, self.labels = dataset, recipe, out, labels
         self.device, self.seeds = pick_device(device), range(recipe.seed, recipe.seed + seeds)
         self._evaluations: dict[Path, Evaluation] = {}

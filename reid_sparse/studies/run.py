@@ -35,10 +35,6 @@ def _check(names: Sequence[str], lab: Lab) -> None:
     dataset = lab.dataset
     check(dataset)
     check_files(dataset.paths)
-    if lab.recipe.architecture.fusion != "tucker" or lab.recipe.finetune or lab.recipe.attribute_weights:
-        raise InputError(
-            "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
-        )
     scored = any(sample.labelled for sample in dataset.gallery)
     if lacking := [name for name in names if name in ("attributes", "cam") and not (dataset.taught and scored)]:
         raise InputError(f"the study {lacking[0]} needs attribute labels in the training set and in the gallery")
