@@ -8,10 +8,12 @@ from typing import Any
 
 import rivals
 import torch
+from allocator import keep_freed_memory
 from timing import Call, Ceilings, Timing, as_cuda_graph, describe, extra_bytes, interleave
 
 from reid_sparse import LiveSlices
 from reid_sparse.ops import BACKENDS, describe_choice
+from reid_sparse.precision import fastest_dtype
 
 PASSES = {"inference": "inference", "forward": "forward", "forward + backward": "forward_backward"}
 BASELINES = ("stock dense", "stock pruned", "ours dense")
@@ -23,27 +25,47 @@ _CLOSE = 1.3  # a stock form this near the fastest in a short trial stays in the
 @dataclass(frozen=True)
 class Setup:
     device: torch.device
+    dtype: torch.dtype = torch.float32  # of autocast, unless it is float32
     backend: str = "auto"
     seconds: float = 3.0  # of timing, for each comparison
     with_compile: bool = True
 
+    @property
+    def precision(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
     def __str__(self) -> str:
-        precision = "bfloat16 autocast" if self.device.type == "cuda" else "float32"
-        return f"{describe(self.device)}; backend {describe_choice(self.backend, self.device)}; {precision}"
+        precision = self.precision if self.dtype == torch.float32 else f"{self.precision} autocast"
+        return f"{describe(self.device)}; backend {describe_choice(self.backend, self.device, self.dtype)}; {precision}"
 
 
-def parse_setup(parser: argparse.ArgumentParser, seconds: float) -> tuple[argparse.Namespace, Setup]:
-    """Adds the options of a race to `parser`, and parses."""
+def parse_setups(parser: argparse.ArgumentParser, seconds: float) -> tuple[argparse.Namespace, list[Setup]]:
+    """Adds the options of a race to `parser`, and parses. Returns a setup for each precision."""
     add = parser.add_argument
     add("--backend", choices=("auto", *BACKENDS), default="auto")
+    add(
+        "--precision",
+        choices=("float32", "bfloat16", "float16"),
+        nargs="+",
+        help="default: what training uses on this device, and on the CPU float32 too",
+    )
     add("--seconds", type=float, default=seconds, help="of timing, for each line (default: %(default)s)")
     add("--no-compile", action="store_true", help="leave torch.compile out of the stock forms")
+    add("--fresh-memory", action="store_true", help="on the CPU, do not give stock reused memory and huge pages")
     args = parser.parse_args()
+    dtypes = [torch.float32] if args.device.type == "cpu" else []
+    dtypes.append(fastest_dtype(args.device))
+    if args.precision:
+        dtypes = [getattr(torch, name) for name in args.precision]
     try:
-        describe_choice(args.backend, args.device)
+        for dtype in dtypes:
+            describe_choice(args.backend, args.device, dtype)
     except ValueError as error:
         parser.error(str(error))
-    return args, Setup(args.device, args.backend, args.seconds, not args.no_compile)
+    if args.device.type == "cpu" and not args.fresh_memory:
+        args.fresh_memory = not keep_freed_memory()
+    setups = (Setup(args.device, dtype, args.backend, args.seconds, not args.no_compile) for dtype in dtypes)
+    return args, list(dict.fromkeys(setups))
 
 
 @dataclass(frozen=True)
@@ -73,13 +95,13 @@ class Comparison:
 
 
 @lru_cache(maxsize=1)
-def _ceilings(device: torch.device) -> Ceilings:
-    return Ceilings(device, torch.bfloat16 if device.type == "cuda" else torch.float32)
+def _ceilings(setup: Setup) -> Ceilings:
+    return Ceilings(setup.device, setup.dtype)
 
 
 @lru_cache(maxsize=1)
 def _dense(setup: Setup, batch: int, ranks: tuple[int, ...]) -> tuple[rivals.Operands, dict]:
-    operands = rivals.Operands.random(batch, ranks, setup.device)
+    operands = rivals.Operands.random(batch, ranks, setup.device, setup.dtype)
     return operands, {
         "stock dense": rivals.stock(operands, setup.with_compile),
         "ours dense": {setup.backend: rivals.ours(operands, None, setup.backend)},
@@ -94,20 +116,19 @@ class Race:
         operands, dense = _dense(setup, batch, tuple(len(mask) for mask in live.masks))
         self._operands = operands
         self._teams = dense | {
-            "stock pruned": rivals.stock(operands.cut(live), setup.with_compile),
+            "stock pruned": rivals.stock_pruned(operands, live, setup.with_compile),
             "ours": {setup.backend: rivals.ours(operands, live, setup.backend)},
         }
 
     def _work(self, backward: bool) -> tuple[int, int]:
-        """Flops, and the bytes that must move: the live float32 core once a pass, and its whole gradient."""
-        volume, whole = math.prod(self._live.counts), math.prod(len(mask) for mask in self._live.masks)
-        return (
-            (6 * self._batch * volume, 4 * (2 * volume + whole)) if backward else (2 * self._batch * volume, 4 * volume)
-        )
+        """Flops, and the bytes that must move: the live entries of the float32 core, and of its gradient."""
+        volume = math.prod(self._live.counts)
+        products = 3 if backward else 1
+        return products * 2 * self._batch * volume, products * 4 * volume
 
     def run(self, which: str, graphs: bool = False) -> Comparison:
         """`which` is a key of PASSES."""
-        device, ceilings = self._setup.device, _ceilings(self._setup.device)
+        device, ceilings = self._setup.device, _ceilings(self._setup)
         calls: dict[str, Call] = dict(ceilings.calls)
         finalists = {}
         for team, forms in self._teams.items():

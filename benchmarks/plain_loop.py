@@ -14,8 +14,8 @@ from torchvision.transforms import v2
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.sampler import IdentitySampler
-from reid_sparse.devices import mixed_precision
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.precision import MixedPrecision
 from reid_sparse.training import Recipe
 
 
@@ -40,7 +40,8 @@ class PlainLoop:
     """With `tuned`, it also takes the two usual steps: autocast and channels-last."""
 
     def __init__(self, model: TwoStreamModel, dataset: Dataset, recipe: Recipe, tuned: bool) -> None:
-        self._recipe, self._tuned = recipe, tuned
+        self._recipe = recipe
+        self._precision = MixedPrecision(model.device, wanted=tuned)
         self._layout = torch.channels_last if tuned else torch.contiguous_format
         self._model = copy.deepcopy(model).to(memory_format=self._layout).train()
         fusion: Any = self._model.fusion
@@ -57,8 +58,8 @@ class PlainLoop:
     def step(self) -> None:
         device = self._model.device
         images, identities, labels = (tensor.to(device, non_blocking=True) for tensor in next(self._batches))
-        with mixed_precision(device, self._tuned):
+        with self._precision.autocast():
             outputs = self._model(images.contiguous(memory_format=self._layout))
         self._optimizer.zero_grad()
-        sum(self._recipe.objective.terms(self._model, outputs, identities, labels).values()).backward()  # type: ignore[union-attr]
-        self._optimizer.step()
+        terms = self._recipe.objective.terms(self._model, outputs, identities, labels)
+        self._precision.descend(torch.stack(list(terms.values())).sum(), [self._optimizer])

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -13,23 +14,48 @@ from reid_sparse import LiveSlices, core_product
 
 Product = Callable[[Tensor, Tensor, Tensor], Tensor]
 
-_TOLERANCE = {"cpu": 1e-4, "cuda": 2e-2}  # of the relative error: float32, and bfloat16
+_TOLERANCE = {torch.float32: 1e-4, torch.bfloat16: 2e-2, torch.float16: 2e-2}  # of the relative error
 
 
 def _einsum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
     return torch.einsum("bi,ikj,bj->bk", u, core, v)
 
 
+def _sum_over_j(partial: Tensor, v: Tensor) -> Tensor:
+    return (v[:, None] @ partial.view(*v.shape, -1)).squeeze(1)
+
+
+def _outer(u: Tensor, v: Tensor) -> Tensor:
+    if torch.is_autocast_enabled(u.device.type):
+        u, v = (x.to(torch.get_autocast_dtype(u.device.type)) for x in (u, v))
+    return (u[:, :, None] * v[:, None]).flatten(1)
+
+
+def convolve(pixels: Tensor, filters: Tensor) -> Tensor:
+    """pixels @ filters.T as a channels-last 1 x 1 convolution, which on the CPU goes to oneDNN and not to BLAS."""
+    image = pixels.view(1, 1, *pixels.shape).permute(0, 3, 1, 2)
+    weight = filters.view(len(filters), 1, 1, -1).permute(0, 3, 1, 2)
+    return functional.conv2d(image, weight).permute(0, 2, 3, 1).reshape(len(pixels), -1)
+
+
 def _matmul_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
     """The core is stored as [r1, r3, r2]."""
-    return (v[:, None] @ (u @ core.flatten(1)).view(len(u), *core.shape[1:])).squeeze(1)
+    return _sum_over_j(u @ core.flatten(1), v)
 
 
 def _outer_matmul(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
     """The core is stored as [r1, r3, r2]."""
-    if torch.is_autocast_enabled(u.device.type):
-        u, v = (x.to(torch.get_autocast_dtype(u.device.type)) for x in (u, v))
-    return (u[:, :, None] * v[:, None]).flatten(1) @ core.flatten(0, 1)
+    return _outer(u, v) @ core.flatten(0, 1)
+
+
+def _convolution_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
+    """The core is stored as [r3, r2, r1]."""
+    return _sum_over_j(convolve(u, core.flatten(0, 1)), v)
+
+
+def _outer_convolution(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
+    """The core is stored as [r2, r1, r3], and is the image."""
+    return convolve(core.flatten(1), _outer(u, v)).T
 
 
 def _matmul_sum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
@@ -49,6 +75,33 @@ def _compiled() -> Product:
 
 
 @dataclass(frozen=True)
+class Form:
+    """One way to compute the product. It may store the core in the order that suits it, at no cost."""
+
+    product: Product
+    order: tuple[int, ...] = (0, 1, 2)
+
+
+def stock_forms(device: torch.device, with_compile: bool) -> dict[str, Form]:
+    forms = {
+        "einsum": Form(_einsum),
+        "matmul + bmm": Form(_matmul_bmm, (0, 2, 1)),
+        "outer + matmul": Form(_outer_matmul, (0, 2, 1)),
+    }
+    if device.type == "cpu":
+        forms["oneDNN + bmm"] = Form(_convolution_bmm, (2, 1, 0))
+        forms["outer + oneDNN"] = Form(_outer_convolution, (1, 0, 2))
+    if with_compile:
+        forms["torch.compile"] = Form(_compiled())
+    return forms
+
+
+def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
+    """Without its cache of casts, as a training step has new weights each time."""
+    return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
+
+
+@dataclass(frozen=True)
 class Operands:
     u: Tensor
     core: Tensor
@@ -56,15 +109,14 @@ class Operands:
     dz: Tensor
 
     @classmethod
-    def random(cls, batch: int, ranks: Sequence[int], device: torch.device) -> "Operands":
-        """The core is float32. On a GPU the others are bfloat16, as layers under autocast hand them over."""
-        dtype = torch.bfloat16 if device.type == "cuda" else torch.float32
+    def random(cls, batch: int, ranks: Sequence[int], device: torch.device, dtype: torch.dtype) -> "Operands":
+        """The core is float32. The others have `dtype`, as layers under autocast hand them over."""
         u, dz, v = (torch.randn(batch, rank, device=device, dtype=dtype) for rank in ranks)
         return cls(u, torch.randn(*ranks, device=device) / math.sqrt(ranks[0] * ranks[2]), v, dz)
 
-    def cut(self, live: LiveSlices) -> "Operands":
-        """Without the dead slices, and with each rank padded to a multiple of 8."""
-        pads = [-count % 8 for count in live.counts]
+    def cut(self, live: LiveSlices, multiple: int) -> "Operands":
+        """Without the dead slices, and with each rank padded to a multiple."""
+        pads = [-count % multiple for count in live.counts]
         u, dz, v = (
             functional.pad(matrix[:, mask], (0, pad)).contiguous()
             for matrix, mask, pad in zip((self.u, self.dz, self.v), live.masks, pads, strict=True)
@@ -79,17 +131,17 @@ class Operands:
 
 
 class Contender:
-    """One way to compute the product. It may store the core in the order that suits it, at no cost."""
+    """A form with its operands."""
 
-    def __init__(self, product: Product, operands: Operands, order: tuple[int, ...] = (0, 1, 2)) -> None:
-        self._product, self._order, self._dz = product, order, operands.dz
-        stored = operands.u, operands.core.permute(order).contiguous(), operands.v
+    def __init__(self, form: Form, operands: Operands) -> None:
+        self._form = form
+        self._dz = operands.dz
+        stored = operands.u, operands.core.permute(form.order).contiguous(), operands.v
         self._inputs = [tensor.detach().requires_grad_() for tensor in stored]
 
     def _recorded(self) -> Tensor:
-        device = self._dz.device.type
-        with torch.autocast(device, torch.bfloat16, enabled=device == "cuda", cache_enabled=False):
-            return self._product(*self._inputs)
+        with autocast(self._dz.device, self._dz.dtype):
+            return self._form.product(*self._inputs)
 
     def forward(self) -> Tensor:
         """As in training, but what autograd saved is let go, so it counts as extra memory."""
@@ -104,41 +156,51 @@ class Contender:
         return [z.detach(), *torch.autograd.grad(z, self._inputs, self._dz.to(z.dtype))]
 
     def check(self, name: str, expected: Sequence[Tensor]) -> None:
-        wanted = expected[0], expected[1], expected[2].permute(self._order), expected[3]
+        wanted = expected[0], expected[1], expected[2].permute(self._form.order), expected[3]
         for what, found, right in zip(("z", "du", "dcore", "dv"), self.forward_backward(), wanted, strict=True):
             error = float((found - right).norm() / right.norm())
-            if not error < _TOLERANCE[found.device.type]:
+            if not error < _TOLERANCE[self._dz.dtype]:
                 raise SystemExit(
                     f"error: {name} computes a wrong {what} (relative error {error:.2g}); nothing is timed"
                 )
 
 
 def stock(operands: Operands, with_compile: bool) -> dict[str, Contender]:
-    forms = {
-        "einsum": Contender(_einsum, operands),
-        "matmul + bmm": Contender(_matmul_bmm, operands, (0, 2, 1)),
-        "outer + matmul": Contender(_outer_matmul, operands, (0, 2, 1)),
-    }
-    if with_compile:
-        forms["torch.compile"] = Contender(_compiled(), operands)
+    forms = stock_forms(operands.core.device, with_compile)
+    contenders = {name: Contender(form, operands) for name, form in forms.items()}
     expected = operands.expected(None)
-    for name, form in forms.items():
-        form.check(name, expected)
-    return forms
+    for name, contender in contenders.items():
+        contender.check(name, expected)
+    return contenders
+
+
+def stock_pruned(operands: Operands, live: LiveSlices, with_compile: bool) -> dict[str, Contender]:
+    """Stock's forms on the live slices alone, both as they are and padded to a multiple of 8."""
+    contenders = stock(operands.cut(live, multiple=1), with_compile)
+    if any(count % 8 for count in live.counts):
+        padded = stock(operands.cut(live, multiple=8), with_compile)
+        contenders |= {f"{name}, padded": contender for name, contender in padded.items()}
+    return contenders
 
 
 def bilinear(operands: Operands) -> Contender:
-    contender = Contender(_bilinear, operands, (1, 0, 2))
+    contender = Contender(Form(_bilinear, (1, 0, 2)), operands)
     contender.check("nn.Bilinear", operands.expected(None))
     return contender
 
 
 def ours(operands: Operands, live: LiveSlices | None, backend: str) -> Contender:
-    contender = Contender(partial(core_product, live=live, backend=backend), operands)
+    contender = Contender(Form(partial(core_product, live=live, backend=backend)), operands)
     contender.check(f"backend {backend}", operands.expected(live))
     return contender
 
 
+def live_counts(ranks: Sequence[int], sparsity: float) -> tuple[int, ...]:
+    """What the nearest whole number of dead slices leaves in each mode; at least one slice."""
+    return tuple(max(1, rank - round(sparsity * rank)) for rank in ranks)
+
+
 def random_slices(ranks: Sequence[int], sparsity: float, device: torch.device) -> LiveSlices:
-    """The nearest whole number of dead slices in each mode, in random places."""
-    return LiveSlices.from_masks(*(torch.randperm(rank) >= round(sparsity * rank) for rank in ranks)).to(device)
+    """Dead slices in random places."""
+    masks = (torch.randperm(rank) < count for rank, count in zip(ranks, live_counts(ranks, sparsity), strict=True))
+    return LiveSlices.from_masks(*masks).to(device)

@@ -7,14 +7,14 @@ from pathlib import Path
 import rivals
 import torch
 from command_line import make_parser, picture_file, print_table, write_json
-from comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_setup
+from comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_setups
+from plots import plot_bars
+from points import BATCH, PAPER, shape
+from timing import describe
 
 from reid_sparse import LiveSlices
 from reid_sparse.cli.options import positive
 from reid_sparse.errors import InputError
-
-# Mean sparsity and speed-up, as the paper reports them on a GTX TITAN X.
-PAPER = {"Market-1501": (0.1863, 3.4), "DukeMTMC-reID": (0.2254, 4.2), "PETA": (0.226, 3.9)}
 
 
 @dataclass(frozen=True)
@@ -24,21 +24,21 @@ class Case:
     paper: float | None = None
 
     @property
-    def ranks(self) -> list[int]:
-        return [len(mask) for mask in self.live.masks]
+    def ranks(self) -> tuple[int, ...]:
+        return tuple(len(mask) for mask in self.live.masks)
 
 
 Results = dict[str, list[Comparison]]  # by the pass that was timed; one comparison a case
 
 
-def parse_arguments() -> tuple[argparse.Namespace, Setup]:
+def parse_arguments() -> tuple[argparse.Namespace, list[Setup]]:
     parser = make_parser(__doc__)
     add = parser.add_argument
     add("--model", type=Path, nargs="+", action="extend", metavar="FILE", help="time these models' masks instead")
     add("--plot", type=picture_file, metavar="FILE", help="draw the speed-ups here (.png, .svg or .pdf)")
-    add("--batch", type=positive, default=256, help="default: 256")
+    add("--batch", type=positive, default=BATCH, help="default: %(default)s")
     add("--ranks", type=positive, nargs=3, metavar="R", help="the core (default: 256 256 64; on a GPU 512 256 64)")
-    return parse_setup(parser, seconds=3)
+    return parse_setups(parser, seconds=3)
 
 
 def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
@@ -52,7 +52,11 @@ def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
             cases.append(Case(str(path), fusion.live.to(device)))
         return cases
     ranks = args.ranks or DEFAULT_RANKS[device.type]
-    return [Case(name, rivals.random_slices(ranks, share, device), gain) for name, (share, gain) in PAPER.items()]
+    # Sparsities that come to the same counts of slices are one problem, which is timed once.
+    lives = {
+        rivals.live_counts(ranks, share): rivals.random_slices(ranks, share, device) for share, _ in PAPER.values()
+    }
+    return [Case(name, lives[rivals.live_counts(ranks, share)], gain) for name, (share, gain) in PAPER.items()]
 
 
 def print_results(cases: list[Case], results: Results) -> None:
@@ -70,74 +74,73 @@ def print_results(cases: list[Case], results: Results) -> None:
         print_table(title.capitalize(), ratios)
         print_table("", details)
         for name in BASELINES[:2]:
-            print(f"  fastest {name}: {', '.join(dict.fromkeys(found.entries[name].form for found in comparisons))}")
+            print(f"  fastest {name}: {'; '.join(dict.fromkeys(found.entries[name].form for found in comparisons))}")
 
 
-def print_legend(last: Comparison) -> None:
+def print_legend(fresh_memory: bool) -> None:
     print(
         "\nms: the median, ± half the span of the quartiles. MB: peak memory beyond the inputs and the results."
-        f"\nFloor: the live work at the rates measured alongside (last: {last.gflops:.0f} GFLOP/s, "
-        f"{last.gigabytes_per_second:.0f} GB/s)."
+        "\nFloor: the live work at the rates of a large matrix product and a large copy, measured alongside."
         "\nStock pruned skips the same slices, so it is the real rival. 'vs ours dense' is what skipping alone gains."
         "\nThis is the core product by itself: a small part of a training step beside two ResNet-50s."
     )
+    if fresh_memory:
+        print("Stock took its large tensors fresh from the system, while ours reused its gradient's memory.")
 
 
-def plot(cases: list[Case], results: Results, heading: str, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(5.5 * len(results), 3.8), layout="constrained")
-    figure.suptitle(heading, fontsize="medium")
-    for axes, (title, comparisons) in zip(figure.subplots(1, len(results), sharey=True), results.items(), strict=True):
-        for n, name in enumerate(BASELINES):
-            places = [x + (n - 1) * 0.27 for x in range(len(cases))]
-            bars = axes.bar(places, [found.speedup(name) for found in comparisons], 0.27, label=f"against {name}")
-            axes.bar_label(bars, fmt="%.1f", fontsize="small")
-        if claims := [(x, case.paper) for x, case in enumerate(cases) if case.paper]:
-            axes.plot(*zip(*claims, strict=True), "kD", label="the paper's figure")
-        axes.axhline(1, color="gray", linewidth=0.8)
-        axes.set_xticks(range(len(cases)), [case.name for case in cases], parse_math=False)
-        axes.set(title=title, ylabel="speed-up")
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    figure.savefig(path, dpi=120)
+def time_passes(race: Race, device: torch.device) -> dict[str, Comparison]:
+    return {
+        which + (", in a CUDA graph" if graphs else ""): race.run(which, graphs)
+        for graphs in ((False, True) if device.type == "cuda" else (False,))
+        for which in ("forward", "forward + backward")
+    }
 
 
-def main() -> None:
-    args, setup = parse_arguments()
-    torch.manual_seed(0)
-    device, cases = setup.device, make_cases(args, setup.device)
-    cores = ", ".join(dict.fromkeys(" x ".join(map(str, case.ranks)) for case in cases))
-    heading = f"{setup}; batch {args.batch}; core {cores}"
-    source = "from the trained models" if args.model else "imposed at random, at the paper's mean sparsity in each mode"
-    print(f"{heading}; torch {torch.__version__}\nDead slices: {source}.")
-    print(
-        f"Checking each contender against float64{'' if args.no_compile else ', compiling'}, then timing.", flush=True
-    )
-
-    results: Results = {}
-    for case in cases:
-        race = Race(setup, args.batch, case.live)
-        for graphs in (False, True) if device.type == "cuda" else (False,):
-            for which in ("forward", "forward + backward"):
-                results.setdefault(which + (", in a CUDA graph" if graphs else ""), []).append(race.run(which, graphs))
+def run_setup(setup: Setup, batch: int, cases: list[Case]) -> tuple[list[dict], dict]:
+    """Times and prints one precision. Returns its rows, and the timings beside nn.Bilinear."""
+    print(f"\n{setup}", flush=True)
+    by_live: dict[LiveSlices, dict[str, Comparison]] = {}
+    for live in dict.fromkeys(case.live for case in cases):
+        race = Race(setup, batch, live)
+        by_live[live] = time_passes(race, setup.device)
+    results = {title: [by_live[case.live][title] for case in cases] for title in by_live[live]}
     print_results(cases, results)
+    last = results["forward + backward"][-1]
+    print(f"  the floor's rates: {last.gflops:.0f} GFLOP/s, {last.gigabytes_per_second:.0f} GB/s")
     bilinear = race.against_bilinear()
     print(
         f"  nn.Bilinear on the whole core: {bilinear['nn.Bilinear']} ms; ours on {cases[-1].name} is "
         f"{bilinear['nn.Bilinear'].median / bilinear['ours'].median:.1f}x as fast"
     )
-    print_legend(results["forward + backward"][-1])
-
     rows = [
-        {"name": case.name, "pass": title, "ranks": case.ranks, "sparsity": case.live.sparsity}
-        | {"paper_speedup": case.paper, **found.figures()}
+        {"name": case.name, "precision": setup.precision, "pass": title, "ranks": case.ranks}
+        | {"sparsity": case.live.sparsity, "paper_speedup": case.paper, **found.figures()}
         for title, comparisons in results.items()
         for case, found in zip(cases, comparisons, strict=True)
     ]
-    beside = {name: asdict(timing) for name, timing in bilinear.items()}
-    write_json(args, setup=str(setup), batch=args.batch, dead_slices=source, rows=rows, bilinear=beside)
+    return rows, {name: asdict(timing) for name, timing in bilinear.items()}
+
+
+def main() -> None:
+    args, setups = parse_arguments()
+    torch.manual_seed(0)
+    cases = make_cases(args, args.device)
+    problem = f"batch {args.batch}; core {', '.join(dict.fromkeys(shape(case.ranks) for case in cases))}"
+    source = "from the trained models" if args.model else "imposed at random, at the paper's mean sparsity in each mode"
+    print(f"torch {torch.__version__}; {problem}\nDead slices: {source}.")
+    print(f"Checking each contender against float64{'' if args.no_compile else ', compiling'}, then timing.")
+    rows = []
+    bilinear = {}
+    for setup in setups:
+        own_rows, bilinear[setup.precision] = run_setup(setup, args.batch, cases)
+        rows += own_rows
+    print_legend(args.fresh_memory and args.device.type == "cpu")
+    write_json(args, batch=args.batch, dead_slices=source, fresh_memory=args.fresh_memory, rows=rows, bilinear=bilinear)
     if args.plot:
-        plot(cases, results, heading, args.plot)
+        panels: dict[str, list[dict]] = {}
+        for row in rows:
+            panels.setdefault(f"{row['precision']}, {row['pass']}", []).append(row)
+        plot_bars(panels, f"{describe(args.device)}; {problem}", args.plot)
 
 
 if __name__ == "__main__":

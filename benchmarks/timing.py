@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from rivals import convolve
 
 Call = Callable[[], object]
 
@@ -55,6 +56,7 @@ def _milliseconds(call: Call, device: torch.device) -> float:
         return (time.perf_counter() - before) * 1e3
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     _flush_buffer(device).zero_()
+    torch.cuda.synchronize(device)  # or the host would launch the call's kernels unseen, behind the flush
     start.record()
     call()
     end.record()
@@ -136,11 +138,8 @@ class Ceilings:
         source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
         self._flops, self._bytes = 2 * side**3, 2 * copied
         self.calls: dict[str, Call] = {"matmul": lambda: torch.mm(a, b, out=c), "copy": lambda: target.copy_(source)}
-        if (
-            device.type == "cpu"
-        ):  # the same product through oneDNN: on AMD processors torch's BLAS reaches half its rate
-            image, weight = a.view(1, side, 1, side).permute(0, 3, 1, 2), b.view(side, side, 1, 1)
-            self.calls["convolution"] = lambda: torch.conv2d(image, weight)
+        if device.type == "cpu":  # on AMD processors torch's BLAS reaches half of oneDNN's rate
+            self.calls["convolution"] = lambda: convolve(a, b)
 
     def rates(self, timings: Mapping[str, Timing]) -> tuple[float, float]:
         """GFLOP/s, and GB/s counting bytes read and written."""

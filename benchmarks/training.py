@@ -6,6 +6,7 @@ from pathlib import Path
 
 import rivals
 import torch
+from allocator import keep_freed_memory
 from command_line import make_parser, print_table, write_json
 from plain_loop import PlainLoop
 from timing import Call, describe, interleave
@@ -13,7 +14,6 @@ from timing import Call, describe, interleave
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.store import ImageStore
-from reid_sparse.devices import mixed_precision
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.batches import TrainingSet
 from reid_sparse.training.loop import Trainer
@@ -37,13 +37,11 @@ class OurLoop:
 
 
 def fusion_calls(trainer: Trainer, batch: int) -> dict[str, Call]:
-    """The core product, both ways, at the recipe's batch: ours at its sparsity, and stock's forms on the whole core."""
-    fusion, device = trainer.model.fusion, trainer.model.device
+    """The core product in the step's batch and dtype: ours at its sparsity, and stock's forms on the whole core."""
+    fusion = trainer.model.fusion
     assert fusion is not None
-    operands, live = (
-        rivals.Operands.random(batch, fusion.ranks, device),
-        rivals.random_slices(fusion.ranks, 0.22, device),
-    )
+    operands = rivals.Operands.random(batch, fusion.ranks, trainer.model.device, trainer.precision.dtype)
+    live = rivals.random_slices(fusion.ranks, 0.22, trainer.model.device)
     contenders = rivals.stock(operands, with_compile=False) | {"ours": rivals.ours(operands, live, "auto")}
     return {name: contender.forward_backward for name, contender in contenders.items()}
 
@@ -73,21 +71,21 @@ def main() -> None:
         times = interleave({k: turn(loop.step) for k, loop in loops.items()} | {"ours": turn(ours.step)}, device, 0)
         del loops
     batch, step_ms = recipe.batch_identities * recipe.batch_images, {k: t.median / steps for k, t in times.items()}
-    fusion = {k: t.median for k, t in interleave(fusion_calls(trainer, batch), device, seconds=0).items()}
+    keep_freed_memory()  # only now, so that the loops are timed as users run them
+    fusion = {k: t.median for k, t in interleave(fusion_calls(trainer, batch), device, seconds=0, rounds=20).items()}
     shares = {"ours": fusion.pop("ours") / step_ms["ours"], "stock": min(fusion.values()) / step_ms["ours"]}
     waiting = 1e3 * sum(ours.waits[steps:]) / len(ours.waits[steps:]) / step_ms["ours"]
 
-    with mixed_precision(device):
-        precision = (
-            "bfloat16" if torch.is_autocast_enabled(device.type) else "float32, as this hardware has no bfloat16"
-        )
+    precision = str(trainer.precision.dtype).removeprefix("torch.")
     rows = ([k, f"{batch / ms * 1e3:.1f}", f"{ms / step_ms['ours']:.2f}x"] for k, ms in step_ms.items())
-    print_table(f"{describe(device)}; recipe {name}; autocast to {precision}", [["loop", "images/s", "ours is"], *rows])
+    print_table(f"{describe(device)}; recipe {name}; {precision}", [["loop", "images/s", "ours is"], *rows])
     print(f"\nOur step takes {step_ms['ours']:.0f} ms, and waits for data for {waiting:.1%} of it.")
     print(
         f"The core product is {shares['ours']:.1%} of it; stock PyTorch's would take as long as {shares['stock']:.1%}."
     )
-    write_json(args, recipe=name, batch=batch, step_ms=step_ms, waiting_share=waiting, fusion_share=shares)
+    write_json(
+        args, recipe=name, precision=precision, batch=batch, step_ms=step_ms, waiting_share=waiting, fusion_share=shares
+    )
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ from dataclasses import asdict
 
 import rivals
 import torch
+from allocator import keep_freed_memory
 from command_line import make_parser, print_table, write_json
 from timing import Call, describe, interleave
 
@@ -42,6 +43,7 @@ def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("--seconds", type=float, default=2, help="of timing, for each line (default: 2)")
     args = parser.parse_args()
+    keep_freed_memory()
     torch.manual_seed(0)
     table, rows = [["core", "ours: ms", "stock: ms", "speed-up"]], []
     for ranks in CORES:

@@ -21,6 +21,9 @@ extern const Backend kBackend;
 namespace avx512 {
 extern const Backend kBackend;
 }
+namespace avx512bf16 {
+extern const Backend kBackend;
+}
 }  // namespace cpu
 
 namespace cuda {

@@ -1,10 +1,10 @@
+// A problem is described once, by its sizes, dtypes and strides. It is then run many times, on new addresses.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
 #include <algorithm>
 #include <array>
-#include <optional>
-#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "backend.h"
@@ -14,92 +14,129 @@ using namespace reid_sparse;
 
 namespace {
 
-// Python passes plain tuples, which cost least.
-using Address = uintptr_t;
-using PyView = std::optional<std::tuple<Address, int, std::vector<int64_t>>>;  // data, dtype, strides
-using PyExtent = std::pair<int64_t, Address>;                                  // size, mask
+using Address = uintptr_t;                            // 0 for a tensor that is not there
+using Layout = std::pair<int, std::vector<int64_t>>;  // a dtype, and strides
+using Target = std::tuple<int, int, bool>;            // workers, device, tf32
+using Workspace = std::pair<Address, int64_t>;        // and its bytes
+template <size_t Count>
+using Addresses = std::array<Address, Count>;
 
-View view(const PyView& tensor) {
+void* pointer(Address address) { return reinterpret_cast<void*>(address); }
+
+View view(const Layout& layout) {
+  const auto& [dtype, strides] = layout;
   View out;
-  if (!tensor) return out;
-  const auto& [address, dtype, strides] = *tensor;
-  out.data = reinterpret_cast<void*>(address);
   out.dtype = static_cast<DType>(dtype);
   std::copy_n(strides.begin(), std::min(strides.size(), std::size(out.stride)), out.stride);
   return out;
 }
 
-Extent extent(const PyExtent& index) { return {index.first, reinterpret_cast<const uint8_t*>(index.second)}; }
-
-Product make_product(int64_t batch, const std::array<PyExtent, 3>& modes, const PyView& u, const PyView& core,
-                     const PyView& v, const PyView& dz, const PyView& z, const PyView& du, const PyView& dv,
-                     const PyView& dcore) {
-  return {batch,   extent(modes[0]), extent(modes[1]), extent(modes[2]), view(u),  view(core),
-          view(v), view(dz),         view(z),          view(du),         view(dv), view(dcore)};
+template <size_t Count>
+void set_masks(Extent (&extents)[Count], const Addresses<Count>& masks) {
+  for (size_t n = 0; n < Count; ++n) extents[n].live = static_cast<const uint8_t*>(pointer(masks[n]));
 }
 
-Contraction make_contraction(const std::array<PyExtent, 5>& indices, const PyView& a, const PyView& b,
-                             const PyView& c) {
-  Contraction problem{{}, view(a), view(b), view(c)};
-  std::transform(indices.begin(), indices.end(), problem.extent, extent);
+Product describe_product(int64_t batch, const std::array<int64_t, 3>& ranks, const Layout& core,
+                         const std::array<Layout, 3>& inputs) {
+  Product problem;
+  problem.batch = batch;
+  problem.core = view(core);
+  problem.dcore = view({core.first, {ranks[kK] * ranks[kJ], ranks[kJ], 1}});
+  for (int mode : {kI, kK, kJ}) {
+    problem.modes[mode].size = ranks[mode];
+    problem.inputs[mode] = view(inputs[mode]);
+    problem.outputs[mode] = view({inputs[kI].first, {ranks[mode], 1}});
+  }
   return problem;
 }
 
-Update make_update(const std::array<PyExtent, 3>& modes, const PyView& core, const PyView& grad, const PyView& mean,
-                   const PyView& square, const std::array<PyView, 3>& scales, const PyView& squared_norms, double beta1,
-                   double beta2, float step_size, float root_scale, float eps) {
-  return {extent(modes[0]),
-          extent(modes[1]),
-          extent(modes[2]),
-          view(core),
-          view(grad),
-          view(mean),
-          view(square),
-          {view(scales[0]), view(scales[1]), view(scales[2])},
-          view(squared_norms),
-          beta1,
-          beta2,
-          step_size,
-          root_scale,
-          eps};
+Contraction describe_contraction(const std::array<int64_t, 5>& sizes, const std::array<Layout, 3>& tensors) {
+  Contraction problem{{}, view(tensors[0]), view(tensors[1]), view(tensors[2])};
+  for (size_t index = 0; index < sizes.size(); ++index) problem.extent[index].size = sizes[index];
+  return problem;
 }
 
-// Binds one entry point as an overload of Backend.run.
 template <typename Problem>
-void bind_run(py::class_<Backend>& backend, int64_t (*Backend::*entry)(const Problem&, const Launch&)) {
-  backend.def(
-      "run",
-      [entry](const Backend& self, const Problem& problem, Address workspace, int workers, Address stream, int device,
-              bool tf32) {
-        if (!(self.*entry)) throw py::type_error("this backend has no such kernel");
-        return (self.*entry)(
-            problem, {reinterpret_cast<void*>(workspace), workers, reinterpret_cast<void*>(stream), device, tf32});
-      },
-      py::call_guard<py::gil_scoped_release>());
+int64_t start(int64_t (*entry)(const Problem&, const Launch&), const Problem& problem, const Target& target,
+              Address stream, const Workspace& workspace) {
+  if (!entry) throw py::type_error("this backend has no such kernel");
+  const auto [workers, device, tf32] = target;
+  const py::gil_scoped_release unlocked;
+  return entry(problem, {pointer(workspace.first), workspace.second, workers, pointer(stream), device, tf32});
+}
+
+int64_t run_product(const Backend& backend, Product problem, const Addresses<3>& masks, Address core,
+                    const Addresses<3>& inputs, const Addresses<3>& outputs, Address dcore, Address dcore_written,
+                    const Target& target, Address stream, const Workspace& workspace) {
+  set_masks(problem.modes, masks);
+  problem.core.data = pointer(core);
+  for (int mode : {kI, kK, kJ}) {
+    problem.inputs[mode].data = pointer(inputs[mode]);
+    problem.outputs[mode].data = pointer(outputs[mode]);
+  }
+  problem.dcore.data = pointer(dcore);
+  problem.dcore_written = static_cast<uint8_t*>(pointer(dcore_written));
+  return start(backend.product, problem, target, stream, workspace);
+}
+
+int64_t run_contraction(const Backend& backend, Contraction problem, const Addresses<5>& masks,
+                        const Addresses<3>& tensors, const Target& target, Address stream, const Workspace& workspace) {
+  set_masks(problem.extent, masks);
+  problem.a.data = pointer(tensors[0]);
+  problem.b.data = pointer(tensors[1]);
+  problem.c.data = pointer(tensors[2]);
+  return start(backend.contraction, problem, target, stream, workspace);
+}
+
+// `tensors` are the core, its gradient and its two moments. `step` holds the numbers of `Update`, in their order.
+int64_t run_update(const Backend& backend, const std::array<int64_t, 3>& ranks, const Addresses<3>& masks,
+                   const Addresses<4>& tensors, const Addresses<3>& scales, Address squared_norms,
+                   const std::tuple<double, double, float, float, float>& step, const Target& target, Address stream,
+                   const Workspace& workspace) {
+  Update problem;
+  set_masks(problem.modes, masks);
+  for (int mode : {kI, kK, kJ}) {
+    problem.modes[mode].size = ranks[mode];
+    problem.scale[mode].data = pointer(scales[mode]);
+  }
+  problem.core.data = pointer(tensors[0]);
+  problem.grad.data = pointer(tensors[1]);
+  problem.mean.data = pointer(tensors[2]);
+  problem.square.data = pointer(tensors[3]);
+  problem.squared_norms.data = pointer(squared_norms);
+  std::tie(problem.beta1, problem.beta2, problem.step_size, problem.root_scale, problem.eps) = step;
+  return start(backend.update, problem, target, stream, workspace);
+}
+
+// The builds that this processor runs, fastest first.
+py::dict cpu_backends() {
+  py::dict backends;
+#if defined(REID_SPARSE_X86)
+  const bool has_avx512 = __builtin_cpu_supports("avx512f");
+  const bool has_bf16 = has_avx512 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512bf16");
+  // The bfloat16 dot product has twice the rate of float32 on AMD. On Intel it is reported to have half.
+  const bool bf16_is_faster = __builtin_cpu_is("amd");
+  if (has_bf16 && bf16_is_faster) backends["avx512bf16"] = cpu::avx512bf16::kBackend;
+  if (has_avx512) backends["avx512"] = cpu::avx512::kBackend;
+  if (has_bf16 && !bf16_is_faster) backends["avx512bf16"] = cpu::avx512bf16::kBackend;
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) backends["avx2"] = cpu::avx2::kBackend;
+#endif
+  backends["baseline"] = cpu::baseline::kBackend;
+  return backends;
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_reid_sparse_C, m) {
-  using namespace py::literals;
   m.doc() = "Private: these functions trust their pointers. Call reid_sparse.core_product.";
   m.attr("INTERFACE_VERSION") = kInterfaceVersion;
-  py::class_<Product>(m, "Product")
-      .def(py::init(&make_product), "batch"_a, "modes"_a, "u"_a, "core"_a, "v"_a, "dz"_a = py::none(),
-           "z"_a = py::none(), "du"_a = py::none(), "dv"_a = py::none(), "dcore"_a = py::none());
-  py::class_<Contraction>(m, "Contraction").def(py::init(&make_contraction));
-  py::class_<Update>(m, "Update").def(py::init(&make_update));
-  py::class_<Backend> backend(m, "Backend");
-  bind_run(backend, &Backend::product), bind_run(backend, &Backend::contraction);
-  bind_run(backend, &Backend::update);
-
-  py::dict cpu_backends;  // those that this processor runs, fastest first
-#if defined(REID_SPARSE_X86)
-  if (__builtin_cpu_supports("avx512f")) cpu_backends["avx512"] = cpu::avx512::kBackend;
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) cpu_backends["avx2"] = cpu::avx2::kBackend;
-#endif
-  cpu_backends["baseline"] = cpu::baseline::kBackend;
-  m.attr("cpu") = cpu_backends;
+  py::class_<Product>(m, "Product").def(py::init(&describe_product));
+  py::class_<Contraction>(m, "Contraction").def(py::init(&describe_contraction));
+  py::class_<Backend>(m, "Backend")
+      .def("product", &run_product)
+      .def("contraction", &run_contraction)
+      .def("update", &run_update);
+  m.attr("cpu") = cpu_backends();
 #if defined(REID_SPARSE_CUDA)
   m.attr("cuda") = cuda::kBackend;
 #else

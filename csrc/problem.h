@@ -1,4 +1,6 @@
 // All that C++ sees of a call. The Python launcher has checked every field and owns every allocation.
+//
+// The core's three modes are i, k and j, in that order, and b is a sample of the batch.
 #pragma once
 
 #include <cstdint>
@@ -6,9 +8,10 @@
 namespace reid_sparse {
 
 // Raise it with every change to this file or to bindings.cpp, and in reid_sparse/ops/native.py too.
-constexpr int kInterfaceVersion = 2;
+constexpr int kInterfaceVersion = 3;
 
 enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64 };
+enum ModeNumber { kI, kK, kJ };
 
 // A strided tensor. Strides count elements, and may be 0.
 struct View {
@@ -23,16 +26,21 @@ struct Extent {
   const uint8_t* live = nullptr;  // a byte a slice; null: all live
 };
 
-// z[b,k] = sum_ij u[b,i] core[i,k,j] v[b,j], over the live i, k and j; or its gradients.
+// z[b,k] = sum_ij u[b,i] core[i,k,j] v[b,j], over the live i, k and j; or its gradients. No size is 0.
 struct Product {
   int64_t batch = 0;
-  Extent i, k, j;
-  View u, core, v, dz;
-  View z, du, dv, dcore;  // contiguous, and written in full; du and dv go together
+  Extent modes[3];
+  View core;
+  View inputs[3];   // by mode: u, dz and v
+  View outputs[3];  // by mode: du, z and dv. Contiguous, and written in full; du and dv go together.
+  View dcore;       // contiguous
+  // CPU only. A byte for each slice i, and then for each slice k: 0 says that the slice of dcore holds zeros already.
+  // It is brought up to date. Null: nothing is known of dcore.
+  uint8_t* dcore_written = nullptr;
 };
 
 // c[m,n0,n1] = sum_{d0,d1} a[m,d0,d1] b[n0,n1,d0,d1], over live indices: mode_product or one of its gradients.
-// Each view has a stride for all five indices, in this order. Only the live entries of c are written.
+// Each view has a stride for all five indices, in this order. n0 or d0 has size 1. Only live entries of c are written.
 struct Contraction {
   enum Index { kM, kN0, kN1, kD0, kD1 };
   Extent extent[5];
@@ -42,7 +50,7 @@ struct Contraction {
 // One step of Adam on the live entries of a contiguous float32 core, which are then multiplied by
 // scale[0][i] scale[1][k] scale[2][j]. Where that is 0, the moments become 0 too.
 struct Update {
-  Extent i, k, j;
+  Extent modes[3];
   View core, grad, mean, square;
   View scale[3];
   View squared_norms;  // out: of the new core's slices, [r1 + r2 + r3]
@@ -50,34 +58,52 @@ struct Update {
   float step_size, root_scale, eps;  // core -= step_size mean / (sqrt(square) root_scale + eps)
 };
 
-// Where and how a problem runs. With a null workspace nothing is computed; either way, every entry point
-// returns the bytes of workspace that it needs.
+// Where and how a problem runs. Every entry point returns the bytes of workspace that it needs, and computes nothing
+// if it was given fewer.
 struct Launch {
   void* workspace = nullptr;
+  int64_t workspace_bytes = 0;
   int workers = 1;  // threads, or multiprocessors
   void* stream = nullptr;
   int device = 0;
   bool tf32 = false;
 };
 
-// Hands out pieces of the workspace. Without a workspace it only counts, and must not be written through.
+// Hands out pieces of the workspace. A piece may be used only while `fits` is true.
 // (Unnamed: it is compiled for several instruction sets, whose copies the linker must not merge.)
 namespace {
 class Arena {
  public:
-  explicit Arena(void* base) : base_(reinterpret_cast<uintptr_t>(base)) {}
-  bool counting() const { return base_ == 0; }
+  explicit Arena(const Launch& launch)
+      : base_(reinterpret_cast<uintptr_t>(launch.workspace)), capacity_(launch.workspace_bytes) {}
+
+  bool fits() const { return used_ <= capacity_; }
   int64_t bytes() const { return used_; }
+
+  // A copy in which nothing fits, to learn how many bytes some work would take.
+  Arena for_counting() const {
+    Arena copy = *this;
+    copy.capacity_ = -1;
+    return copy;
+  }
 
   template <typename T>
   T* take(int64_t count) {
+    const int64_t bytes = count * sizeof(T);
     T* piece = reinterpret_cast<T*>(base_ + used_);
-    used_ += (count * sizeof(T) + 63) / 64 * 64;
+    used_ += (bytes + kAlignment - 1) / kAlignment * kAlignment;
+#if defined(REID_SPARSE_GUARD_PIECE)  // tests put a guarded gap after each piece
+    used_ += kAlignment;
+    if (fits()) REID_SPARSE_GUARD_PIECE(piece, bytes, base_ + used_, /*is_first=*/uintptr_t(piece) == base_);
+#endif
     return piece;
   }
 
  private:
+  static constexpr int64_t kAlignment = 64;
+
   uintptr_t base_;
+  int64_t capacity_;
   int64_t used_ = 0;
 };
 }  // namespace

@@ -6,7 +6,7 @@ from pathlib import Path
 import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
-PLUMBING = {"devices", "errors", "files", "tables"}
+PLUMBING = {"devices", "errors", "files", "precision", "tables"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},

@@ -18,12 +18,3 @@ def pick_device(name: str | torch.device | None) -> torch.device:
     if index >= torch.cuda.device_count():
         raise InputError(f"device cuda:{index} is not here: torch finds {torch.cuda.device_count()} GPU(s)")
     return torch.device(kind, index)
-
-
-def mixed_precision(device: torch.device, wanted: bool = True) -> torch.autocast:
-    """bfloat16 where the hardware multiplies it, and float32 elsewhere."""
-    if device.type == "cuda":
-        native = torch.cuda.get_device_capability(device) >= (8, 0)
-    else:
-        native = torch.cpu._is_avx512_bf16_supported()
-    return torch.autocast(device.type, torch.bfloat16, enabled=wanted and native)

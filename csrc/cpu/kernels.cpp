@@ -1,66 +1,79 @@
 // Compiled once for each instruction set, into the namespace REID_SPARSE_ISA.
-#include <sys/mman.h>
-
 #include "backend.h"
 #include "cpu/contraction.h"
 #include "cpu/core_grad.h"
-#include "cpu/forward.h"
-#include "cpu/forward_few.h"
-#include "cpu/input_grads.h"
+#include "cpu/few.h"
+#include "cpu/roles.h"
 #include "cpu/update.h"
+#include "cpu/zeros.h"
 
 namespace reid_sparse::cpu {
 namespace {
 
-// A large gradient may be fresh from the system, and faulting it in by 4 KiB pages is several times
-// slower than writing it. This is a hint, so its failure is of no concern.
-void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
-#if defined(MADV_HUGEPAGE)
-  constexpr int64_t kHugePage = 2 << 20;
-  const int64_t address = reinterpret_cast<intptr_t>(data);
-  const int64_t begin = round_up(address, kHugePage), end = (address + bytes) / kHugePage * kHugePage;
-  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
-#endif
-}
-
-template <typename T>
-void fill_outputs_with_zero(const Product& p) {
-  const auto clear = [](const View& out, int64_t count) {
-    if (out.data) fill_zero(static_cast<T*>(out.data), count);
-  };
-  clear(p.z, p.batch * p.k.size), clear(p.du, p.batch * p.i.size), clear(p.dv, p.batch * p.j.size);
-  clear(p.dcore, p.i.size * p.k.size * p.j.size);
-}
-
-template <typename T>
-int64_t product(const Product& p, const Launch& launch) {
-  Arena tables(launch.workspace);
-  const Modes modes(p, max(p.batch, kFewSamples), launch, tables);
-  if (p.batch == 0 || modes.i.live == 0 || modes.k.live == 0 || modes.j.live == 0) {
-    if (launch.workspace) fill_outputs_with_zero<T>(p);
-    return tables.bytes();
-  }
-  if (launch.workspace && p.dcore.data) ask_for_huge_pages(p.dcore.data, p.i.size * p.k.size * p.j.size * sizeof(T));
-
-  int64_t bytes = tables.bytes();
-  const auto compute = [&](auto kernel) {
-    Arena arena = tables;  // one kernel's scratch is free for the next
-    kernel(p, modes, arena);
+// Runs the kernels that a problem needs, as far as they fit. Returns the bytes of the one that takes most.
+template <typename Math>
+int64_t run_kernels(const Product& p, const Modes& modes, int threads, const Arena& free_space) {
+  using T = typename Math::Real;
+  int64_t bytes = free_space.bytes();
+  const auto run = [&](const auto& kernel) {
+    Arena arena = free_space;  // one kernel's scratch is free for the next
+    kernel(arena);
     bytes = max(bytes, arena.bytes());
   };
-  if (p.z.data) compute(has_few_samples<T>(p) ? forward_few<T> : forward<T>);
-  if (p.du.data) compute(input_grads<T>);
-  if (p.dcore.data) compute(core_grad<T>);
+  const auto run_sweeps = [&](const Sweeps& sweeps) {
+    for (int n = 0; n < sweeps.count; ++n) {
+      run([&](Arena& arena) { sweep<Math>(p, modes, sweeps.roles[n], threads, arena); });
+    }
+  };
+  const bool for_z = p.outputs[kK].data;
+  const bool for_inputs = p.outputs[kI].data;
+  if (has_few_samples<T>(p)) {
+    if (for_z) run([&](Arena& arena) { forward_few<T>(p, modes, threads, arena); });
+    if (for_inputs) run([&](Arena& arena) { input_grads_few<T>(p, modes, threads, arena); });
+  } else {
+    if (for_z) run_sweeps(sweep_for_output<Math>(p, modes, kK));
+    if (for_inputs) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
+  }
+  if (p.dcore.data) run([&](Arena& arena) { core_grad<Math>(p, modes, threads, arena); });
   return bytes;
 }
 
+template <typename Math>
+int64_t product(const Product& p, const Launch& launch) {
+  Arena arena(launch);
+  const Modes modes(p.modes, arena);
+  if (!arena.fits()) return arena.bytes();
+  const bool any_live = modes.live_entries() > 0;
+  const int threads = threads_for(modes.live_entries() * max(p.batch, kFewSamples), launch.workers);
+  const int64_t bytes = any_live ? run_kernels<Math>(p, modes, threads, arena.for_counting()) : arena.bytes();
+  if (bytes > launch.workspace_bytes) return bytes;
+
+  if (p.dcore.data) clear_dead_rows(p, modes, launch.workers);
+  if (any_live) return run_kernels<Math>(p, modes, threads, arena);
+  for (int mode = 0; mode < 3; ++mode) {
+    if (p.outputs[mode].data) clear(p.outputs[mode], 0, p.batch * modes[mode].size);
+  }
+  return bytes;
+}
+
+#if defined(__AVX512BF16__)
+// This build holds only what differs from avx512, which halves its time to compile.
 int64_t any_product(const Product& p, const Launch& launch) {
-  return p.core.dtype == DType::kFloat64 ? product<double>(p, launch) : product<float>(p, launch);
+  if (p.inputs[kI].dtype == DType::kBFloat16) return product<BFloat16Math>(p, launch);
+  return avx512::kBackend.product(p, launch);
+}
+
+int64_t any_contraction(const Contraction& p, const Launch& launch) { return avx512::kBackend.contraction(p, launch); }
+#else
+int64_t any_product(const Product& p, const Launch& launch) {
+  return p.core.dtype == DType::kFloat64 ? product<PlainMath<double> >(p, launch)
+                                         : product<PlainMath<float> >(p, launch);
 }
 
 int64_t any_contraction(const Contraction& p, const Launch& launch) {
   return p.c.dtype == DType::kFloat64 ? contraction<double>(p, launch) : contraction<float>(p, launch);
 }
+#endif
 
 }  // namespace
 

@@ -15,53 +15,64 @@
 #define REID_SPARSE_DEVICE __device__ __forceinline__
 #define REID_SPARSE_BOTH __host__ __device__ __forceinline__
 #define REID_SPARSE_UNROLL _Pragma("unroll")
+#define REID_SPARSE_DO_NOT_UNROLL _Pragma("unroll 1")
 
 namespace reid_sparse::cuda {
 
 constexpr int kThreads = 256;
 
 REID_SPARSE_DEVICE int thread_index() { return threadIdx.x; }
-REID_SPARSE_DEVICE int64_t block_index() { return blockIdx.x; }
+REID_SPARSE_DEVICE int block_index() { return blockIdx.x; }
 REID_SPARSE_DEVICE void sync_block() { __syncthreads(); }
+REID_SPARSE_DEVICE void sync_warp() { __syncwarp(); }
 REID_SPARSE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
 REID_SPARSE_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
-REID_SPARSE_DEVICE float from_lane_xor(float value, int bits) { return __shfl_xor_sync(~0u, value, bits); }
-
-// Starts the copy of one float to shared memory, or of a 0 if not `real`.
-REID_SPARSE_DEVICE void copy_async(float* to, const float* from, bool real) {
-  const uint32_t address = __cvta_generic_to_shared(to);
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(address), "l"(from), "r"(real ? 4 : 0) : "memory");
-}
-REID_SPARSE_DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-// Waits until at most `Pending` of this thread's committed groups are still on their way.
-template <int Pending>
-REID_SPARSE_DEVICE void wait_for_copies() {
-  asm volatile("cp.async.wait_group %0;" ::"n"(Pending) : "memory");
-}
-
-// One warp's c[16 x 8] += a b on the tensor cores, in the fragment layouts of the PTX manual.
-#define REID_SPARSE_MMA(shape_and_types)                                                                          \
-  static REID_SPARSE_DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], const uint32_t (&b)[2]) {             \
-    asm volatile("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                 \
-                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                             \
-  }
 
 template <typename To, typename From>
-REID_SPARSE_DEVICE To same_bits(From from) {
+REID_SPARSE_DEVICE To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(to));
   return to;
 }
+
+// Reads global memory that this launch does not write, in one instruction.
+template <typename T>
+REID_SPARSE_DEVICE T load(const T* from) {
+  if constexpr (sizeof(T) == 16) {
+    return same_bits<T>(__ldg(reinterpret_cast<const uint4*>(from)));
+  } else if constexpr (sizeof(T) == 8) {
+    return same_bits<T>(__ldg(reinterpret_cast<const uint2*>(from)));
+  } else {
+    return __ldg(from);
+  }
+}
+
+// The value that another lane of the warp gives. All lanes must call it.
+template <typename T>
+REID_SPARSE_DEVICE T from_lane(const T& mine, int lane) {
+  struct Words {
+    uint32_t word[sizeof(T) / 4];
+  };
+  Words words = same_bits<Words>(mine);
+  REID_SPARSE_UNROLL
+  for (uint32_t& word : words.word) word = __shfl_sync(~0u, word, lane);
+  return same_bits<T>(words);
+}
+
+// One warp's c[16 x 8] += a b on the tensor cores, in the fragment layouts of the PTX manual.
+#define REID_SPARSE_MMA(shape_and_types)                                                                          \
+  static REID_SPARSE_DEVICE void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {           \
+    asm volatile("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+                 : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3])                                                 \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));                                 \
+  }
 
 // A `pair` is two 16-bit numbers in a word, the first in its low half.
 struct Float16 {
   static REID_SPARSE_DEVICE float widen(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
   static REID_SPARSE_DEVICE uint32_t pair(float low, float high) {
     return same_bits<uint32_t>(__floats2half2_rn(low, high));
-  }
-  static REID_SPARSE_DEVICE uint32_t multiply_pairs(uint32_t x, uint32_t y) {
-    return same_bits<uint32_t>(__hmul2(same_bits<__half2>(x), same_bits<__half2>(y)));
   }
   REID_SPARSE_MMA("m16n8k16.row.col.f32.f16.f16")
 };

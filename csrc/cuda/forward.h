@@ -1,44 +1,34 @@
-// z[b,k] = sum_ij (u[b,i] v[b,j]) core[i,k,j]. Rows are samples, columns are k, depths are j, and a round is a slice i.
+// z[b,k] = sum_j v[b,j] (sum_i u[b,i] core[i,k,j]). The slabs are k, and a warp gives one column of z for 32 samples.
 #pragma once
 
-#include "cuda/prepare.h"
+#include "cuda/slabs.h"
 
 namespace reid_sparse::cuda {
 
 template <typename Math>
 struct ForwardKernel {
-  using Shared = TileMemory;
+  struct Shared {};
   static constexpr int kBlocksPerProcessor = 1;
-  Grid grid;
-  int batch;
-  Axis i;
-  Matrix slice;  // k by j
-  Transposed u;
-  Packed<typename Math::Element> v;
-  Partials z;  // a part for each split
 
-  REID_SPARSE_DEVICE void run(Shared& shared) const {
-    const Lane lane;
-    const Span rows{grid.first_row(), batch - grid.first_row()}, columns = grid.columns(slice.rows.live());
-    const Span slices = share(i.live(), grid.split(), grid.splits);
-    if (columns.count == 0) return;
-    const Gather gather(slice, columns, /*along_depth=*/true, shared.offsets);
-    const bool busy = lane.warp_row < rows.count && lane.warp_column < columns.count;
-    Sums sums;
-    float scale[8] = {};
-    pipeline(
-        shared.stages, slices.count, gather.steps(),
-        [&](Stage& stage, int round, int step) { gather(stage, i.offset(slices.first + round), step); },
-        [&](const Stage& stage, int round, int step) {
-          if (!busy) return;
-          if (step == 0) {
-            REID_SPARSE_UNROLL
-            for (int r = 0; r < 8; ++r) scale[r] = u[slices.first + round][rows.first + lane.row(r)];
-          }
-          Math::template step<true>(sums, lane, v.at(step, rows.first), rows.count, stage, scale);
-        });
-    z.write(sums, lane, grid.split(), rows, columns);
+  REID_SPARSE_BOTH int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
+  int64_t blocks() const { return int64_t{sample_blocks()} * ceil_div(product.slabs.size, kBlockSlabs); }
+
+  REID_SPARSE_DEVICE void run(Shared&) const {
+    Digits block(block_index());
+    const int row_tile = block.next(sample_blocks()) * kBlockRowTiles + warp_index() % kBlockRowTiles;
+    const int slab = block.rest() * kBlockSlabs + warp_index() / kBlockRowTiles;
+    if (row_tile * kTileRows >= product.batch || slab >= product.slabs.size) return;
+    const int column_tiles = slab < product.slabs.live() ? ceil_div(product.columns.live(), kTileColumns) : 0;
+    RowValues totals;
+    for (int column_tile = 0; column_tile < column_tiles; ++column_tile) {
+      const Sums t = product.multiply_slab(slab, row_tile, column_tile);
+      product.add_weighted(totals, t, row_tile, column_tile);
+    }
+    product.write_totals(totals, z, /*part=*/0, row_tile, slab);
   }
+
+  SlabProduct<Math> product;
+  Output z;
 };
 
 }  // namespace reid_sparse::cuda

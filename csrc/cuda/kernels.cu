@@ -1,169 +1,145 @@
-// Lays out the workspace, chooses the grids and launches. No size here is 0: Python answers those calls itself.
-#include <algorithm>
-#include <stdexcept>
+// Puts the kernels of each call together. The forward pass is two launches, and the backward pass three.
+#include <type_traits>
 
 #include "backend.h"
-#include "cuda/backward.h"
+#include "cuda/call.h"
 #include "cuda/contraction.h"
+#include "cuda/core_grad.h"
 #include "cuda/forward.h"
+#include "cuda/input_grads.h"
 
 namespace reid_sparse::cuda {
 namespace {
 
-// Sizes, and counts of pairs of indices, are 32-bit in the kernels, with room for rounding up. Offsets are 64-bit.
-int narrow(int64_t count) {
-  if (count > int64_t{1} << 30) throw std::length_error("the cuda backend takes sizes and grids of at most 2^30");
-  return count;
-}
-
-Buffer buffer(const View& view) { return {view.data, view.dtype}; }
-
-// Collects one call's preparations, which run as one launch of each kind before its first main kernel.
+// The core's gradient multiplies two inputs before it sums. For float16 that needs TF32's range; their digits are
+// equal.
 template <typename Math>
-class Plan {
+using CoreGradMath = std::conditional_t<std::is_same_v<Math, Float16Math>, Tf32Math, Math>;
+
+template <typename Math>
+class ProductCall {
  public:
-  using Element = typename Math::Element;
+  ProductCall(const Product& p, const Launch& launch)
+      : p_(p),
+        call_(launch),
+        samples_{narrow(p.batch)},
+        modes_{call_.order(p.modes[kI]), call_.order(p.modes[kK]), call_.order(p.modes[kJ])} {}
 
-  Plan(const Launch& launch, DType dtype) : launch_(launch), dtype_(dtype), arena_(launch.workspace) {}
-
-  Order order(const Extent& extent) {
-    if (!extent.live) return {narrow(extent.size)};
-    return orders_.orders[masked_++] = {narrow(extent.size), extent.live, arena_.take<int>(1 + extent.size)};
+  int64_t forward() {
+    const ForwardKernel<Math> kernel{slab_product(/*slab_mode=*/kK, /*depth_mode=*/kI), output(kK, /*parts=*/1)};
+    call_.start_packing();
+    call_.start(kernel, kernel.blocks());
+    return call_.bytes();
   }
 
-  Packed<Element> pack(const Matrix& from) {
-    const int64_t rows = round_up(from.rows.size(), 16), columns = round_up(from.columns.size(), kDepth);
-    Element* to = arena_.take<Element>(rows * columns);
-    packs_.add({from, {to, dtype_}, rows, columns, kDepth, false});
-    return {to, rows};
-  }
-
-  Transposed transpose(const Matrix& from, bool in_place = false) {
-    const int64_t rows = round_up(from.rows.size(), kWarpRows), columns = from.columns.size();
-    float* to = arena_.take<float>(rows * columns);
-    packs_.add({from, {to, DType::kFloat32}, rows, columns, 1, in_place});
-    return {to, rows};
-  }
-
-  // Partial results that end up summed in `to`.
-  Partials partials(int parts, const Matrix& to, bool clear_dead) {
-    const int64_t rows = round_up(to.rows.size(), 8), columns = to.columns.size();
-    const Partials from{arena_.take<float>(parts * columns * rows), parts, int(columns), rows};
-    reductions_.add({from, to, clear_dead});
-    return from;
-  }
-
-  // The depth is split, into at most `most_splits`, until there is a block for each multiprocessor.
-  Grid grid(int64_t rows, int64_t columns, int64_t most_splits) const {
-    Grid grid{narrow(ceil_div(rows, kTileRows)), narrow(ceil_div(columns, kTileColumns)), 1};
-    grid.splits = std::clamp<int64_t>(launch_.workers / grid.blocks(), 1, most_splits);
-    return grid;
-  }
-
-  void prepare() { start(orders_, masked_), start(packs_, packs_.blocks()); }
-
-  template <typename Kernel>
-  void start(const Kernel& kernel, int64_t blocks) const {
-    if (narrow(blocks) > 0 && !arena_.counting()) launch_blocks(kernel, blocks, launch_);
-  }
-
-  int64_t finish() const {
-    start(reductions_, reductions_.blocks());
-    return arena_.bytes();
+  int64_t backward() {
+    const bool for_inputs = p_.outputs[kI].data;
+    const bool for_core = p_.dcore.data;
+    const auto inputs = for_inputs ? input_grads() : InputGradsKernel<Math>{};
+    const auto core = for_core ? core_grad() : CoreGradKernel<CoreGradMath<Math>>{};
+    call_.start_packing();
+    if (for_inputs) call_.start(inputs, inputs.blocks());
+    if (for_core) {
+      call_.start(core, core.blocks());
+    } else {
+      call_.start(call_.reductions(), call_.reductions().blocks());
+    }
+    return call_.bytes();
   }
 
  private:
-  const Launch& launch_;
-  DType dtype_;
-  Arena arena_;
-  OrderKernel orders_;
-  int masked_ = 0;
-  PackKernel packs_;
-  ReduceKernel reductions_;
+  // The input of a mode, with the samples as its lines; and with them as its depth.
+  Operand by_sample(int mode) const {
+    const View& input = p_.inputs[mode];
+    return {input, {samples_, input.stride[0]}, {modes_[mode], input.stride[1]}};
+  }
+  Operand by_slice(int mode) const { return {p_.inputs[mode], by_sample(mode).depths, by_sample(mode).lines}; }
+
+  Axis core_axis(int mode) const { return {modes_[mode], p_.core.stride[mode]}; }
+
+  Output output(int mode, int parts) {
+    const View& matrix = p_.outputs[mode];
+    return call_.output(matrix, {samples_, matrix.stride[0]}, {modes_[mode], matrix.stride[1]}, parts);
+  }
+
+  SlabProduct<Math> slab_product(int slab_mode, int depth_mode) {
+    const Operand core{p_.core, core_axis(kJ), core_axis(depth_mode), core_axis(slab_mode)};
+    return {samples_.size,
+            modes_[slab_mode],
+            modes_[depth_mode],
+            modes_[kJ],
+            call_.pack_left(by_sample(depth_mode), Math::kEncoding),
+            call_.pack_right(core, Math::kEncoding),
+            call_.pack_like_sums(by_sample(kJ))};
+  }
+
+  InputGradsKernel<Math> input_grads() {
+    const int column_tiles = ceil_div(modes_[kJ].size, kTileColumns);
+    const int64_t blocks_a_share = ceil_div(p_.batch, kBlockSamples) * column_tiles;
+    const int shares = call_.shares(blocks_a_share, ceil_div(modes_[kI].size, kBlockSlabs));
+    const View& u = p_.inputs[kI];
+    return {slab_product(/*slab_mode=*/kI, /*depth_mode=*/kK),
+            buffer(u),
+            u.stride[0],
+            u.stride[1],
+            output(kI, column_tiles),
+            output(kJ, shares)};
+  }
+
+  // After `input_grads`, whose sums it finishes.
+  CoreGradKernel<CoreGradMath<Math>> core_grad() {
+    constexpr Encoding kEncoding = CoreGradMath<Math>::kEncoding;
+    return {call_.reductions(),
+            samples_.size,
+            modes_[kI],
+            modes_[kK],
+            modes_[kJ],
+            call_.pack_left(by_slice(kI), kEncoding),
+            call_.pack_right(by_slice(kJ), kEncoding),
+            call_.pack_right(by_slice(kK), kEncoding),
+            buffer(p_.dcore)};
+  }
+
+  const Product& p_;
+  Call call_;
+  Order samples_;
+  Order modes_[3];
 };
 
 template <typename Math>
 int64_t run(const Product& p, const Launch& launch) {
-  Plan<Math> plan(launch, p.u.dtype);
-  const int batch = narrow(p.batch);
-  const Order samples{batch}, i = plan.order(p.i), k = plan.order(p.k), j = plan.order(p.j);
-  const auto by_sample = [&](const View& x, const Order& columns) {
-    return Matrix{buffer(x), {samples, x.stride[0]}, {columns, x.stride[1]}};
-  };
-  const Axis core_i{i, p.core.stride[0]}, core_k{k, p.core.stride[1]}, core_j{j, p.core.stride[2]};
-  const Transposed u = plan.transpose(by_sample(p.u, i));
-
-  if (p.z.data) {
-    const Grid grid = plan.grid(batch, k.size, i.size);
-    const ForwardKernel<Math> forward{grid,
-                                      batch,
-                                      core_i,
-                                      {buffer(p.core), core_k, core_j},
-                                      u,
-                                      plan.pack(by_sample(p.v, j)),
-                                      plan.partials(grid.splits, by_sample(p.z, k), true)};
-    plan.prepare(), plan.start(forward, grid.blocks());
-    return plan.finish();
-  }
-
-  const Matrix dz = by_sample(p.dz, k);
-  InputGradsKernel<Math> inputs{};
-  CoreGradKernel<Math> core{};
-  if (p.du.data) {
-    const Grid grid = plan.grid(batch, j.size, i.size);
-    inputs = {grid,
-              batch,
-              core_i,
-              {buffer(p.core), core_j, core_k},
-              u,
-              plan.transpose(by_sample(p.v, j)),
-              plan.pack(dz),
-              plan.partials(2 * grid.column_tiles, by_sample(p.du, i), true),
-              plan.partials(grid.splits, by_sample(p.dv, j), true)};
-  }
-  if (p.dcore.data) {
-    core = {plan.grid(k.size, narrow(p.i.size * p.j.size), 1),
-            batch,
-            i,
-            k,
-            j,
-            u,
-            plan.transpose(by_sample(p.v, j), /*in_place=*/true),
-            plan.pack({dz.buffer, dz.columns, dz.rows}),
-            buffer(p.dcore)};
-  }
-  plan.prepare(), plan.start(inputs, inputs.grid.blocks()), plan.start(core, core.grid.blocks());
-  return plan.finish();
+  ProductCall<Math> call(p, launch);
+  return p.outputs[kK].data ? call.forward() : call.backward();
 }
 
 template <typename Math>
 int64_t run(const Contraction& p, const Launch& launch) {
-  Plan<Math> plan(launch, p.c.dtype);
+  Call call(launch);
   Order orders[5];
-  for (int index = 0; index < 5; ++index) orders[index] = plan.order(p.extent[index]);
-  const auto single = [&](const View& x) { return Axis{orders[p.kM], x.stride[p.kM]}; };
-  const auto pair = [&](const View& x, int outer) {
-    narrow(p.extent[outer].size * p.extent[outer + 1].size);
-    return Axis{orders[outer + 1], x.stride[outer + 1], orders[outer], x.stride[outer]};
-  };
-  const Matrix a{buffer(p.a), single(p.a), pair(p.a, p.kD0)}, b{buffer(p.b), pair(p.b, p.kN0), pair(p.b, p.kD0)};
-  const Matrix c{buffer(p.c), single(p.c), pair(p.c, p.kN0)};
-  const Grid grid = plan.grid(c.rows.size(), c.columns.size(), ceil_div(b.columns.size(), kStages * kDepth));
-  const ContractionKernel<Math> kernel{grid, plan.pack(a),
-                                       b,    b.columns.inner_stride < b.rows.inner_stride,
-                                       c,    grid.splits > 1 ? plan.partials(grid.splits, c, false) : Partials{}};
-  plan.prepare(), plan.start(kernel, grid.blocks());
-  return plan.finish();
+  for (int index = 0; index < 5; ++index) orders[index] = call.order(p.extent[index]);
+  const auto axis = [&](const View& tensor, int index) { return Axis{orders[index], tensor.stride[index]}; };
+  const bool has_d0 = orders[p.kD0].size > 1 || orders[p.kD0].mask;
+  const Operand a{p.a, axis(p.a, p.kM), axis(p.a, p.kD1), axis(p.a, p.kD0)};
+  const Operand b{p.b, axis(p.b, p.kN1), axis(p.b, p.kD1), axis(p.b, has_d0 ? p.kD0 : p.kN0)};
+  const Packed packed_a = call.pack_left(a, Math::kEncoding);
+  const Packed packed_b = call.pack_right(b, Math::kEncoding);
+  const int shares = call.shares(ceil_div(int64_t{packed_a.tiles} * packed_b.tiles, kWarps), orders[p.kD0].size);
+  const Output c = call.output(p.c, axis(p.c, p.kM), axis(p.c, p.kN1), shares);
+  const ContractionKernel<Math> kernel{orders[p.kD0], orders[p.kD1], packed_a, packed_b, axis(p.c, p.kN0), c};
+  call.start_packing();
+  call.start(kernel, ceil_div(narrow(kernel.warps()), kWarps));
+  call.start(call.reductions(), call.reductions().blocks());
+  return call.bytes();
 }
 
 template <typename Problem>
 int64_t in_arithmetic_of(DType dtype, const Problem& p, const Launch& launch) {
-  if (dtype == DType::kFloat16) return run<HalfMath<Float16>>(p, launch);
-  if (dtype == DType::kBFloat16) return run<HalfMath<BFloat16>>(p, launch);
+  if (dtype == DType::kFloat16) return run<Float16Math>(p, launch);
+  if (dtype == DType::kBFloat16) return run<BFloat16Math>(p, launch);
   return launch.tf32 ? run<Tf32Math>(p, launch) : run<ExactMath>(p, launch);
 }
 
-int64_t product(const Product& p, const Launch& launch) { return in_arithmetic_of(p.u.dtype, p, launch); }
+int64_t product(const Product& p, const Launch& launch) { return in_arithmetic_of(p.inputs[kI].dtype, p, launch); }
 int64_t contraction(const Contraction& p, const Launch& launch) { return in_arithmetic_of(p.c.dtype, p, launch); }
 
 }  // namespace

@@ -2,14 +2,14 @@ import json
 import sys
 
 import pytest
-import rivals
 import speedup
 import torch
 from timing import extra_bytes
 
 
 def run(monkeypatch, tmp_path, *flags):
-    flags = "--batch", "8", "--seconds", "0", "--no-compile", "--device", "cpu", "--json", tmp_path / "x.json", *flags
+    quick = "--batch", "8", "--seconds", "0", "--no-compile", "--fresh-memory", "--precision", "float32"
+    flags = *quick, "--device", "cpu", "--json", tmp_path / "x.json", *flags
     monkeypatch.setattr(sys, "argv", ["speedup.py", *map(str, flags)])
     speedup.main()
     return json.loads((tmp_path / "x.json").read_text())["rows"]
@@ -29,7 +29,7 @@ def test_a_models_own_masks(monkeypatch, tmp_path, tiny_run):
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
-    monkeypatch.setattr("reid_sparse.ops.cpu.LAUNCHER.forward", lambda u, core, v, masks: rivals._einsum(u, core, v))
+    monkeypatch.setattr("reid_sparse.ops.native.mask_addresses", lambda masks: [0, 0, 0])
     with pytest.raises(SystemExit, match="backend auto computes a wrong z"):
         run(monkeypatch, tmp_path, "--ranks", 10, 10, 10)
 

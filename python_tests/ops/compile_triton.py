@@ -1,85 +1,97 @@
-"""Compiles the Triton kernels for GPUs that need not be here, and prints a JSON line about each.
+"""Runs the Triton launcher against a stand-in driver for one architecture, and prints a JSON line about each case.
 
 A script, because Triton cannot compile in a process that has switched its interpreter on.
 """
 
 import json
-import re
-import subprocess
+import sys
 import tempfile
+from pathlib import Path
 
+import machine_code
 import torch
-import triton
-from triton.backends.compiler import GPUTarget
-from triton.compiler import ASTSource
+from stand_in_driver import StandInDriver
 
-from reid_sparse.ops import triton_kernels as kernels
-from reid_sparse.ops.triton_launch import contraction_tiles, tiles, update_tiles
+from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Forward
+from reid_sparse.ops.triton_backend.launch import LAUNCHER
+from reid_sparse.ops.triton_backend.update import update
 
-PRODUCTS = (kernels.forward_kernel, kernels.input_grads_kernel, kernels.core_grad_kernel, kernels.contraction_kernel)
-HELPERS = (
-    kernels.table_kernel,
-    kernels.order_kernel,
-    kernels.pack_kernel,
-    kernels.reduce_kernel,
-    kernels.update_kernel,
-)
-TYPES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
-UNIT_STRIDES = ("u_i", "v_j", "core_j", "dz_k")
+# The dtype, torch's float32 precision, the core, and whether there are masks.
+CASES = [
+    (torch.bfloat16, "ieee", (512, 256, 64), True),
+    (torch.float16, "ieee", (399, 1, 3), False),
+    (torch.float32, "ieee", (399, 200, 50), True),
+    (torch.float32, "tf32", (512, 256, 64), False),
+]
 
 
-def argument_type(name, dtype):
-    if not name.endswith("_ptr"):
-        return "fp32" if name in ("rest1", "rest2", "step_size", "root_scale", "eps") else "i32"
-    if name.startswith("mask"):
-        return "*u8"
-    if name.endswith("table_ptr"):
-        return "*i32"
-    return f"*{TYPES[dtype]}" if name.removesuffix("_ptr") in ("u", "v", "dz", "out", "a", "b", "c") else "*fp32"
+def shifted(shape, dtype, shift):
+    """A tensor that starts `shift` elements into its memory."""
+    return torch.empty(torch.Size(shape).numel() + shift, dtype=dtype)[shift:].view(shape)
 
 
-def describe(kernel, architecture, dtype, aligned):
-    """As launched for contiguous tensors, whose sizes are multiples of 16 or not."""
-    own = {kernels.contraction_kernel: contraction_tiles(), kernels.update_kernel: update_tiles(64)}
-    options = own.get(kernel) or tiles(256, (512, 256, 64) if aligned else (399, 200, 50), dtype)
-    options |= {"BLOCK": 512} | dict.fromkeys(UNIT_STRIDES, 1)
-    constants = {name: options[name] for name in kernel.arg_names if name in options}
-    signature, attributes = {}, {}
-    for n, name in enumerate(kernel.arg_names):
-        signature[name] = "constexpr" if name in constants else argument_type(name, dtype)
-        if signature[name].startswith("*") or (aligned and signature[name] == "i32"):
-            attributes[(n,)] = [["tt.divisibility", 16]]
-    compiled = triton.compile(
-        ASTSource(kernel, signature, constants, attributes),
-        target=GPUTarget("cuda", architecture, 32),
-        options={name: options[name] for name in ("num_warps", "num_stages")},
-    )
-    with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(compiled.asm["cubin"])
-        cubin.flush()
-        usage = subprocess.check_output([triton.knobs.nvidia.cuobjdump.path, "-res-usage", cubin.name], text=True)
+def run_products(batch, dtype, ranks, masks, shift=0):
+    """Runs each plan twice: the second launch does not go through Triton's dispatch."""
+    u, dz, v = (shifted((batch, rank), dtype, shift) for rank in ranks)
+    core = shifted(ranks, torch.float32, shift)
+    for job, operands in ((Forward(), (u, core, v)), (Backward(for_inputs=True, for_core=True), (u, core, v, dz))):
+        plan = job.plan(LAUNCHER, operands, masks)
+        for _ in range(2):
+            plan(operands, masks)
+
+
+def describe_launch(launch):
+    """Addresses differ from call to call, so they are left out."""
+    is_address = [
+        isinstance(value, torch.Tensor) or (isinstance(value, int) and value > 2**32) for value in launch.arguments
+    ]
+    arguments = ["address" if hidden else value for value, hidden in zip(launch.arguments, is_address, strict=True)]
+    return [launch.binary.name, launch.grid, arguments]
+
+
+def describe_binary(binary):
+    with tempfile.TemporaryDirectory() as folder:
+        cubin = Path(folder) / "kernel.cubin"
+        cubin.write_bytes(binary.cubin)
+        (lines,) = machine_code.kernels(cubin).values()
+        return {
+            "name": binary.name,
+            "tensor_cores": machine_code.tensor_core_count(lines) > 0,
+            "inner_loops": [
+                {"instructions": len(loop), "on_tensor_cores": machine_code.tensor_core_count(loop)}
+                for loop in machine_code.inner_loops(lines)
+                if machine_code.tensor_core_count(loop)
+            ],
+            "spilled": machine_code.spilled_bytes(cubin),
+        }
+
+
+def run_case(architecture, dtype, precision, ranks, has_masks):
+    driver = StandInDriver.install(architecture)
+    torch.backends.cuda.matmul.fp32_precision = precision
+    masks = [torch.ones(rank, dtype=torch.bool) for rank in ranks] if has_masks else []
+    run_products(64, dtype, ranks, masks)
+    launches = list(map(describe_launch, driver.launches))
+    compiled = len(driver.binaries)
+    for batch in (1, 17, 256):
+        run_products(batch, dtype, ranks, masks, shift=1)
+    compiled_later = len(driver.binaries) - compiled
+    operands = torch.empty(70, ranks[0], dtype=dtype), torch.empty(ranks, dtype=dtype)
+    Contraction("di", "ikj", "dkj").plan(LAUNCHER, operands, masks)(operands, masks)
+    if has_masks:
+        update(
+            torch.empty(4, *ranks).unbind(), masks, [torch.empty(rank) for rank in ranks], AdamStep(0.9, 0.9, 1, 1, 1)
+        )
     return {
-        "kernel": kernel.__name__,
         "architecture": architecture,
-        "dtype": TYPES[dtype],
-        "aligned": aligned,
-        "precision": options["PRECISION"] if kernel in PRODUCTS else None,
-        "tensor_cores": "mma." in compiled.asm["ptx"],
-        "shared": compiled.metadata.shared,
-        "registers": int(re.search(r"REG:(\d+)", usage)[1]),
-        "spilled": int(re.search(r"STACK:(\d+)", usage)[1]),
+        "dtype": str(dtype),
+        "exact": (dtype, precision) == (torch.float32, "ieee"),
+        "launches": launches,
+        "compiled_later": compiled_later,
+        "binaries": list(map(describe_binary, driver.binaries)),
     }
 
 
 if __name__ == "__main__":
-    variants = [
-        (PRODUCTS + HELPERS, torch.bfloat16, "ieee", True),
-        (PRODUCTS, torch.float16, "ieee", False),
-        (PRODUCTS, torch.float32, "ieee", False),
-        (PRODUCTS, torch.float32, "tf32", True),
-    ]
-    for architecture in (80, 90):
-        for group, dtype, precision, aligned in variants:
-            torch.backends.cuda.matmul.fp32_precision = precision
-            for kernel in group:
-                print(json.dumps(describe(kernel, architecture, dtype, aligned)), flush=True)
+    for case in CASES:
+        print(json.dumps(run_case(int(sys.argv[1]), *case)), flush=True)

@@ -1,54 +1,43 @@
-"""With no GPU, tests of the `cuda` backend run its kernels on the host, against emulator/cuda/device.h."""
+"""With no GPU, tests of the `cuda` backend run its kernels on the host."""
 
-import importlib.util
 import os
-import shlex
-import subprocess
-import sysconfig
-from pathlib import Path
 
-import pybind11
 import pytest
 import torch
 
-from reid_sparse.ops import backends, cuda, native
+from reid_sparse.ops import backends, cuda, native, plans
 
-HERE = Path(__file__).parent
-CSRC = HERE.parents[1] / "csrc"
+from . import emulation
 
 
 @pytest.fixture(scope="session")
 def emulated_module(tmp_path_factory):
     binary = tmp_path_factory.mktemp("emulator") / "_emulated.so"
-    includes = HERE / "emulator", CSRC, pybind11.get_include(), sysconfig.get_path("include")
-    flags = "-std=c++17 -O1 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing -Wno-unknown-pragmas"
-    flags += " -fsanitize=alignment -fsanitize-undefined-trap-on-error " + os.environ.get("CXXFLAGS", "")
-    flags += " -DREID_SPARSE_CUDA -D_reid_sparse_C=_emulated -Dreid_sparse=emulated"
-    sources = CSRC / "bindings.cpp", "-xc++", CSRC / "cuda" / "kernels.cu"
-    subprocess.run(
-        ["c++", *shlex.split(flags), *(f"-I{path}" for path in includes), *sources, "-o", binary], check=True
-    )
-    spec = importlib.util.spec_from_file_location("_emulated", binary)
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module
+    emulation.build(binary)
+    return emulation.load(binary)
 
 
-class EmulatedLauncher(native.NativeLauncher):
-    def target(self, device):
-        return native.Target(native.module().cuda, workers=5, tf32=cuda.tf32_allowed())
+@pytest.fixture
+def emulator(emulated_module, monkeypatch):
+    """Makes the `cuda` backend take tensors on the CPU. Gives the emulator's counts."""
+    monkeypatch.setattr(native, "module", lambda: emulated_module)
+    monkeypatch.setattr(cuda, "LAUNCHER", emulation.EmulatedLauncher())
+    monkeypatch.setattr(backends, "obstacle", lambda *_: None)
+    return emulation.cleared_counts(emulated_module)
 
 
 @pytest.fixture(autouse=True)
-def emulate_cuda(request):
-    parameters = getattr(request.node, "callspec", None) and request.node.callspec.params
-    with pytest.MonkeyPatch.context() as patch:
-        if parameters and (parameters.get("backend"), parameters.get("device")) == ("cuda", "cpu"):
-            module = request.getfixturevalue("emulated_module")
-            patch.setattr(native, "module", lambda: module)
-            patch.setattr(cuda, "LAUNCHER", EmulatedLauncher())
-            patch.setattr(backends, "obstacle", lambda *_: None)
-        yield
+def emulate_cuda_on_the_cpu(request):
+    parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
+    if (parameters.get("backend"), parameters.get("device")) == ("cuda", "cpu"):
+        request.getfixturevalue("emulator")
+
+
+@pytest.fixture(autouse=True)
+def no_plans_of_other_tests():
+    plans.forget()
+    yield
+    plans.forget()
 
 
 @pytest.fixture(autouse=True)
@@ -58,3 +47,18 @@ def poisoned_allocations():
     torch.use_deterministic_algorithms(True)
     yield
     torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture
+def matmul_settings():
+    before = torch.backends.cuda.matmul.fp32_precision
+    yield torch.backends.cuda.matmul
+    torch.backends.cuda.matmul.fp32_precision = before
+
+
+@pytest.fixture(params=[1, 3])
+def threads(request):
+    before = torch.get_num_threads()
+    torch.set_num_threads(request.param)
+    yield
+    torch.set_num_threads(before)

@@ -12,7 +12,8 @@ from reid_sparse.ops import native
 GPU = torch.cuda.is_available()
 TRITON = [("triton", "cuda" if GPU else "cpu")] if find_spec("triton") else []
 CUDA = [("cuda", "cuda" if GPU and native.module().cuda else "cpu")]  # on "cpu", conftest.py emulates it
-KERNELS = [("cpu", "cpu"), *CUDA, *TRITON]
+MATMUL = [("matmul", "cpu")] + ([("matmul", "cuda")] if GPU else [])
+KERNELS = [("cpu", "cpu"), *MATMUL, *CUDA, *TRITON]
 BACKENDS = [("reference", "cpu"), *KERNELS] + ([("reference", "cuda")] if GPU else [])
 
 every_backend = pytest.mark.parametrize(("backend", "device"), BACKENDS)

@@ -1,78 +1,189 @@
-"""How `auto` chooses among GPU backends, with stand-ins for the GPU."""
+"""How `auto` chooses. The CPU kernels stand in for the GPU's."""
 
-import contextlib
+from functools import partial
 
 import pytest
 import torch
+from torch.profiler import profile
 
 from reid_sparse import core_product
-from reid_sparse.ops import backends, cpu, race
-from reid_sparse.ops.first_use import first_use_fault
+from reid_sparse.ops import backends, choice, cpu, gpu, matmul, plans, race
+from reid_sparse.ops.jobs import Backward, Forward
 
-from .helpers import GPU, check_product, operands
+from .helpers import GPU, check_product, operands, random_live
 
-CUDA_0 = torch.device("cuda", 0)
+RANKS = (9, 33, 20)
+BACKWARD = Backward(for_inputs=True, for_core=True)
 
 
-class Wrong(cpu.CpuLauncher):
-    def backward(self, dz, u, core, v, masks, *wanted):
-        return super().backward(dz, u, core, v, [], *wanted)
+class IgnoresTheMasks(cpu.CpuLauncher):
+    def plan_backward(self, job, operands, masks):
+        plan = super().plan_backward(job, operands, [])
+        return lambda operands, masks: plan(operands, [])
 
 
 class OldDriver(cpu.CpuLauncher):
-    def run(self, problem, device):
+    def target(self, device):
         raise RuntimeError("CUDA: CUDA driver version is insufficient for CUDA runtime version")
 
 
+class TakesTf32ForFloat32(cpu.CpuLauncher):
+    def plan_backward(self, job, operands, masks):
+        plan = super().plan_backward(job, operands, masks)
+        return lambda operands, masks: plan([operand.half().float() for operand in operands], masks)
+
+
+class WrongForLargeValues(cpu.CpuLauncher):
+    def plan_backward(self, job, operands, masks):
+        plan = super().plan_backward(job, operands, masks)
+        return lambda operands, masks: plan([operand.clamp(-100, 100) for operand in operands], masks)
+
+
+class Track:
+    """Launchers by name, the times that they are to take, and which were timed."""
+
+    def __init__(self):
+        self.launchers = {"cuda": cpu.LAUNCHER, "triton": cpu.LAUNCHER, "matmul": matmul.LAUNCHER}
+        self.eager = {"cuda": 1, "triton": 2, "matmul": 3}
+        self.in_graph = dict(self.eager)
+        self.timed = []
+
+    def launcher(self, name, in_graph=False):
+        self.last = name
+        return self.launchers[name]
+
+    def milliseconds(self, call, hide_host):
+        call()
+        self.timed.append(self.last)
+        return (self.in_graph if hide_host else self.eager)[self.last]
+
+
 @pytest.fixture
-def launchers(monkeypatch):
-    chosen = {"cuda": cpu.LAUNCHER, "triton": cpu.LAUNCHER}
-    monkeypatch.setattr(backends, "launcher", chosen.get)
-    monkeypatch.setattr(backends, "obstacle", lambda *_: None)
+def track(monkeypatch):
+    track = Track()
+    monkeypatch.setattr(backends, "launcher", track.launcher)
+    monkeypatch.setattr(backends, "_KERNELS", {"cpu": ("cuda", "triton")})
     monkeypatch.setattr(backends, "_faults", {})
-    monkeypatch.setattr(backends, "first_use_fault", lambda kernels, _, dtype: first_use_fault(kernels, "cpu", dtype))
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
-    return chosen
+    monkeypatch.setattr(backends, "obstacle", lambda *where: backends._faults.get(where))
+    monkeypatch.setattr(choice, "_winners", {})
+    monkeypatch.setattr(race, "milliseconds", track.milliseconds)
+    torch.use_deterministic_algorithms(False)
+    return track
+
+
+def winner(batch=40, backend="auto", dtype=torch.float32, scale=1.0):
+    u, core, v, dz = operands(batch, RANKS, dtype=dtype)
+    return choice.on_a_gpu(BACKWARD, backend, (u * scale, core, v, dz), random_live(RANKS).masks)
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("fastest", ["cuda", "triton", "matmul"])
+def test_the_fastest_backend_wins(track, fastest, dtype):
+    track.eager[fastest] = 0
+    assert winner(dtype=dtype) == fastest
 
 
 @pytest.mark.parametrize(
-    ("broken", "reason"), [(Wrong(), "differs from the reference"), (OldDriver(), "driver version")]
+    ("broken", "reason"),
+    [
+        (IgnoresTheMasks(), "is off by"),
+        (OldDriver(), "driver version"),
+        (TakesTf32ForFloat32(), "is off by"),
+        (WrongForLargeValues(), "is off by"),
+    ],
 )
-def test_a_faulty_backend_is_named_once_and_the_next_is_taken(launchers, broken, reason):
-    assert backends.candidates("auto", CUDA_0, torch.float16) == ["cuda", "triton"]
-    launchers["cuda"] = broken
+def test_a_faulty_backend_is_named_once_and_never_timed(track, broken, reason):
+    track.launchers["cuda"] = broken
     with pytest.warns(UserWarning, match=f"will not use its cuda backend.*{reason}") as warnings:
-        for _ in range(2):
-            assert backends.candidates("auto", CUDA_0, torch.bfloat16) == ["triton"]
+        assert [winner(batch, scale=300) for batch in (40, 200)] == ["triton", "triton"]
     assert len(warnings) == 1
-    with pytest.raises(ValueError, match=reason):
-        backends.candidates("cuda", CUDA_0, torch.bfloat16)
-    launchers["triton"] = broken
-    with pytest.warns(UserWarning):
-        assert backends.candidates("auto", CUDA_0, torch.float32) == ["reference"]
+    assert "cuda" not in track.timed
+    track.launchers["triton"] = broken
+    with pytest.warns(UserWarning), pytest.raises(ValueError, match=reason):
+        winner(backend="triton", scale=300)
+    assert winner() == "matmul"
 
 
-def test_the_faster_backend_wins_and_is_timed_once_a_kind(monkeypatch):
-    timed = []
-    monkeypatch.setattr(race, "_winners", {})
-    monkeypatch.setattr(race, "_milliseconds", lambda call: call())
-    monkeypatch.setattr(torch.cuda, "device", contextlib.nullcontext)
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+@pytest.mark.parametrize("scale", [0.0, torch.nan, torch.inf])
+def test_operands_that_prove_nothing_neither_clear_nor_condemn(track, scale):
+    track.launchers["cuda"] = IgnoresTheMasks()
+    u, core, v, dz = operands(40, RANKS)
+    masks = random_live(RANKS).masks
+    random_state = torch.get_rng_state()
+    with pytest.warns(UserWarning, match="cuda backend"):
+        assert choice.on_a_gpu(BACKWARD, "auto", (u, core, v, dz * scale), masks) == "triton"
+    assert torch.equal(torch.get_rng_state(), random_state)
 
-    def winner(kind, **times):
-        return race.fastest(list(times), CUDA_0, kind, lambda name: timed.append(name) or times[name])
 
-    assert (winner("large", cuda=2, triton=1), timed) == ("cuda", [])  # deterministic algorithms are on
-    torch.use_deterministic_algorithms(False)
-    assert [winner("large", cuda=2, triton=1), winner("large", cuda=1, triton=2)] == ["triton", "triton"]
-    assert winner("small", cuda=1, triton=2) == "cuda"
-    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: True)
-    assert [winner("new", cuda=2, triton=1), winner("large", cuda=1, triton=2)] == ["cuda", "triton"]
-    assert len(timed) == 4
+def test_batches_up_to_64_share_one_race(track):
+    winner(64)
+    assert len(track.timed) == 6
+    for batch in (1, 2, 7, 33):
+        winner(batch)
+    assert len(track.timed) == 6
+    winner(65)
+    assert len(track.timed) == 12
+
+
+def test_a_graph_gets_the_winner_without_host_time_and_no_unchecked_kernel(track, monkeypatch):
+    track.in_graph["triton"] = 0
+    assert winner() == "cuda"
+    track.timed.clear()
+    monkeypatch.setattr(gpu, "is_capturing", lambda _: True)
+    assert [winner(), winner(batch=200)] == ["triton", "matmul"]
+    assert track.timed == []
+
+
+def test_with_deterministic_algorithms_the_first_sound_backend_wins_untimed(track):
+    track.eager["matmul"] = 0
+    assert winner() == "matmul"
+    track.timed.clear()
+    torch.use_deterministic_algorithms(True)
+    assert winner() == "cuda"
+    assert track.timed == []
+
+
+def test_on_the_cpu_a_fixed_rule_gives_large_products_to_amx(monkeypatch):
+    def chosen(batch, dtype):
+        return choice.choose(Forward(), "auto", operands(batch, (128, 128, 64), dtype=dtype)[:3], [])
+
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
+    assert chosen(256, torch.bfloat16) is cpu.LAUNCHER
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
+    assert chosen(256, torch.bfloat16) is matmul.LAUNCHER
+    assert chosen(8, torch.bfloat16) is cpu.LAUNCHER
+    assert chosen(256, torch.float32) is cpu.LAUNCHER
+
+
+def test_exporting_chooses_and_checks_nothing(monkeypatch):
+    class Product(torch.nn.Module):
+        def forward(self, u, core, v):
+            return core_product(u, core, v)
+
+    inputs = tuple(operands(5, RANKS)[:3])
+    with monkeypatch.context() as patch:
+        patch.setattr(plans, "choose", lambda *_: pytest.fail("a backend was chosen for stand-in tensors"))
+        exported = torch.export.export(Product(), inputs)
+    assert torch.equal(exported.module()(*inputs), core_product(*inputs))
+
+
+def test_a_plan_is_made_once_and_not_taken_for_other_strides(monkeypatch):
+    planned = []
+    monkeypatch.setattr(plans, "choose", lambda *call: planned.append(call) or cpu.LAUNCHER)
+    u, core, v, dz = operands(9, (9, 9, 9))
+    for tensors in ((u, core, v, dz), (v, core, u, dz), (u.T, core, v, dz), (u, core.mT, v, dz)):
+        check_product(core_product, tensors, None)
+    assert len(planned) == 2 * 3
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
-def test_auto_on_a_gpu():
+def test_auto_on_a_gpu_finds_no_fault_and_then_never_waits():
     torch.use_deterministic_algorithms(False)
-    check_product(core_product, operands(40, (9, 33, 20), "cuda", torch.bfloat16), None)
-    assert "reference" not in backends.candidates("auto", CUDA_0, torch.bfloat16)
+    live = random_live(RANKS, "cuda")
+    tensors = operands(40, RANKS, "cuda", torch.bfloat16)
+    check_product(partial(core_product, live=live), tensors, live)
+    assert backends._faults == {}
+    live.masks[0].fill_(True)
+    with profile() as profiler:
+        core_product(*tensors[:3], live)
+    assert "cudaStreamSynchronize" not in {event.name for event in profiler.events()}

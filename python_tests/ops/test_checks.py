@@ -57,7 +57,7 @@ def test_a_wrong_factor():
 
 def test_backend_choice():
     assert describe_choice("auto", torch.device("cpu"), torch.float32) == "cpu"
-    assert describe_choice("auto", torch.device("meta"), torch.float32) == "reference"
+    assert describe_choice("auto", torch.device("meta"), torch.float32) == "matmul"
     with pytest.raises(ValueError, match="'cpu' cannot run: it needs tensors on the CPU"):
         describe_choice("cpu", torch.device("meta"), torch.float32)
     for backend, dtype in (("triton", torch.float64), ("triton", torch.bfloat16), ("cuda", torch.float32)):

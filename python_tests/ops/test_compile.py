@@ -50,4 +50,16 @@ def test_a_cuda_graph_follows_the_masks(backend):
     for mask in live.masks:
         mask[1] = False
     graph.replay()
-    assert all(map(torch.equal, captured, check_product(product, tensors, live)))
+    torch.testing.assert_close(captured, check_product(product, tensors, live))
+
+
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
+@pytest.mark.parametrize("backend", ["auto", *(backend for backend, device in KERNELS if device == "cuda")])
+def test_reduce_overhead_follows_the_masks(backend):
+    torch.use_deterministic_algorithms(False)
+    torch.compiler.reset()
+    compiled = torch.compile(core_product, mode="reduce-overhead", fullgraph=True)
+    for dead in (0, 0.2, 0.4, 0.6):  # a warm-up, a recording, and replays
+        torch.compiler.cudagraph_mark_step_begin()
+        live = random_live(RANKS, "cuda", dead)
+        check_product(partial(compiled, live=live, backend=backend), operands(5, RANKS, "cuda"), live)

@@ -145,6 +145,21 @@ def test_autocast_with_a_float32_core(backend, device, dtype):
 
 
 @every_kernel
+@pytest.mark.parametrize(
+    "scales", [(300, 1e-3, 300, 1e-2), (1e-4, 300, 1e-4, 1), (1e-4, 1, 10, 1e-4), (300, 1e-3, 1e-2, 300)]
+)
+def test_float16_inputs_whose_products_leave_its_range(backend, device, scales):
+    """The results are within the range, and so is all that plain PyTorch forms on the way."""
+    u, core, v, dz = (tensor * scale for tensor, scale in zip(operands(12, (9, 20, 17), device), scales, strict=True))
+    tensors = u.half(), core, v.half(), dz.half()
+    cast = torch.autocast(device, torch.float16)
+    found = with_gradients(cast(product(None, backend)), *tensors)
+    exact = with_gradients(dense(None), *(tensor.double() for tensor in tensors))
+    assert all(result.isfinite().all() for result in found)
+    assert_accurate(found, with_gradients(cast(dense(None)), *tensors), exact)
+
+
+@every_kernel
 def test_results_repeat_bit_for_bit(backend, device):
     live, tensors = random_live((40, 30, 20), device), operands(33, (40, 30, 20), device)
     first, second = (with_gradients(product(live, backend), *tensors) for _ in range(2))

@@ -1,6 +1,7 @@
 import re
 import subprocess
 from functools import partial
+from itertools import permutations
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,20 @@ import torch
 from reid_sparse import core_product
 from reid_sparse.ops import cpu, native
 
-from .helpers import check_mode_product, check_product, dense, mode_operands, operands, random_live, with_gradients
+from .helpers import (
+    assert_accurate,
+    check_mode_product,
+    check_product,
+    dense,
+    entries,
+    mode_operands,
+    operands,
+    random_live,
+    with_gradients,
+)
 
-# Between them: every tile height and width, several batch blocks, and depths that are cut into pieces.
+# Between them: every tile height and width; several blocks of samples; depths that are cut into pieces; few samples,
+# on several threads too; and each mode short, which changes its role.
 SHAPES = [
     (1, (9, 31, 35)),
     (3, (5, 20, 200)),
@@ -21,6 +33,12 @@ SHAPES = [
     (60, (2, 420, 13)),
     (64, (5, 13, 600)),
     (531, (23, 19, 27)),
+    (2, (50, 61, 70)),
+    (800, (40, 1, 50)),
+    (90, (1, 300, 40)),
+    (90, (70, 300, 1)),
+    (90, (300, 1, 1)),
+    (33, (60, 3, 290)),
 ]
 
 
@@ -33,14 +51,6 @@ def instruction_set(request, monkeypatch):
     cpu.instruction_set.cache_clear()
 
 
-@pytest.fixture(params=[1, 3])
-def threads(request):
-    before = torch.get_num_threads()
-    torch.set_num_threads(request.param)
-    yield
-    torch.set_num_threads(before)
-
-
 @pytest.mark.usefixtures("instruction_set", "threads")
 @pytest.mark.parametrize("dead", [0, 0.3])
 def test_every_instruction_set(dead):
@@ -48,9 +58,31 @@ def test_every_instruction_set(dead):
         live = random_live(ranks, dead=dead)
         product = partial(core_product, live=live, backend="cpu")
         check_product(product, operands(batch, ranks), live)
+        check_product(product, operands(batch, ranks, dtype=torch.bfloat16), live)
         doubles = operands(batch, ranks, dtype=torch.float64)
         found, expected = with_gradients(product, *doubles), with_gradients(dense(live), *doubles)
         torch.testing.assert_close(found, expected, rtol=1e-11, atol=1e-11)
+
+
+@pytest.mark.usefixtures("instruction_set", "threads")
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_core_in_any_order_under_autocast(order):
+    live = random_live((37, 41, 35))
+    u, core, v, dz = operands(45, (37, 41, 35))
+    stored = (
+        core.permute(order)
+        .clone(memory_format=torch.contiguous_format)
+        .permute([order.index(mode) for mode in range(3)])
+    )
+    masks = live.masks[0], entries(live), live.masks[2], live.masks[1]
+    dirty = [
+        x.masked_fill_(~mask, torch.nan)
+        for x, mask in zip((u.clone(), stored, v.clone(), dz.clone()), masks, strict=True)
+    ]
+    cast = torch.autocast("cpu", torch.bfloat16)
+    found = with_gradients(cast(partial(core_product, live=live, backend="cpu")), *dirty)
+    exact = with_gradients(dense(live), u.double(), core.double(), v.double(), dz.double())
+    assert_accurate(found, with_gradients(cast(dense(live)), u, core, v, dz), exact)
 
 
 @pytest.mark.usefixtures("instruction_set", "threads")
@@ -58,23 +90,6 @@ def test_every_instruction_set(dead):
 def test_mode_product_on_every_instruction_set(dead):
     for rows, ranks, mode in [(37, (200, 20, 70), 0), (1100, (3, 9, 5), 1), (70, (30, 31, 33), 2)]:
         check_mode_product(mode_operands(rows, ranks, mode), mode, random_live(ranks, dead=dead), "cpu")
-
-
-def test_a_gradients_memory_is_used_again_only_when_nothing_holds_it(monkeypatch):
-    monkeypatch.setattr(cpu, "_RECYCLED_BYTES", 0)
-    core, u, v = torch.randn(5, 4, 3, requires_grad=True), torch.randn(2, 5), torch.randn(2, 3)
-
-    def gradient(scale):
-        return torch.autograd.grad(core_product(u * scale, core, v).sum(), core)[0]
-
-    first = gradient(1)
-    address, row, expected = first.data_ptr(), first[0], first.clone()
-    del first
-    second = gradient(2)
-    assert second.data_ptr() != address and torch.equal(row, expected[0])
-    del row
-    assert (third := gradient(4)).data_ptr() == address
-    assert torch.equal(third, 4 * expected) and torch.equal(second, 2 * expected)
 
 
 @pytest.mark.skipif("avx2" not in native.module().cpu, reason="needs x86")

@@ -1,16 +1,13 @@
-import re
-import shutil
-import subprocess
+"""What is particular to the GPU kernels. test_cuda_counts.py counts their work."""
+
 from functools import partial
-from pathlib import Path
 
 import pytest
 import torch
 
 from reid_sparse import core_product
-from reid_sparse.ops import backends
-from reid_sparse.ops.first_use import first_use_fault
 
+from . import emulation
 from .helpers import (
     CUDA,
     GPU,
@@ -24,49 +21,73 @@ from .helpers import (
     with_gradients,
 )
 
-CSRC = Path(__file__).parents[2] / "csrc"
 on_cuda = pytest.mark.parametrize(("backend", "device"), CUDA)
 on_gpu_kernels = pytest.mark.parametrize(("backend", "device"), CUDA + TRITON)
 
+# Several blocks of samples; several tiles of j and pieces of the depth; a long mask; every count of groups of j.
+MANY_TILES = [(290, (4, 10, 6)), (20, (3, 400, 140)), (3, (300, 3, 2)), (65, (50, 70, 97))]
+MANY_TILES += [(9, (5, 5, 12 * groups)) for groups in range(1, 9)]
 
-# Several row tiles; several column tiles and more rows than one tile of the core's gradient; a long mask.
+
+@pytest.fixture(params=[1, emulation.H100_PROCESSORS])
+def processors(request, monkeypatch):
+    """With one, no sum is cut into shares. A real GPU keeps its own count."""
+    monkeypatch.setattr(emulation.EmulatedLauncher, "processors", request.param)
+
+
 @on_cuda
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-@pytest.mark.parametrize(("batch", "ranks"), [(290, (4, 10, 6)), (20, (3, 400, 140)), (3, (300, 3, 2))])
-def test_problems_of_many_tiles(backend, device, dtype, batch, ranks):
-    live = random_live(ranks, device, dead=0.34)
-    check_product(partial(core_product, live=live, backend=backend), operands(batch, ranks, device, dtype), live)
+@pytest.mark.usefixtures("processors")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_problems_of_many_tiles(backend, device, dtype):
+    for batch, ranks in MANY_TILES:
+        live = random_live(ranks, device, dead=0.34)
+        check_product(partial(core_product, live=live, backend=backend), operands(batch, ranks, device, dtype), live)
+
+
+@pytest.mark.parametrize(("backend", "device"), TRITON)
+def test_triton_on_problems_of_many_tiles(backend, device):
+    for batch, ranks in [(70, (130, 9, 3)), (5, (3, 140, 70))]:
+        live = random_live(ranks, device, dead=0.34)
+        tensors = operands(batch, ranks, device, torch.float16)
+        check_product(partial(core_product, live=live, backend=backend), tensors, live)
 
 
 @on_cuda
-@pytest.mark.parametrize(("rows", "ranks", "mode"), [(300, (4, 3, 5), 0), (5, (20, 4, 30), 1), (3, (3, 4, 400), 2)])
+@pytest.mark.parametrize("dead", [0.6, 0.98])
+def test_tiles_of_j_with_nothing_live(backend, device, dead):
+    live = random_live((40, 9, 200), device, dead)
+    check_product(partial(core_product, live=live, backend=backend), operands(7, (40, 9, 200), device), live)
+
+
+@on_cuda
+@pytest.mark.usefixtures("processors")
+@pytest.mark.parametrize(("rows", "ranks", "mode"), [(300, (4, 3, 5), 0), (5, (20, 4, 130), 1), (3, (3, 4, 400), 2)])
 def test_mode_products_of_many_tiles(backend, device, rows, ranks, mode):
     check_mode_product(mode_operands(rows, ranks, mode, device), mode, random_live(ranks, device), backend)
 
 
-@pytest.fixture
-def matmul_settings():
-    before = torch.backends.cuda.matmul.fp32_precision
-    yield torch.backends.cuda.matmul
-    torch.backends.cuda.matmul.fp32_precision = before
-
-
-@on_cuda
-def test_float32_follows_torchs_tf32_switch(backend, device, matmul_settings):
-    live, tensors = random_live((9, 40, 50), device), operands(33, (9, 40, 50), device)
+@on_gpu_kernels
+def test_float32_follows_torchs_tf32_switch_and_rounds_to_nearest(backend, device, matmul_settings):
+    live = random_live((9, 40, 50), device)
+    tensors = [tensor.abs() for tensor in operands(33, (9, 40, 50), device)]  # errors of cutting off would add up
     exact = with_gradients(dense(live), *(tensor.double() for tensor in tensors))
-    for precision, low, high in (("ieee", 0, 1e-6), ("tf32", 1e-4, 6e-4)):
+    for precision, low, high in (("ieee", 0, 1e-6), ("tf32", 1e-5, 3e-4)):
         matmul_settings.fp32_precision = precision
         found = with_gradients(partial(core_product, live=live, backend=backend), *tensors)
         for ours, right in zip(found, exact, strict=True):
             assert low < (ours - right).norm() / right.norm() < high
 
 
+@pytest.mark.skipif(not GPU, reason="needs a GPU")
 @on_gpu_kernels
-def test_the_first_use_check_passes_and_leaves_the_random_state(backend, device):
-    before = torch.get_rng_state()
-    assert first_use_fault(backends.launcher(backend), torch.device(device), torch.float16) is None
-    assert torch.equal(torch.get_rng_state(), before)
+@pytest.mark.parametrize("batch", [64, 256])
+def test_the_recipes_shape_under_autocast(backend, device, batch):
+    live = random_live((512, 256, 64), device, dead=0.226)
+    tensors = operands(batch, (512, 256, 64), device)
+    product = torch.autocast(device, torch.bfloat16)(partial(core_product, live=live, backend=backend))
+    exact = with_gradients(dense(live), *(tensor.double() for tensor in tensors))
+    for ours, right in zip(with_gradients(product, *tensors), exact, strict=True):
+        assert (ours - right).norm() < 6e-3 * right.norm()
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")
@@ -81,18 +102,3 @@ def test_runs_on_the_current_stream(backend, device):
         found = core_product(late.copy_(u), core, v, backend=backend)
     torch.cuda.synchronize()
     assert torch.equal(found, expected)
-
-
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_kernels_compile_for_sm80_and_sm90_on_tensor_cores_without_spills(tmp_path):
-    targets = "--generate-code=arch=compute_80,code=[sm_80,sm_90]"
-    command = ["nvcc", "-std=c++17", "-O3", f"-I{CSRC}", targets, "-Xptxas=-v", "--keep", "--fatbin"]
-    log = subprocess.run([*command, CSRC / "cuda/kernels.cu"], cwd=tmp_path, check=True, capture_output=True, text=True)
-    usage = re.findall(r"(\d+) bytes stack frame, (\d+) bytes spill stores", log.stderr)
-    assert usage == [("0", "0")] * 2 * (4 * 4 + 3)
-    (ptx,) = tmp_path.glob("*.ptx")
-    kernels = {body.split("(")[0]: body for body in ptx.read_text().split(".entry ")[1:]}
-    for name, body in kernels.items():
-        assert ("mma.sync" in body) == ("HalfMath" in name or "Tf32Math" in name), name
-        assert ("cp.async.ca" in body) == ("Math" in name and "CoreGrad" not in name), name
-        assert "atom." not in body and "\tred." not in body, name

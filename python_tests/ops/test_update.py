@@ -1,14 +1,16 @@
 import pytest
 import torch
 
-from reid_sparse.ops.problems import AdamStep
-from reid_sparse.ops.update import update_core
+from reid_sparse.ops import cpu
+from reid_sparse.ops.jobs import AdamStep
+from reid_sparse.ops.update import update_core, update_fault
 
 from .helpers import TRITON, entries, random_live
 
 
 @pytest.mark.parametrize(("backend", "device"), [("reference", "cpu"), ("cpu", "cpu"), *TRITON])
-@pytest.mark.parametrize("ranks", [(5, 70, 9), (7, 21, 150)])
+@pytest.mark.parametrize("ranks", [(5, 70, 9), (7, 21, 150), (12, 40, 150)])
+@pytest.mark.usefixtures("threads")
 def test_equals_torchs_adam_then_the_scales(backend, device, ranks):
     live = random_live(ranks, device)
     core = torch.randn(ranks, device=device) * entries(live)
@@ -44,3 +46,21 @@ def test_wrong_arguments_are_named_and_autograd_sees_the_change():
     update_core(core, grad, moments, live, scales, step)
     with pytest.raises(RuntimeError, match="modified by an inplace operation"):
         loss.backward()
+
+
+def test_the_check_of_a_gpus_kernel_finds_a_wrong_one_and_changes_nothing():
+    def forgets_the_scales(tensors, masks, scales, step):
+        return cpu.LAUNCHER.update(tensors, masks, [torch.ones_like(scale) for scale in scales], step)
+
+    live = random_live((5, 6, 7))
+    tensors = [torch.rand(5, 6, 7) * entries(live) for _ in range(4)]
+    before = [tensor.clone() for tensor in tensors]
+    arguments = (
+        tensors,
+        live.masks,
+        [torch.full((rank,), 0.99) for rank in (5, 6, 7)],
+        AdamStep(0.9, 0.9, 1e-3, 1, 1e-8),
+    )
+    assert update_fault(cpu.LAUNCHER.update, *arguments) is None
+    assert "is off by" in update_fault(forgets_the_scales, *arguments)
+    assert all(map(torch.equal, tensors, before))

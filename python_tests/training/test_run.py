@@ -12,7 +12,7 @@ from reid_sparse.data import load_dataset
 from reid_sparse.errors import InputError, Stopped, TrainingError
 from reid_sparse.files import locked, read_tensors
 from reid_sparse.model import load_model
-from reid_sparse.ops import cpu
+from reid_sparse.ops import cpu, plans
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
 from reid_sparse.training.loop import Trainer
@@ -100,8 +100,11 @@ def test_a_non_finite_loss_stops_the_run(tiny_data, tiny_recipe, tmp_path):
 
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, monkeypatch):
-    calls, backward = [], cpu.LAUNCHER.backward
-    monkeypatch.setattr(cpu.LAUNCHER, "backward", lambda *args: calls.append(1) or backward(*args))
+    calls = []
+    with_core_gradient = cpu.LAUNCHER.with_core_gradient
+    monkeypatch.setattr(cpu.LAUNCHER, "with_core_gradient", lambda *args: calls.append(1) or with_core_gradient(*args))
+    monkeypatch.setattr("reid_sparse.ops.choice.has_amx", lambda _: False)
+    plans.forget()
     recipe = RECIPES[name]
     architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(64, 32))
     metrics = train(

@@ -97,3 +97,16 @@ def test_core_adam_without_a_schedule_is_adam_and_its_state_can_be_reloaded():
         state, core_adam = core_adam.state_dict(), CoreAdam(ours)
         core_adam.load_state_dict(state)
     torch.testing.assert_close(ours.core, theirs.core)
+
+
+def test_a_cuda_graph_is_refused_before_anything_changes(monkeypatch):
+    layer = SparseTuckerFusion((6, 5), 4, (6, 4, 5))
+    layer.core.grad = torch.ones_like(layer.core)
+    schedule = SparsitySchedule(layer, 0.5, total_steps=10)
+    adam = CoreAdam(layer, schedule=schedule)
+    monkeypatch.setattr("reid_sparse.ops.gpu.is_capturing", lambda _: True)
+    for step in (adam.step, lambda: schedule.step(adam)):
+        with pytest.raises(RuntimeError, match="cannot be captured in a CUDA graph"):
+            step()
+    assert not adam.state
+    assert schedule.state_dict()["steps"] == 0

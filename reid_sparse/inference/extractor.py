@@ -16,9 +16,11 @@ from reid_sparse.errors import InputError
 from reid_sparse.inference.inputs import Pictures, as_rgb, crops, each_picture
 from reid_sparse.inference.network import Deployed
 from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.precision import exact_float32
 from reid_sparse.retrieval import TwoPart
 
 _BATCH = 64
+_WARM_UP_BATCH = 16
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Extractor:
         self.device, self.image_size = pick_device(device), model.architecture.image_size
         self.attribute_values = model.attributes
         self._network = Deployed(model).to(self.device)
+        if self.device.type == "cuda":  # the fusion's backend is checked, timed and compiled now, not in mid-stream
+            self.extract_resized(np.zeros((_WARM_UP_BATCH, *self.image_size, 3), np.uint8))
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None) -> "Extractor":
@@ -53,7 +57,7 @@ class Extractor:
         remaining, pieces = iter(images), list[list[Tensor]]()
         while (batch := list(islice(remaining, _BATCH))) or not pieces:
             pixels = torch.from_numpy(np.array(batch, np.uint8).reshape(-1, *self.image_size, 3))
-            with torch.autocast(self.device.type, enabled=False):
+            with exact_float32(self.device):
                 pieces.append([x.cpu() for x in self._network(to_model_input(pixels.to(self.device)))])
         flat, u, v, *probabilities = map(torch.cat, zip(*pieces, strict=True))
         if not all(x.isfinite().all() for x in (flat, u, v)):

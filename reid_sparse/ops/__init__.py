@@ -1,6 +1,7 @@
 """The products of a Tucker core that skip dead slices."""
 
-from reid_sparse.ops.backends import BACKENDS, describe_backends, describe_choice
+from reid_sparse.ops.backends import BACKENDS
+from reid_sparse.ops.describe import describe_backends, describe_choice
 from reid_sparse.ops.function import core_product, mode_product
 from reid_sparse.ops.live import LiveSlices
 

@@ -1,42 +1,52 @@
-"""Which backend can run what, and which ones `auto` may take."""
+"""Which backend can run what."""
 
 import warnings
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
 
 import torch
 
-from reid_sparse.ops import cpu, cuda, native
-from reid_sparse.ops.first_use import first_use_fault
+from reid_sparse.ops import cpu, cuda, matmul, native
+from reid_sparse.ops.jobs import Launcher
 
-BACKENDS = ("reference", "cpu", "cuda", "triton")
+BACKENDS = ("reference", "matmul", "cpu", "cuda", "triton")
+HAS_TRITON = find_spec("triton") is not None
 
-_HAS_TRITON = find_spec("triton") is not None
-_KERNELS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}  # by the kind of device, in order of preference
-_faults: dict[tuple[str, torch.device, torch.dtype], str | None] = {}
+# Our own kernels, by the kind of device, in order of preference. Where none can run, `matmul` does.
+_KERNELS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
+
+_faults: dict[tuple[str, torch.device, torch.dtype], str] = {}
 
 
-def launcher(backend: str) -> Any:
-    """The backend's `problems.Launcher`. Triton loads on first use."""
+def launcher(backend: str, in_graph: bool = False) -> Launcher:
+    """The backend's launcher, for eager calls or for a CUDA graph. Triton loads on first use."""
+    if backend == "matmul":
+        return matmul.MASKING_LAUNCHER if in_graph else matmul.LAUNCHER
     if backend == "triton":
-        return import_module("reid_sparse.ops.triton_launch")
-    return {"cpu": cpu, "cuda": cuda}[backend].LAUNCHER
+        return import_module("reid_sparse.ops.triton_backend.launch").LAUNCHER
+    return cpu.LAUNCHER if backend == "cpu" else cuda.LAUNCHER
+
+
+def check_name(backend: str) -> None:
+    if backend != "auto" and backend not in BACKENDS:
+        raise ValueError(f"backend must be auto, {', '.join(BACKENDS)}; got {backend!r}")
 
 
 def obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """Why `backend` is not meant for tensors of this kind here, or None if it is."""
-    if backend == "reference":
+    """Why `backend` cannot take tensors of this kind here, or None if it can."""
+    if (backend, device, dtype) in _faults:
+        return _faults[backend, device, dtype]
+    if backend in ("reference", "matmul"):
         return None
     if backend == "cpu":
         return None if device.type == "cpu" else f"it needs tensors on the CPU, not on {device}"
-    if backend == "triton" and not _HAS_TRITON:
+    if backend == "triton" and not HAS_TRITON:
         return "Triton is not installed"
     if backend == "cuda" and native.module().cuda is None:
         return "it was not built, which takes nvcc"
     if dtype == torch.float64:
         return "it has no float64"
-    if backend == "triton" and launcher(backend).INTERPRETED:
+    if backend == "triton" and import_module("triton").knobs.runtime.interpret:
         return "Triton's interpreter computes bfloat16 wrongly" if dtype == torch.bfloat16 else None
     if device.type != "cuda":
         return f"it needs tensors on a GPU, not on {device}"
@@ -45,51 +55,18 @@ def obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | No
     return None
 
 
-def _fault(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """What a GPU backend got wrong when it was first used. A fault is said once."""
-    key = backend, device, dtype
-    if key not in _faults:
-        if device.type != "cuda" or backend == "reference" or torch.cuda.is_current_stream_capturing():
-            return None
-        _faults[key] = first_use_fault(launcher(backend), device, dtype)
-        if _faults[key]:
-            warnings.warn(f"reid_sparse will not use its {backend} backend on {device}: {_faults[key]}", stacklevel=2)
-    return _faults[key]
+def distrust(backend: str, device: torch.device, dtype: torch.dtype, fault: str) -> None:
+    """Warns of a fault, which is an obstacle from now on."""
+    _faults[backend, device, dtype] = fault
+    warnings.warn(f"reid_sparse will not use its {backend} backend for {dtype} on {device}: {fault}", stacklevel=2)
 
 
 def candidates(backend: str, device: torch.device, dtype: torch.dtype) -> list[str]:
-    """The sound backends that "auto" stands for, or the named one. Refuses a named one that cannot run."""
+    """The backends that "auto" stands for, or the named one. Refuses a named one that cannot run."""
+    check_name(backend)
     if backend == "auto":
         kernels = _KERNELS.get(device.type, ())
-        return [n for n in kernels if not (obstacle(n, device, dtype) or _fault(n, device, dtype))] or ["reference"]
-    if backend not in BACKENDS:
-        raise ValueError(f"backend must be auto, {', '.join(BACKENDS)}; got {backend!r}")
-    if reason := obstacle(backend, device, dtype) or _fault(backend, device, dtype):
+        return [*(name for name in kernels if not obstacle(name, device, dtype)), "matmul"]
+    if reason := obstacle(backend, device, dtype):
         raise ValueError(f"backend {backend!r} cannot run: {reason}")
     return [backend]
-
-
-@torch.compiler.assume_constant_result
-def uses_reference(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
-    return candidates(backend, device, dtype) == ["reference"]
-
-
-def describe_choice(backend: str, device: torch.device, dtype: torch.dtype = torch.float32) -> str:
-    names = candidates(backend, device, dtype)
-    return names[0] if len(names) == 1 else f"the faster of {' and '.join(names)}"
-
-
-def describe_backends() -> dict[str, str]:
-    """One line on the state of each backend on this machine."""
-    states = {"reference": "plain PyTorch; any device"}
-    states["cpu"] = f"built; {cpu.instruction_set()}, {torch.get_num_threads()} threads"
-    present = {"cuda": native.module().cuda is not None, "triton": _HAS_TRITON}
-    for backend, word in (("cuda", "built"), ("triton", "installed")):
-        if not present[backend]:
-            states[backend] = f"not {word}" + (" (nvcc was missing or switched off)" if backend == "cuda" else "")
-        elif not torch.cuda.is_available():
-            states[backend] = f"{word}; no GPU found"
-        else:
-            where = backend, torch.device("cuda", torch.cuda.current_device()), torch.float32
-            states[backend] = f"{word}; {obstacle(*where) or _fault(*where) or 'agrees with the reference'}"
-    return states

@@ -9,11 +9,15 @@ HALF_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
 
 
-def check_tensor(name: str, tensor: Tensor, dims: int, dtypes: Sequence[torch.dtype] = DTYPES) -> None:
+def check_dense(name: str, tensor: Tensor) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(tensor).__name__}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name} must be an ordinary dense tensor, not a sparse or nested one")
+
+
+def check_tensor(name: str, tensor: Tensor, dims: int, dtypes: Sequence[torch.dtype] = DTYPES) -> None:
+    check_dense(name, tensor)
     if tensor.dtype not in dtypes:
         raise TypeError(f"{name} has dtype {tensor.dtype}; expected {' or '.join(map(str, dtypes))}")
     if tensor.dim() != dims:

@@ -1,25 +1,18 @@
-"""The `cpu` backend. It works in float32 or float64; half precision is widened on the way in."""
+"""The `cpu` backend: the C++ kernels, on torch's threads."""
 
 import os
-import weakref
-from collections.abc import Sequence
-from dataclasses import replace
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.weak import WeakIdKeyDictionary
 
 from reid_sparse.errors import SetupError
-from reid_sparse.ops import native
-from reid_sparse.ops.problems import AdamStep, Contraction
-
-# A gradient this large is fresh from the system at each call. At 32 MiB and batch 64, faulting it in took 3 to 60 ms
-# in a virtual machine, and computing it 4.
-_RECYCLED_BYTES = 8 << 20
-_spare_blocks = (
-    WeakIdKeyDictionary()
-)  # for as long as a tensor lives: the memory of its last gradient, once that is free
+from reid_sparse.ops import gradient_memory, native
+from reid_sparse.ops.checks import HALF_DTYPES
+from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.writes import address_for_reading
 
 
 @cache
@@ -32,47 +25,62 @@ def instruction_set() -> str:
     return name
 
 
-def _widen(tensor: Tensor) -> Tensor:
-    return tensor.float() if tensor.element_size() < 4 else tensor
+def _widened(operands: Tensors) -> list[Tensor]:
+    return [operand.float() for operand in operands]
+
+
+def _in_float32(
+    make_plan: Callable[[Tensors, Tensors], Plan], operands: Tensors, masks: Tensors, dtypes: Sequence[torch.dtype]
+) -> Plan:
+    """A plan for operands that the kernels cannot read as they are. `dtypes` are those of its results."""
+    plan = make_plan(_widened(operands), masks)
+
+    def widening(operands: Tensors, masks: Tensors) -> list[Tensor]:
+        results = plan(_widened(operands), masks)
+        return [result.to(dtype) for result, dtype in zip(results, dtypes, strict=True)]
+
+    return widening
 
 
 class CpuLauncher(native.NativeLauncher):
+    def kernels(self) -> Any:
+        return native.module().cpu[instruction_set()]
+
     def target(self, device: torch.device) -> native.Target:
-        return native.Target(native.module().cpu[instruction_set()], torch.get_num_threads())
+        return torch.get_num_threads(), 0, False
 
-    def new_gradient(self, like: Tensor) -> Tensor:
-        if like.nbytes < _RECYCLED_BYTES:
-            return super().new_gradient(like)
-        spare = _spare_blocks.setdefault(like, {})
-        kind = like.shape, like.dtype
-        if (block := spare.pop(kind, None)) is None:
-            block = super().new_gradient(like)
-        lease = block.numpy()  # lives exactly as long as the gradient's storage, whatever views of it there are
-        weakref.finalize(lease, spare.__setitem__, kind, block)
-        return torch.from_numpy(lease)
+    def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
+        if core.nbytes < gradient_memory.LEAST_BYTES:
+            return super().with_core_gradient(core, write)
+        memory, written = gradient_memory.take(core)
+        write(memory.data_ptr(), written.data_ptr())
+        return gradient_memory.keep(core, memory, written)
 
-    def forward(self, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
-        return super().forward(_widen(u), _widen(core), _widen(v), masks).to(u.dtype)
+    def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
+        if operands[0].dtype == torch.float16:
+            return _in_float32(super().plan_forward, operands, masks, [torch.float16])
+        return super().plan_forward(operands, masks)
 
-    def backward(
-        self, dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], for_inputs: bool, for_core: bool
-    ) -> list[Tensor]:
-        grads = super().backward(_widen(dz), _widen(u), _widen(core), _widen(v), masks, for_inputs, for_core)
-        return [grad.to(core.dtype if grad.dim() == 3 else u.dtype) for grad in grads]
+    def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan:
+        if operands[0].dtype == torch.float16:
+            dtypes = [operand.dtype for operand in job.differentiated(operands)]
+            return _in_float32(partial(super().plan_backward, job), operands, masks, dtypes)
+        return super().plan_backward(job, operands, masks)
 
-    def contract(self, problem: Contraction) -> None:
-        a, b, c = map(_widen, problem.tensors)
-        super().contract(replace(problem, tensors=(a, b, c)))
-        problem.tensors[2].copy_(c)  # does nothing where they are one tensor
+    def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
+        if operands[0].dtype in HALF_DTYPES:
+            return _in_float32(partial(super().plan_contraction, job), operands, masks, [operands[0].dtype])
+        return super().plan_contraction(job, operands, masks)
 
-    def update(
-        self, tensors: Sequence[Tensor], masks: Sequence[Tensor], scales: Sequence[Tensor], step: AdamStep
-    ) -> Tensor:
-        core = tensors[0]
-        norms = core.new_empty(sum(core.shape))
-        views = *map(native.view, tensors), [native.view(scale) for scale in scales], native.view(norms)
-        self.run(native.module().Update(native.extents(core.shape, masks), *views, *step), core.device)
-        return norms
+    def update(self, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Tensor:
+        """Does what `reference.update` does, on contiguous float32 tensors."""
+        core, grad, mean, square = tensors
+        squared_norms = core.new_empty(sum(core.shape))
+        addresses = core.data_ptr(), address_for_reading(grad), mean.data_ptr(), square.data_ptr()
+        scale_addresses = [scale.data_ptr() for scale in scales]
+        entry = native.Entry(self.kernels().update, self, core.device)
+        entry(core.shape, native.mask_addresses(masks), addresses, scale_addresses, squared_norms.data_ptr(), step)
+        return squared_norms
 
 
 LAUNCHER = CpuLauncher()

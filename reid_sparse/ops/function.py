@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.autograd import forward_ad
 
 from reid_sparse.ops import reference
-from reid_sparse.ops.backends import uses_reference
-from reid_sparse.ops.checks import check_mode_product, check_product, check_tensor
+from reid_sparse.ops.backends import check_name
+from reid_sparse.ops.checks import check_dense, check_mode_product, check_product
 from reid_sparse.ops.library import backward_op, forward_op, mode_backward_op, mode_forward_op
 from reid_sparse.ops.live import LiveSlices
 
@@ -58,17 +58,21 @@ def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
     return () if live is None else live.masks
 
 
+@torch.compiler.assume_constant_result  # torch 2.11 cannot trace the call
+def _has_autocast(kind: str) -> bool:
+    return torch.amp.is_autocast_available(kind)
+
+
 def _autocast_dtype(core: Tensor) -> torch.dtype | None:
-    check_tensor("core", core, 3)
     kind = core.device.type
-    if core.dtype != torch.float64 and torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
+    if core.dtype != torch.float64 and _has_autocast(kind) and torch.is_autocast_enabled(kind):
         return torch.get_autocast_dtype(kind)
     return None
 
 
 def _cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
     """Casts what autocast would cast, and leaves the rest for the checks to refuse."""
-    eligible = isinstance(tensor, Tensor) and tensor.is_floating_point() and tensor.dtype != torch.float64
+    eligible = tensor.dtype != dtype and tensor.is_floating_point() and tensor.dtype != torch.float64
     return tensor.to(dtype) if eligible else tensor
 
 
@@ -79,12 +83,20 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
     too; dead outputs and dead gradients are exactly 0. `live=None` means that all slices are live. Under autocast
     the result has autocast's dtype, and a float32 core keeps a float32 gradient.
     """
-    masks, half = _masks(live), _autocast_dtype(core)
+    masks = _masks(live)
+    check_name(backend)
+    check_dense("u", u)
+    check_dense("core", core)
+    check_dense("v", v)
+    half = _autocast_dtype(core)
     if half is not None:
-        u, v = _cast(u, half), _cast(v, half)
-        core = core if core.dtype == torch.float32 else core.to(half)
-    check_product(u, core, v, masks, mixed=half is not None)
-    if uses_reference(backend, u.device, u.dtype):
+        u = _cast(u, half)
+        v = _cast(v, half)
+        core = core if core.dtype == torch.float32 else _cast(core, half)
+    elif u.dtype != core.dtype:
+        check_product(u, core, v, masks, mixed=False)  # the operator checks the rest, but allows this mixture
+    if backend == "reference":
+        check_product(u, core, v, masks)
         return reference.core_product(u, core, v, masks)
     if not torch.is_grad_enabled() and all(forward_ad.unpack_dual(x).tangent is None for x in (u, core, v)):
         return forward_op(u, core, v, list(masks), backend)  # at batch 1, the Function's own time counts
@@ -98,10 +110,15 @@ def mode_product(
 
     The result has the core's shape, with d in place of r_mode.
     """
-    masks, half = _masks(live), _autocast_dtype(core)
+    masks = _masks(live)
+    check_name(backend)
+    check_dense("core", core)
+    check_dense("factor", factor)
+    half = _autocast_dtype(core)
     if half is not None:
-        core, factor = core.to(half), _cast(factor, half)
+        core = _cast(core, half)
+        factor = _cast(factor, half)
     check_mode_product(core, factor, mode, masks)
-    if uses_reference(backend, core.device, core.dtype):
+    if backend == "reference":
         return reference.mode_product(core, factor, mode, masks)
     return ModeProduct.apply(core, factor, mode, backend, *masks)

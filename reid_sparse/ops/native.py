@@ -1,20 +1,24 @@
-"""Hands checked tensors to the compiled kernels, as pointers and strides, and allocates all that they write."""
+"""Hands checked tensors to the compiled kernels, as addresses and strides, and allocates all that they write."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch  # before the compiled module, so that it binds to torch's OpenMP runtime
 from torch import Tensor
 
 from reid_sparse.errors import SetupError
-from reid_sparse.ops.problems import Contraction
+from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.writes import address_for_reading
 
-INTERFACE_VERSION = 2  # kInterfaceVersion in csrc/problem.h
+INTERFACE_VERSION = 3  # kInterfaceVersion in csrc/problem.h
 
 _DTYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}
+_ABSENT = 0  # the address of a tensor that is not there
+
+Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
 
 
 @cache
@@ -33,59 +37,104 @@ def module() -> ModuleType:
     return _reid_sparse_C
 
 
-def view(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, int, Sequence[int]]:
-    """The caller keeps `tensor` alive until its kernel has been launched."""
-    return tensor.data_ptr(), _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
+def _layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
+    return _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
 
 
-def extents(sizes: Sequence[int], masks: Sequence[Tensor | None]) -> list[tuple[int, int]]:
-    """`masks` are contiguous, and empty or None where all is live."""
-    pairs = zip(sizes, masks or [None] * len(sizes), strict=True)
-    return [(size, 0 if mask is None else mask.data_ptr()) for size, mask in pairs]
+def _describe_product(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Any:
+    return module().Product(len(u), core.shape, _layout(core), [_layout(u), _layout(dz), _layout(v)])
 
 
-class Target(NamedTuple):
-    """A build of the kernels, and the fields of `Launch` in csrc/problem.h."""
+def mask_addresses(masks: Tensors) -> list[int]:
+    """The addresses of the three masks, which are contiguous."""
+    return [address_for_reading(mask) for mask in masks] or [_ABSENT] * 3
 
-    backend: Any
-    workers: int
-    stream: int = 0
-    device: int = 0
-    tf32: bool = False
+
+class Entry:
+    """An entry point of the compiled kernels, which remembers how much workspace it needs."""
+
+    def __init__(self, function: Callable[..., int], launcher: "NativeLauncher", device: torch.device) -> None:
+        self._function = function
+        self._launcher = launcher
+        self._device = device
+        self._workspace_bytes = 0
+
+    def __call__(self, *arguments: Any) -> None:
+        target = self._launcher.target(self._device)
+        stream = self._launcher.stream(self._device)
+        while True:
+            given = self._workspace_bytes
+            workspace = torch.empty(given, dtype=torch.uint8, device=self._device)
+            needed = self._function(*arguments, target, stream, (workspace.data_ptr(), given))
+            if needed <= given:
+                return
+            self._workspace_bytes = needed
 
 
 class NativeLauncher(ABC):
     @abstractmethod
+    def kernels(self) -> Any:
+        """The `Backend` of csrc/backend.h."""
+
+    @abstractmethod
     def target(self, device: torch.device) -> Target: ...
 
-    def new_gradient(self, like: Tensor) -> Tensor:
-        return like.new_empty(like.shape)
+    def stream(self, device: torch.device) -> int:
+        return 0
 
-    def run(self, problem: Any, device: torch.device) -> None:
-        backend, *launch = self.target(device)
-        size = max(backend.run(problem, 0, *launch), 1)  # an empty tensor would have the address 0
-        workspace = torch.empty(size, dtype=torch.uint8, device=device)
-        backend.run(problem, workspace.data_ptr(), *launch)
+    def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
+        """Allocates dcore, and calls `write` with the addresses `dcore` and `dcore_written` of csrc/problem.h."""
+        dcore = core.new_empty(core.shape)
+        write(dcore.data_ptr(), _ABSENT)
+        return dcore
 
-    def _product(self, masks: Sequence[Tensor], **tensors: Tensor) -> None:
-        masks, core = [mask.contiguous() for mask in masks], tensors["core"]
-        views = {name: view(tensor) for name, tensor in tensors.items()}
-        self.run(module().Product(tensors["u"].shape[0], extents(core.shape, masks), **views), core.device)
+    def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
+        u, core, v = operands
+        problem = _describe_product(u, core, v, dz=u)  # dz is not read
+        entry = Entry(self.kernels().product, self, core.device)
+        shape = len(u), core.shape[1]
 
-    def forward(self, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
-        z = u.new_empty(u.shape[0], core.shape[1])
-        self._product(masks, u=u, core=core, v=v, z=z)
-        return z
+        def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
+            u, core, v = operands
+            z = u.new_empty(shape)
+            inputs = u.data_ptr(), _ABSENT, v.data_ptr()
+            outputs = _ABSENT, z.data_ptr(), _ABSENT
+            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, _ABSENT, _ABSENT)
+            return [z]
 
-    def backward(
-        self, dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], for_inputs: bool, for_core: bool
-    ) -> list[Tensor]:
-        wanted = ({"du": u, "dv": v} if for_inputs else {}) | ({"dcore": core} if for_core else {})
-        grads = {name: self.new_gradient(like) for name, like in wanted.items()}
-        self._product(masks, u=u, core=core, v=v, dz=dz, **grads)
-        return list(grads.values())
+        return forward
 
-    def contract(self, problem: Contraction) -> None:
-        masks = [problem.masks[letter].contiguous() if letter in problem.masks else None for letter in problem.indices]
-        views = map(view, problem.tensors, problem.strides)
-        self.run(module().Contraction(extents(problem.sizes, masks), *views), problem.tensors[0].device)
+    def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan:
+        problem = _describe_product(*operands)
+        entry = Entry(self.kernels().product, self, operands[0].device)
+
+        def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
+            u, core, v, dz = operands
+            grads = [u.new_empty(u.shape), v.new_empty(v.shape)] if job.for_inputs else []
+            inputs = u.data_ptr(), dz.data_ptr(), v.data_ptr()
+            outputs = (grads[0].data_ptr(), _ABSENT, grads[1].data_ptr()) if grads else (_ABSENT,) * 3
+
+            def write(dcore: int, dcore_written: int) -> None:
+                entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore, dcore_written)
+
+            if job.for_core:
+                grads.append(self.with_core_gradient(core, write))
+            else:
+                write(_ABSENT, _ABSENT)
+            return grads
+
+        return backward
+
+    def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
+        entry = Entry(self.kernels().contraction, self, operands[0].device)
+        sizes = job.sizes(operands, job.indices)
+
+        def contract(operands: Tensors, masks: Tensors) -> list[Tensor]:
+            results = job.zeros(operands)
+            tensors = [*operands, *results]
+            problem = module().Contraction(sizes, list(map(_layout, tensors, job.strides(tensors))))
+            addresses = [_ABSENT if mask is None else address_for_reading(mask) for mask in job.index_masks(masks)]
+            entry(problem, addresses, [tensor.data_ptr() for tensor in tensors])
+            return results
+
+        return contract

@@ -1,37 +1,29 @@
-"""Picks the fastest of several GPU backends by timing them, once for each kind of call."""
+"""Times a call on the current GPU."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable
 
 import torch
 
-_RUNS = 10
-_winners: dict[Hashable, str] = {}
+_RUNS = 5
+_HEAD_START = 20_000_000  # cycles of the GPU, about 10 ms: the host queues all runs within them
 
 
-def _milliseconds(call: Callable[[], object]) -> float:
-    """The mean of back-to-back calls, so that the host's time to launch them counts where it is the limit."""
-    call()
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+def milliseconds(call: Callable[[], object], hide_host: bool) -> float:
+    """The mean time of back-to-back calls.
+
+    In eager calls the host's time to launch the kernels counts, where it is the limit. A CUDA graph has no such time,
+    and `hide_host` leaves it out.
+    """
+    for _ in range(2):  # the first call may compile, and the second is the first to know the live slices
+        call()
+        torch.cuda.synchronize()
+    start = torch.cuda.Event(enable_timing=True)
+    end = torch.cuda.Event(enable_timing=True)
+    if hide_host:
+        torch.cuda._sleep(_HEAD_START)
     start.record()
     for _ in range(_RUNS):
         call()
     end.record()
     end.synchronize()
     return start.elapsed_time(end) / _RUNS
-
-
-def fastest(backends: Sequence[str], device: torch.device, kind: Hashable, call: Callable[[str], object]) -> str:
-    """`call(backend)` may be run many times. Calls of one `kind` are taken to have the same winner.
-
-    Timings vary from run to run, so with deterministic algorithms on, the first backend wins untimed. So it does
-    for a new kind of call while a CUDA graph is being captured, which allows no waiting.
-    """
-    if len(backends) == 1 or torch.are_deterministic_algorithms_enabled():
-        return backends[0]
-    key = device, kind, tuple(backends)
-    if key not in _winners:
-        if torch.cuda.is_current_stream_capturing():
-            return backends[0]
-        with torch.cuda.device(device):
-            _winners[key] = min(backends, key=lambda backend: _milliseconds(lambda: call(backend)))
-    return _winners[key]

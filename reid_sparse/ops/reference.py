@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from reid_sparse.ops.jobs import AdamStep
 from reid_sparse.ops.live import OTHER_MODES, live_entries
-from reid_sparse.ops.problems import AdamStep
 
 
 def core_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:

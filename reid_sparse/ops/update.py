@@ -1,15 +1,59 @@
 """The core's update as one pass over its live entries."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from importlib import import_module
 
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import reference
-from reid_sparse.ops.backends import candidates, launcher
+from reid_sparse.ops import backends, cpu, reference
 from reid_sparse.ops.checks import check_core, check_tensor
+from reid_sparse.ops.jobs import AdamStep, Tensors
 from reid_sparse.ops.live import LiveSlices
-from reid_sparse.ops.problems import AdamStep
+from reid_sparse.ops.standard import first_fault
+
+Update = Callable[[Tensors, Tensors, Tensors, AdamStep], Tensor]  # as `reference.update`
+
+_TOLERANCE = 1e-4  # of the relative error
+
+_checked: set[tuple[torch.device, torch.Size]] = set()
+
+
+def _triton_update(tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Tensor:
+    with torch.cuda.device_of(tensors[0]):
+        return import_module("reid_sparse.ops.triton_backend.update").update(tensors, masks, scales, step)
+
+
+def update_fault(update: Update, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> str | None:
+    """Tries `update` on copies of the tensors. Says what is wrong with it, if anything is."""
+
+    def results(update: Update) -> list[Tensor]:
+        core, grad, mean, square = (tensor.nan_to_num(nan=0, posinf=0, neginf=0) for tensor in tensors)
+        squared_norms = update((core, grad, mean, square), masks, scales, step)
+        return [core, mean, square, squared_norms]
+
+    expected = results(reference.update)
+    limits = [_TOLERANCE * float(right.norm()) for right in expected]
+    if not all(limit < torch.inf for limit in limits):  # a run that has diverged proves nothing
+        return None
+    return first_fault(lambda: results(update), expected, limits)
+
+
+def _choose_kernel(backend: str, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Update | None:
+    core = tensors[0]
+    names = backends.candidates("auto" if backend == "cuda" else backend, core.device, core.dtype)
+    if not (core.numel() and core.dtype == torch.float32 and all(tensor.is_contiguous() for tensor in tensors)):
+        return None
+    if "cpu" in names:
+        return cpu.LAUNCHER.update
+    if "triton" not in names:
+        return None
+    if core.is_cuda and (core.device, core.shape) not in _checked:
+        if fault := update_fault(_triton_update, tensors, masks, scales, step):
+            backends.distrust("triton", core.device, core.dtype, fault)
+            return None
+        _checked.add((core.device, core.shape))
+    return _triton_update
 
 
 @torch.no_grad()
@@ -37,12 +81,12 @@ def update_core(
                 f"{name} must be {list(shape)} on {core.device}, not {list(tensor.shape)} on {tensor.device}"
             )
 
-    names = candidates("auto" if backend == "cuda" else backend, core.device, core.dtype)
-    kernel = next((name for name in names if name in ("cpu", "triton")), None)
-    written, tensors = (core, *moments), (core, grad.resolve_neg().contiguous(), *moments)
-    if not (kernel and core.numel() and core.dtype == torch.float32 and all(x.is_contiguous() for x in written)):
-        return reference.update(tensors, live.masks, scales, step).sqrt()
-    masks, scales = [mask.contiguous() for mask in live.masks], [scale.contiguous() for scale in scales]
-    squared_norms = launcher(kernel).update(tensors, masks, scales, step)
-    torch.autograd.graph.increment_version(written)
+    tensors = (core, grad.resolve_neg().contiguous(), *moments)
+    masks = [mask.contiguous() for mask in live.masks]
+    scales = [scale.contiguous() for scale in scales]
+    kernel = _choose_kernel(backend, tensors, masks, scales, step)
+    if kernel is None:
+        return reference.update(tensors, masks, scales, step).sqrt()
+    squared_norms = kernel(tensors, masks, scales, step)
+    torch.autograd.graph.increment_version((core, *moments))
     return squared_norms.sqrt()

@@ -20,7 +20,11 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
     return header | {"config": upgrade_config(header["config"])}
 
 
-CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1,))
+def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
+    return header | {"loss_scaler": {}}
+
+
+CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2))
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
@@ -40,6 +44,7 @@ def save_checkpoint(path: Path, trainer: Trainer, config: dict[str, Any], second
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise TrainingError(f"{broken[0]} is not finite after step {trainer.steps}; the last checkpoint is kept")
     header = {"config": config, "steps": trainer.steps, "seconds": seconds, "history": trainer.history}
+    header["loss_scaler"] = trainer.precision.scaler.state_dict()
     CHECKPOINT_FORMAT.write(path, tensors, header | {"tensors": len(tensors)})
 
 
@@ -61,5 +66,7 @@ def restore_checkpoint(path: Path, trainer: Trainer, tensors: dict[str, Tensor],
             optimizer.state[parameter][key] = saved.to("cpu" if on_host else parameter.device, copy=True)
     if trainer.schedule:
         trainer.schedule.load_state_dict(sections["schedule"])
+    if header["loss_scaler"]:  # empty unless the run was in float16
+        trainer.precision.scaler.load_state_dict(header["loss_scaler"])
     trainer.pending = {name: total.to(trainer.model.device) for name, total in sections["pending"].items()}
     trainer.steps, trainer.history = header["steps"], header["history"]

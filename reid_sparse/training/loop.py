@@ -9,9 +9,9 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from reid_sparse.data.images import to_model_input
-from reid_sparse.devices import mixed_precision
 from reid_sparse.errors import Stopped, TrainingError
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.batches import Batch, Batches, TrainingSet
 from reid_sparse.training.optimizers import RateSchedule, make_optimizers
 from reid_sparse.training.progress import progress_bar
@@ -31,8 +31,11 @@ class _Losses(nn.Module):
     So the necks, the fusion layer and the mining of pairs see the whole batch, and every process gets the same loss.
     """
 
-    def __init__(self, model: TwoStreamModel, recipe: Recipe, world: World, compiled: bool) -> None:
+    def __init__(
+        self, model: TwoStreamModel, recipe: Recipe, world: World, precision: MixedPrecision, compiled: bool
+    ) -> None:
         super().__init__()
+        self._precision = precision
         self.model, self._recipe, self._world = model, recipe, world
         self._streams = (
             torch.compile(model.pooled_streams, mode="reduce-overhead") if compiled else model.pooled_streams
@@ -40,7 +43,7 @@ class _Losses(nn.Module):
 
     def forward(self, images: Tensor, identities: Tensor, labels: Tensor) -> dict[str, Tensor]:
         first = self._world.share(len(identities)).start
-        with mixed_precision(images.device, self._recipe.bfloat16):
+        with self._precision.autocast():
             outputs = self.model.heads(self._world.gather(self._streams(images).float(), first, len(identities)))
         return self._recipe.objective.terms(self.model, outputs, identities, labels)
 
@@ -59,7 +62,8 @@ class Trainer:
         self.optimizers = make_optimizers(model, recipe, self.schedule)
         self._rates = RateSchedule(self.optimizers, self.total_steps, recipe.warmup, recipe.cosine)
         compiled = recipe.compile and device.type == "cuda" and world.size == 1 and self.total_steps >= _COMPILE_FROM
-        self._losses: nn.Module = _Losses(model, recipe, world, compiled)
+        self.precision = MixedPrecision(device, recipe.bfloat16)
+        self._losses: nn.Module = _Losses(model, recipe, world, self.precision, compiled)
         if world.size > 1:
             self._losses = DistributedDataParallel(self._losses, static_graph=True)
         self.steps = 0  # finished ones
@@ -90,16 +94,15 @@ class Trainer:
         restore_batch_norms(self.model)
 
     def step(self, batch: Batch) -> None:
-        """Nothing here waits for the device."""
+        """Nothing here waits for the device, but for the check of float16 gradients."""
         self._rates.set(self.steps)
         images = to_model_input(self.recipe.augmentation(batch.pixels, batch.draws))
         self.model.zero_grad()
         terms = self._losses(images, batch.identities, batch.labels)
-        torch.stack(list(terms.values())).sum().backward()
-        for optimizer in self.optimizers:
-            optimizer.step()
-        if self.model.fusion:  # slices are chosen by these norms, so the leader chooses for all
-            self.world.follow_leader(self.optimizers[-1].state[self.model.fusion.core]["norms"])
+        self.precision.descend(torch.stack(list(terms.values())).sum(), self.optimizers)
+        core_state = self.model.fusion and self.optimizers[-1].state.get(self.model.fusion.core)
+        if core_state:  # slices are chosen by these norms, so the leader chooses for all
+            self.world.follow_leader(core_state["norms"])
         self.pending = {name: term.detach() + self.pending.get(name, 0) for name, term in terms.items()}
         self.steps += 1
 

@@ -7,9 +7,9 @@ import psutil
 import torch
 from torch import Tensor
 
-from reid_sparse.devices import mixed_precision
 from reid_sparse.errors import TrainingError
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.world import World
 
@@ -29,7 +29,8 @@ def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), mixed_precision(model.device, recipe.bfloat16):
+    precision = MixedPrecision(model.device, recipe.bfloat16)
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), precision.autocast():
         model.eval().pooled_streams(torch.zeros(images, 3, *recipe.architecture.image_size))
     return sum(storages.values())
 

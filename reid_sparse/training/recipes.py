@@ -32,7 +32,7 @@ class Recipe:
     shrink: float = 0.02  # see SparsitySchedule
     threshold: float = 0.01  # with no steering: see prune_weak_slices
     refit: bool = True  # after the last step, fit u and the core to their use as embeddings
-    bfloat16: bool = True  # autocast, on hardware that multiplies it
+    bfloat16: bool = True  # autocast, on hardware that multiplies it; to float16 on a GPU that has only that
     compile: bool = True  # the streams, into CUDA graphs; only in a long run on one GPU
     seed: int = 0
 

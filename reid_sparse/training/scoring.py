@@ -18,6 +18,7 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.files import cache_folder
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.model.two_stream import side_by_side
+from reid_sparse.precision import exact_float32
 from reid_sparse.retrieval import AttributeScores, Roc, Scores, TwoPart, evaluate, roc, score_attributes
 from reid_sparse.training.world import World
 
@@ -54,7 +55,8 @@ def embed(
     starts = range(0, len(rows), _BATCH)
     mine, pieces = [starts[n] for n in world.share(len(starts))], []
     for start in tqdm(mine or [len(rows)], "embedding", leave=False, unit="batch", disable=not world.leads or None):
-        out = model(to_model_input(images[rows[start : start + _BATCH]].to(model.device)))
+        with exact_float32(model.device):
+            out = model(to_model_input(images[rows[start : start + _BATCH]].to(model.device)))
         choices = torch.cat([out.z[:, :0], *(logits.argmax(1, True).float() for logits in out.attribute_logits)], 1)
         parts = [out.u, out.v, out.z, choices, *(x if streams else x[:, :0] for x in (out.f, out.g))]
         pieces.append(torch.cat(parts, 1))

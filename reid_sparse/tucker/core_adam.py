@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from reid_sparse.ops import LiveSlices
-from reid_sparse.ops.problems import AdamStep
+from reid_sparse.ops.gpu import refuse_capture
+from reid_sparse.ops.jobs import AdamStep
 from reid_sparse.ops.update import update_core
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.sparsity import SparsitySchedule, slice_norms
@@ -37,6 +38,7 @@ class CoreAdam(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        refuse_capture("CoreAdam.step", self.layer.core)
         with torch.enable_grad():
             loss = closure() if closure else None
         core, (group,) = self.layer.core, self.param_groups

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from reid_sparse.errors import InputError
 from reid_sparse.ops import LiveSlices
+from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.live import OTHER_MODES, live_entries
 from reid_sparse.tucker.layer import SparseTuckerFusion
 
@@ -73,6 +74,10 @@ class SparsitySchedule:
         progress = min(max((step - self._first_choice) / (self._last_choice - self._first_choice), 0), 1)
         return [round(goal * (1 - (1 - progress) ** 3)) for goal in self._goals]
 
+    def _slices_die_now(self) -> bool:
+        chosen_then = self._steps - self._fade
+        return self._steps == 1 or self._chosen_by(chosen_then) != self._chosen_by(chosen_then - 1)
+
     def _choose(self, mode: int, norms: Tensor, count: int) -> None:
         """Makes `count` slices dead or fading, counting those that already are."""
         deaths = self._deaths[mode]
@@ -84,6 +89,7 @@ class SparsitySchedule:
 
     def advance(self, norms: Sequence[Tensor], learning_rate: float) -> list[Tensor]:
         """Moves one step on, and updates the layer's masks. Returns what to multiply each slice by: 0 if it is dead."""
+        refuse_capture("SparsitySchedule", self.layer.core)
         self._steps += 1
         before, after = self._chosen_by(self._steps - 1), self._chosen_by(self._steps)
         scales = []
@@ -94,7 +100,8 @@ class SparsitySchedule:
             pull = self.shrink * learning_rate * math.sqrt(self.layer.core.numel() / len(norm))
             shrunk = (1 - pull / norm.float().clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
             left = (self._deaths[mode] - self._steps).clamp(min=0)
-            mask &= left > 0
+            if self._slices_die_now():  # a backend may keep tables for as long as the masks are not written
+                mask &= left > 0
             scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
         return scales
 
@@ -107,8 +114,7 @@ class SparsitySchedule:
         scales = self.advance(slice_norms(core), groups[0]["lr"])
         core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
         # Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough.
-        chosen_then = self._steps - self._fade
-        if self._steps == 1 or self._chosen_by(chosen_then) != self._chosen_by(chosen_then - 1):
+        if self._slices_die_now():
             for moment in optimizer.state.get(core, {}).values():
                 if isinstance(moment, Tensor) and moment.shape == core.shape:
                     moment.masked_fill_(~live_entries(self.layer.live.masks), 0)

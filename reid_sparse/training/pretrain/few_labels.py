@@ -13,10 +13,10 @@ from reid_sparse.data.augment import DRAWS
 from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
-from reid_sparse.devices import mixed_precision
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.model.losses import attribute_loss
+from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.optimizers import RateSchedule, make_optimizers
 from reid_sparse.training.pretrain.stream import attribute_model
 from reid_sparse.training.progress import progress_bar
@@ -61,16 +61,16 @@ def finetune_stream(
     (optimizer,) = optimizers = make_optimizers(model, recipe, None)
     rates = RateSchedule(optimizers, epochs * per_epoch, recipe.warmup)
     orders = (torch.randperm(len(labels), generator=generator) for _ in range(epochs))
+    precision = MixedPrecision(device, recipe.bfloat16)
     with progress_bar(epochs * per_epoch) as progress:
         for step, chosen in enumerate(batch for order in orders for batch in order.tensor_split(per_epoch)):
             draws = torch.rand(len(chosen), DRAWS, generator=generator).to(device)
-            with mixed_precision(device, recipe.bfloat16):
+            with precision.autocast():
                 out = model(to_model_input(recipe.augmentation(images[chosen.numpy()].to(device), draws)))
             loss = attribute_loss(out.attribute_logits, labels[chosen].to(device))
             rates.set(step)
             optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
+            precision.descend(loss, optimizers)
             progress.update()
     if not loss.isfinite():
         raise TrainingError("the attribute loss is not finite; lower learning_rate")

@@ -13,9 +13,9 @@ from torch.nn import functional
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.views import VIEW_DRAWS, random_view
-from reid_sparse.devices import mixed_precision
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.optimizers import RateSchedule
 from reid_sparse.training.pretrain.stream import attribute_model
 from reid_sparse.training.progress import progress_bar
@@ -93,6 +93,7 @@ def pretrain_stream(
     trained = [parameter for parameter in contrast.parameters() if parameter.requires_grad]
     optimizer = torch.optim.Adam(trained, recipe.learning_rate * 0.3, fused=True)
     rates = RateSchedule([optimizer], steps, recipe.warmup)
+    precision = MixedPrecision(device, recipe.bfloat16)
     with progress_bar(steps) as progress:
         for epoch in range(settings.epochs):
             progress.set_description(f"MoCo epoch {epoch + 1}/{settings.epochs}", refresh=False)
@@ -103,12 +104,11 @@ def pretrain_stream(
                     random_view(pixels, draws)
                     for draws in torch.rand(2, batch, VIEW_DRAWS, generator=generator).to(device)
                 ]
-                with mixed_precision(device, recipe.bfloat16):
+                with precision.autocast():
                     loss = contrast(*views, chosen.to(device), torch.randperm(batch, generator=generator).to(device))
                 rates.set(step)
                 optimizer.zero_grad()
-                loss.backward()
-                optimizer.step()
+                precision.descend(loss, [optimizer])
                 total += loss.detach()
                 progress.update()
             if not math.isfinite(mean := float(total) / per_epoch):

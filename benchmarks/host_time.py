@@ -1,0 +1,85 @@
+"""The host's time for the GPU backends with their launches stubbed, against stock PyTorch's. It needs no GPU.
+
+A GPU that is fed too slowly waits, so this bounds the speed of eager calls. All tensors are tiny and on the CPU, where
+stock's kernels take next to no time; stock then has no launches to pay for either.
+"""
+
+import argparse
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+from unittest.mock import patch
+
+import rivals
+import torch
+from command_line import output_file, print_table, write_json
+from stand_in_driver import StandInDriver
+from timing import Timing, describe, interleave
+
+from reid_sparse import core_product
+from reid_sparse.ops import backends, cuda, gpu, native
+
+CPU = torch.device("cpu")
+BATCH = 2
+RANKS = (4, 4, 4)
+_CALLS = 20  # in a row, as a program that is bound by the host makes them
+
+
+class _StubbedCuda(cuda.CudaLauncher):
+    """Its calls cross into C++, and return from there before they compute."""
+
+    def kernels(self) -> Any:
+        return self
+
+    def product(self, *arguments: Any) -> int:
+        *problem, (address, _) = arguments
+        native.module().cpu["baseline"].product(*problem, (address, 0))
+        return 1  # byte of workspace
+
+    def target(self, device: torch.device) -> native.Target:
+        return 132, 0, gpu.tf32_allowed()
+
+    def stream(self, device: torch.device) -> int:
+        return 0
+
+
+def _repeat(contender: rivals.Contender) -> None:
+    for _ in range(_CALLS):
+        contender.forward_backward()
+
+
+def measure(seconds: float) -> dict[str, Timing]:
+    """Milliseconds of `_CALLS` passes forward and backward, under autocast with a float32 core."""
+    operands = rivals.Operands.random(BATCH, RANKS, CPU, torch.bfloat16)
+    live = rivals.random_slices(RANKS, 0.226, CPU)
+    forms = {name: form for name, form in rivals.stock_forms(CPU, with_compile=False).items() if "oneDNN" not in name}
+    for backend in ("cuda", "triton"):
+        forms[backend] = rivals.Form(partial(core_product, live=live, backend=backend))
+    calls = {name: partial(_repeat, rivals.Contender(form, operands)) for name, form in forms.items()}
+    StandInDriver.install(architecture=90, records=False)
+    with ExitStack() as stack:
+        stack.enter_context(patch.object(backends, "obstacle", lambda *_: None))
+        stack.enter_context(patch.object(cuda, "LAUNCHER", _StubbedCuda()))
+        stack.enter_context(torch.backends.mkldnn.flags(enabled=False))  # a GPU has none of its overhead
+        return interleave(calls, CPU, seconds)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seconds", type=float, default=3, help="of timing (default: %(default)s)")
+    parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure here")
+    parser.set_defaults(device=CPU)
+    args = parser.parse_args()
+    times = measure(args.seconds)
+    stock = min(timing.median for name, timing in times.items() if name not in ("cuda", "triton"))
+    rows: list[dict] = [
+        {"name": name, "microseconds": 1e3 * timing.median / _CALLS, "of_stock": timing.median / stock}
+        for name, timing in times.items()
+    ]
+    table = [[row["name"], f"{row['microseconds']:.0f}", f"{row['of_stock']:.2f}x"] for row in rows]
+    print_table(describe(CPU), [["forward + backward", "microseconds", "of the fastest stock form"], *table])
+    write_json(args, rows=rows)
+
+
+if __name__ == "__main__":
+    main()

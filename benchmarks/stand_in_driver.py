@@ -1,0 +1,67 @@
+"""A Triton driver with no GPU behind it. The real launcher compiles for it what it would launch, and nothing runs."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import triton
+from triton.backends.compiler import GPUTarget
+
+_SHARED_BYTES = 99 * 1024  # a block's limit on sm_86 and sm_89, which is the smallest
+_MOST_THREADS = 1024
+
+
+@dataclass(frozen=True)
+class Binary:
+    name: str
+    cubin: bytes
+
+
+@dataclass(frozen=True)
+class Launched:
+    binary: Binary
+    grid: tuple[int, int, int]
+    arguments: tuple
+
+
+class StandInDriver:
+    """Keeps the binaries that were loaded, and the launches if `records` is set."""
+
+    def __init__(self, architecture: int, records: bool) -> None:
+        self._architecture = architecture
+        self._records = records
+        self.utils = self
+        self.binaries: list[Binary] = []
+        self.launches: list[Launched] = []
+
+    @classmethod
+    def install(cls, architecture: int, records: bool = True) -> "StandInDriver":
+        driver = cls(architecture, records)
+        triton.runtime.driver.set_active(driver)
+        return driver
+
+    def get_current_target(self) -> GPUTarget:
+        return GPUTarget("cuda", self._architecture, 32)
+
+    def get_current_device(self) -> int:
+        return self._architecture  # Triton keeps its compiled kernels by device
+
+    def get_current_stream(self, device: int) -> int:
+        return 0
+
+    def get_device_properties(self, device: int) -> dict[str, int]:
+        return {"max_shared_mem": _SHARED_BYTES}
+
+    def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple:
+        """Returns the module, the function, the counts of registers and of spills, and the most threads."""
+        self.binaries.append(binary := Binary(name, cubin))
+        return binary, binary, 0, 0, _MOST_THREADS
+
+    def unload_module(self, module: Binary) -> None:
+        """Nothing was loaded."""
+
+    def launcher_cls(self, source: Any, metadata: Any) -> Any:
+        return self._launch
+
+    def _launch(self, x: int, y: int, z: int, stream: int, binary: Binary, *arguments: Any) -> None:
+        if self._records:
+            self.launches.append(Launched(binary, (x, y, z), arguments[4:]))  # after Triton's metadata and hooks

@@ -1,0 +1,101 @@
+// Tables of the live slices. A slice's "slot" is its number among the live ones.
+#pragma once
+
+#include "cpu/team.h"
+
+namespace reid_sparse::cpu {
+namespace {
+
+// One mode. Its mask is read once, here, so another thread that changes it cannot make the tables disagree.
+struct Mode {
+  Mode(const Extent& extent, Arena& arena)
+      : size(extent.size), slice(arena.take<int64_t>(size)), live_before(arena.take<int64_t>(size + 1)) {
+    if (!arena.fits()) return;
+    const volatile uint8_t* mask = extent.live;
+    int64_t count = 0;
+    for (int64_t n = 0; n < size; ++n) {
+      slice[count] = n;
+      live_before[n] = count;
+      count += !mask || mask[n];
+    }
+    live_before[size] = count;
+    live = count;
+  }
+
+  bool is_live(int64_t n) const { return live_before[n + 1] > live_before[n]; }
+  Range slots() const { return {0, live}; }
+
+  int64_t size;
+  int64_t live = size;   // the count; if the tables did not fit, the most that it can be
+  int64_t* slice;        // by slot
+  int64_t* live_before;  // by slice; for a live one, its slot
+};
+
+struct Modes {
+  Modes(const Extent (&extents)[3], Arena& arena)
+      : by_number{{extents[kI], arena}, {extents[kK], arena}, {extents[kJ], arena}} {}
+
+  const Mode& operator[](int number) const { return by_number[number]; }
+  double live_entries() const { return double(by_number[kI].live) * by_number[kK].live * by_number[kJ].live; }
+
+  Mode by_number[3];
+};
+
+// A contiguous row along one mode, as whole vectors, which are called chunks. The last chunk is moved back to end with
+// the row, so nothing past the row is touched. A row that is shorter than a vector has no chunks.
+template <typename T>
+class Chunks {
+ public:
+  static constexpr int L = kLanes<T>;
+  using Lanes = Vector<Integer<T>>;
+
+  struct Chunk {
+    // The live lanes, moved to the front. The rest is unspecified.
+    REID_SPARSE_INLINE Vector<T> compress(Vector<T> value) const { return permute<T>(value, load(live_lanes)); }
+    // The reverse, with zeros in the dead lanes.
+    REID_SPARSE_INLINE Vector<T> expand(Vector<T> value) const {
+      return keep<T>(permute<T>(value, load(live_lanes_before)), load(live_mask));
+    }
+    // Zeros in the dead lanes, and in those that the chunk before this one has too.
+    REID_SPARSE_INLINE Vector<T> own_live(Vector<T> value) const { return keep<T>(value, load(own_live_mask)); }
+
+    Integer<T> live_lanes[L], live_lanes_before[L], live_mask[L], own_live_mask[L];
+    alignas(kVectorBytes) int64_t start;  // in the row
+    int64_t first_slot;
+  };
+
+  Chunks(const Mode& mode, int64_t stride, Arena& arena)
+      : mode_(mode),
+        count_(stride == 1 && mode.size >= L ? ceil_div(mode.size, L) : 0),
+        chunks_(arena.take<Chunk>(count_)) {
+    if (!arena.fits()) return;
+    for (int64_t n = 0; n < count_; ++n) describe(n, chunks_[n]);
+  }
+
+  int64_t count() const { return count_; }
+  const Chunk& operator[](int64_t n) const { return chunks_[n]; }
+  // The chunks that hold these slots.
+  Range covering(Range slots) const { return {mode_.slice[slots.begin] / L, mode_.slice[slots.end - 1] / L + 1}; }
+
+ private:
+  void describe(int64_t n, Chunk& chunk) const {
+    chunk.start = min(n * L, mode_.size - L);
+    chunk.first_slot = mode_.live_before[chunk.start];
+    store(chunk.live_lanes, Lanes{});
+    for (int lane = 0; lane < L; ++lane) {
+      const int64_t slice = chunk.start + lane;
+      const int64_t before = mode_.live_before[slice] - chunk.first_slot;
+      chunk.live_lanes[before] = lane;  // a dead lane is overwritten by the next live one
+      chunk.live_lanes_before[lane] = before;
+      chunk.live_mask[lane] = -Integer<T>(mode_.is_live(slice));
+      chunk.own_live_mask[lane] = slice >= n * L ? chunk.live_mask[lane] : 0;
+    }
+  }
+
+  const Mode& mode_;
+  int64_t count_;
+  Chunk* chunks_;
+};
+
+}  // namespace
+}  // namespace reid_sparse::cpu

@@ -1,0 +1,56 @@
+// How work is cut up, and shared among threads.
+#pragma once
+
+#include <omp.h>
+
+#include "cpu/simd.h"
+
+namespace reid_sparse::cpu {
+namespace {
+
+struct Range {
+  int64_t begin, end;
+  int64_t size() const { return end - begin; }
+};
+
+// A range cut evenly into the fewest pieces of at most `limit`. Each piece starts a multiple of `step` after the first.
+class Pieces {
+ public:
+  Pieces(Range whole, int64_t limit, int64_t step = 1)
+      : whole_(whole), step_(step), steps_(ceil_div(whole.size(), step)), count_(ceil_div(steps_, limit / step)) {}
+
+  int64_t count() const { return count_; }
+  int64_t largest() const { return ceil_div(steps_, count_) * step_; }
+  Range operator[](int64_t n) const { return {start(n), min(start(n + 1), whole_.end)}; }
+
+ private:
+  int64_t start(int64_t n) const { return whole_.begin + steps_ * n / count_ * step_; }
+
+  Range whole_;
+  int64_t step_, steps_, count_;
+};
+
+// Threads that work on one job: all of a parallel region, or one by itself.
+struct Team {
+  static Team everyone() { return {omp_get_thread_num(), omp_get_num_threads()}; }
+  static Team alone() { return {0, 1}; }
+
+  // This thread's share of [0, count), in whole steps. A fixed share keeps the order of sums, so results repeat.
+  Range share(int64_t count, int64_t step = 1) const {
+    const int64_t steps = ceil_div(count, step);
+    return {min(steps * rank / size * step, count), min(steps * (rank + 1) / size * step, count)};
+  }
+
+  void wait() const {
+    if (size == 1) return;
+#pragma omp barrier
+  }
+
+  int rank, size;
+};
+
+// One thread for each 2^18 multiply-adds: with less, it costs more to wake than it saves.
+inline int threads_for(double work, int64_t most) { return max(1, work < most * 0x1p18 ? work / 0x1p18 : most); }
+
+}  // namespace
+}  // namespace reid_sparse::cpu

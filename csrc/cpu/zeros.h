@@ -1,0 +1,71 @@
+// The zeros of the outputs that no kernel writes.
+#pragma once
+
+#include <sys/mman.h>
+
+#include "cpu/modes.h"
+
+namespace reid_sparse::cpu {
+namespace {
+
+inline int64_t element_bytes(const View& tensor) {
+  return tensor.dtype == DType::kFloat64 ? 8 : tensor.dtype == DType::kFloat32 ? 4 : 2;
+}
+
+// Clears the elements [begin, end) of a contiguous tensor.
+inline void clear(const View& tensor, int64_t begin, int64_t end) {
+  const int64_t bytes = element_bytes(tensor);
+  fill_zero(static_cast<char*>(tensor.data) + begin * bytes, (end - begin) * bytes);
+}
+
+// A large gradient may be fresh from the system, and faulting it in by 4 KiB pages is several times slower than writing
+// it. This is a hint, so its failure is of no concern.
+inline void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int64_t bytes) {
+#if defined(MADV_HUGEPAGE)
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t address = reinterpret_cast<intptr_t>(data);
+  const int64_t begin = round_up(address, kHugePage);
+  const int64_t end = (address + bytes) / kHugePage * kHugePage;
+  if (end > begin) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+#endif
+}
+
+// Clears the rows dcore[i, k, :] that hold no live entry, unless they are known to hold zeros. With most slices dead,
+// writing them all would take longer than the rest of a step.
+inline void clear_dead_rows(const Product& p, const Modes& modes, int most_threads) {
+  const Mode& i_mode = modes[kI];
+  const Mode& k_mode = modes[kK];
+  const int64_t row_size = modes[kJ].size;
+  const bool any_live = modes.live_entries() > 0;
+  uint8_t* const written = p.dcore_written;
+  bool any_to_clear = false;
+  for (int64_t i = 0; i < i_mode.size; ++i)
+    any_to_clear |= (!written || written[i]) && !(any_live && i_mode.is_live(i));
+  for (int64_t k = 0; k < k_mode.size; ++k)
+    any_to_clear |= (!written || written[i_mode.size + k]) && !k_mode.is_live(k);
+  if (any_to_clear) {
+    const int64_t entries = i_mode.size * k_mode.size * row_size;
+    ask_for_huge_pages(p.dcore.data, entries * element_bytes(p.dcore));
+#pragma omp parallel for schedule(static) num_threads(threads_for(4.0 * entries, most_threads))
+    for (int64_t i = 0; i < i_mode.size; ++i) {
+      if (written && !written[i]) continue;
+      const int64_t slice = i * k_mode.size * row_size;
+      if (!any_live || !i_mode.is_live(i)) {
+        clear(p.dcore, slice, slice + k_mode.size * row_size);
+        continue;
+      }
+      int64_t first_dead = 0;
+      for (int64_t slot = 0; slot <= k_mode.live; ++slot) {
+        const int64_t next_live = slot < k_mode.live ? k_mode.slice[slot] : k_mode.size;
+        if (first_dead < next_live) clear(p.dcore, slice + first_dead * row_size, slice + next_live * row_size);
+        first_dead = next_live + 1;
+      }
+    }
+  }
+  if (!written) return;
+  for (int64_t i = 0; i < i_mode.size; ++i) written[i] = any_live && i_mode.is_live(i);
+  for (int64_t k = 0; k < k_mode.size; ++k) written[i_mode.size + k] = k_mode.is_live(k);
+}
+
+}  // namespace
+}  // namespace reid_sparse::cpu

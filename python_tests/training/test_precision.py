@@ -1,0 +1,101 @@
+"""Training in half precision, and what a GPU needs of a step. The CPU and the meta device stand in for it."""
+
+import signal
+from dataclasses import replace
+from importlib import import_module
+
+import numpy as np
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from reid_sparse import Extractor, precision
+from reid_sparse.data.store import ImageStore
+from reid_sparse.errors import Stopped
+from reid_sparse.training import RECIPES, override, train
+from reid_sparse.training.batches import TrainingSet
+from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
+from reid_sparse.training.loop import Trainer
+from reid_sparse.training.start import start_model
+from reid_sparse.training.world import World
+
+from .test_run import assert_same_weights, signal_after
+
+GPU = torch.device("cuda", 0)
+
+
+@pytest.mark.parametrize(
+    ("capability", "dtype"), [((6, 1), torch.float32), ((7, 5), torch.float16), ((9, 0), torch.bfloat16)]
+)
+def test_the_dtype_follows_the_gpu(monkeypatch, capability, dtype):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: capability)
+    assert precision.fastest_dtype(GPU) == dtype
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_a_run_learns_and_resumes_exactly(tiny_data, tiny_recipe, tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr(precision, "fastest_dtype", lambda _: dtype)
+    recipe = replace(tiny_recipe, epochs=10, bfloat16=True)
+    metrics = train(tiny_data, recipe, tmp_path / "whole", "cpu").metrics
+    assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
+    assert metrics["sparsity"] == [0.25, 0.5, 0.25]
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        signal_after(patch, 11, signal.SIGTERM)
+        train(tiny_data, recipe, tmp_path / "stopped", "cpu")
+    scaler = CHECKPOINT_FORMAT.read(tmp_path / "stopped" / "checkpoint.safetensors")[1]["loss_scaler"]
+    assert bool(scaler) == (dtype == torch.float16)
+    train(tiny_data, recipe, tmp_path / "stopped", "cpu", resume=True)
+    assert_same_weights(tmp_path / "whole", tmp_path / "stopped")
+
+
+def test_float16_keeps_gradients_that_it_could_not_hold(monkeypatch):
+    monkeypatch.setattr(precision, "fastest_dtype", lambda _: torch.float16)
+    mixed = precision.MixedPrecision(torch.device("cpu"))
+    weight = torch.zeros(1, 1, requires_grad=True)
+    with mixed.autocast():
+        output = torch.ones(1, 1) @ weight
+    mixed.descend(output.float().sum() * 1e-8, [torch.optim.SGD([weight], lr=1e8)])
+    assert weight.item() == pytest.approx(-1, rel=1e-2)
+
+
+def test_tf32_is_off_for_inference_and_then_as_it_was():
+    convolutions = torch.backends.cudnn.conv
+    assert convolutions.fp32_precision == "tf32"
+    with pytest.raises(KeyError), precision.exact_float32(GPU):
+        assert convolutions.fp32_precision == "ieee"
+        raise KeyError
+    assert convolutions.fp32_precision == "tf32"
+    assert torch.backends.cudnn.allow_tf32  # it raises if the newer switches disagree
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_gpu_gives_the_cpus_embeddings_and_chooses_nothing_after_loading(tiny_run, monkeypatch):
+    on_cpu, on_gpu = (Extractor.load(tiny_run[1] / "model.safetensors", device) for device in ("cpu", "cuda"))
+    monkeypatch.setattr("reid_sparse.ops.choice._drop_faulty", lambda *_: pytest.fail("a race in mid-stream"))
+    for count in (1, 3, 17, 64):
+        images = list(np.random.default_rng(count).integers(0, 256, (count, 32, 16, 3), np.uint8))
+        torch.testing.assert_close(on_gpu.embed(images), on_cpu.embed(images), rtol=0, atol=2e-5)
+
+
+class OneDevice(TorchDispatchMode):
+    """Refuses what a GPU would refuse or wait for. The meta device itself refuses to be read."""
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        devices = {leaf.device for leaf in tree_leaves((args, kwargs)) if isinstance(leaf, torch.Tensor) and leaf.dim()}
+        assert len(devices) < 2, operator
+        return operator(*args, **(kwargs or {}))
+
+
+@pytest.mark.parametrize("name", ["default", "paper"])
+def test_steps_keep_to_one_device_and_never_read_it(name, tiny_data, monkeypatch):
+    monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", lambda *_: None)
+    recipe, model = start_model(override(RECIPES[name], {"weights": "none", "epochs": 1}), tiny_data, "")
+    model.to("meta").train()
+    images = ImageStore([sample.path for sample in tiny_data.train], recipe.architecture.image_size)
+    trainer = Trainer(model, TrainingSet.of(tiny_data, images), recipe, World())
+    for batch in trainer.batches.starting_at(0):
+        with OneDevice():
+            trainer.step(batch)
+    assert trainer.steps == 3
+    assert model.fusion.core.grad.is_meta

@@ -1,0 +1,95 @@
+"""Picks the backend for a call.
+
+On the CPU a fixed rule does, so results repeat from run to run and a resumed run is exact. On a GPU our kernels must
+first give the right values for the call's own operands, and then the fastest backend wins.
+"""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from reid_sparse.ops import backends, gpu, race
+from reid_sparse.ops.jobs import Job, Launcher, Tensors
+from reid_sparse.ops.standard import Standard
+
+_SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
+_AMX_BATCH = 32  # two of AMX's tiles; with fewer samples, reading the core is most of the time
+_AMX_WORK = 1 << 26  # multiply-adds; with fewer, calling torch is most of the time
+
+
+@dataclass(frozen=True)
+class _Winners:
+    eager: str
+    in_graph: str
+
+
+_winners: dict[Hashable, _Winners] = {}
+
+
+def has_amx(dtype: torch.dtype) -> bool:
+    """Whether the processor has matrix units for this dtype. torch's products use them, and our kernels do not."""
+    if dtype == torch.bfloat16:
+        return torch.cpu._is_amx_tile_supported()
+    return dtype == torch.float16 and torch.cpu._is_amx_fp16_supported()
+
+
+def _on_the_cpu(operands: Tensors) -> str:
+    first, core = operands[:2]
+    is_large = len(first) >= _AMX_BATCH and len(first) * core.numel() >= _AMX_WORK
+    return "matmul" if is_large and has_amx(first.dtype) else "cpu"
+
+
+def _rough_layout(operand: Tensor) -> Hashable:
+    if operand.dim() == 3:
+        return operand.shape, operand.stride(), operand.dtype
+    return (max(len(operand), _SMALL_BATCH) - 1).bit_length(), operand.dtype
+
+
+def _drop_faulty(job: Job, names: list[str], operands: Tensors, masks: Tensors) -> None:
+    standard = Standard.of(job, operands, masks)
+    for name in names:
+        if name != "matmul" and (fault := standard.fault(partial(backends.launcher, name))):
+            backends.distrust(name, operands[0].device, operands[0].dtype, fault)
+
+
+def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
+    def milliseconds(name: str) -> float:
+        plan = job.plan(backends.launcher(name, in_graph), operands, masks)
+        return race.milliseconds(partial(plan, operands, masks), hide_host=in_graph)
+
+    if len(names) == 1 or torch.are_deterministic_algorithms_enabled():  # timings vary from run to run
+        return names[0]
+    return min(names, key=milliseconds)
+
+
+def on_a_gpu(job: Job, backend: str, operands: Tensors, masks: Tensors) -> str:
+    """Checks and times the candidates, once for each kind of call. Returns the winner."""
+    candidates = partial(backends.candidates, backend, operands[0].device, operands[0].dtype)
+    settings = gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
+    kind = job, operands[0].device, bool(masks), settings, *map(_rough_layout, operands)
+    names = candidates()
+    winners = _winners.get((kind, *names))
+    if gpu.is_capturing(operands[0]):  # nothing can be checked or timed now; the last candidate needs neither
+        return winners.in_graph if winners else names[-1]
+    if winners is None:
+        _drop_faulty(job, names, operands, masks)
+        names = candidates()
+        fastest = partial(_fastest, job, names, operands, masks)
+        winners = _winners[(kind, *names)] = _Winners(eager=fastest(in_graph=False), in_graph=fastest(in_graph=True))
+    return winners.eager
+
+
+def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Launcher:
+    """Returns the launcher that does this call. `backend` is "auto" or a name."""
+    first = operands[0]
+    names = backends.candidates(backend, first.device, first.dtype)
+    if names == ["reference"]:
+        raise ValueError("backend 'reference' has no operator; call reid_sparse.core_product")
+    if first.is_cuda and names != ["matmul"]:
+        name = on_a_gpu(job, backend, operands, masks)
+    else:
+        name = names[0] if len(names) == 1 else _on_the_cpu(operands)
+    return backends.launcher(name, in_graph=gpu.is_capturing(first))

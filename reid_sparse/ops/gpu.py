@@ -1,0 +1,31 @@
+"""What the GPU backends ask of torch."""
+
+from functools import cache
+
+import torch
+
+
+@cache
+def multiprocessors(device: torch.device) -> int:
+    return torch.cuda.get_device_properties(device).multi_processor_count
+
+
+def tf32_allowed() -> bool:
+    """torch's switch for matrix products. This reading of it follows the older ways to set it too."""
+    return torch.backends.cuda.matmul.fp32_precision == "tf32"
+
+
+def current_stream(device: torch.device) -> int:
+    """The stream's handle. `torch.cuda.current_stream` would take as long as a launch."""
+    return torch._C._cuda_getCurrentRawStream(device.index)
+
+
+def is_capturing(tensor: torch.Tensor) -> bool:
+    """Whether work on this tensor would now be recorded in a CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def refuse_capture(name: str, tensor: torch.Tensor) -> None:
+    """For work that counts its steps on the host: a graph would repeat one step for ever."""
+    if is_capturing(tensor):
+        raise RuntimeError(f"{name} cannot be captured in a CUDA graph, as it counts its steps on the host")

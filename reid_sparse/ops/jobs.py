@@ -1,0 +1,131 @@
+"""What a backend can be asked to do. csrc/problem.h has the same in C++.
+
+A job is one of the products or its gradients. A backend turns a job into a plan: a function that does the job for
+any operands with the same shapes, strides, dtypes and device.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+from torch import Tensor
+
+from reid_sparse.ops.checks import check_product
+
+MODES = "ikj"  # the letters of the core's three modes
+
+Tensors = Sequence[Tensor]
+# Takes the operands and the masks, which are empty when all slices are live. Returns new contiguous tensors.
+Plan = Callable[[Tensors, Tensors], list[Tensor]]
+
+
+@dataclass(frozen=True)
+class Forward:
+    """Takes u, core and v. Gives z."""
+
+    def check(self, operands: Tensors, masks: Tensors) -> None:
+        u, core, v = operands
+        check_product(u, core, v, masks)
+
+    def zeros(self, operands: Tensors) -> list[Tensor]:
+        u, core, _ = operands
+        return [u.new_zeros(u.shape[0], core.shape[1])]
+
+    def plan(self, launcher: "Launcher", operands: Tensors, masks: Tensors) -> Plan:
+        return launcher.plan_forward(operands, masks)
+
+
+@dataclass(frozen=True)
+class Backward:
+    """Takes u, core, v and dz. Gives du and dv if `for_inputs`, and then dcore if `for_core`."""
+
+    for_inputs: bool
+    for_core: bool
+
+    def check(self, operands: Tensors, masks: Tensors) -> None:
+        u, core, v, dz = operands
+        check_product(u, core, v, masks, dz)
+
+    def differentiated(self, operands: Tensors) -> list[Tensor]:
+        """The operands whose gradients are wanted, in the order of the results."""
+        u, core, v, _ = operands
+        inputs = [u, v] if self.for_inputs else []
+        return [*inputs, core] if self.for_core else inputs
+
+    def zeros(self, operands: Tensors) -> list[Tensor]:
+        return [operand.new_zeros(operand.shape) for operand in self.differentiated(operands)]
+
+    def plan(self, launcher: "Launcher", operands: Tensors, masks: Tensors) -> Plan:
+        return launcher.plan_backward(self, operands, masks)
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """Takes a and b. Gives c, their product as in einsum: `mode_product` or one of its gradients.
+
+    Each field names the dimensions of one tensor. Exactly one letter of a is in c too.
+    """
+
+    a: str
+    b: str
+    c: str
+
+    @property
+    def indices(self) -> str:
+        """The letters m, n0, n1, d0 and d1 of c[m,n0,n1] = sum a[m,d0,d1] b[n0,n1,d0,d1]. "1" is one of size 1."""
+        rows = "".join(letter for letter in self.a if letter in self.c)
+        columns = "".join(letter for letter in self.b if letter in self.c)
+        depths = "".join(letter for letter in self.b if letter not in self.c)
+        return rows + columns.rjust(2, "1") + depths.rjust(2, "1")
+
+    def sizes(self, operands: Tensors, letters: str) -> list[int]:
+        a, b = operands
+        by_letter = dict(zip(self.a + self.b, a.shape + b.shape, strict=True))
+        return [by_letter.get(letter, 1) for letter in letters]
+
+    def strides(self, tensors: Tensors) -> list[list[int]]:
+        """The strides of a, b and c, each for all five indices."""
+        return [
+            [tensor.stride(letters.index(letter)) if letter in letters else 0 for letter in self.indices]
+            for letters, tensor in zip((self.a, self.b, self.c), tensors, strict=True)
+        ]
+
+    def index_masks(self, masks: Tensors) -> list[Tensor | None]:
+        """The mask of each of the five indices, or None where all is live."""
+        by_letter = dict(zip(MODES, masks, strict=False))
+        return [by_letter.get(letter) for letter in self.indices]
+
+    def check(self, operands: Tensors, masks: Tensors) -> None:
+        """The operators in library.py have checked them, under the names that the user knows."""
+
+    def zeros(self, operands: Tensors) -> list[Tensor]:
+        return [operands[0].new_zeros(self.sizes(operands, self.c))]
+
+    def plan(self, launcher: "Launcher", operands: Tensors, masks: Tensors) -> Plan:
+        return launcher.plan_contraction(self, operands, masks)
+
+
+Job = Forward | Backward | Contraction
+
+
+class Launcher(Protocol):
+    """A backend. The operands have been checked, no size is 0, and their device is the current one.
+
+    A plan must not keep the tensors that it was made for.
+    """
+
+    def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan: ...
+
+    def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan: ...
+
+    def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan: ...
+
+
+class AdamStep(NamedTuple):
+    """core -= step_size * mean / (sqrt(square) * root_scale + eps), after the moments have taken in the gradient."""
+
+    beta1: float
+    beta2: float
+    step_size: float
+    root_scale: float
+    eps: float

@@ -1,0 +1,51 @@
+"""Runs jobs. A call is checked, given a backend and planned once; later calls like it only look the plan up."""
+
+from collections.abc import Hashable
+
+import torch
+from torch import Tensor
+
+from reid_sparse.ops import gpu
+from reid_sparse.ops.choice import choose
+from reid_sparse.ops.jobs import Job, Plan, Tensors
+
+_MOST_PLANS = 1024
+
+_plans: dict[Hashable, Plan] = {}
+
+
+def forget() -> None:
+    """Drops every plan."""
+    _plans.clear()
+
+
+def _contiguous(masks: Tensors) -> list[Tensor]:
+    return [mask.contiguous() for mask in masks]
+
+
+def _make_plan(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Plan:
+    job.check(operands, masks)
+    if not all(operand.numel() for operand in operands):
+        return lambda operands, masks: job.zeros(operands)
+    if not all(mask.is_contiguous() for mask in masks):
+        plan = _make_plan(job, backend, operands, _contiguous(masks))
+        return lambda operands, masks: plan(operands, _contiguous(masks))
+    return job.plan(choose(job, backend, operands, masks), operands, masks)
+
+
+def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:
+    """Does the job on the named backend, or on the one that "auto" picks. Returns its results."""
+    first = operands[0]
+    if first.is_cuda and first.get_device() != torch.cuda.current_device():
+        with torch.cuda.device_of(first):
+            return run(job, backend, operands, masks)
+    if gpu.is_capturing(first):  # a graph may be best served by another backend
+        return _make_plan(job, backend, operands, masks)(operands, masks)
+    layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in (*operands, *masks)]
+    key = (job, backend, gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled(), *layouts)
+    plan = _plans.get(key)
+    if plan is None:
+        if len(_plans) >= _MOST_PLANS:
+            forget()
+        plan = _plans[key] = _make_plan(job, backend, operands, masks)
+    return plan(operands, masks)
