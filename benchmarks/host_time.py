@@ -22,7 +22,6 @@ from reid_sparse.ops import backends, cuda, gpu, native
 CPU = torch.device("cpu")
 BATCH = 2
 RANKS = (4, 4, 4)
-_CALLS = 20  # in a row, as a program that is bound by the host makes them
 
 
 class _StubbedCuda(cuda.CudaLauncher):
@@ -43,24 +42,21 @@ class _StubbedCuda(cuda.CudaLauncher):
         return 0
 
 
-def _repeat(contender: rivals.Contender) -> None:
-    for _ in range(_CALLS):
-        contender.forward_backward()
-
-
 def measure(seconds: float) -> dict[str, Timing]:
-    """Milliseconds of `_CALLS` passes forward and backward, under autocast with a float32 core."""
+    """Times forward + backward, under autocast with a float32 core."""
     operands = rivals.Operands.random(BATCH, RANKS, CPU, torch.bfloat16)
     live = rivals.random_slices(RANKS, 0.226, CPU)
     forms = {name: form for name, form in rivals.stock_forms(CPU, with_compile=False).items() if "oneDNN" not in name}
     for backend in ("cuda", "triton"):
         forms[backend] = rivals.Form(partial(core_product, live=live, backend=backend))
-    calls = {name: partial(_repeat, rivals.Contender(form, operands)) for name, form in forms.items()}
+    calls = {name: rivals.Contender(form, operands).forward_backward for name, form in forms.items()}
     StandInDriver.install(architecture=90, records=False)
     with ExitStack() as stack:
         stack.enter_context(patch.object(backends, "obstacle", lambda *_: None))
         stack.enter_context(patch.object(cuda, "LAUNCHER", _StubbedCuda()))
-        stack.enter_context(torch.backends.mkldnn.flags(enabled=False))  # a GPU has none of its overhead
+        stack.enter_context(
+            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+        )  # a GPU has none of its overhead
         return interleave(calls, CPU, seconds)
 
 
@@ -73,7 +69,7 @@ def main() -> None:
     times = measure(args.seconds)
     stock = min(timing.median for name, timing in times.items() if name not in ("cuda", "triton"))
     rows: list[dict] = [
-        {"name": name, "microseconds": 1e3 * timing.median / _CALLS, "of_stock": timing.median / stock}
+        {"name": name, "microseconds": 1e3 * timing.median, "of_stock": timing.median / stock}
         for name, timing in times.items()
     ]
     table = [[row["name"], f"{row['microseconds']:.0f}", f"{row['of_stock']:.2f}x"] for row in rows]

@@ -19,6 +19,7 @@ from rivals import convolve
 Call = Callable[[], object]
 
 _FLUSH_BYTES = 256 << 20  # several times a GPU's L2 cache
+_BURST_MILLISECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -49,11 +50,12 @@ def _flush_buffer(device: torch.device) -> torch.Tensor:
     return torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device=device)
 
 
-def _milliseconds(call: Call, device: torch.device) -> float:
+def _milliseconds(call: Call, device: torch.device, burst: int = 1) -> float:
     if device.type != "cuda":
         before = time.perf_counter()
-        call()
-        return (time.perf_counter() - before) * 1e3
+        for _ in range(burst):
+            call()
+        return (time.perf_counter() - before) * 1e3 / burst
     start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
     _flush_buffer(device).zero_()
     torch.cuda.synchronize(device)  # or the host would launch the call's kernels unseen, behind the flush
@@ -64,18 +66,26 @@ def _milliseconds(call: Call, device: torch.device) -> float:
     return start.elapsed_time(end)
 
 
+def _shortest_milliseconds(call: Call, device: torch.device) -> float:
+    first = _milliseconds(call, device)
+    return first if first > 2 * _BURST_MILLISECONDS else min(_milliseconds(call, device) for _ in range(3))
+
+
 def interleave(calls: Mapping[str, Call], device: torch.device, seconds: float, rounds: int = 5) -> dict[str, Timing]:
     """Times the calls in turns, in a new order each round, so that a change in the machine's speed meets them all.
 
-    Goes on for `seconds`, and for at least `rounds` rounds after one of warm-up.
+    Goes on for `seconds`, and for at least `rounds` rounds after one of warm-up. On the CPU a short call is repeated
+    within its turn, or most of its time would be that of fetching Python's and torch's code into the caches.
     """
-    for call in calls.values():
+    bursts = {}
+    for name, call in calls.items():
         call()
+        bursts[name] = max(1, int(_BURST_MILLISECONDS / _shortest_milliseconds(call, device)))
     samples: dict[str, list[float]] = {name: [] for name in calls}
     order, deadline, done = random.Random(0), time.monotonic() + seconds, 0
     while done < rounds or time.monotonic() < deadline:
         for name in order.sample(list(calls), len(calls)):
-            samples[name].append(_milliseconds(calls[name], device))
+            samples[name].append(_milliseconds(calls[name], device, bursts[name]))
         done += 1
     quartiles = {name: statistics.quantiles(times, n=4, method="inclusive") for name, times in samples.items()}
     return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}

@@ -6,30 +6,29 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from reid_sparse.ops import reference
+from reid_sparse.ops import library, reference
 from reid_sparse.ops.backends import check_name
 from reid_sparse.ops.checks import check_dense, check_mode_product, check_product
-from reid_sparse.ops.library import backward_op, forward_op, mode_backward_op, mode_forward_op
 from reid_sparse.ops.live import LiveSlices
 
 
 class CoreProduct(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, u: Tensor, core: Tensor, v: Tensor, backend: str, *masks: Tensor) -> Tensor:
+    def forward(ctx: Any, u: Tensor, core: Tensor, v: Tensor, masks: tuple[Tensor, ...], backend: str) -> Tensor:
         ctx.save_for_backward(u, core, v, *masks)
         ctx.backend = backend
-        return forward_op(u, core, v, list(masks), backend)
+        return library.forward(u, core, v, masks, backend)
 
     @staticmethod
     def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         u, core, v, *masks = ctx.saved_tensors
-        for_u, for_core, for_v = ctx.needs_input_grad[:3]
+        for_u, for_core, for_v, _, _ = ctx.needs_input_grad
         if torch.is_grad_enabled():  # create_graph=True: the gradients must have gradients of their own
-            du, dcore, dv = reference.core_product_backward(dz, u, core, v, masks)
-        else:
-            grads = backward_op(dz, u, core, v, masks, ctx.backend, for_u or for_v, for_core)
-            du, dv, dcore = grads[0], grads[1 if for_u or for_v else 0], grads[-1]  # the unwanted are dropped below
-        return du if for_u else None, dcore if for_core else None, dv if for_v else None, None, *[None] * len(masks)
+            return *reference.core_product_backward(dz, u, core, v, masks), None, None
+        grads = library.backward(dz, u, core, v, masks, ctx.backend, for_u or for_v, for_core)
+        du = grads[0] if for_u else None
+        dv = grads[1] if for_v else None
+        return du, grads[-1] if for_core else None, dv, None, None
 
 
 class ModeProduct(torch.autograd.Function):
@@ -37,7 +36,7 @@ class ModeProduct(torch.autograd.Function):
     def forward(ctx: Any, core: Tensor, factor: Tensor, mode: int, backend: str, *masks: Tensor) -> Tensor:
         ctx.save_for_backward(core, factor, *masks)
         ctx.mode, ctx.backend = mode, backend
-        return mode_forward_op(core, factor, mode, list(masks), backend)
+        return library.mode_forward_op(core, factor, mode, list(masks), backend)
 
     @staticmethod
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
@@ -48,7 +47,9 @@ class ModeProduct(torch.autograd.Function):
             grads = list(reference.mode_product_backward(*arguments))
         else:
             wanted = zip((True, False), ctx.needs_input_grad[:2], strict=True)
-            grads = [mode_backward_op(*arguments, ctx.backend, of_core) if need else None for of_core, need in wanted]
+            grads = [
+                library.mode_backward_op(*arguments, ctx.backend, of_core) if need else None for of_core, need in wanted
+            ]
         return *grads, None, None, *[None] * len(masks)
 
 
@@ -64,8 +65,8 @@ def _has_autocast(kind: str) -> bool:
 
 
 def _autocast_dtype(core: Tensor) -> torch.dtype | None:
-    kind = core.device.type
-    if core.dtype != torch.float64 and _has_autocast(kind) and torch.is_autocast_enabled(kind):
+    kind = "cpu" if core.is_cpu else core.device.type
+    if (kind == "cpu" or _has_autocast(kind)) and torch.is_autocast_enabled(kind) and core.dtype != torch.float64:
         return torch.get_autocast_dtype(kind)
     return None
 
@@ -99,8 +100,8 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
         check_product(u, core, v, masks)
         return reference.core_product(u, core, v, masks)
     if not torch.is_grad_enabled() and all(forward_ad.unpack_dual(x).tangent is None for x in (u, core, v)):
-        return forward_op(u, core, v, list(masks), backend)  # at batch 1, the Function's own time counts
-    return CoreProduct.apply(u, core, v, backend, *masks)
+        return library.forward(u, core, v, masks, backend)  # at batch 1, the Function's own time counts
+    return CoreProduct.apply(u, core, v, masks, backend)
 
 
 def mode_product(

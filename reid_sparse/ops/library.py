@@ -18,6 +18,7 @@ from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Ten
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
 
 _LIBRARY = torch.library.Library("reid_sparse", "DEF")
+_is_special = torch._C._dispatch_isTensorSubclassLike  # a subclass or a wrapper; or any tensor, under a dispatch mode
 _FORWARD = Forward()
 _BACKWARDS = {(inputs, core): Backward(inputs, core) for inputs in (False, True) for core in (False, True)}
 
@@ -87,3 +88,32 @@ mode_forward_op = _register(f"mode_product({_MODE_PRODUCT}) -> Tensor", _mode_fo
 mode_backward_op = _register(
     f"mode_product_backward(Tensor dout, {_MODE_PRODUCT}, bool for_core) -> Tensor", _mode_backward
 )
+
+
+def _are_plain(operands: Tensors, masks: Tensors) -> bool:
+    """Whether the operators would only pass these tensors on: nothing traces, transforms or watches the call."""
+    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._is_torch_function_mode_enabled():
+        return False
+    for tensor in operands:
+        if _is_special(tensor) or tensor.is_neg() or tensor._is_zerotensor():
+            return False
+    return not any(map(_is_special, masks))
+
+
+# On a small core the way through torch's dispatcher takes as long as the product, so plain calls go around it.
+def forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
+    """Does what `forward_op` does."""
+    operands = u, core, v
+    if _are_plain(operands, masks):
+        return plans.run(_FORWARD, backend, operands, masks)[0]
+    return forward_op(u, core, v, list(masks), backend)
+
+
+def backward(
+    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, for_inputs: bool, for_core: bool
+) -> list[Tensor]:
+    """Does what `backward_op` does."""
+    operands = u, core, v, dz
+    if _are_plain(operands, masks):
+        return plans.run(_BACKWARDS[for_inputs, for_core], backend, operands, masks)
+    return backward_op(dz, u, core, v, list(masks), backend, for_inputs, for_core)

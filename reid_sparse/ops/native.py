@@ -17,6 +17,7 @@ INTERFACE_VERSION = 3  # kInterfaceVersion in csrc/problem.h
 
 _DTYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}
 _ABSENT = 0  # the address of a tensor that is not there
+_NONE_OF_THREE = (_ABSENT, _ABSENT, _ABSENT)
 
 Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
 
@@ -45,9 +46,9 @@ def _describe_product(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Any:
     return module().Product(len(u), core.shape, _layout(core), [_layout(u), _layout(dz), _layout(v)])
 
 
-def mask_addresses(masks: Tensors) -> list[int]:
+def mask_addresses(masks: Tensors) -> Sequence[int]:
     """The addresses of the three masks, which are contiguous."""
-    return [address_for_reading(mask) for mask in masks] or [_ABSENT] * 3
+    return tuple(map(address_for_reading, masks)) if masks else _NONE_OF_THREE
 
 
 class Entry:
@@ -84,7 +85,7 @@ class NativeLauncher(ABC):
 
     def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
         """Allocates dcore, and calls `write` with the addresses `dcore` and `dcore_written` of csrc/problem.h."""
-        dcore = core.new_empty(core.shape)
+        dcore = core.new_empty(*core.shape)
         write(dcore.data_ptr(), _ABSENT)
         return dcore
 
@@ -96,7 +97,7 @@ class NativeLauncher(ABC):
 
         def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
             u, core, v = operands
-            z = u.new_empty(shape)
+            z = u.new_empty(*shape)
             inputs = u.data_ptr(), _ABSENT, v.data_ptr()
             outputs = _ABSENT, z.data_ptr(), _ABSENT
             entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, _ABSENT, _ABSENT)
@@ -107,12 +108,14 @@ class NativeLauncher(ABC):
     def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan:
         problem = _describe_product(*operands)
         entry = Entry(self.kernels().product, self, operands[0].device)
+        u_shape = operands[0].shape
+        v_shape = operands[2].shape
 
         def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
             u, core, v, dz = operands
-            grads = [u.new_empty(u.shape), v.new_empty(v.shape)] if job.for_inputs else []
+            grads = [u.new_empty(*u_shape), v.new_empty(*v_shape)] if job.for_inputs else []
             inputs = u.data_ptr(), dz.data_ptr(), v.data_ptr()
-            outputs = (grads[0].data_ptr(), _ABSENT, grads[1].data_ptr()) if grads else (_ABSENT,) * 3
+            outputs = (grads[0].data_ptr(), _ABSENT, grads[1].data_ptr()) if grads else _NONE_OF_THREE
 
             def write(dcore: int, dcore_written: int) -> None:
                 entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore, dcore_written)

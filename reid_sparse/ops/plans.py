@@ -36,16 +36,19 @@ def _make_plan(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Pla
 def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:
     """Does the job on the named backend, or on the one that "auto" picks. Returns its results."""
     first = operands[0]
-    if first.is_cuda and first.get_device() != torch.cuda.current_device():
-        with torch.cuda.device_of(first):
-            return run(job, backend, operands, masks)
-    if gpu.is_capturing(first):  # a graph may be best served by another backend
-        return _make_plan(job, backend, operands, masks)(operands, masks)
-    layouts = [(tensor.shape, tensor.stride(), tensor.dtype, tensor.device) for tensor in (*operands, *masks)]
-    key = (job, backend, gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled(), *layouts)
-    plan = _plans.get(key)
+    key: list[Hashable] = [job, backend]
+    if first.is_cuda or backend == "triton":  # whose interpreter runs on the CPU
+        if first.is_cuda and first.get_device() != torch.cuda.current_device():
+            with torch.cuda.device_of(first):
+                return run(job, backend, operands, masks)
+        if gpu.is_capturing(first):  # a graph may be best served by another backend
+            return _make_plan(job, backend, operands, masks)(operands, masks)
+        key += gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
+    for tensor in (*operands, *masks):
+        key += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    plan = _plans.get(tuple(key))
     if plan is None:
         if len(_plans) >= _MOST_PLANS:
             forget()
-        plan = _plans[key] = _make_plan(job, backend, operands, masks)
+        plan = _plans[tuple(key)] = _make_plan(job, backend, operands, masks)
     return plan(operands, masks)

@@ -75,6 +75,8 @@ class Standard:
         """What is wrong with the launcher that `load` returns, or None."""
 
         def compute() -> Tensors:
-            return self.job.plan(load(), self.operands, self.masks)(self.operands, self.masks)
+            plan = self.job.plan(load(), self.operands, self.masks)
+            plan(self.operands, self.masks)  # a plan's first call may go another way than those that follow
+            return plan(self.operands, self.masks)
 
         return first_fault(compute, self.expected, self.limits)

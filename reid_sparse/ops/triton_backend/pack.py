@@ -9,7 +9,8 @@ groups of 8 slots. The copies are
     inputs  [column][sample]
 
 The columns are those of x by slot; and for the core's gradient, then those of u by slot and of v by slice. Each input
-is padded with zeros to its width, and the samples to `sample_pitch`.
+is padded with zeros to its width, and the samples to `sample_pitch`. The workspace holds the tables, and then these
+copies at their offsets.
 """
 
 import triton
@@ -65,14 +66,14 @@ def _pack_core_piece(
     ]
 )  # fmt: skip
 def pack_kernel(
-    core_ptr, x_ptr, u_ptr, v_ptr, slab_mask_ptr, depth_mask_ptr, j_mask_ptr,
-    tables_ptr, packed_core_ptr, packed_inputs_ptr,
-    batch, slabs, depths, r3, core_programs, x_width, u_width, inputs_width, sample_pitch,
+    core_ptr, x_ptr, u_ptr, v_ptr, slab_mask_ptr, depth_mask_ptr, j_mask_ptr, workspace_ptr,
+    inputs_offset, core_offset, batch, slabs, depths, r3, core_programs, x_width, u_width, inputs_width, sample_pitch,
     core_stride_slab, core_stride_depth, core_stride_j,
     x_stride_b, x_stride_depth, u_stride_b, u_stride_i, v_stride_b, v_stride_j,
     PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Program 0 writes the tables of the slabs, the depths and j. The next pack the core, and the rest the inputs."""
+    tables_ptr = workspace_ptr.to(tl.pointer_type(tl.int32))
     task = tl.program_id(0) - 1
     if task < 0:
         write_table(slab_mask_ptr, slabs, tables_ptr)
@@ -80,7 +81,7 @@ def pack_kernel(
         write_table(j_mask_ptr, r3, tables_ptr + 2 + slabs + depths)
     elif task < core_programs:
         _pack_core_piece(
-            core_ptr, slab_mask_ptr, depth_mask_ptr, j_mask_ptr, packed_core_ptr, task,
+            core_ptr, slab_mask_ptr, depth_mask_ptr, j_mask_ptr, workspace_ptr + core_offset, task,
             slabs, depths, r3, x_width, core_stride_slab, core_stride_depth, core_stride_j, PRECISION,
         )  # fmt: skip
     else:
@@ -96,4 +97,4 @@ def pack_kernel(
         else:
             j = columns - x_width - u_width
             tile = load_tile(v_ptr, b * v_stride_b, b < batch, j * v_stride_j, is_live(j_mask_ptr, j, r3))
-        tl.store(packed_inputs_ptr + b[:, None] + columns[None, :] * sample_pitch, rounded(tile, PRECISION))
+        tl.store(workspace_ptr + inputs_offset + b[:, None] + columns[None, :] * sample_pitch, rounded(tile, PRECISION))

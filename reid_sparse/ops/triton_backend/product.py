@@ -50,7 +50,7 @@ def _live_columns(matrix_ptr, b, batch, stride_b, table_ptr, slots, stride_colum
     do_not_specialize=["v_ptr", "u_ptr", "batch", "v_stride_b", "v_stride_j", "u_stride_b", "u_stride_i"]
 )  # fmt: skip
 def slabs_kernel(
-    packed_inputs_ptr, packed_core_ptr, tables_ptr, v_ptr, out_ptr, u_ptr, dv_parts_ptr,
+    workspace_ptr, v_ptr, out_ptr, u_ptr, inputs_offset, core_offset, dv_parts_offset,
     batch, slabs, depths, r3, x_width, sample_pitch, v_stride_b, v_stride_j, u_stride_b, u_stride_i,
     BLOCK_B: tl.constexpr, BLOCK_D: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -58,6 +58,8 @@ def slabs_kernel(
 
     If `u_ptr` is not None, also dv_parts[group of slabs, b, slot of j] = sum_slab t u[b, slab].
     """
+    tables_ptr = workspace_ptr.to(tl.pointer_type(tl.int32))
+    dv_parts_ptr = (workspace_ptr + dv_parts_offset).to(tl.pointer_type(tl.float32))
     sample_blocks = tl.cdiv(batch, BLOCK_B)
     b = span(tl.program_id(0) % sample_blocks, BLOCK_B)
     slab_group = (tl.program_id(0) // sample_blocks).to(tl.int64)
@@ -73,8 +75,8 @@ def slabs_kernel(
         j_slots = span(j_group, GROUP)
         v = _live_columns(v_ptr, b, batch, v_stride_b, j_table_ptr, j_slots, v_stride_j).to(tl.float32)
         group = slab_group * ((r3 + GROUP - 1) // GROUP) + j_group
-        core_ptr = packed_core_ptr + group * x_width * GROUP_PAIRS
-        t = _multiply_group(packed_inputs_ptr + b, sample_pitch, core_ptr, live_depths, BLOCK_D, PRECISION)
+        core_ptr = workspace_ptr + core_offset + group * x_width * GROUP_PAIRS
+        t = _multiply_group(workspace_ptr + inputs_offset + b, sample_pitch, core_ptr, live_depths, BLOCK_D, PRECISION)
         total += tl.sum(t * v[:, None, :], 2)
         if u_ptr is not None:
             dv = tl.sum(t * u[:, :, None], 1)
@@ -110,7 +112,7 @@ def _add_samples(total, u, dz, v, PRECISION: tl.constexpr):
 
 @triton.jit(do_not_specialize=["j_mask_ptr", "batch", "dv_programs"])
 def core_grad_kernel(
-    packed_inputs_ptr, j_mask_ptr, tables_ptr, dcore_ptr, dv_parts_ptr, dv_ptr,
+    workspace_ptr, j_mask_ptr, dcore_ptr, dv_ptr, inputs_offset, dv_parts_offset,
     batch, r1, r2, r3, dv_programs, x_width, u_width, sample_pitch,
     BLOCK_B: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_J: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
@@ -118,9 +120,11 @@ def core_grad_kernel(
 
     Writing dcore is most of the time, so j is taken whole: its rows are then written in one piece, zeros and all.
     """
+    tables_ptr = workspace_ptr.to(tl.pointer_type(tl.int32))
     k_table_ptr = tables_ptr + 1 + r1
     if tl.program_id(0) < dv_programs:
         if dv_ptr is not None:
+            dv_parts_ptr = (workspace_ptr + dv_parts_offset).to(tl.pointer_type(tl.float32))
             _finish_dv(dv_parts_ptr, dv_ptr, tables_ptr, k_table_ptr + 1 + r2, batch, r3)
     elif dcore_ptr is not None:
         j_blocks = (r3 + BLOCK_J - 1) // BLOCK_J
@@ -137,7 +141,7 @@ def core_grad_kernel(
         has_live = (tl.max(i_live.to(tl.int32), 0) > 0) & (tl.max(k_live.to(tl.int32), 0) > 0)
         total = tl.zeros((BLOCK_K * BLOCK_J, BLOCK_I), tl.float32)
         for block in range(tl.where(has_live, tl.cdiv(batch, BLOCK_B), 0)):
-            samples_ptr = packed_inputs_ptr + span(block, BLOCK_B)[None, :]
+            samples_ptr = workspace_ptr + inputs_offset + span(block, BLOCK_B)[None, :]
             dz = tl.load(samples_ptr + k_slots[:, None] * sample_pitch)
             u = tl.load(samples_ptr + (x_width + i_slots)[:, None] * sample_pitch)
             v = tl.load(samples_ptr + (x_width + u_width + j)[:, None] * sample_pitch)
