@@ -1,8 +1,7 @@
-"""Training through `SparseTuckerFusion` with dead slices, against stock PyTorch on a layer that was cut down first."""
+"""Steps of training with Adam through `SparseTuckerFusion`, against stock PyTorch on a layer cut down beforehand."""
 
-import copy
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict
-from functools import partial
 
 import rivals
 import torch
@@ -11,6 +10,8 @@ from comparison import DEFAULT_RANKS, Setup, parse_setups
 from points import BATCH, SPARSITY, shape
 from timing import Call, interleave
 from torch import Tensor, nn
+from torch.nn import functional
+from torch.optim import Optimizer
 
 from reid_sparse import SparseTuckerFusion
 from reid_sparse.tucker import CoreAdam
@@ -19,58 +20,76 @@ SPARSITIES = (SPARSITY, 0.75, 0.9)
 FEATURES = 512  # of each input, and of the output
 
 
-def _stock_layer(layer: SparseTuckerFusion, form: rivals.Form) -> SparseTuckerFusion:
-    small = layer.compact()
-    small.core = nn.Parameter(small.core.detach().permute(form.order).contiguous())
-    small.fuse = lambda u, v: form.product(u, small.core, v)  # type: ignore[method-assign]
-    small.project = lambda f, g: (small.norm_u(f @ small.factor_u), small.norm_v(g @ small.factor_v))  # type: ignore[method-assign]
-    return small
+class _StockLayer(nn.Module):
+    """The compacted layer, with its core in the order that suits a stock form, and no masks."""
+
+    def __init__(self, layer: SparseTuckerFusion, form: rivals.Form) -> None:
+        super().__init__()
+        self._form = form
+        self.small = layer.compact()
+        self.small.core = nn.Parameter(self.small.core.detach().permute(form.order).contiguous())
+
+    def fuse(self, u: Tensor, v: Tensor) -> Tensor:
+        return self._form.product(u, self.small.core, v)
+
+    def forward(self, f: Tensor, g: Tensor) -> Tensor:
+        u = self.small.norm_u(f @ self.small.factor_u)
+        v = self.small.norm_v(g @ self.small.factor_v)
+        assert self.small.factor_out is not None
+        return functional.linear(self.fuse(u, v), functional.normalize(self.small.factor_out, dim=0))
 
 
-def _passes(layer: nn.Module, inputs: Tensor, setup: Setup) -> Tensor:
-    layer.zero_grad()
-    with rivals.autocast(setup.device, setup.dtype):
-        logits = layer(inputs[0], inputs[1])
-    logits.backward(inputs[2].to(logits.dtype))
-    return logits.detach()
+def _training_step(
+    setup: Setup, function: Callable[..., Tensor], inputs: list[Tensor], optimizers: list[Optimizer]
+) -> Call:
+    """The optimizers' learning rate is 0, so every step does the same work."""
+    gradient = torch.randn_like(function(*inputs), dtype=setup.dtype)
+
+    def step() -> None:
+        for optimizer in optimizers:
+            optimizer.zero_grad()
+        with rivals.autocast(setup.device, setup.dtype):
+            output = function(*inputs)
+        output.backward(gradient)
+        for optimizer in optimizers:
+            optimizer.step()
+
+    return step
 
 
-def _step(passes: Call, optimizers: list[torch.optim.Optimizer]) -> None:
-    passes()
-    for optimizer in optimizers:
-        optimizer.step()
+def _adam(parameters: Iterable[Tensor]) -> Optimizer:
+    return torch.optim.Adam(parameters, lr=0, fused=True)
 
 
-def _calls(layer: SparseTuckerFusion, inputs: Tensor, setup: Setup, is_ours: bool) -> dict[str, Call]:
-    """The learning rate is 0, so that every call does the same work."""
-    others = [parameter for parameter in layer.parameters() if not (is_ours and parameter is layer.core)]
-    optimizers: list[torch.optim.Optimizer] = [torch.optim.Adam(others, lr=0, fused=True)]
-    if is_ours:
-        optimizers.append(CoreAdam(layer, lr=0))
-    passes = partial(_passes, layer, inputs, setup)
-    return {"forward + backward": passes, "with Adam": partial(_step, passes, optimizers)}
+def _projections(setup: Setup, ranks: Sequence[int]) -> list[Tensor]:
+    return [torch.randn(BATCH, ranks[mode], device=setup.device, requires_grad=True) for mode in (0, 2)]
 
 
 def compare(setup: Setup, sparsity: float) -> list[dict]:
-    """Returns a row for each of the two things that are timed."""
+    """Returns a row for the core alone, and one for the whole layer."""
     ranks = DEFAULT_RANKS[setup.device.type]
     layer = SparseTuckerFusion((FEATURES, FEATURES), FEATURES, ranks, backend=setup.backend).to(setup.device)
     layer.prune(rivals.random_slices(layer.ranks, sparsity, setup.device))
-    inputs = torch.randn(3, BATCH, FEATURES, device=setup.device)
-    contenders = {"ours": _calls(copy.deepcopy(layer), inputs, setup, is_ours=True)}
-    expected = _passes(layer, inputs, setup).float()
+    features = list(torch.randn(2, BATCH, FEATURES, device=setup.device))
+    expected = layer(*features)
+    core_adam = CoreAdam(layer, lr=0)
+    others = _adam(parameter for parameter in layer.parameters() if parameter is not layer.core)
+    core_steps = {"ours": _training_step(setup, layer.fuse, _projections(setup, layer.ranks), [core_adam])}
+    layer_steps = {"ours": _training_step(setup, layer, features, [others, core_adam])}
     for name, form in rivals.stock_forms(setup.device, with_compile=False).items():
-        stock = _stock_layer(layer, form)
-        if not (_passes(stock, inputs, setup) - expected).norm() < 3e-2 * expected.norm():
+        stock = _StockLayer(layer, form)
+        if not (stock(*features) - expected).norm() < 1e-3 * expected.norm():
             raise SystemExit(f"error: the layer on {name} gives other outputs than ours; nothing is timed")
-        contenders[name] = _calls(stock, inputs, setup, is_ours=False)
+        projections = _projections(setup, layer.live.counts)
+        core_steps[name] = _training_step(setup, stock.fuse, projections, [_adam([stock.small.core])])
+        layer_steps[name] = _training_step(setup, stock, features, [_adam(stock.parameters())])
     rows = []
-    for timed in contenders["ours"]:
-        times = interleave({name: calls[timed] for name, calls in contenders.items()}, setup.device, setup.seconds)
+    for part, steps in (("the core", core_steps), ("the whole layer", layer_steps)):
+        times = interleave(steps, setup.device, setup.seconds)
         ours = times.pop("ours")
         stock_time = min(times.values(), key=lambda timing: timing.median)
         rows.append(
-            {"precision": setup.precision, "sparsity": sparsity, "timed": timed}
+            {"precision": setup.precision, "sparsity": sparsity, "part": part}
             | {"ours": asdict(ours), "stock": asdict(stock_time), "speedup": stock_time.median / ours.median}
         )
     return rows
@@ -85,7 +104,7 @@ def main() -> None:
         table = [["dead", "", "ours: ms", "stock pruned: ms", "speed-up"]]
         for row in found:
             milliseconds = (f"{row[side]['median']:.3g}" for side in ("ours", "stock"))
-            table.append([f"{row['sparsity']:.1%}", row["timed"], *milliseconds, f"{row['speedup']:.2f}x"])
+            table.append([f"{row['sparsity']:.1%}", row["part"], *milliseconds, f"{row['speedup']:.2f}x"])
         core = shape(DEFAULT_RANKS[args.device.type])
         print_table(f"{setup}; batch {BATCH}; {FEATURES} features; core {core}", table)
         rows += found

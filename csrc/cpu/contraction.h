@@ -90,9 +90,7 @@ int64_t contraction(const Contraction& p, const Launch& launch) {
   T* scratch = arena.take<T>(threads * own_size);
   if (!arena.fits()) return arena.bytes();
 
-#pragma omp parallel num_threads(threads)
-  {
-    const Team team = Team::everyone();
+  with_team(threads, [&](Team team) {
     const Range own_rows = team.share(m.count);
     for (int64_t row = own_rows.begin; row < own_rows.end; ++row) {
       const T* from = static_cast<const T*>(p.a.data) + m.in_x[row];
@@ -118,7 +116,7 @@ int64_t contraction(const Contraction& p, const Launch& launch) {
       }
       scatter_sums(add.sums, m.in_y + rows.begin, rows.size(), n.in_y + first, lanes, static_cast<T*>(p.c.data));
     }
-  }
+  });
   return arena.bytes();
 }
 

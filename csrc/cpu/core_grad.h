@@ -7,7 +7,7 @@
 // columns wastes nothing. The bracket is made one panel at a time. Finished sums are spread to their places in dcore.
 #pragma once
 
-#include "cpu/scalars.h"
+#include "cpu/spread.h"
 
 namespace reid_sparse::cpu {
 namespace {
@@ -15,6 +15,10 @@ namespace {
 // Lanes and rows of a group, at most: its sums must stay in the L2 cache until they are spread.
 constexpr int64_t kGroupLanes = 320;
 constexpr int64_t kGroupRows = 256;
+// Words of samples in a panel, at most: it must stay in the L1 cache from when it is made.
+constexpr int64_t kPanelDepth = 64;
+// With fewer samples there is too little arithmetic to spread sums behind, and it is quicker to do so at once.
+constexpr int64_t kSamplesThatHideStores = 64;
 
 // How many slices to take at a time so that the fewest lanes of the last panel are idle.
 template <typename T>
@@ -45,13 +49,13 @@ struct AddToSums {
         store(to + c * kLanes<T>, adds ? tile.sums[r][c] + load(to + c * kLanes<T>) : tile.sums[r][c]);
       }
     }
-    prefetch();
+    if (spreader) spreader->write_some();
   }
 
   T* sums;
   int64_t pitch;
   bool first;
-  Prefetcher prefetch;
+  Spreader<T>* spreader;  // or null
 };
 
 // The live columns of a [batch, size] matrix, each sample's side by side. After them they start again from the first,
@@ -112,7 +116,7 @@ inline GradientRoles gradient_roles(const Modes& modes) {
   return {kI, kK, kJ};
 }
 
-// The threads share out the outer slices, or the rows where those are too few.
+// A task is some rows of one group. No sum crosses tasks, so threads take them as they come, and results still repeat.
 template <typename Math>
 class CoreGrad {
  public:
@@ -129,7 +133,7 @@ class CoreGrad {
         column_(modes[roles_.column]),
         chunks_(column_, 1, arena),
         batch_({p.batch}, arena),
-        samples_({0, p.batch}, kMostDepth * Math::kPerWord, Math::kPerWord),
+        samples_({0, p.batch}, kPanelDepth * Math::kPerWord, Math::kPerWord),
         x_outer_(p.inputs[roles_.outer], p.batch, outer_.mode, arena),
         x_column_(p.inputs[roles_.column], p.batch, column_, arena),
         packer_(p.inputs[roles_.row], {row_.mode, p.inputs[roles_.row].stride[1]},
@@ -139,12 +143,11 @@ class CoreGrad {
         sums_pitch_(row_pitch<T>(group_ * column_.live + L)),
         sums_size_(min(row_.mode.live, kGroupRows) * sums_pitch_),
         panel_size_(words_for<Math>(samples_.largest()) * W),
-        scratch_(arena.take<T>(threads * (panel_size_ + sums_size_))) {}
+        scratch_(arena.take<T>(threads * (panel_size_ + 2 * sums_size_))) {}
 
   void run() const {
-#pragma omp parallel num_threads(threads_)
-    {
-      const Team team = Team::everyone();
+    Tasks tasks;
+    with_team(threads_, [&](Team team) {
       x_outer_.pack(team.share(p_.batch));
       x_column_.pack(team.share(p_.batch));
       const Range pieces = team.share(samples_.count());
@@ -152,31 +155,31 @@ class CoreGrad {
         packer_.pack(0, row_.mode.slots(), samples_[n], x_row_ + n * packer_.size());
       }
       team.wait();  // the inputs are packed
-      const bool shares_rows = outer_.mode.live < 8 * team.size && outer_.mode.live < row_.mode.live;
-      const Range outers = shares_rows ? outer_.mode.slots() : team.share(outer_.mode.live);
-      const Pieces rows(shares_rows ? team.share(row_.mode.live) : row_.mode.slots(), kGroupRows);
-      T* panel = scratch_ + team.rank * (panel_size_ + sums_size_);
-      T* sums = panel + panel_size_;
-      for (int64_t n = 0; n < rows.count(); ++n) {
-        for (int64_t first = outers.begin; first < outers.end; first += group_) {
-          const Range group{first, min(first + group_, outers.end)};
-          sum_group(group, rows[n], panel, sums);
-          with_elements<T>(p_.dcore, [&](auto* dcore) { spread(sums, group, rows[n], dcore); });
-        }
+      T* panel = scratch_ + team.rank * (panel_size_ + 2 * sums_size_);
+      Spreader<T> spreader(p_.dcore, outer_, row_, column_, chunks_, sums_pitch_);
+      const Pieces groups(outer_.mode.slots(), group_, group_);
+      const bool has_few_groups = groups.count() < 8 * team.size;
+      const Pieces rows(row_.mode.slots(), min(kGroupRows, ceil_div(row_.mode.live, has_few_groups ? team.size : 1)));
+      int turn = 0;
+      for (int64_t task = tasks.next(); task < rows.count() * groups.count(); task = tasks.next()) {
+        const Range group = groups[task % groups.count()];
+        const Range own_rows = rows[task / groups.count()];
+        T* sums = panel + panel_size_ + turn * sums_size_;
+        sum_group(group, own_rows, panel, sums, spreader);
+        spreader.finish();
+        spreader.take(sums, group, own_rows);
+        if (p_.batch < kSamplesThatHideStores) spreader.finish();
+        turn = 1 - turn;
       }
-    }
+      spreader.finish();
+    });
   }
 
  private:
-  void sum_group(Range group, Range rows, T* panel, T* sums) const {
+  void sum_group(Range group, Range rows, T* panel, T* sums, Spreader<T>& spreader) const {
     const int64_t lanes = group.size() * column_.live;
-    const int64_t tiles = samples_.count() * ceil_div(lanes, W) * count_tiles<T>(rows.size(), lanes);
-    const int64_t bytes = p_.dcore.dtype == DType::kBFloat16 ? sizeof(BFloat16) : sizeof(T);
-    AddToSums<T> add{sums, sums_pitch_};
-    if (chunks_.count() > 0) {
-      add.prefetch = {p_.dcore.data, steps_over(outer_.mode, group, outer_.stride * bytes),
-                      steps_over(row_.mode, rows, row_.stride * bytes), column_.size * bytes, tiles};
-    }
+    spreader.pace(samples_.count() * ceil_div(lanes, W) * count_tiles<T>(rows.size(), lanes));
+    AddToSums<T> add{sums, sums_pitch_, /*first=*/true, &spreader};
     for (int64_t n = 0; n < samples_.count(); ++n) {
       Scalars<T> scalars = packer_.packed(rows, samples_[n], x_row_ + n * packer_.size());
       scalars.data += rows.begin * scalars.row_stride;
@@ -216,26 +219,6 @@ class CoreGrad {
     }
   }
 
-  // Writes whole rows of dcore, with 0 in their dead columns.
-  template <typename Element>
-  void spread(const T* sums, Range group, Range rows, Element* dcore) const {
-    const Mode columns = column_;
-    const auto* const first_chunk = &chunks_[0];
-    const auto* const end_chunk = &chunks_[chunks_.count()];
-    for (int64_t outer = group.begin; outer < group.end; ++outer, sums += columns.live) {
-      Element* slice = dcore + outer_.offset(outer);
-      const T* from = sums;
-      for (int64_t row = rows.begin; row < rows.end; ++row, from += sums_pitch_) {
-        Element* to = slice + row_.offset(row);
-        for (const auto* chunk = first_chunk; chunk != end_chunk; ++chunk) {
-          store(to + chunk->start, chunk->expand(load(from + chunk->first_slot)));
-        }
-        if (first_chunk != end_chunk) continue;
-        for (int64_t n = 0; n < columns.size; ++n) write(to + n, columns.is_live(n) ? from[columns.live_before[n]] : 0);
-      }
-    }
-  }
-
   const Product& p_;
   GradientRoles roles_;
   int threads_;
@@ -249,7 +232,7 @@ class CoreGrad {
   T* x_row_;  // a packed block for each piece of the samples
   int64_t group_;
   int64_t sums_pitch_, sums_size_, panel_size_;
-  T* scratch_;  // a panel and the sums of a group, for each thread
+  T* scratch_;  // a panel and the sums of two groups, for each thread
 };
 
 // Writes the rows of dcore that hold live entries.

@@ -25,16 +25,21 @@ int64_t run_kernels(const Product& p, const Modes& modes, int threads, const Are
       run([&](Arena& arena) { sweep<Math>(p, modes, sweeps.roles[n], threads, arena); });
     }
   };
-  const bool for_z = p.outputs[kK].data;
-  const bool for_inputs = p.outputs[kI].data;
-  if (has_few_samples<T>(p)) {
-    if (for_z) run([&](Arena& arena) { forward_few<T>(p, modes, threads, arena); });
-    if (for_inputs) run([&](Arena& arena) { input_grads_few<T>(p, modes, threads, arena); });
+  if (const FewRoles few = few_roles<T>(p, p.core); few.apply) {
+    if (p.outputs[few.middle].data) run([&](Arena& arena) { few_for_middle<T>(p, modes, few, threads, arena); });
+    if (p.outputs[few.outer].data || p.outputs[few.inner].data) {
+      run([&](Arena& arena) { few_for_outer_and_inner<T>(p, modes, few, threads, arena); });
+    }
   } else {
-    if (for_z) run_sweeps(sweep_for_output<Math>(p, modes, kK));
-    if (for_inputs) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
+    if (p.outputs[kK].data) run_sweeps(sweep_for_output<Math>(p, modes, kK));
+    if (p.outputs[kI].data) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
   }
-  if (p.dcore.data) run([&](Arena& arena) { core_grad<Math>(p, modes, threads, arena); });
+  if (!p.dcore.data) return bytes;
+  if (const FewRoles few = few_roles<T>(p, p.dcore); few.apply) {
+    run([&](Arena& arena) { few_core_grad<T>(p, modes, few, threads, arena); });
+  } else {
+    run([&](Arena& arena) { core_grad<Math>(p, modes, threads, arena); });
+  }
   return bytes;
 }
 

@@ -41,21 +41,23 @@ struct Modes {
   Mode by_number[3];
 };
 
-// A contiguous row along one mode, as whole vectors, which are called chunks. The last chunk is moved back to end with
-// the row, so nothing past the row is touched. A row that is shorter than a vector has no chunks.
+// A row along one mode, as whole vectors, which are called chunks. The last chunk is moved back to end with the row, so
+// nothing past the row is touched. Where the stride is not 1, the elements between the row's own count as dead lanes.
+// A row that is shorter than a vector, or whose stride is long, has no chunks.
 template <typename T>
 class Chunks {
  public:
   static constexpr int L = kLanes<T>;
-  using Lanes = Vector<Integer<T>>;
 
   struct Chunk {
     // The live lanes, moved to the front. The rest is unspecified.
     REID_SPARSE_INLINE Vector<T> compress(Vector<T> value) const { return permute<T>(value, load(live_lanes)); }
     // The reverse, with zeros in the dead lanes.
     REID_SPARSE_INLINE Vector<T> expand(Vector<T> value) const {
-      return keep<T>(permute<T>(value, load(live_lanes_before)), load(live_mask));
+      return live(permute<T>(value, load(live_lanes_before)));
     }
+    // Zeros in the dead lanes.
+    REID_SPARSE_INLINE Vector<T> live(Vector<T> value) const { return keep<T>(value, load(live_mask)); }
     // Zeros in the dead lanes, and in those that the chunk before this one has too.
     REID_SPARSE_INLINE Vector<T> own_live(Vector<T> value) const { return keep<T>(value, load(own_live_mask)); }
 
@@ -64,10 +66,13 @@ class Chunks {
     int64_t first_slot;
   };
 
+  static int64_t count_for(const Mode& mode, int64_t stride) {
+    const bool has_chunks = stride >= 1 && stride <= min(4, L / 2) && span(mode, stride) >= L;
+    return has_chunks ? ceil_div(span(mode, stride), L) : 0;
+  }
+
   Chunks(const Mode& mode, int64_t stride, Arena& arena)
-      : mode_(mode),
-        count_(stride == 1 && mode.size >= L ? ceil_div(mode.size, L) : 0),
-        chunks_(arena.take<Chunk>(count_)) {
+      : mode_(mode), stride_(stride), count_(count_for(mode, stride)), chunks_(arena.take<Chunk>(count_)) {
     if (!arena.fits()) return;
     for (int64_t n = 0; n < count_; ++n) describe(n, chunks_[n]);
   }
@@ -75,24 +80,30 @@ class Chunks {
   int64_t count() const { return count_; }
   const Chunk& operator[](int64_t n) const { return chunks_[n]; }
   // The chunks that hold these slots.
-  Range covering(Range slots) const { return {mode_.slice[slots.begin] / L, mode_.slice[slots.end - 1] / L + 1}; }
+  Range covering(Range slots) const {
+    return {mode_.slice[slots.begin] * stride_ / L, mode_.slice[slots.end - 1] * stride_ / L + 1};
+  }
 
  private:
+  static int64_t span(const Mode& mode, int64_t stride) { return (mode.size - 1) * stride + 1; }
+
   void describe(int64_t n, Chunk& chunk) const {
-    chunk.start = min(n * L, mode_.size - L);
-    chunk.first_slot = mode_.live_before[chunk.start];
-    store(chunk.live_lanes, Lanes{});
-    for (int lane = 0; lane < L; ++lane) {
-      const int64_t slice = chunk.start + lane;
+    chunk = {};
+    chunk.start = min(n * L, span(mode_, stride_) - L);
+    int64_t slice = ceil_div(chunk.start, stride_);
+    chunk.first_slot = mode_.live_before[slice];
+    for (int64_t lane = slice * stride_ - chunk.start; lane < L; lane += stride_, ++slice) {
       const int64_t before = mode_.live_before[slice] - chunk.first_slot;
+      const Integer<T> mask = -Integer<T>(mode_.is_live(slice));
       chunk.live_lanes[before] = lane;  // a dead lane is overwritten by the next live one
       chunk.live_lanes_before[lane] = before;
-      chunk.live_mask[lane] = -Integer<T>(mode_.is_live(slice));
-      chunk.own_live_mask[lane] = slice >= n * L ? chunk.live_mask[lane] : 0;
+      chunk.live_mask[lane] = mask;
+      chunk.own_live_mask[lane] = chunk.start + lane >= n * L ? mask : 0;
     }
   }
 
   const Mode& mode_;
+  int64_t stride_;
   int64_t count_;
   Chunk* chunks_;
 };

@@ -11,11 +11,11 @@ namespace {
 template <typename Math>
 double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   using T = typename Math::Real;
-  constexpr double kFewestRows = 3;      // a lower tile waits for its own sums
-  constexpr double kOutputCost = 3;      // of a tile's vector, for each output
-  constexpr double kChunkCost = 6;       // of packing a chunk
-  constexpr double kLoneEntryCost = 4;   // of packing an entry by itself
-  constexpr double kScatteredCost = 24;  // of fetching a line that does not follow the one before it
+  constexpr double kFewestRows = 3;                           // a lower tile waits for its own sums
+  constexpr double kOutputCost = kPanelVectors == 4 ? 8 : 2;  // of a tile's vector, for each output
+  constexpr double kChunkCost = 6;                            // of packing a chunk
+  constexpr double kLoneEntryCost = 4;                        // of packing an entry by itself
+  constexpr double kScatteredCost = 12;  // of fetching a line that does not follow the one before it
   constexpr double kBlockCost = 400;
   const Axis outer{modes[roles.outer], p.core.stride[roles.outer]};
   const Axis row{modes[roles.row], p.core.stride[roles.row]};
@@ -28,8 +28,8 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   const double outputs = (roles.gives_outer + roles.gives_row) * ceil_div(words, kMostDepth);
   const double multiplying = vectors * max(row.mode.live, kFewestRows) * (words + kOutputCost * outputs);
 
-  const bool in_chunks = along.stride == 1 && along.mode.size >= kLanes<T>;
-  const double line = in_chunks ? kChunkCost * ceil_div(along.mode.size, kLanes<T>) : kLoneEntryCost * along.mode.live;
+  const int64_t chunks = Chunks<T>::count_for(along.mode, along.stride);
+  const double line = chunks > 0 ? kChunkCost * chunks : kLoneEntryCost * along.mode.live;
   const bool scattered = outer.mode.size > 1 && outer.runs_before(across);
   const double cache_lines = min(along.mode.live, ceil_div(along.mode.size * along.stride * sizeof(T), kCacheLine));
   const double packing = across.mode.live * (kChunkCost + line + (scattered ? kScatteredCost * cache_lines : 0));

@@ -73,19 +73,17 @@ class Sweep {
         roles_(roles),
         threads_(threads),
         outer_{modes[roles.outer], p.core.stride[roles.outer]},
-        rows_(modes[roles.row].slots(), kMostRows),
-        depths_(modes[roles.depth].slots(), kMostDepth * Math::kPerWord, Math::kPerWord),
+        shares_samples_(p.batch >= threads * (has_few_slices() ? kLanes<T> : kMostSamples)),
+        rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
+        depths_(modes[roles.depth].slots(), most_depth(modes[roles.row]) * Math::kPerWord, Math::kPerWord),
         blocks_(outer_.mode.live * rows_.count() * depths_.count()),
-        shares_samples_(p.batch >= threads * kMostSamples || blocks_ < 4 * threads),
         packer_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
                 rows_.largest(), depths_.largest(), arena),
         packed_(arena.take<T>(threads * packer_.size())),
         shared_(modes, roles, min(p.batch, kMostSamples), shares_samples_ ? threads : 1, threads, arena) {}
 
   void run() const {
-#pragma omp parallel num_threads(threads_)
-    {
-      const Team everyone = Team::everyone();
+    with_team(threads_, [&](Team everyone) {
       const Range mine = shares_samples_ ? everyone.share(p_.batch, kLanes<T>) : Range{0, p_.batch};
       const Team team = shares_samples_ ? Team::alone() : everyone;
       const Matrices matrices = shared_.from(shares_samples_ ? everyone.rank : 0);
@@ -93,7 +91,7 @@ class Sweep {
         const Range samples{first, min(first + kMostSamples, mine.end)};
         run_samples(samples, team, matrices, packed_ + everyone.rank * packer_.size());
       }
-    }
+    });
   }
 
  private:
@@ -120,6 +118,17 @@ class Sweep {
     int64_t outer;
     Range rows, depths;
   };
+
+  bool has_few_slices() const { return outer_.mode.live < 4 * threads_; }
+
+  // Where neither samples nor slices can keep all threads busy, the rows are cut into a piece for each.
+  int64_t most_rows(const Mode& rows) const {
+    return has_few_slices() && !shares_samples_ ? min(kMostRows, ceil_div(rows.live, threads_)) : kMostRows;
+  }
+
+  // With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little,
+  // so does this.
+  static int64_t most_depth(const Mode& rows) { return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
 
   Block block(int64_t n) const {
     const int64_t in_slice = rows_.count() * depths_.count();
@@ -175,9 +184,9 @@ class Sweep {
   Roles roles_;
   int threads_;
   Axis outer_;
+  bool shares_samples_;
   Pieces rows_, depths_;
   int64_t blocks_;
-  bool shares_samples_;
   ScalarPacker<Math> packer_;
   T* packed_;  // a block for each thread
   Matrices shared_;

@@ -32,7 +32,6 @@ class Pieces {
 
 // Threads that work on one job: all of a parallel region, or one by itself.
 struct Team {
-  static Team everyone() { return {omp_get_thread_num(), omp_get_num_threads()}; }
   static Team alone() { return {0, 1}; }
 
   // This thread's share of [0, count), in whole steps. A fixed share keeps the order of sums, so results repeat.
@@ -47,6 +46,23 @@ struct Team {
   }
 
   int rank, size;
+};
+
+// Calls work(team) on each thread of a team of at most `threads`.
+template <typename Work>
+void with_team(int threads, const Work& work) {
+  if (threads == 1) return work(Team::alone());
+#pragma omp parallel num_threads(threads)
+  work(Team{omp_get_thread_num(), omp_get_num_threads()});
+}
+
+// Hands out the numbers 0, 1, 2 and so on, each to one thread.
+class Tasks {
+ public:
+  int64_t next() { return __atomic_fetch_add(&next_, 1, __ATOMIC_RELAXED); }
+
+ private:
+  int64_t next_ = 0;
 };
 
 // One thread for each 2^18 multiply-adds: with less, it costs more to wake than it saves.

@@ -20,8 +20,8 @@ constexpr int tile_rows(int vectors) { return min(8, 6 * kPanelVectors / vectors
 
 template <typename T>
 constexpr int kPanelWidth = kPanelVectors * kLanes<T>;
-// Words of a tile's sum, at most: a panel of that depth must stay in the L1 cache.
-constexpr int64_t kMostDepth = min(256, (32 << 10) / (kPanelVectors * kVectorBytes));
+// Words of a tile's sum, at most: a panel of that depth stays in the L1 cache, or nearly.
+constexpr int64_t kMostDepth = 256;
 
 // A matrix of words.
 template <typename T>

@@ -8,7 +8,7 @@ from torch.profiler import profile
 
 from reid_sparse import core_product
 from reid_sparse.ops import backends, choice, cpu, gpu, matmul, plans, race
-from reid_sparse.ops.jobs import Backward, Forward
+from reid_sparse.ops.jobs import Backward
 
 from .helpers import GPU, check_product, operands, random_live
 
@@ -143,16 +143,22 @@ def test_with_deterministic_algorithms_the_first_sound_backend_wins_untimed(trac
     assert track.timed == []
 
 
-def test_on_the_cpu_a_fixed_rule_gives_large_products_to_amx(monkeypatch):
-    def chosen(batch, dtype):
-        return choice.choose(Forward(), "auto", operands(batch, (128, 128, 64), dtype=dtype)[:3], [])
-
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: False)
-    assert chosen(256, torch.bfloat16) is cpu.LAUNCHER
-    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: True)
-    assert chosen(256, torch.bfloat16) is matmul.LAUNCHER
-    assert chosen(8, torch.bfloat16) is cpu.LAUNCHER
-    assert chosen(256, torch.float32) is cpu.LAUNCHER
+@pytest.mark.parametrize(
+    ("has_amx", "batch", "dtype", "dead", "expected"),
+    [
+        (True, 64, torch.bfloat16, 0.1, "matmul"),
+        (True, 64, torch.bfloat16, 0.3, "cpu"),
+        (True, 8, torch.bfloat16, 0.1, "cpu"),
+        (True, 64, torch.float32, 0.1, "cpu"),
+        (False, 64, torch.bfloat16, 0.1, "cpu"),
+    ],
+)
+def test_on_the_cpu_a_fixed_rule_gives_large_live_cores_to_amx(monkeypatch, has_amx, batch, dtype, dead, expected):
+    monkeypatch.setattr(torch.cpu, "_is_amx_tile_supported", lambda: has_amx)
+    live = random_live((128, 128, 64), dead=dead)
+    inputs = operands(batch, (128, 128, 64), dtype=dtype)[:3]
+    z = core_product(*inputs, live)
+    assert [name for name in ("cpu", "matmul") if torch.equal(z, core_product(*inputs, live, name))] == [expected]
 
 
 def test_exporting_chooses_and_checks_nothing(monkeypatch):

@@ -39,6 +39,16 @@ SHAPES = [
     (90, (70, 300, 1)),
     (90, (300, 1, 1)),
     (33, (60, 3, 290)),
+    (70, (40, 50, 3)),
+]
+# Some of their results are a few long sums, whose error is too much a matter of luck to be set against PyTorch's.
+FEW_SAMPLES_AND_A_SHORT_MODE = [
+    (2, (40, 50, 2)),
+    (1, (1, 300, 300)),
+    (2, (300, 2, 170)),
+    (3, (300, 200, 1)),
+    (1, (70, 1, 1)),
+    (1, (200, 190, 3)),
 ]
 
 
@@ -65,10 +75,25 @@ def test_every_instruction_set(dead):
 
 
 @pytest.mark.usefixtures("instruction_set", "threads")
+@pytest.mark.parametrize("dead", [0, 0.3])
+@pytest.mark.parametrize(
+    ("dtype", "tolerance"), [(torch.float64, 1e-13), (torch.float32, 2e-6), (torch.bfloat16, 1e-2)]
+)
+def test_few_samples_and_a_short_mode(dead, dtype, tolerance):
+    for batch, ranks in FEW_SAMPLES_AND_A_SHORT_MODE:
+        live = random_live(ranks, dead=dead)
+        tensors = [tensor.abs() for tensor in operands(batch, ranks, dtype=dtype)]  # so that nothing cancels
+        found = with_gradients(partial(core_product, live=live, backend="cpu"), *tensors)
+        exact = with_gradients(dense(live), *(tensor.double() for tensor in tensors))
+        torch.testing.assert_close(found, exact, rtol=tolerance, atol=0, check_dtype=False)
+
+
+@pytest.mark.usefixtures("instruction_set", "threads")
 @pytest.mark.parametrize("order", list(permutations(range(3))))
-def test_a_core_in_any_order_under_autocast(order):
+@pytest.mark.parametrize("batch", [2, 45])
+def test_a_core_in_any_order_under_autocast(order, batch):
     live = random_live((37, 41, 35))
-    u, core, v, dz = operands(45, (37, 41, 35))
+    u, core, v, dz = operands(batch, (37, 41, 35))
     stored = (
         core.permute(order)
         .clone(memory_format=torch.contiguous_format)

@@ -103,7 +103,7 @@ def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, mon
     calls = []
     with_core_gradient = cpu.LAUNCHER.with_core_gradient
     monkeypatch.setattr(cpu.LAUNCHER, "with_core_gradient", lambda *args: calls.append(1) or with_core_gradient(*args))
-    monkeypatch.setattr("reid_sparse.ops.choice.has_amx", lambda _: False)
+    monkeypatch.setattr("reid_sparse.ops.amx.may_pay", lambda _: False)
     plans.forget()
     recipe = RECIPES[name]
     architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(64, 32))

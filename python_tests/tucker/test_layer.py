@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.profiler import profile
 
 from reid_sparse import LiveSlices, SparseTuckerFusion
 
@@ -72,3 +73,23 @@ def test_errors_name_the_argument():
         SparseTuckerFusion(4, 3, (2, 2, 2))
     with pytest.raises(ValueError, match=r"g must have shape \[3, 10\]"):
         pruned_layer()(torch.randn(3, 12), torch.randn(3, 11))
+
+
+@pytest.mark.parametrize("dead", [0.75, 1])
+def test_dead_columns_of_the_factors_are_skipped_with_the_same_results(dead, monkeypatch):
+    def results():
+        layer.zero_grad()
+        with profile(with_flops=True) as profiler:
+            logits = layer(f, g)
+        logits.square().sum().backward()
+        flops = sum(event.flops for event in profiler.events() if event.name in ("aten::mm", "aten::addmm"))
+        return [logits, *(parameter.grad.clone() for parameter in layer.parameters())], flops
+
+    layer = SparseTuckerFusion((40, 30), 20, (16, 12, 8), constant=2.0, bias=True)
+    layer.prune(LiveSlices.from_masks(*(torch.randperm(rank) >= dead * rank for rank in layer.ranks)))
+    f, g = torch.randn(9, 40), torch.randn(9, 30)
+    expected, whole = results()
+    monkeypatch.setattr("reid_sparse.tucker.factors._LEAST_WORK", 0)
+    found, skipping = results()
+    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
+    assert skipping < whole / 3

@@ -11,13 +11,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import backends, gpu, race
+from reid_sparse.ops import amx, backends, gpu, race
 from reid_sparse.ops.jobs import Job, Launcher, Tensors
 from reid_sparse.ops.standard import Standard
 
 _SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
-_AMX_BATCH = 32  # two of AMX's tiles; with fewer samples, reading the core is most of the time
-_AMX_WORK = 1 << 26  # multiply-adds; with fewer, calling torch is most of the time
 
 
 @dataclass(frozen=True)
@@ -27,19 +25,6 @@ class _Winners:
 
 
 _winners: dict[Hashable, _Winners] = {}
-
-
-def has_amx(dtype: torch.dtype) -> bool:
-    """Whether the processor has matrix units for this dtype. torch's products use them, and our kernels do not."""
-    if dtype == torch.bfloat16:
-        return torch.cpu._is_amx_tile_supported()
-    return dtype == torch.float16 and torch.cpu._is_amx_fp16_supported()
-
-
-def _on_the_cpu(operands: Tensors) -> str:
-    first, core = operands[:2]
-    is_large = len(first) >= _AMX_BATCH and len(first) * core.numel() >= _AMX_WORK
-    return "matmul" if is_large and has_amx(first.dtype) else "cpu"
 
 
 def _rough_layout(operand: Tensor) -> Hashable:
@@ -88,8 +73,7 @@ def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Launche
     names = backends.candidates(backend, first.device, first.dtype)
     if names == ["reference"]:
         raise ValueError("backend 'reference' has no operator; call reid_sparse.core_product")
-    if first.is_cuda and names != ["matmul"]:
-        name = on_a_gpu(job, backend, operands, masks)
-    else:
-        name = names[0] if len(names) == 1 else _on_the_cpu(operands)
+    if first.is_cpu and backend == "auto" and amx.may_pay(operands):
+        return amx.LAUNCHER
+    name = on_a_gpu(job, backend, operands, masks) if first.is_cuda and names != ["matmul"] else names[0]
     return backends.launcher(name, in_graph=gpu.is_capturing(first))

@@ -3,7 +3,6 @@
 import torch
 
 from reid_sparse.ops import backends, cpu, native
-from reid_sparse.ops.choice import has_amx
 from reid_sparse.ops.function import core_product
 
 
@@ -13,7 +12,7 @@ def describe_choice(backend: str, device: torch.device, dtype: torch.dtype = tor
     if not others:
         return last
     if device.type == "cpu":
-        return "cpu, or matmul for large products" if has_amx(dtype) else "cpu"
+        return "cpu"
     return f"the fastest of {', '.join(others)} and {last}"
 
 

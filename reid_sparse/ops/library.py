@@ -90,7 +90,7 @@ mode_backward_op = _register(
 )
 
 
-def _are_plain(operands: Tensors, masks: Tensors) -> bool:
+def are_plain(operands: Tensors, masks: Tensors) -> bool:
     """Whether the operators would only pass these tensors on: nothing traces, transforms or watches the call."""
     if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._is_torch_function_mode_enabled():
         return False
@@ -104,7 +104,7 @@ def _are_plain(operands: Tensors, masks: Tensors) -> bool:
 def forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
     """Does what `forward_op` does."""
     operands = u, core, v
-    if _are_plain(operands, masks):
+    if are_plain(operands, masks):
         return plans.run(_FORWARD, backend, operands, masks)[0]
     return forward_op(u, core, v, list(masks), backend)
 
@@ -114,6 +114,6 @@ def backward(
 ) -> list[Tensor]:
     """Does what `backward_op` does."""
     operands = u, core, v, dz
-    if _are_plain(operands, masks):
+    if are_plain(operands, masks):
         return plans.run(_BACKWARDS[for_inputs, for_core], backend, operands, masks)
     return backward_op(dz, u, core, v, list(masks), backend, for_inputs, for_core)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
-from reid_sparse.ops.selection import Masking, Selection, fastest_selection
+from reid_sparse.ops.selection import Selection, fastest_selection
 
 # Entries of a temporary of shape [samples, rank, rank], at most. A longer batch is taken in pieces.
 _MOST_ENTRIES = 1 << 25
@@ -116,4 +116,4 @@ class MatmulLauncher:
 
 
 LAUNCHER = MatmulLauncher(fastest_selection)
-MASKING_LAUNCHER = MatmulLauncher(Masking)  # its shapes do not depend on the masks, so it can be in a CUDA graph
+MASKING_LAUNCHER = MatmulLauncher(Selection)  # its shapes do not depend on the masks, so it can be in a CUDA graph

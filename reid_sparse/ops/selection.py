@@ -1,7 +1,8 @@
-"""Two ways for plain matrix products to leave out the dead slices. A tensor's dimensions are named by letters."""
+"""How plain matrix products leave out the dead slices. A tensor's dimensions are named by letters.
 
-from functools import reduce
-from typing import Protocol
+A mode is gathered or masked. Gathering copies its live slices side by side, so the products skip the dead ones.
+Masking replaces the dead ones by 0, which skips no work, but then the host need not know the mask.
+"""
 
 import torch
 from torch import Tensor
@@ -9,75 +10,95 @@ from torch import Tensor
 from reid_sparse.ops.jobs import MODES, Tensors
 from reid_sparse.ops.tables import Table, downloaded_tables, read_tables
 
+_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
+# j is contiguous, so it is gathered entry by entry. That pays only if it leaves at most this share.
+_MOST_GATHERED_J = 0.6
 
-class Selection(Protocol):
+
+def _contiguous_as(tensor: Tensor, dtype: torch.dtype, copy: bool = False) -> Tensor:
+    return tensor.to(dtype, memory_format=torch.contiguous_format, copy=copy).contiguous()
+
+
+def _gather(tensor: Tensor, slices: dict[int, Tensor]) -> Tensor:
+    """Takes the given slices of each dimension. Of a core with contiguous rows, it takes the first two in one pass."""
+    remaining = dict(slices)
+    stored = tensor if tensor.stride(0) >= tensor.stride(1) else tensor.transpose(0, 1)
+    if tensor.dim() == 3 and stored.is_contiguous() and 0 in remaining and 1 in remaining:
+        row_size = tensor.shape[2]
+        first, second = (remaining.pop(dim) * (tensor.stride(dim) // row_size) for dim in (0, 1))
+        rows = first[:, None] + second
+        tensor = stored.view(-1, row_size).index_select(0, rows.flatten()).unflatten(0, rows.shape)
+    for dim, index in remaining.items():
+        tensor = tensor.index_select(dim, index)
+    return tensor
+
+
+def _scatter(tensor: Tensor, tables: dict[int, Table]) -> Tensor:
+    """The reverse of `_gather`, with 0 in the dead slices."""
+
+    def zeros(dims: list[int]) -> Tensor:
+        return tensor.new_zeros([tables[dim].size if dim in dims else size for dim, size in enumerate(tensor.shape)])
+
+    for dim, table in tables.items():
+        tensor = tensor.narrow(dim, 0, table.live)
+    slices = {dim: table.slices[: table.live] for dim, table in tables.items()}
+    together = [0, 1] if 0 in slices and 1 in slices else []
+    for dim in reversed(slices):
+        if dim not in together:
+            tensor = zeros([dim]).index_copy_(dim, slices[dim], tensor)
+    return zeros(together).index_put_((slices[0][:, None], slices[1]), tensor) if together else tensor
+
+
+class Selection:
+    """Masks all three modes; or with `tables`, gathers those where it pays."""
+
+    def __init__(self, masks: Tensors, tables: list[Table] | None = None) -> None:
+        self._masked = dict(zip(MODES, masks, strict=False))
+        self._gathered: dict[str, Table] = {}
+        for letter, table in zip(MODES, tables or (), strict=False):
+            if table.live == table.size:
+                del self._masked[letter]
+            elif letter != "j" or len(table.slices) <= _MOST_GATHERED_J * table.size:
+                del self._masked[letter]
+                self._gathered[letter] = table
+
+    def _tables(self, letters: str) -> dict[int, Table]:
+        return {dim: self._gathered[letter] for dim, letter in enumerate(letters) if letter in self._gathered}
+
+    def _clear_masked(self, tensor: Tensor, letters: str) -> None:
+        """Clears the bits, which on the CPU is several times as fast as `masked_fill_`."""
+        integer = _INTEGERS[tensor.element_size()]
+        aligned = [
+            self._masked[letter].view(-1, *[1] * (len(letters) - 1 - dim))
+            for dim, letter in enumerate(letters)
+            if letter in self._masked
+        ]
+        if len(aligned) == 3:  # two passes over the core, and no mask of its size
+            aligned = [aligned[0] & aligned[1], aligned[2]]
+        for live in aligned:
+            tensor.view(integer).bitwise_and_(live.to(integer).neg_())
+
     def take(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
         """Returns an operand in which nothing of the dead slices is left but zeros."""
-        ...
+        tables = self._tables(letters)
+        gathered = _gather(tensor, {dim: table.slices for dim, table in tables.items()})
+        is_masked = any(letter in self._masked for letter in letters)
+        operand = _contiguous_as(gathered, dtype, copy=is_masked and not tables)
+        for dim, table in tables.items():
+            operand.narrow(dim, table.live, len(table.slices) - table.live).zero_()
+        self._clear_masked(operand, letters)
+        return operand
 
     def spread(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
         """Takes a product of such operands. Returns it contiguous and at full size, with 0 in its dead slices."""
-        ...
-
-
-def _contiguous_as(tensor: Tensor, dtype: torch.dtype) -> Tensor:
-    return tensor.to(dtype, memory_format=torch.contiguous_format).contiguous()
-
-
-class Masking:
-    """Replaces dead entries by 0. It skips no work, but the host need not know the masks."""
-
-    def __init__(self, masks: Tensors) -> None:
-        self._dead = {letter: ~mask for letter, mask in zip(MODES, masks, strict=False)}
-
-    def _dead_entries(self, letters: str) -> Tensor:
-        trailing = {letter: len(letters) - 1 - dim for dim, letter in enumerate(letters) if letter in self._dead}
-        aligned = (self._dead[letter].view(-1, *[1] * count) for letter, count in trailing.items())
-        return reduce(torch.logical_or, aligned)
-
-    def take(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
-        if not self._dead:
-            return _contiguous_as(tensor, dtype)
-        copy = tensor.to(dtype, memory_format=torch.contiguous_format, copy=True)
-        return copy.masked_fill_(self._dead_entries(letters), 0)
-
-    def spread(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
-        if self._dead:
-            tensor.masked_fill_(self._dead_entries(letters), 0)
-        return _contiguous_as(tensor, dtype)
-
-
-class Gathering:
-    """Copies the live slices side by side, so that the products skip the dead ones."""
-
-    def __init__(self, tables: list[Table]) -> None:
-        self._tables = {letter: table for letter, table in zip(MODES, tables, strict=True) if table.has_dead}
-
-    def _tables_by_dim(self, letters: str) -> list[tuple[int, Table]]:
-        return [(dim, self._tables[letter]) for dim, letter in enumerate(letters) if letter in self._tables]
-
-    def take(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
-        tables = self._tables_by_dim(letters)
-        for dim, table in tables:
-            tensor = _contiguous_as(tensor.index_select(dim, table.slices), dtype)
-        for dim, table in tables:
-            tensor.narrow(dim, table.live, len(table.slices) - table.live).zero_()
-        return _contiguous_as(tensor, dtype)
-
-    def spread(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
-        for dim, table in reversed(self._tables_by_dim(letters)):
-            shape = [table.size if n == dim else size for n, size in enumerate(tensor.shape)]
-            live_part = tensor.narrow(dim, 0, table.live)
-            tensor = tensor.new_zeros(shape).index_copy_(dim, table.slices[: table.live], live_part)
-        return _contiguous_as(tensor, dtype)
+        self._clear_masked(tensor, letters)
+        return _scatter(_contiguous_as(tensor, dtype), self._tables(letters))
 
 
 def fastest_selection(masks: Tensors) -> Selection:
     """Gathers where the host knows the masks without waiting for the device, and masks elsewhere."""
     if masks and masks[0].is_cpu:
-        return Gathering(read_tables(masks))
+        return Selection(masks, read_tables(masks))
     # When a download arrives is a matter of timing, and the two ways round differently.
     may_download = masks and masks[0].is_cuda and not torch.are_deterministic_algorithms_enabled()
-    if may_download and (tables := downloaded_tables(masks)):
-        return Gathering(tables)
-    return Masking(masks)
+    return Selection(masks, downloaded_tables(masks) if may_download else None)

@@ -21,10 +21,6 @@ class Table:
     live: int
     size: int
 
-    @property
-    def has_dead(self) -> bool:
-        return self.live < self.size
-
 
 def _read_table(mask: Tensor) -> Table:
     live = int(mask.count_nonzero())

@@ -12,6 +12,7 @@ from reid_sparse.ops import LiveSlices, core_product, mode_product
 from reid_sparse.ops.checks import check_core, check_tensor
 from reid_sparse.ops.live import live_entries
 from reid_sparse.tucker.decomposition import hooi
+from reid_sparse.tucker.factors import few_live_columns, times_factor
 
 
 def _sizes(name: str, sizes: Sequence, count: int) -> tuple[int, ...]:
@@ -143,7 +144,8 @@ class SparseTuckerFusion(nn.Module):
             check_tensor(name, features, 2)
             if features.shape[1] != size or features.shape[0] != f.shape[0]:
                 raise ValueError(f"{name} must have shape [{f.shape[0]}, {size}], not {list(features.shape)}")
-        u, v = self.norm_u(f @ self.factor_u), self.norm_v(g @ self.factor_v)
+        u = self.norm_u(times_factor(f, self.factor_u, self.live_0))
+        v = self.norm_v(times_factor(g, self.factor_v, self.live_2))
         if self.constant:
             v = functional.pad(v[:, 1:], (1, 0), value=self.constant)
         return u.where(self.live_0, 0), v.where(self.live_2, 0)
@@ -153,11 +155,14 @@ class SparseTuckerFusion(nn.Module):
         return core_product(u, self.core, v, self.live, self.backend)
 
     def classify(self, z: Tensor) -> Tensor:
-        """Logits [B, out_features]."""
+        """Takes z [B, r2], which has 0 in its dead channels. Returns the logits [B, out_features]."""
         if self.factor_out is None:
             return z if self.bias is None else z + self.bias
-        factor = functional.normalize(self.factor_out, dim=0) if self.normalize else self.factor_out
-        return functional.linear(z, factor, self.bias)
+        factor: Tensor = self.factor_out
+        if (columns := few_live_columns(factor, self.live_1, z.shape[0])) is not None:
+            z = z.index_select(1, columns)
+            factor = factor.index_select(1, columns)
+        return functional.linear(z, functional.normalize(factor, dim=0) if self.normalize else factor, self.bias)
 
     def forward(self, f: Tensor, g: Tensor) -> Tensor:
         return self.classify(self.fuse(*self.project(f, g)))
