@@ -126,8 +126,8 @@ class Race:
         products = 3 if backward else 1
         return products * 2 * self._batch * volume, products * 4 * volume
 
-    def run(self, which: str, graphs: bool = False) -> Comparison:
-        """`which` is a key of PASSES."""
+    def run(self, which: str, graphs: bool = False, times_as_long: int = 1) -> Comparison:
+        """Times the pass `which`, a key of PASSES."""
         device, ceilings = self._setup.device, _ceilings(self._setup)
         calls: dict[str, Call] = dict(ceilings.calls)
         finalists = {}
@@ -138,7 +138,7 @@ class Race:
             times = interleave(trial, device, seconds=self._setup.seconds / 20, rounds=3)
             finalists[team] = [form for form in forms if times[form].low <= _CLOSE * min(t.low for t in times.values())]
             calls |= {f"{team}/{form}": trial[form] for form in finalists[team]}
-        times = interleave(calls, device, self._setup.seconds)
+        times = interleave(calls, device, times_as_long * self._setup.seconds)
         entries = {}
         for team, names in finalists.items():
             _, form = min((times[f"{team}/{form}"].median, form) for form in names)

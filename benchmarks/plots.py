@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 Row = dict[str, Any]
 
 _AXIS_LABELS = {
+    "paper": "the paper's sparsities",
     "sparsity": "dead slices in each mode",
     "batch": "batch",
     "inference": "batch, without gradients",

@@ -30,6 +30,7 @@ CORNERS = (
     (BATCH, (256, 256, 3)),
     (BATCH, (512, 1, 512)),
 )
+_HEADLINE_TIMES = 8  # the paper's rows are timed this many times as long as the rest
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,10 @@ def shape(ranks: tuple[int, ...]) -> str:
     return " x ".join(map(str, ranks))
 
 
-def paper_points(device: str) -> list[Point]:
-    return [Point(name, BATCH, DEFAULT_RANKS[device], sparsity) for name, (sparsity, _) in PAPER.items()]
-
-
 def sweeps(device: str) -> dict[str, list[Point]]:
     ranks = DEFAULT_RANKS[device]
     return {
+        "paper": [Point(name, BATCH, ranks, sparsity) for name, (sparsity, _) in PAPER.items()],
         "sparsity": [Point(f"{share:.1%}", BATCH, ranks, share) for share in SPARSITIES],
         "batch": [Point(str(batch), batch, ranks, SPARSITY) for batch in BATCHES],
         "inference": [Point(str(batch), batch, ranks, SPARSITY, "inference") for batch in TRACKER_BATCHES],
@@ -70,7 +68,8 @@ def sweeps(device: str) -> dict[str, list[Point]]:
 def measure(setup: Setup, point: Point, graphs: bool = False) -> Comparison:
     torch.manual_seed(0)
     live = rivals.random_slices(point.ranks, point.sparsity, setup.device)
-    return Race(setup, point.batch, live).run(point.timed, graphs)
+    is_headline = point in sweeps(setup.device.type)["paper"]
+    return Race(setup, point.batch, live).run(point.timed, graphs, _HEADLINE_TIMES if is_headline else 1)
 
 
 def row(sweep: str, setup: Setup, point: Point, found: Comparison) -> dict[str, Any]:

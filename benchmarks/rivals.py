@@ -64,13 +64,14 @@ def _matmul_sum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
 
 
 def _bilinear(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """What nn.Bilinear calls. The core is stored as [r2, r1, r3]."""
-    return functional.bilinear(u, v, core)
+    """What nn.Bilinear calls. The core is stored as [r2, r1, r3]. Autocast leaves it in float32."""
+    return functional.bilinear(u.float(), v.float(), core)
 
 
 @cache
 def _compiled() -> Product:
-    torch._dynamo.config.recompile_limit = 256  # once a shape; past the limit it would fall back to eager unseen
+    torch._dynamo.config.recompile_limit = 1024  # once a shape; past the limit it would fall back to eager unseen
+    torch._dynamo.config.accumulated_recompile_limit = 1024
     return torch.compile(_matmul_sum, dynamic=False, fullgraph=True)
 
 
@@ -136,7 +137,7 @@ class Contender:
     def __init__(self, form: Form, operands: Operands) -> None:
         self._form = form
         self._dz = operands.dz
-        stored = operands.u, operands.core.permute(form.order).contiguous(), operands.v
+        stored = operands.u, operands.core.permute(form.order).clone(memory_format=torch.contiguous_format), operands.v
         self._inputs = [tensor.detach().requires_grad_() for tensor in stored]
 
     def _recorded(self) -> Tensor:

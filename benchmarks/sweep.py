@@ -4,6 +4,7 @@ import points
 from command_line import make_parser, picture_file, print_table, write_json
 from comparison import BASELINES, DEFAULT_RANKS, Comparison, parse_setups
 from plots import plot_sweeps
+from timing import describe
 
 
 def print_sweep(name: str, sweep: dict[points.Point, Comparison]) -> None:
@@ -44,7 +45,7 @@ def main() -> None:
             rows += [points.row(name, setup, point, found) for point, found in sweep.items()]
     write_json(args, graphs=graphs, fresh_memory=args.fresh_memory, rows=rows)
     if args.plot:
-        plot_sweeps(rows, str(setups[0]).rpartition(";")[0], args.plot)
+        plot_sweeps(rows, describe(args.device), args.plot)
 
 
 if __name__ == "__main__":

@@ -1,0 +1,51 @@
+"""Runs the op's benchmarks on this machine, and stores their figures in one file of benchmarks/results.
+
+`publish.py` makes the docs' tables and plots from those files. A part that the file holds already is not run again.
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from command_line import output_file
+
+from reid_sparse.files import write_json
+
+# The script of each part, and its options.
+PARTS = {
+    "op": ["sweep.py"],
+    "fresh_memory": ["sweep.py", "--over", "paper", "--fresh-memory"],
+    "layer": ["layer.py"],
+    "update": ["update.py"],
+    "training": ["training.py"],
+    "host_time": ["host_time.py"],
+}
+
+
+def run_part(script: str, *options: str) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        figures = Path(folder) / "figures.json"
+        subprocess.run([sys.executable, Path(__file__).with_name(script), *options, "--json", figures], check=True)
+        return json.loads(figures.read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", type=output_file, help="such as benchmarks/results/NAME.json")
+    parser.add_argument("--title", required=True, help="what the docs call this machine")
+    parser.add_argument("--paper-only", action="store_true", help="time only the paper's three rows, in float32")
+    args = parser.parse_args()
+    parts = {"op": [*PARTS["op"], "--over", "paper", "--precision", "float32"]} if args.paper_only else PARTS
+    stored = json.loads(args.file.read_text()) if args.file.exists() else {}
+    stored["title"] = args.title
+    for name, command in parts.items():
+        if name not in stored:
+            stored[name] = run_part(*command)
+        write_json(args.file, stored)
+
+
+if __name__ == "__main__":
+    main()
