@@ -7,9 +7,9 @@ from plots import plot_sweeps
 from timing import describe
 
 
-def print_sweep(name: str, sweep: dict[points.Point, Comparison]) -> None:
+def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None:
     rows = [[name, "ms", *(f"vs {b}" for b in BASELINES), "of floor", "nothing dead vs stock", "MB, stock's"]]
-    for point, found in sweep.items():
+    for point, found in sweep:
         ours, stock, dense = (found.entries[team] for team in ("ours", "stock dense", "ours dense"))
         rows.append(
             [
@@ -40,9 +40,9 @@ def main() -> None:
     for setup in setups:
         print(f"\n{setup}", flush=True)
         for name, line in sweeps.items():
-            sweep = {point: points.measure(setup, point, graphs) for point in line}
+            sweep = [(point, points.measure(setup, point, graphs)) for point in line]
             print_sweep(name, sweep)
-            rows += [points.row(name, setup, point, found) for point, found in sweep.items()]
+            rows += [points.row(name, setup, point, found) for point, found in sweep]
     write_json(args, graphs=graphs, fresh_memory=args.fresh_memory, rows=rows)
     if args.plot:
         plot_sweeps(rows, describe(args.device), args.plot)

@@ -2,15 +2,22 @@
 
 import importlib
 import json
+import os
 import sys
 
+import comparison
+import points
+import publish
 import pytest
+import record
 
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     def run(name, *flags, **constants):
         module = importlib.import_module(name)
+        for holder in (module, comparison):  # it cannot be undone, so the tests' process is spared it
+            monkeypatch.setattr(holder, "keep_freed_memory", lambda: True, raising=False)
         for constant, value in constants.items():
             monkeypatch.setattr(module, constant, value)
         flags = "--device", "cpu", "--json", tmp_path / "x.json", *flags
@@ -21,16 +28,55 @@ def run(monkeypatch, tmp_path):
     return run
 
 
-def test_sweep(run, tmp_path):
-    small = {"DEFAULT_RANKS": {"cpu": (12, 10, 16)}, "CORES": {"cpu": [(9, 7, 5)]}}
-    flags = "--seconds", 0, "--no-compile", "--plot", tmp_path / "x.png"
-    rows = run("sweep", *flags, **small, SPARSITIES=[0.9], BATCHES=[1])["rows"]
-    assert [(row["sweep"], row["pass"], row["core_entries"]) for row in rows] == [
-        ("sparsity", "forward + backward", 1920),
-        ("batch", "inference", 1920),
-        ("rank", "forward + backward", 315),
+QUICK = "--seconds", 0, "--no-compile", "--precision", "float32", "bfloat16"
+
+
+def test_sweep(run, tmp_path, monkeypatch):
+    monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
+    toy = {"SPARSITIES": [0.9], "BATCHES": [256], "TRACKER_BATCHES": [1], "CORNERS": [(2, (3, 1, 5))]}
+    for name, value in toy.items():
+        monkeypatch.setattr(points, name, value)
+    over = "--over", "paper", "sparsity", "batch", "inference", "corner"
+    rows = run("sweep", *QUICK, *over, "--plot", tmp_path / "x.png")["rows"]
+    assert [row["precision"] for row in rows] == ["float32"] * 7 + ["bfloat16"] * 7
+    assert [(row["sweep"], row["timed"], row["live"]) for row in rows[2:7]] == [
+        ("paper", "forward + backward", [9, 8, 12]),
+        ("sparsity", "forward + backward", [1, 1, 2]),
+        ("batch", "forward + backward", [9, 8, 12]),
+        ("inference", "inference", [9, 8, 12]),
+        ("corner", "forward + backward", [2, 1, 4]),
     ]
+    assert rows[2]["entries"] == rows[4]["entries"]  # one problem, one timing
     assert (tmp_path / "x.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_layer(run, monkeypatch):
+    monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
+    rows = run("layer", *QUICK, FEATURES=20, SPARSITIES=[0.75])["rows"]
+    assert [row["part"] for row in rows] == ["the core", "the whole layer"] * 2
+
+
+def test_host_time_is_recorded_once(tmp_path, monkeypatch):
+    pytest.importorskip("triton")
+    monkeypatch.delenv("TRITON_INTERPRET", raising=False)
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+    monkeypatch.setattr(record, "PARTS", {"host_time": ["host_time.py", "--seconds", "0"], "done": ["no such script"]})
+    (tmp_path / "x.json").write_text('{"done": 1}')
+    monkeypatch.setattr(sys, "argv", ["record.py", str(tmp_path / "x.json"), "--title", "Toy"])
+    record.main()
+    stored = json.loads((tmp_path / "x.json").read_text())
+    assert (stored["title"], stored["done"]) == ("Toy", 1)
+    assert [row["name"] for row in stored["host_time"]["rows"]][-2:] == ["cuda", "triton"]
+
+
+def test_the_docs_hold_the_stored_figures(tmp_path):
+    results = publish.load_results()
+    for page in publish.PAGES:
+        assert publish.published(page.read_text(), results) == page.read_text(), "run benchmarks/publish.py"
+    results[publish.MAIN]["op"]["rows"][0]["speedup"]["stock dense"] = 99
+    assert "99.0x" in publish.published(publish.PAGES[0].read_text(), results)
+    publish.draw(results, tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["speedup.png", "sweep.png"]
 
 
 def test_update(run):

@@ -1,5 +1,8 @@
 import json
+import platform
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import speedup
@@ -36,3 +39,29 @@ def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
 
 def test_memory_counts_temporaries_but_not_results():
     assert extra_bytes(lambda: torch.ones(1000, 10)[:, 0].clone(), torch.device("cpu")) == 40_000
+
+
+COUNT_PAGE_FAULTS = """
+import resource
+import allocator
+
+def faults():
+    before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
+    bytearray(b"x") * (200 << 20)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
+
+faults()
+fresh = faults()
+allocator.keep_freed_memory()
+faults()
+print(fresh, faults())
+"""
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+def test_stock_gets_its_freed_memory_back_without_page_faults():
+    output = subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS], cwd=Path(speedup.__file__).parent)
+    fresh, reused = map(int, output.split())
+    if fresh == 0:
+        pytest.skip("this system counts no page faults")
+    assert reused < fresh / 10

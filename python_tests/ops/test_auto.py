@@ -7,8 +7,9 @@ import torch
 from torch.profiler import profile
 
 from reid_sparse import core_product
-from reid_sparse.ops import backends, choice, cpu, gpu, matmul, plans, race
-from reid_sparse.ops.jobs import Backward
+from reid_sparse.ops import backends, choice, cpu, cuda, gpu, matmul, plans, race
+from reid_sparse.ops.jobs import Backward, Forward
+from reid_sparse.ops.standard import Standard
 
 from .helpers import GPU, check_product, operands, random_live
 
@@ -113,6 +114,15 @@ def test_operands_that_prove_nothing_neither_clear_nor_condemn(track, scale):
     with pytest.warns(UserWarning, match="cuda backend"):
         assert choice.on_a_gpu(BACKWARD, "auto", (u, core, v, dz * scale), masks) == "triton"
     assert torch.equal(torch.get_rng_state(), random_state)
+
+
+@pytest.mark.usefixtures("emulator")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+def test_the_cuda_kernels_pass_where_a_result_cancels_by_chance(dtype):
+    for _ in range(60):
+        u, core, v, dz = operands(1, (30, 1, 1), dtype=dtype)
+        for job, tensors in ((Forward(), (u, core, v)), (BACKWARD, (u, core, v, dz))):
+            assert Standard.of(job, tensors, []).fault(lambda: cuda.LAUNCHER) is None
 
 
 def test_batches_up_to_64_share_one_race(track):

@@ -1,7 +1,5 @@
 import pytest
 import torch
-from tensorly import tucker_to_tensor
-from tensorly.decomposition import tucker
 
 from reid_sparse import SparseTuckerFusion
 from reid_sparse.model import decompose
@@ -12,14 +10,15 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 
 
 def error(tensor, core, factors):
-    parts = [torch.as_tensor(part).cpu().double().numpy() for part in (core, *factors)]
-    return float((torch.from_numpy(tucker_to_tensor((parts[0], parts[1:]))) - tensor).norm() / tensor.norm())
+    parts = [torch.as_tensor(part).cpu().double() for part in (core, *factors)]
+    return float((torch.einsum("ikj,ai,bk,cj->abc", *parts) - tensor).norm() / tensor.norm())
 
 
 @pytest.mark.parametrize(
     ("shape", "ranks"), [((30, 21, 8), (7, 5, 3)), ((600, 9, 70), (5, 9, 4)), ((40, 3, 4), (5, 2, 3))]
 )
 def test_the_same_error_as_tensorly(shape, ranks):
+    tucker = pytest.importorskip("tensorly.decomposition").tucker
     tensor = torch.randn(shape) * torch.linspace(1, 0.1, shape[0])[:, None, None]
     errors = []
     for ours, sweeps in ((hosvd, 0), (hooi, 100)):

@@ -48,7 +48,9 @@ def _describe_product(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Any:
 
 def mask_addresses(masks: Tensors) -> Sequence[int]:
     """The addresses of the three masks, which are contiguous."""
-    return tuple(map(address_for_reading, masks)) if masks else _NONE_OF_THREE
+    if not masks:
+        return _NONE_OF_THREE
+    return tuple(map(Tensor.data_ptr if masks[0].is_cpu else address_for_reading, masks))  # only a GPU's are watched
 
 
 class Entry:

@@ -64,10 +64,13 @@ class Standard:
     def _measure(cls, job: Job, operands: Tensors, masks: Tensors) -> "Standard":
         dtype = operands[0].dtype
         wider = torch.float64 if dtype == torch.float32 else torch.float32
-        expected = _plain_results(job, [operand.to(wider) for operand in operands], masks)
+        widened = [operand.to(wider) for operand in operands]
+        # Rounding errors follow the size of the terms, which is larger than that of a result in which they cancel.
+        term_sizes = [total.sum().sqrt() for total in _plain_results(job, [x.square() for x in widened], masks)]
+        expected = _plain_results(job, widened, masks)
         limits = [
-            float(tolerance(dtype) * right.norm() + _TIMES_PLAIN * (plain - right).norm())
-            for plain, right in zip(_plain_results(job, operands, masks), expected, strict=True)
+            float(tolerance(dtype) * right.norm().maximum(term_size) + _TIMES_PLAIN * (plain - right).norm())
+            for plain, right, term_size in zip(_plain_results(job, operands, masks), expected, term_sizes, strict=True)
         ]
         return cls(job, operands, masks, expected, limits)
 

@@ -1,0 +1,210 @@
+"""Makes the docs' tables and plots of the op from the files in benchmarks/results, which `record.py` writes.
+
+In a page, the text between <!-- NAME --> and <!-- end --> is that of the function NAME here.
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from comparison import BASELINES
+from plots import Row, plot_bars, plot_sweeps
+from points import PAPER
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "training.md")
+MAIN = "epyc-zen5"  # the processor of all tables but the paper's
+PRECISIONS = ("float32", "bfloat16")
+
+Results = dict[str, dict]  # by the file's name
+
+
+def load_results() -> Results:
+    paths = sorted((ROOT / "benchmarks" / "results").glob("*.json"), key=lambda path: path.stem)
+    return {path.stem: json.loads(path.read_text()) for path in paths}
+
+
+def _table(header: list[str], lines: Iterable[list[str]]) -> str:
+    text = [f"| {' | '.join(cells)} |" for cells in (header, *lines)]
+    return "\n".join([text[0], "|---" * len(header) + "|", *text[1:]])
+
+
+def _rows(part: dict, **wanted: str) -> list[Row]:
+    return [row for row in part["rows"] if all(row[key] == value for key, value in wanted.items())]
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2f}x"
+
+
+def _span(ratios: list[float]) -> str:
+    return " to ".join(dict.fromkeys(f"{ratio:.1f}x" for ratio in (min(ratios), max(ratios))))
+
+
+def _paper_rows(results: Results) -> dict[tuple[str, str], list[Row]]:
+    """By the processor's title and the precision."""
+    groups = {
+        (stored["title"], precision): _rows(stored["op"], sweep="paper", precision=precision)
+        for precision in PRECISIONS
+        for stored in results.values()
+    }
+    return {key: rows for key, rows in groups.items() if rows}
+
+
+def headline(results: Results) -> str:
+    lines = []
+    for precision in PRECISIONS:
+        rows = [row for (_, own), rows in _paper_rows(results).items() if own == precision for row in rows]
+        lines.append([precision, *(_span([row["speedup"][name] for row in rows]) for name in BASELINES[:2])])
+    return _table(["The op, forward + backward", "Against stock PyTorch", "Against it on a core cut down first"], lines)
+
+
+def paper(results: Results) -> str:
+    lines = []
+    for (title, precision), rows in _paper_rows(results).items():
+        for row in {tuple(row["live"]): row for row in rows}.values():
+            milliseconds = f"{row['entries']['ours']['time']['median']:.1f}"
+            speedups = (_times(row["speedup"][name]) for name in BASELINES)
+            lines.append(
+                [title, precision, f"{row['sparsity']:.1%}", milliseconds, *speedups, f"{row['floor_share']:.0%}"]
+            )
+    return _table(
+        ["Processor", "Precision", "Dead", "Ours, ms", *(f"vs {name}" for name in BASELINES), "Of floor"], lines
+    )
+
+
+def fresh_memory(results: Results) -> str:
+    lines = []
+    for precision in PRECISIONS:
+        row = _rows(results[MAIN]["fresh_memory"], precision=precision)[-1]
+        lines.append([precision, *(_times(row["speedup"][name]) for name in BASELINES[:2])])
+    return _table(["With fresh memory, 22.6% dead", "vs stock dense", "vs stock pruned"], lines)
+
+
+def _sweep(results: Results, sweep: str, title: str, columns: dict[str, Callable[[Row], str]]) -> str:
+    """A line for each point that is not in the paper's table, with the columns in each precision."""
+    part = results[MAIN]["op"]
+    in_paper = [row["entries"] for row in _rows(part, sweep="paper")]
+    lines = [
+        [rows[0]["label"], *(cell(row) for row in rows for cell in columns.values())]
+        for rows in zip(*(_rows(part, sweep=sweep, precision=precision) for precision in PRECISIONS), strict=True)
+        if rows[0]["entries"] not in in_paper
+    ]
+    return _table([title, *(f"{precision}, {name}" for precision in PRECISIONS for name in columns)], lines)
+
+
+def _against(baseline: str) -> Callable[[Row], str]:
+    return lambda row: _times(row["speedup"][baseline])
+
+
+def _with_nothing_dead(row: Row) -> str:
+    return _times(row["speedup"]["stock dense"] / row["speedup"]["ours dense"])
+
+
+def cores(results: Results) -> str:
+    columns = {"vs stock dense": _against("stock dense"), "vs stock pruned": _against("stock pruned")}
+    return _sweep(results, "rank", "Core", columns | {"of floor": lambda row: f"{row['floor_share']:.0%}"})
+
+
+def batches(results: Results) -> str:
+    return _sweep(results, "batch", "Batch", {"22.6% dead": _against("stock dense"), "none dead": _with_nothing_dead})
+
+
+def corners(results: Results) -> str:
+    return _sweep(results, "corner", "Core", {"22.6% dead": _against("stock dense"), "none dead": _with_nothing_dead})
+
+
+def sparsities(results: Results) -> str:
+    columns = {"vs stock dense": _against("stock dense"), "vs stock pruned": _against("stock pruned")}
+    return _sweep(results, "sparsity", "Dead", columns)
+
+
+def memory(results: Results) -> str:
+    lines = []
+    for precision in PRECISIONS:
+        entries = _rows(results[MAIN]["op"], sweep="paper", precision=precision)[-1]["entries"]
+        lines.append([precision, *(f"{entries[name]['extra_bytes'] / 1e6:.1f}" for name in ("ours", *BASELINES[:2]))])
+    return _table(["Extra memory in MB, 22.6% dead", "Ours", "Stock dense", "Stock pruned"], lines)
+
+
+def layer(results: Results) -> str:
+    part = results[MAIN]["layer"]
+    columns = [(precision, name) for precision in PRECISIONS for name in ("the core", "the whole layer")]
+    lines = [
+        [f"{rows[0]['sparsity']:.1%}", *(_times(row["speedup"]) for row in rows)]
+        for rows in zip(*(_rows(part, precision=precision, part=name) for precision, name in columns), strict=True)
+    ]
+    return _table(["Dead", *(f"{precision}, {name}" for precision, name in columns)], lines)
+
+
+def update(results: Results) -> str:
+    lines = (
+        [
+            " x ".join(map(str, row["ranks"])),
+            *(f"{row[side]['median']:.3g}" for side in ("ours", "stock")),
+            _times(row["speedup"]),
+        ]
+        for row in results[MAIN]["update"]["rows"]
+    )
+    return _table(["Core", "Ours, ms", "Stock, ms", "Speed-up"], lines)
+
+
+def share(results: Results) -> str:
+    part = results[MAIN]["training"]
+    shares = part["fusion_share"]
+    return (
+        f"In the `{part['recipe']}` recipe, in {part['precision']}, the core product is {shares['ours']:.1%} of a step.\n"
+        f"Stock PyTorch's, in the same precision, would take as long as {shares['stock']:.1%} of it."
+    )
+
+
+def loops(results: Results) -> str:
+    part = results[MAIN]["training"]
+    names = (
+        "Plain PyTorch: DataLoader, per-image transforms, einsum",
+        "The same with autocast, channels-last and fused Adam",
+        "Ours",
+    )
+    lines = (
+        [name, f"{part['batch'] / milliseconds * 1e3:.0f}", _times(milliseconds / part["step_ms"]["ours"])]
+        for name, milliseconds in zip(names, part["step_ms"].values(), strict=True)
+    )
+    waiting = f"Our step waits for data for {part['waiting_share']:.1%} of its time."
+    return f"{_table(['Loop', 'Images a second', 'Ours is'], lines)}\n\n{waiting}"
+
+
+def host_time(results: Results) -> str:
+    rows = results[MAIN]["host_time"]["rows"]
+    lines = ([row["name"], f"{row['microseconds']:.0f}", _times(row["of_stock"])] for row in rows)
+    return _table(["Forward + backward", "Host time, microseconds", "Of the fastest stock form"], lines)
+
+
+def published(text: str, results: Results) -> str:
+    """A page's text, with its figures brought up to date."""
+
+    def block(match: re.Match) -> str:
+        return f"<!-- {match[1]} -->\n{globals()[match[1]](results)}\n<!-- end -->"
+
+    return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
+
+
+def draw(results: Results, folder: Path) -> None:
+    panels = {
+        f"{title}\n{precision}": [row | {"name": row["label"], "paper_speedup": PAPER[row["label"]][1]} for row in rows]
+        for (title, precision), rows in _paper_rows(results).items()
+    }
+    plot_bars(panels, "Forward + backward, at the paper's three sparsities", folder / "speedup.png", len(panels))
+    rows = [row for row in results[MAIN]["op"]["rows"] if row["sweep"] in ("sparsity", "batch", "inference")]
+    plot_sweeps(rows, results[MAIN]["title"], folder / "sweep.png")
+
+
+def main() -> None:
+    results = load_results()
+    for page in PAGES:
+        page.write_text(published(page.read_text(), results))
+    draw(results, ROOT / "docs" / "images")
+
+
+if __name__ == "__main__":
+    main()
