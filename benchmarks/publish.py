@@ -30,7 +30,7 @@ def _table(header: list[str], lines: Iterable[list[str]]) -> str:
     return "\n".join([text[0], "|---" * len(header) + "|", *text[1:]])
 
 
-def _rows(part: dict, **wanted: str) -> list[Row]:
+def _rows(part: dict, /, **wanted: str) -> list[Row]:
     return [row for row in part["rows"] if all(row[key] == value for key, value in wanted.items())]
 
 
@@ -77,9 +77,9 @@ def paper(results: Results) -> str:
 def fresh_memory(results: Results) -> str:
     lines = []
     for precision in PRECISIONS:
-        row = _rows(results[MAIN]["fresh_memory"], precision=precision)[-1]
-        lines.append([precision, *(_times(row["speedup"][name]) for name in BASELINES[:2])])
-    return _table(["With fresh memory, 22.6% dead", "vs stock dense", "vs stock pruned"], lines)
+        rows = _rows(results[MAIN]["fresh_memory"], precision=precision)
+        lines.append([precision, *(_span([row["speedup"][name] for row in rows]) for name in BASELINES[:2])])
+    return _table(["The paper's rows, with fresh memory", "vs stock dense", "vs stock pruned"], lines)
 
 
 def _sweep(results: Results, sweep: str, title: str, columns: dict[str, Callable[[Row], str]]) -> str:

@@ -116,6 +116,12 @@ def test_operands_that_prove_nothing_neither_clear_nor_condemn(track, scale):
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
+def test_skipping_is_checked_before_any_slice_is_dead(track):
+    track.launchers["cuda"] = IgnoresTheMasks()
+    with pytest.warns(UserWarning, match="cuda backend"):
+        assert choice.on_a_gpu(BACKWARD, "auto", operands(40, RANKS), random_live(RANKS, dead=0).masks) == "triton"
+
+
 @pytest.mark.usefixtures("emulator")
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
 def test_the_cuda_kernels_pass_where_a_result_cancels_by_chance(dtype):

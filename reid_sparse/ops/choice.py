@@ -33,11 +33,19 @@ def _rough_layout(operand: Tensor) -> Hashable:
     return (max(len(operand), _SMALL_BATCH) - 1).bit_length(), operand.dtype
 
 
+def _thinned(mask: Tensor) -> Tensor:
+    return mask & (torch.arange(len(mask), device=mask.device) % 4 != 1)
+
+
 def _drop_faulty(job: Job, names: list[str], operands: Tensors, masks: Tensors) -> None:
-    standard = Standard.of(job, operands, masks)
-    for name in names:
-        if name != "matmul" and (fault := standard.fault(partial(backends.launcher, name))):
-            backends.distrust(name, operands[0].device, operands[0].dtype, fault)
+    """Training starts with nothing dead, so the kernels must also be right with fewer live slices than now."""
+    unrefuted = [name for name in names if name != "matmul"]
+    for tried_masks in (masks, [_thinned(mask) for mask in masks]) if masks else (masks,):
+        standard = Standard.of(job, operands, tried_masks)
+        for name in list(unrefuted):
+            if fault := standard.fault(partial(backends.launcher, name)):
+                backends.distrust(name, operands[0].device, operands[0].dtype, fault)
+                unrefuted.remove(name)
 
 
 def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
