@@ -35,7 +35,7 @@ def _rows(part: dict, /, **wanted: str) -> list[Row]:
 
 
 def _times(ratio: float) -> str:
-    return f"{ratio:.2f}x"
+    return f"{ratio:.2f}x" if ratio < 10 else f"{ratio:.0f}x"
 
 
 def _span(ratios: list[float]) -> str:
@@ -64,14 +64,13 @@ def paper(results: Results) -> str:
     lines = []
     for (title, precision), rows in _paper_rows(results).items():
         for row in {tuple(row["live"]): row for row in rows}.values():
+            problem = [title, precision, f"{row['sparsity']:.1%}"]
             milliseconds = f"{row['entries']['ours']['time']['median']:.1f}"
-            speedups = (_times(row["speedup"][name]) for name in BASELINES)
-            lines.append(
-                [title, precision, f"{row['sparsity']:.1%}", milliseconds, *speedups, f"{row['floor_share']:.0%}"]
-            )
-    return _table(
-        ["Processor", "Precision", "Dead", "Ours, ms", *(f"vs {name}" for name in BASELINES), "Of floor"], lines
-    )
+            speedups = [_times(row["speedup"][name]) for name in BASELINES]
+            at_the_floor = _times(row["speedup"]["stock dense"] / row["floor_share"])
+            lines.append([*problem, milliseconds, *speedups, f"{row['floor_share']:.0%}", at_the_floor])
+    against = [f"vs {name}" for name in BASELINES]
+    return _table(["Processor", "Precision", "Dead", "Ours, ms", *against, "Of floor", "Floor vs stock dense"], lines)
 
 
 def fresh_memory(results: Results) -> str:
@@ -161,17 +160,17 @@ def share(results: Results) -> str:
 
 def loops(results: Results) -> str:
     part = results[MAIN]["training"]
-    names = (
+    names = [
         "Plain PyTorch: DataLoader, per-image transforms, einsum",
         "The same with autocast, channels-last and fused Adam",
         "Ours",
-    )
+    ]
     lines = (
         [name, f"{part['batch'] / milliseconds * 1e3:.0f}", _times(milliseconds / part["step_ms"]["ours"])]
         for name, milliseconds in zip(names, part["step_ms"].values(), strict=True)
     )
-    waiting = f"Our step waits for data for {part['waiting_share']:.1%} of its time."
-    return f"{_table(['Loop', 'Images a second', 'Ours is'], lines)}\n\n{waiting}"
+    table = _table(["Loop", "Images a second", "Ours is"], lines)
+    return f"{table}\n\nOur step waits for data for {part['waiting_share']:.1%} of its time."
 
 
 def host_time(results: Results) -> str:
@@ -180,11 +179,21 @@ def host_time(results: Results) -> str:
     return _table(["Forward + backward", "Host time, microseconds", "Of the fastest stock form"], lines)
 
 
+BLOCKS = {
+    block.__name__: block
+    for block in (
+        *(headline, paper, fresh_memory, memory),
+        *(cores, batches, corners, sparsities),
+        *(layer, update, share, loops, host_time),
+    )
+}
+
+
 def published(text: str, results: Results) -> str:
     """A page's text, with its figures brought up to date."""
 
     def block(match: re.Match) -> str:
-        return f"<!-- {match[1]} -->\n{globals()[match[1]](results)}\n<!-- end -->"
+        return f"<!-- {match[1]} -->\n{BLOCKS[match[1]](results)}\n<!-- end -->"
 
     return re.sub(r"<!-- (\w+) -->.*?<!-- end -->", block, text, flags=re.DOTALL)
 
