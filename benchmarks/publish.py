@@ -153,7 +153,8 @@ def share(results: Results) -> str:
     part = results[MAIN]["training"]
     shares = part["fusion_share"]
     return (
-        f"In the `{part['recipe']}` recipe, in {part['precision']}, the core product is {shares['ours']:.1%} of a step.\n"
+        f"In the `{part['recipe']}` recipe, in {part['precision']}, "
+        f"the core product is {shares['ours']:.1%} of a step.\n"
         f"Stock PyTorch's, in the same precision, would take as long as {shares['stock']:.1%} of it."
     )
 

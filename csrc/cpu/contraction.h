@@ -1,5 +1,5 @@
-// c[m,n] = sum_d a[m,d] b[n,d]. The live entries of a are packed once, and those of b are gathered into panels with n
-// along the lanes. Threads share out the blocks of c.
+// c[m,n] = sum_d a[m,d] b[n,d]. The live entries of a are packed, and those of b are gathered into panels with n along
+// the lanes. Threads share out the blocks of c.
 #pragma once
 
 #include "cpu/core_grad.h"
@@ -70,6 +70,44 @@ void scatter_sums(const T* sums, const int64_t* rows, int64_t count, const int64
   }
 }
 
+// Room for some rows and depths of a. The copy keeps the order that they have in memory.
+template <typename T>
+class PackedRows {
+ public:
+  PackedRows(const Contraction& p, const Pairs& m, const Pairs& d, int64_t rows, int64_t depths)
+      : a_(static_cast<const T*>(p.a.data)),
+        m_(m),
+        d_(d),
+        along_depth_(m.count == 1 || p.a.stride[p.kD1] < p.a.stride[p.kM]),
+        pitch_(row_pitch<T>(along_depth_ ? depths : rows)),
+        lines_(along_depth_ ? rows : depths) {}
+
+  int64_t size() const { return lines_ * pitch_; }
+  int64_t offset(int64_t row, int64_t depth) const {
+    return along_depth_ ? row * pitch_ + depth : depth * pitch_ + row;
+  }
+  Scalars<T> at(const T* first, Range rows, Range depths) const {
+    return {first, rows.size(), offset(1, 0), depths.size(), offset(0, 1)};
+  }
+
+  void pack(Range rows, Range depths, T* to) const {
+    const Range lines = along_depth_ ? rows : depths;
+    const Range along = along_depth_ ? depths : rows;
+    const int64_t* line_offsets = along_depth_ ? m_.in_x : d_.in_x;
+    const int64_t* offsets = (along_depth_ ? d_.in_x : m_.in_x) + along.begin;
+    for (int64_t line = lines.begin; line < lines.end; ++line, to += pitch_) {
+      const T* from = a_ + line_offsets[line];
+      for (int64_t n = 0; n < along.size(); ++n) to[n] = from[offsets[n]];
+    }
+  }
+
+ private:
+  const T* a_;
+  const Pairs &m_, &d_;
+  bool along_depth_;
+  int64_t pitch_, lines_;
+};
+
 template <typename T>
 int64_t contraction(const Contraction& p, const Launch& launch) {
   constexpr int W = kPanelWidth<T>;
@@ -77,29 +115,30 @@ int64_t contraction(const Contraction& p, const Launch& launch) {
   const Pairs m(p, p.kM, p.kM, p.a, p.c, arena);
   const Pairs n(p, p.kN0, p.kN1, p.b, p.c, arena);
   const Pairs d(p, p.kD0, p.kD1, p.a, p.b, arena);
-  if (m.count == 0 || n.count == 0 || d.count == 0) return arena.bytes();
+  if (!arena.fits() || m.count == 0 || n.count == 0 || d.count == 0) return arena.bytes();
   const int threads = threads_for(double(m.count) * n.count * d.count, launch.workers);
   const int64_t panels = ceil_div(n.count, W);
   // With few panels, cut the rows so that every thread gets the same number of blocks.
   const int64_t most_rows = panels >= 8 * threads ? kContractionRows : ceil_div(m.count, threads);
   const Pieces row_pieces({0, m.count}, min(most_rows, kContractionRows));
   const Pieces depth_pieces({0, d.count}, kMostDepth);
+  // All of a is packed first if it will be read often. Otherwise a piece is packed each time it is needed.
+  const bool packs_once = n.count > 128;
+  const PackedRows<T> a(p, m, d, packs_once ? m.count : row_pieces.largest(), packs_once ? d.count : kMostDepth);
+  T* packed_a = arena.take<T>(a.size() * (packs_once ? 1 : threads));
   const int64_t own_size = (kMostDepth + row_pieces.largest()) * W;
-  const int64_t a_pitch = row_pitch<T>(d.count);
-  T* packed_a = arena.take<T>(m.count * a_pitch);
   T* scratch = arena.take<T>(threads * own_size);
   if (!arena.fits()) return arena.bytes();
 
   with_team(threads, [&](Team team) {
-    const Range own_rows = team.share(m.count);
-    for (int64_t row = own_rows.begin; row < own_rows.end; ++row) {
-      const T* from = static_cast<const T*>(p.a.data) + m.in_x[row];
-      for (int64_t depth = 0; depth < d.count; ++depth) packed_a[row * a_pitch + depth] = from[d.in_x[depth]];
+    if (packs_once) {
+      const Range own_depths = team.share(d.count);
+      a.pack({0, m.count}, own_depths, packed_a + a.offset(0, own_depths.begin));
+      team.wait();  // a is packed
     }
     T* panel = scratch + team.rank * own_size;
     AddToSums<T> add{panel + kMostDepth * W, W};
     fill_zero(panel, kMostDepth * W);  // idle lanes must not hold subnormal numbers, which are slow
-    team.wait();                       // a is packed
     const Range blocks = team.share(row_pieces.count() * panels);
     for (int64_t block = blocks.begin; block < blocks.end; ++block) {
       const Range rows = row_pieces[block / panels];
@@ -107,12 +146,12 @@ int64_t contraction(const Contraction& p, const Launch& launch) {
       const int64_t lanes = min(W, n.count - first);
       for (int64_t piece = 0; piece < depth_pieces.count(); ++piece) {
         const Range depths = depth_pieces[piece];
+        T* own_a = packed_a + (packs_once ? a.offset(rows.begin, depths.begin) : team.rank * a.size());
+        if (!packs_once) a.pack(rows, depths, own_a);
         gather_panel(static_cast<const T*>(p.b.data), n.in_x + first, lanes, d.in_y + depths.begin, depths.size(),
                      panel);
-        const Scalars<T> scalars{packed_a + rows.begin * a_pitch + depths.begin, rows.size(), a_pitch, depths.size(),
-                                 1};
         add.first = piece == 0;
-        multiply<PlainMath<T>>(scalars, panel, lanes, add);
+        multiply<PlainMath<T>>(a.at(own_a, rows, depths), panel, lanes, add);
       }
       scatter_sums(add.sums, m.in_y + rows.begin, rows.size(), n.in_y + first, lanes, static_cast<T*>(p.c.data));
     }

@@ -113,7 +113,12 @@ def test_a_core_in_any_order_under_autocast(order, batch):
 @pytest.mark.usefixtures("instruction_set", "threads")
 @pytest.mark.parametrize("dead", [0, 0.3])
 def test_mode_product_on_every_instruction_set(dead):
-    for rows, ranks, mode in [(37, (200, 20, 70), 0), (1100, (3, 9, 5), 1), (70, (30, 31, 33), 2)]:
+    for rows, ranks, mode in [
+        (37, (200, 20, 70), 0),
+        (1100, (3, 9, 5), 1),
+        (70, (30, 31, 33), 2),
+        (9, (20, 30, 200), 2),
+    ]:
         check_mode_product(mode_operands(rows, ranks, mode), mode, random_live(ranks, dead=dead), "cpu")
 
 
