@@ -7,6 +7,7 @@
 #include "cuda/pack.h"
 
 namespace reid_sparse::cuda {
+namespace {
 
 // Sizes and grids are 32-bit in the kernels, with room for rounding up. Offsets are 64-bit.
 inline int narrow(int64_t count) {
@@ -94,4 +95,5 @@ class Call {
   Reductions reductions_;
 };
 
+}  // namespace
 }  // namespace reid_sparse::cuda
