@@ -52,4 +52,4 @@ def test_the_main_loops_are_mostly_tensor_core_work(cases):
         if binary["name"] in ("slabs_kernel", "core_grad_kernel"):
             main = max(binary["inner_loops"], key=lambda loop: loop["on_tensor_cores"])
             print(f"\n{binary['name']}: {main}")
-            assert main["instructions"] <= 4.5 * main["on_tensor_cores"], binary
+            assert main["instructions"] <= 4 * main["on_tensor_cores"], binary

@@ -21,11 +21,13 @@ REDUCE_BLOCK = tl.constexpr(256)
 
 @triton.jit
 def _add_products(t, x_rows_ptr, sample_pitch, core_ptr, begin, end, BLOCK_D: tl.constexpr, PRECISION: tl.constexpr):
-    for start in range(begin, end, BLOCK_D):
-        depth = tl.cast(start, tl.int64) + tl.arange(0, BLOCK_D)
-        x = tl.load(x_rows_ptr[:, None] + depth[None, :] * sample_pitch)
-        core = tl.load(core_ptr + depth[:, None] * GROUP_PAIRS + tl.arange(0, GROUP_PAIRS)[None, :])
-        t = tl.dot(x, core, t, input_precision=PRECISION)
+    depth = tl.cast(begin, tl.int64) + tl.arange(0, BLOCK_D)
+    x_tile_ptr = x_rows_ptr[:, None] + depth[None, :] * sample_pitch
+    core_tile_ptr = core_ptr + depth[:, None] * GROUP_PAIRS + tl.arange(0, GROUP_PAIRS)[None, :]
+    for _ in range(begin, end, BLOCK_D):
+        t = tl.dot(tl.load(x_tile_ptr), tl.load(core_tile_ptr), t, input_precision=PRECISION)
+        x_tile_ptr += tl.cast(sample_pitch, tl.int64) * BLOCK_D
+        core_tile_ptr += GROUP_PAIRS * BLOCK_D
     return t
 
 
