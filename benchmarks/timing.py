@@ -20,6 +20,7 @@ Call = Callable[[], object]
 
 _FLUSH_BYTES = 256 << 20  # several times a GPU's L2 cache
 _BURST_MILLISECONDS = 5
+_CEILING_SIZES = {"cpu": (1536, 96 << 20), "cuda": (8192, 1 << 30)}  # the side of the product, and the bytes copied
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ class Ceilings:
     """A large matrix product and a large copy. Timed among the rivals, they give the floor of any job."""
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        side, copied = (8192, 1 << 30) if device.type == "cuda" else (1536, 96 << 20)
+        side, copied = _CEILING_SIZES[device.type]
         a, b, c = torch.randn(3, side, side, device=device, dtype=dtype)
         source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
         self._flops, self._bytes = 2 * side**3, 2 * copied

@@ -10,6 +10,7 @@ import points
 import publish
 import pytest
 import record
+import timing
 
 
 @pytest.fixture
@@ -33,6 +34,7 @@ QUICK = "--seconds", 0, "--no-compile", "--precision", "float32", "bfloat16"
 
 def test_sweep(run, tmp_path, monkeypatch):
     monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
+    monkeypatch.setitem(timing._CEILING_SIZES, "cpu", (32, 1000))  # many processors are very slow in bfloat16
     toy = {"SPARSITIES": [0.9], "BATCHES": [256], "TRACKER_BATCHES": [1], "CORNERS": [(2, (3, 1, 5))]}
     for name, value in toy.items():
         monkeypatch.setattr(points, name, value)
@@ -93,7 +95,7 @@ def test_a_wrong_update_is_not_timed(run, monkeypatch):
 @pytest.fixture
 def in_this_process(monkeypatch):
     for name in ("scoring", "search"):
-        monkeypatch.setattr(f"{name}.in_new_process", importlib.import_module("timing")._with_peak)
+        monkeypatch.setattr(f"{name}.in_new_process", timing._with_peak)
 
 
 @pytest.mark.usefixtures("in_this_process")

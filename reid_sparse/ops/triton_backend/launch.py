@@ -98,7 +98,7 @@ class _Pass:
             programs=triton.cdiv(self._batch, block_b) * self._slab_groups,
             tensors=["workspace", "v", out, "u" if with_dv else None],
             numbers=self._numbers | {"BLOCK_B": block_b, "BLOCK_D": block_d},
-            options={"num_warps": 8 if self._is_exact else 4, "maxnreg": 224},
+            options={"num_warps": 8 if self._is_exact else 4, "maxnreg": 255},
         )
 
     def core_grad(self, job: Backward) -> Launch:
