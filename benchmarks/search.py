@@ -1,65 +1,104 @@
-"""Exact search of a generated index, after the query is embedded: time, and the peak memory of the whole process."""
+"""A large generated index, through `Gallery`: opening, searching, adding and erasing, and the process's peak memory."""
 
+import statistics
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import torch
 from command_line import make_parser, print_table, write_json
-from timing import Timing, describe, in_new_process, interleave
+from timing import describe, in_new_process
 
 from reid_sparse.cli.options import positive
-from reid_sparse.retrieval import TwoPart
-from reid_sparse.retrieval.index import Index
+from reid_sparse.inference import Gallery
+from reid_sparse.model import Architecture, TwoStreamModel, save_model
+from reid_sparse.retrieval import TwoPart, calibrate
+from reid_sparse.retrieval.entries import Entry, Tags, digest_of
+from reid_sparse.retrieval.rows import make_rows
 
-_SHARD, _CPU = 16384, torch.device("cpu")
+# A small backbone, so that the index is what is timed, with the embeddings of a ResNet-50 that has nothing dead.
+_ARCHITECTURE = Architecture("resnet10_narrow", (32, 16), last_stage=2, stripes=8, ranks=(512, 8, 64))
+_ATTRIBUTES = {f"attribute{n}": ("a", "b", "c") for n in range(13)}
+_BATCH = 16384
+_ROUNDS = 11
+_SMALL_INDEX = 1000  # items
 
 
-def _items(count: int, seed: int) -> TwoPart:
-    torch.manual_seed(seed)
-    return TwoPart(torch.randn(count, 512), torch.randn(count, 64))
+def _embeddings(count: int) -> TwoPart:
+    return TwoPart(*(torch.nn.functional.normalize(torch.randn(count, width)) for width in (512, 64)))
+
+
+def _picture(seed: int) -> np.ndarray:
+    return np.random.default_rng(seed).integers(0, 256, (32, 16, 3), np.uint8)
 
 
 def build(folder: Path, items: int) -> None:
-    index = Index(folder, "generated")
-    for first in range(0, items, _SHARD):
-        files = [(f"/crops/camera-{n % 12}/{n:07d}.jpg", (0, 0)) for n in range(first, min(first + _SHARD, items))]
-        index.append(files, _items(len(files), first), torch.rand(len(files), 39))
+    """Makes an index of random embeddings, and of picture 0."""
+    torch.manual_seed(0)
+    calibration = calibrate("random numbers", _embeddings(200), _embeddings(200))
+    save_model(TwoStreamModel(_ARCHITECTURE, 8, _ATTRIBUTES), folder / "model", calibration=asdict(calibration))
+    gallery = Gallery(folder / "index", folder / "model", "cpu")
+    gallery.add(_picture(0), name="wanted")
+    for first in range(1, items, _BATCH):
+        numbers = range(first, min(first + _BATCH, items))
+        tags = [Tags(n % 12, n / 25, n // 50, (10, 20, 74, 148)) for n in numbers]
+        rows = make_rows(_embeddings(len(numbers)), torch.rand(len(numbers), 3 * len(_ATTRIBUTES)), tags)
+        with gallery.index.store.transaction(writing=True) as transaction:
+            for n, row_tags, row in zip(numbers, tags, rows, strict=True):
+                name = f"/crops/camera-{n % 12}/{n // 50}/{n:07d}.jpg"
+                transaction.put(Entry(name, (2000, n, n), digest_of(name.encode()), n, row_tags), row)
+    gallery.index.absence_score()  # as a large `add` does
 
 
-def query(folder: Path, items: int) -> tuple[float, dict[str, Timing]]:
+def _median_seconds(call: Callable[[int], object], rounds: int = _ROUNDS) -> float:
+    seconds = []
+    for turn in range(rounds):
+        before = time.perf_counter()
+        call(turn)
+        seconds.append(time.perf_counter() - before)
+    return statistics.median(seconds)
+
+
+def measure(folder: Path) -> dict[str, float]:
+    """Returns seconds by job. A search includes embedding its query, and its verdict."""
     before = time.perf_counter()
-    index = Index(folder, "generated")
-    opening = time.perf_counter() - before
-    wanted, conditions = (
-        TwoPart(*(part[-1:] for part in _items(min(items, _SHARD), 0))),
-        [(range(2), 1), (range(20, 28), 22)],
-    )
-    if int(index.search(wanted)[0].path.stem) != min(items, _SHARD) - 1:
+    gallery = Gallery(folder / "index", device="cpu")
+    if gallery.search(_picture(0)).hits[0].path.name != "wanted":
         raise SystemExit("error: an item does not find itself; nothing is timed")
-    calls = {
-        "by image": lambda: index.search(wanted),
-        "by attributes": lambda: index.search(None, conditions),
-        "by both": lambda: index.search(wanted, conditions),
+    seconds = {"open, and search once": time.perf_counter() - before}
+    wanted = {"attribute0": "a", "attribute7": "c"}
+    jobs: dict[str, Callable[[int], object]] = {
+        "search by image": lambda turn: gallery.search(_picture(turn)),
+        "search by attributes": lambda turn: gallery.search(attributes=wanted),
+        "search by both": lambda turn: gallery.search(_picture(turn), wanted),
+        "search by image, camera and time": lambda turn: gallery.search(_picture(turn), camera=3, after=10),
+        "add one item": lambda turn: gallery.add(_picture(100 + turn), name=f"new/{turn}"),
+        "erase one item": lambda turn: gallery.erase(f"new/{turn}"),
     }
-    return opening, interleave(calls, _CPU, seconds=0, rounds=10)
+    return seconds | {name: _median_seconds(job) for name, job in jobs.items()}
 
 
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument(
-        "--items", type=positive, default=1_000_000, help="default: a million, which take 1.3 GB of disk"
+        "--items", type=positive, default=1_000_000, help="default: a million, which take 2.3 GB of disk"
     )
     args = parser.parse_args()
-    args.device = _CPU  # search always runs there
-    with tempfile.TemporaryDirectory() as folder:
-        build(Path(folder), args.items)
-        (opening, times), peak = in_new_process(query, Path(folder), args.items)
-    heading = f"{describe(_CPU)}; {args.items:,} items of 512 + 64 numbers; top 10"
-    print_table(heading, [["query", "ms"], *([name, str(timing)] for name, timing in times.items())])
-    print(f"Opening the index: {opening:.2f} s. Peak memory: {peak / 1e9:.2f} GB.")
-    write_json(args, items=args.items, opening=opening, peak_bytes=peak, times={k: asdict(t) for k, t in times.items()})
+    args.device = torch.device("cpu")  # search always runs there
+    seconds = {}
+    peaks = {}
+    for items in dict.fromkeys((min(_SMALL_INDEX, args.items), args.items)):
+        with tempfile.TemporaryDirectory() as folder:
+            in_new_process(build, Path(folder), items)
+            seconds[items], peaks[items] = in_new_process(measure, Path(folder))
+    rows = [["ms", *(f"{items:,} items" for items in seconds)]]
+    rows += [[job, *(f"{1e3 * times[job]:.0f}" for times in seconds.values())] for job in seconds[args.items]]
+    rows += [["peak memory, GB", *(f"{peak / 1e9:.2f}" for peak in peaks.values())]]
+    print_table(f"{describe(args.device)}; items of 512 + 64 numbers; top 10", rows)
+    write_json(args, items=args.items, peak_bytes=peaks[args.items], seconds=seconds[args.items])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,10 @@ class InputError(ValueError):
     """A mistake in the user's data, files or settings. The command line prints it as one line."""
 
 
+class MissingLabelsError(InputError):
+    """A published set lacks its attribute file. Its images can be used without."""
+
+
 class TrainingError(RuntimeError):
     """A run that cannot go on. The command line prints it as one line."""
 

@@ -1,12 +1,14 @@
 """Atomic writes, and the versioned tensor files that models and checkpoints are stored in."""
 
+import fcntl
 import json
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import filelock
 import safetensors
@@ -14,6 +16,8 @@ import safetensors.torch
 from torch import Tensor
 
 from reid_sparse.errors import InputError
+
+_LENGTH_BYTES = 8  # a safetensors file starts with the length of its header, and then that header, which is JSON
 
 
 def cache_folder() -> Path:
@@ -24,52 +28,103 @@ def cache_folder() -> Path:
     return folder
 
 
-def check_output(path: Path, overwrite: bool) -> None:
-    """Refuses, before the work is done, a file that cannot be written or would be written over unasked."""
+def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()) -> None:
+    """Refuses, before the work is done, a file that cannot be written, is an input, or would be replaced unasked."""
     if path.is_dir() or not path.parent.is_dir() or not os.access(path.parent, os.W_OK):
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists and can be written to")
-    if path.exists() and not overwrite:
+    if not path.exists():
+        return
+    if any(given and given.exists() and path.samefile(given) for given in inputs):
+        raise InputError(f"{path} is an input of this command; name another output")
+    if not overwrite:
         raise InputError(f"{path} exists; use --overwrite or another name")
 
 
 @contextmanager
-def locked(folder: Path) -> Iterator[None]:
+def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """One writer at a time. The system lets go of the lock when its holder dies."""
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=wait)
     except filelock.Timeout as error:
         raise InputError(f"another process is writing to {folder}") from error
     with lock:
         yield
 
 
-def write_atomically(path: Path, content: bytes | str, durable: bool = True) -> None:
-    """After a crash or a full disk, `path` holds either its old content or the new, whole."""
+def _is_named(file: BinaryIO, path: Path) -> bool:
+    with suppress(FileNotFoundError):
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    return False
+
+
+@contextmanager
+def _sole_writer(partial: Path, mode: int) -> Iterator[BinaryIO]:
+    """Opens `partial`, empty, once every earlier writer is done with it. It is removed unless it gets another name."""
+    while True:
+        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if not _is_named(file, partial):  # the writer before has renamed it
+                continue
+            try:
+                file.truncate(0)
+                yield file
+            finally:
+                if _is_named(file, partial):
+                    partial.unlink()
+            return
+
+
+def write_atomically(
+    path: Path, content: bytes | str, *, overwrite: bool = True, durable: bool = True, private: bool = False
+) -> None:
+    """Writes a file. After a crash or a full disk, `path` holds either its old content or the new, whole.
+
+    Without `overwrite`, a file that is there stays, the content goes beside it, and an error says where.
+    A `private` file can be read by its owner alone.
+    """
     partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
+    with _sole_writer(partial, 0o600 if private else 0o666) as file:
+        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+        file.flush()
+        if durable:
+            os.fsync(file.fileno())
+        if path.exists() and not overwrite:
+            beside = partial.replace(path.with_stem(f"{path.stem}-{secrets.token_hex(3)}"))
+            raise InputError(f"another process has written {path} meanwhile, so this result is in {beside}")
         partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: object) -> None:
-    write_atomically(path, json.dumps(content, indent=2) + "\n")
+def write_json(path: Path, content: object, overwrite: bool = True) -> None:
+    write_atomically(path, json.dumps(content, indent=2) + "\n", overwrite=overwrite)
 
 
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors, on the CPU, and the metadata of a safetensors file."""
+def read_safetensors(path: Path) -> bytes:
+    """Returns the file's bytes. It is not mapped, so nothing that happens to it later can harm this process."""
     if not path.is_file():
         raise InputError(f"{path} is not a file")
+    with path.open("rb", buffering=0) as file:
+        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        if length > path.stat().st_size or file.read(1) != b"{":
+            raise InputError(f"{path} is damaged or is not a safetensors file")
+        file.seek(0)
+        return file.readall()
+
+
+def read_tensors(path: Path, content: bytes | None = None) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """Returns the tensors, on the CPU, and the metadata of a safetensors file. `content` is its bytes, if at hand."""
+    content = content or read_safetensors(path)
     try:
-        with safetensors.safe_open(path, "pt") as file:
-            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
+        tensors = safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file ({error})") from error
+    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    return tensors, json.loads(content[_LENGTH_BYTES:header_end]).get("__metadata__") or {}
+
+
+def newer_format(path: Path, found: object, known: int) -> InputError:
+    return InputError(
+        f"{path} has format version {found}, but this release reads up to version {known}; upgrade reid_sparse"
+    )
 
 
 @dataclass(frozen=True)
@@ -78,29 +133,27 @@ class Format:
 
     name: str
     migrations: tuple[Callable[[dict[str, Any]], dict[str, Any]], ...] = ()  # of the header: from version 1 to 2, ...
+    private: bool = False
 
     @property
     def version(self) -> int:
         return len(self.migrations) + 1
 
-    def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
+    def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any], overwrite: bool = True) -> None:
         metadata = {"format": self.name, "version": str(self.version), "header": json.dumps(header)}
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        write_atomically(path, safetensors.torch.save(plain, metadata))
+        write_atomically(path, safetensors.torch.save(plain, metadata), overwrite=overwrite, private=self.private)
 
-    def read(self, path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-        tensors, metadata = read_tensors(path)
+    def read(self, path: Path, content: bytes | None = None) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        tensors, metadata = read_tensors(path, content)
         if metadata.get("format") != self.name:
             raise InputError(f"{path} is not a {self.name} file: its format is {metadata.get('format', 'not stated')}")
         if metadata.get("version", "") not in map(str, range(1, self.version + 1)):
-            raise InputError(
-                f"{path} has format version {metadata.get('version')}, but this release reads up to version "
-                f"{self.version}; upgrade reid_sparse"
-            )
+            raise newer_format(path, metadata.get("version"), self.version)
         try:
             header = json.loads(metadata.get("header", ""))
             for migrate in self.migrations[int(metadata["version"]) - 1 :]:
                 header = migrate(header)
-        except (json.JSONDecodeError, KeyError, TypeError) as error:
+        except (json.JSONDecodeError, AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} has a damaged header ({error})") from error
         return tensors, header

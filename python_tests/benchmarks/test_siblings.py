@@ -109,7 +109,18 @@ def test_scoring(run):
 
 @pytest.mark.usefixtures("in_this_process")
 def test_search(run):
-    assert list(run("search", "--items", 300)["times"]) == ["by image", "by attributes", "by both"]
+    assert {"search by image", "add one item", "erase one item"} < run("search", "--items", 300)["seconds"].keys()
+
+
+def test_verdicts(run, tiny_run, crowd):
+    data = crowd.train[0].path.parents[1]
+    flags = "--home", data, "--deals", 1, "--false-accept-rate", 0.2
+    rows = run("verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][data.name]
+    assert [(row["index"], row["query"]) for row in rows][::3] == [
+        ("all crops", "one crop"),
+        ("one crop each", "one camera's"),
+    ]
+    assert all(row["present: absent"] == 0 for row in rows)  # three people cannot show a rate of 5%
 
 
 def test_decomposition(run):

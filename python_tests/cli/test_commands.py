@@ -28,7 +28,7 @@ def test_runs_get_new_folders_and_resume_finds_the_latest(command, capsys):
     assert read("runs/demo-2/metrics.json")["sparsity"] == [0.5, 0, 0.25]
     Path("runs/demo-2/metrics.json").unlink()
     assert main(["train", "--resume"]) == 0
-    assert read("runs/demo-2/metrics.json")["dataset"] == "Market-1501 (validation split)"
+    assert read("runs/demo-2/metrics.json")["dataset"] == "market (validation split)"
     assert "mINP" in capsys.readouterr().out
 
 
@@ -54,6 +54,9 @@ def test_overwrite_replaces_only_the_runs_own_files(command):
         (["--set", "ranks=1,2"], "ranks takes 3 numbers"),
         (["--set", "cosine=maybe"], "cosine must be true or false"),
         (["--set", "learning_rate=-1"], "learning_rate must be at least 0"),
+        (["--set", "stripes=100000"], "stripes must be at most the image's height"),
+        (["--set", "ranks=100000000,100000000,100000000"], "must be at most 4096"),
+        (["--set", "backbone=resnet50", "stripes=32", "ranks=99999,4096,99999"], "lower ranks or stripes"),
         (["--config", "typo.toml"], "typo.toml is not a file"),
         (["--finetune", "typo"], "typo is not a file"),
         (["--resume"], "no run to resume"),

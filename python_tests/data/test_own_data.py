@@ -1,10 +1,11 @@
+import random
 from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reid_sparse.data import UNKNOWN, Attribute, Sample, load_dataset, table
+from reid_sparse.data import UNKNOWN, Attribute, Sample, holdout, load_dataset, table
 from reid_sparse.data.checks import inspect
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.splits import split_identities
@@ -45,6 +46,10 @@ def test_a_clean_table(tmp_path):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("path,identity,camera,has_hat", " Path , IDENTITY,Camera ,Has Hat"),
         CLEAN.replace("path,identity,camera", "Filename,Person ID,cam"),
+        CLEAN.replace("path,identity", "img_path,label"),
+        CLEAN.replace(",7,", ",7.0,", 2).replace(",1,", ",1.0,", 3).replace(",2,", ",cam02,", 1),
+        CLEAN.replace("yes", "1.0").replace(",no", ",0.0").replace(",,", ",-1.0,") + "junk.jpg,-1.0\n",
+        CLEAN.replace(",,", ",-1,").replace("Zoë,", "Zoe\u0308,", 1),
         CLEAN.replace("/", "\\").replace(",", ", "),
         CLEAN.replace("\n", ",,\n\n,,,,,,\n"),
         "Site survey; path, and more\n\n" + CLEAN.replace(",", ";"),
@@ -72,6 +77,10 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, saved):
         (CLEAN + '"a.jpg,7\nb.jpg,7', "quotation mark"),
         (CLEAN.replace("red", '"red', 1), "quotation mark"),
         (CLEAN + "crops/7/0.jpg,8", "listed before"),
+        (CLEAN + "a.jpg,ZOË", "'ZOË' and 'Zoë' differ only in letter case"),
+        (CLEAN.replace("blue", "b", 1), "holds both 'b' and 'blue'"),
+        (CLEAN.replace("yes", "x"), "holds 'x' beside yes or no"),
+        ("path,identity," + ",".join(f"f{n}" for n in range(50_000)), "limit of 256 columns"),
         ("path,identity,split\na,1,train\nb,1,", "line 3 has no split"),
         ("path,identity,split\na,1,spare", "split must be"),
         ("path,identity\n", "lists no images"),
@@ -84,6 +93,62 @@ def test_a_table_as_spreadsheets_save_it(tmp_path, saved):
 def test_a_wrong_table_gets_its_cause(tmp_path, content, message):
     with pytest.raises(InputError, match=message):
         load(tmp_path, content)
+
+
+def with_column(name, cells):
+    return "\n".join([f"path,identity,{name}", *(f"{n}.jpg,{n // 4},{cells[n % len(cells)]}" for n in range(24))])
+
+
+@pytest.mark.parametrize(
+    ("cells", "values", "labels"),
+    [
+        (["x", ""], ("no", "yes"), [1, 0]),
+        (["X", "✓", "-", "?"], ("no", "yes"), [1, 1, 0, UNKNOWN]),
+        (["1.0", ""], ("no", "yes"), [1, 0]),
+        (["2", "2.0", "02", "3.0"], ("2", "3"), [0, 0, 0, 1]),
+        (["dark blue", "Dark_Blue", "grey", "gray"], ("dark blue", "gray"), [0, 0, 1, 1]),
+        (["yes", "Y", "maybe"], ("maybe", "yes"), [1, 1, 0]),
+    ],
+)
+def test_a_value_is_one_however_it_is_spelt(tmp_path, cells, values, labels):
+    data = load(tmp_path, with_column("bag", cells))
+    assert data.attributes == (Attribute("bag", values),)
+    found = {sample.path.stem: sample.labels[0] for sample in everything(data)}
+    assert [found[str(n)] for n in range(len(cells))] == labels
+
+
+@pytest.mark.parametrize(("name", "named"), [("site", "site"), ("# note", "#_note"), ("", "number 3")])
+def test_a_column_that_is_left_out_is_named(tmp_path, name, named):
+    data = load(tmp_path, with_column(name, ["north"]))
+    assert not data.attributes and f"left out: {named}." in data.notes[-1]
+
+
+def with_splits(*splits, column="split"):
+    """Two people of two images in each split."""
+    rows = [f"{n}.jpg,{n // 2},{split}" for n, split in enumerate(split for split in splits for _ in range(4))]
+    return "\n".join([f"path,identity,{column}", *rows])
+
+
+def test_all_train_means_no_score(tmp_path):
+    data = load(tmp_path, with_splits("train", "train", "train"))
+    assert [len(split) for split in data.splits] == [12, 0, 0]
+    assert not inspect(data).errors and "nothing to score" in inspect(data, training=False).errors[0]
+
+
+@pytest.mark.parametrize("column", ["split", "subset"])
+def test_the_split_val(tmp_path, column):
+    def scored(dataset):
+        return {sample.identity for sample in dataset.query}
+
+    assert scored(load(tmp_path, with_splits("train", "val", column=column))) == {"2", "3"}
+    data = load(tmp_path, with_splits("train", "Validation", "test", column=column))
+    assert (scored(data), scored(holdout(data)), holdout(data).train) == ({"4", "5"}, {"2", "3"}, data.train)
+
+
+def test_a_val_split_of_training_people_is_never_scored(tmp_path):
+    data = load(tmp_path, with_splits("train", "train", "train") + "\nval.jpg,0,val")
+    assert data.query and "val.jpg" not in [path.name for path in data.paths]
+    assert "its 1 image(s) are left out" in data.notes[-1]
 
 
 def test_a_table_that_is_passed_over_is_named(tmp_path):
@@ -136,6 +201,19 @@ def test_a_split_loses_nothing_leaks_nobody_and_can_be_scored(tiny_data, cameras
     assert sorted(everything(data), key=str) == sorted(samples, key=str)
     findings = inspect(data)
     assert not findings.errors and "no possible match" not in str(findings.warnings)
+
+
+def test_nobody_changes_sides_as_people_and_images_are_added(tmp_path):
+    def held_out(people, images):
+        samples = [Sample(tmp_path / f"{who}-{n}", who) for who in people for n in range(images(who))]
+        return {sample.identity for sample in split_identities("x", samples)[2]}
+
+    names = [f"person {n}" for n in range(300)]
+    random.Random(0).shuffle(names)
+    final = held_out(names, lambda _: 3)
+    assert 45 < len(final) < 75
+    for count in range(40, 300, 13):
+        assert held_out(names[:count], lambda who: 1 if who.endswith("7") else 2) == final & set(names[:count])
 
 
 def test_demo_data_repeats_and_its_table_lists_it(tmp_path, tiny_data):

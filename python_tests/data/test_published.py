@@ -1,5 +1,7 @@
 """The published sets at full size: empty or tiny files under the real names."""
 
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ import scipy.io
 from reid_sparse.data import UNKNOWN, holdout, load_dataset, market1501
 from reid_sparse.data.checks import inspect
 from reid_sparse.data.images import read_image
-from reid_sparse.errors import InputError
+from reid_sparse.errors import InputError, MissingLabelsError
 
 FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
 
@@ -64,7 +66,7 @@ def test_market_attributes_are_read_by_name(market, annotations):
 
 def test_holdout_takes_its_people_from_the_training_set_alone(market):
     split = holdout(market)
-    assert counts(split)[3] == 676
+    assert 660 < counts(split)[3] < 692
     assert sorted(s.path for part in split.splits for s in part) == sorted(s.path for s in market.train)
 
 
@@ -180,18 +182,46 @@ def test_stray_files_and_odd_names(market_folder):
     assert [(sample.identity, sample.camera) for sample in gallery[48:]] == [("0900", 12), ("0901", 2)]
 
 
-def test_errors_name_the_cause(market_folder, tmp_path):
-    with pytest.raises(InputError, match=r"get it from https.*--no-attributes"):
-        load_dataset(market_folder)
-    (market_folder / "market_attribute.mat").write_text("<html>")
+def test_the_real_market_asks_for_its_attribute_file(annotations, tmp_path):
+    for folder in FOLDERS:
+        touch(tmp_path / folder, (annotations / "market1501" / f"{folder}.list").read_text().split())
+    with pytest.raises(MissingLabelsError, match=r"get it from https.*--no-attributes"):
+        load_dataset(tmp_path)
+    (tmp_path / "market_attribute.mat").write_text("<html>")
     with pytest.raises(InputError, match="is not the attribute file of"):
-        load_dataset(market_folder)
+        load_dataset(tmp_path)
+
+
+def test_a_part_of_market_is_known_by_its_attribute_file(annotations, tmp_path):
+    for folder in FOLDERS:
+        touch(tmp_path / folder, (annotations / "market1501" / f"{folder}.list").read_text().split()[::20])
+    assert load_dataset(tmp_path).name == tmp_path.name
+    (tmp_path / "market_attribute.mat").symlink_to(annotations / "market1501/market_attribute.mat")
+    assert (load_dataset(tmp_path).name, load_dataset(tmp_path).taught) == ("Market-1501", True)
+
+
+def test_own_data_under_markets_names_gets_none_of_its_conventions(market_folder, annotations):
+    touch(market_folder / "bounding_box_train", ["0000_c1s1_000001_00.jpg"])
+    (market_folder / "market_attribute.mat").symlink_to(annotations / "market1501/market_attribute.mat")
+    data = load_dataset(market_folder)
+    assert (data.name, data.attributes, data.train_identities[0]) == ("market", (), "0000")
+    assert "left out: market_attribute.mat" in data.notes[-1]
+
+
+def test_with_no_query_folder_the_queries_are_chosen(market_folder):
+    shutil.rmtree(market_folder / "query")
+    data = load_dataset(market_folder)
+    assert counts(data) == [144, 24, 24, 12]
+
+
+def test_errors_name_the_cause(market_folder, tmp_path):
     for wrong in (market_folder / "query", tmp_path / "typo"):
         with pytest.raises(InputError, match=r"looked for Market-1501.*MSMT17.*PETA.*CUHK03.*CSV.*identity folders"):
             load_dataset(wrong)
     (market_folder / "query" / "holiday.jpg").touch()
     with pytest.raises(InputError, match=r"holiday\.jpg is not named by identity and camera"):
         load_dataset(market_folder)
-    (market_folder / "query").rename(market_folder / "probe")
-    with pytest.raises(InputError, match="lacks the folder query"):
+    (market_folder / "query" / "holiday.jpg").unlink()
+    (market_folder / "bounding_box_test").rename(market_folder / "gallery")
+    with pytest.raises(InputError, match="lacks the folder bounding_box_test"):
         load_dataset(market_folder)

@@ -5,6 +5,7 @@ from PIL import Image
 
 from reid_sparse import Extractor
 from reid_sparse.errors import InputError
+from reid_sparse.inference.boxes import cut_out
 from reid_sparse.retrieval import evaluate
 
 
@@ -73,10 +74,44 @@ def test_one_row_a_box(extractor, tiny_data, count):
     np.testing.assert_allclose(features, extractor.embed(crop).expand(count, -1), atol=1e-5)
 
 
-@pytest.mark.parametrize("box", [[3, 1, 3, 8], [3.5, 1, 3.5, 8], [20, 1, 30, 8], [5, 5, 2, 8], [0, 0, np.nan, 5]])
-def test_an_empty_box_is_named(extractor, box):
-    with pytest.raises(ValueError, match=r"box 1, .* is empty or lies outside"):
-        extractor.get_features([[0, 0, 5, 5], box], np.zeros((10, 10, 3), np.uint8))
+@pytest.fixture
+def frame(tiny_data):
+    """BGR, with a person at the box 20, 30, 84, 158."""
+    frame = np.zeros((200, 200, 3), np.uint8)
+    frame[30:158, 20:84] = np.array(Image.open(tiny_data.query[0].path))[..., ::-1]
+    return frame
+
+
+@pytest.mark.parametrize(
+    "box", [[3, 1, 3, 8], [3.5, 1, 3.5, 8], [220, 1, 230, 8], [5, 5, 2, 8], [0, 0, np.nan, 5], [0, 0, np.inf, 5]]
+)
+def test_an_empty_box_matches_nobody(extractor, frame, box):
+    person, first, second = extractor.get_features([[20, 30, 84, 158], box, box], frame)
+    np.testing.assert_allclose(person, extractor.get_features([20, 30, 84, 158], frame)[0], atol=1e-6)
+    first, second = (row / np.linalg.norm(row) for row in (first, second))
+    assert abs(first @ person) < 1e-5 and first @ second < 0.95
+
+
+@pytest.mark.parametrize("box", [[52, 94, 64, 128, 0], [52, 94, 128, 64, np.pi / 2], [52, 94, 64, 128, np.pi, 0.9, 0]])
+def test_every_form_of_an_upright_oriented_box(extractor, frame, box):
+    expected = extractor.get_features([20, 30, 84, 158, 0.9, 0], frame)
+    np.testing.assert_allclose(extractor.get_features([box], frame), expected, atol=1e-3)
+
+
+def test_an_oriented_box_is_turned_upright(frame):
+    turned = np.array(Image.fromarray(frame).rotate(-25, Image.Resampling.BILINEAR, center=(52, 94)))  # clockwise
+    crop, outside, huge = cut_out([[52, 94, 64, 128, np.radians(25)], [-90, 5, 9, 9, 1], [0, 0, 1e9, 1e9, 0]], turned)
+    assert np.abs(np.array(crop, float) - frame[30:158, 20:84, ::-1])[10:-10].mean() < 5
+    assert outside is None and max(huge.size) <= 400
+
+
+def test_grey_and_bgra_frames(extractor, frame):
+    box = [20, 30, 84, 158]
+    with_alpha = np.dstack([frame, np.zeros(frame.shape[:2], np.uint8)])
+    np.testing.assert_array_equal(extractor.get_features(box, with_alpha), extractor.get_features(box, frame))
+    expected = extractor.get_features(box, frame[..., [1, 1, 1]])
+    for grey in (frame[..., 1], frame[..., 1:2]):
+        np.testing.assert_array_equal(extractor.get_features(box, grey), expected)
 
 
 def test_a_mistyped_path_is_an_error(tmp_path):

@@ -30,6 +30,13 @@ def test_streams_are_torchvisions_resnets(tmp_path, backbone):
         load_stage_weights([build_stage("resnet10_narrow", 0, 2)], tmp_path / "w")
 
 
+def test_weights_with_more_blocks_are_refused_and_other_parts_are_named(tmp_path):
+    save_file(torchvision.models.resnet34().state_dict(), tmp_path / "w")
+    assert load_stage_weights([build_stage("resnet18", 0, 2)], tmp_path / "w") == ["fc", *(f"layer{n}" for n in "1234")]
+    with pytest.raises(InputError, match=r"has no place for layer1\.2"):
+        load_stage_weights([build_stage("resnet18", 1, 1)], tmp_path / "w")
+
+
 def test_the_same_input_twice_gives_the_same_output_and_is_unchanged(tiny_run):
     model, images = tiny_run[0].model, torch.rand(3, 3, 32, 16)
     before = images.clone()
@@ -120,9 +127,10 @@ def test_a_renamed_file_loads_the_same_model(tiny_run, tmp_path):
     ("damage", "message"),
     [
         (lambda tensors, metadata: tensors.pop("fusion.live_1"), "lacks the tensor fusion.live_1"),
+        (lambda tensors, metadata: tensors.pop("record/pictures"), "record/pictures"),
         (lambda tensors, metadata: tensors.update(extra=torch.ones(1)), "no place for: extra"),
         (lambda tensors, metadata: tensors.update(mean=torch.ones(3)), "the tensor mean is"),
-        (lambda tensors, metadata: metadata.update(version="2"), "format version 2"),
+        (lambda tensors, metadata: metadata.update(version="3"), "format version 3"),
         (lambda tensors, metadata: metadata.update(header="{}"), "does not describe a model"),
         (lambda tensors, metadata: metadata.pop("format"), "not a reid_sparse model"),
     ],

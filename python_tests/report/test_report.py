@@ -21,7 +21,9 @@ def test_ranked_lists_show_what_was_scored_worst_first(tiny_run, tiny_data):
 
 def test_users_text_stays_text_and_synthetic_scores_say_so(tiny_run, tiny_data):
     run = tiny_run[0]
-    page = render_report(run.metrics | {"dataset": "<script>x</script>"}, run.config, lists_of(run, tiny_data))
+    page = render_report(
+        run.metrics | {"dataset": "<script>x</script>"}, run.config["recipe"], lists_of(run, tiny_data)
+    )
     assert "<script>" not in page and "&lt;script&gt;" in page
     assert page.count("data:image/jpeg") == 12 * 11
     for text in (page, summary(run.metrics)):

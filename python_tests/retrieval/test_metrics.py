@@ -58,6 +58,22 @@ def test_two_parts_stand_for_their_kronecker_product():
     torch.testing.assert_close(similarity(query, gallery), similarity(*built))
 
 
+def test_a_two_part_is_indexed_by_rows():
+    parts = TwoPart(torch.randn(5, 4), torch.randn(5, 3))
+    u, v = parts
+    assert (len(parts), len(parts[:3]), len(parts[[4]])) == (5, 3, 1)
+    torch.testing.assert_close(tuple(parts[torch.arange(5) > 2]), (u[3:], v[3:]))
+    for surprising in (0, torch.tensor(1), (slice(None), slice(2))):
+        with pytest.raises(TypeError, match=r"its parts are \.u and \.v"):
+            parts[surprising]
+
+
+def test_a_rate_that_the_pairs_cannot_show_has_no_figure():
+    curve = roc(torch.randn(6, 4), torch.randn(12, 4), torch.arange(6), torch.arange(12) % 6)
+    assert (curve.false_pairs, curve.can_show(0.05), curve.can_show(0.01)) == (60, True, False)
+    assert np.isnan(curve.tpr_at(0.0001))
+
+
 def test_large_half_precision_features_and_a_zero_vector():
     features = torch.cat([torch.full((1, 2048), 6.0), torch.zeros(1, 2048)]).half()
     torch.testing.assert_close(similarity(features, features), torch.tensor([[1.0, 0], [0, 0]]))

@@ -39,9 +39,7 @@ def clustered(size):
 def test_equals_the_dense_method(size, queries, monkeypatch):
     monkeypatch.setattr(embeddings, "_BLOCK_ROWS", (7, 7))
     points = clustered(size)
-    sides = embeddings.comparable_parts(
-        *(embeddings.select(points, rows) for rows in (slice(queries), slice(queries, None)))
-    )
+    sides = embeddings.comparable_parts(*(points[rows] for rows in (slice(queries), slice(queries, None))))
     found = torch.cat([block.clone() for block in reranked_blocks(*sides)])
     np.testing.assert_allclose(-found, dense_distances(points, queries), atol=2e-6)
 

@@ -157,7 +157,7 @@ def test_running_out_of_memory_says_what_to_lower(tiny_data, tiny_recipe, tmp_pa
 
 def test_fine_tuning_on_few_new_people_keeps_the_core_and_the_predictors(tiny_run, tiny_data, tiny_recipe, tmp_path):
     data = replace(tiny_data, train=tiny_data.train[:36]).without_attributes()
-    changes = {"finetune": str(tiny_run[1] / "model.safetensors"), "learning_rate": 1e-5, "ranks": (4, 4, 4)}
+    changes = {"finetune": str(tiny_run[1] / "model.safetensors"), "learning_rate": 1e-5}
     old, new = tiny_run[0].model, train(data, override(tiny_recipe, changes), tmp_path, "cpu").model
     torch.testing.assert_close(new.fusion.core, old.fusion.core, rtol=0, atol=1e-3)
     assert new.fusion.live.sparsity == old.fusion.live.sparsity

@@ -5,8 +5,6 @@ from torch.nn import functional
 from reid_sparse import LiveSlices, SparseTuckerFusion
 from reid_sparse.tucker.refit import project_core, whiten_u
 
-IDENTITIES = torch.arange(400) // 4 * 7
-
 
 def pruned_layer(ranks=(10, 8, 4), **options):
     """With inputs that lie near three directions each, as trained streams give them."""
@@ -32,7 +30,7 @@ def kronecker(layer, f, g):
 def test_whitening_keeps_the_outputs_and_the_dead_slices(options):
     layer, f, g = pruned_layer(**options)
     before, u = layer(f, g), layer.project(f, g)[0]
-    whiten_u(layer, f, g, IDENTITIES)
+    whiten_u(layer, f, g)
     whitened = layer.project(f, g)[0]
     torch.testing.assert_close(layer(f, g), before, rtol=1e-3, atol=1e-3)
     torch.testing.assert_close(whitened.square().mean(0), layer.live_0.float(), rtol=1e-3, atol=1e-3)
@@ -40,11 +38,13 @@ def test_whitening_keeps_the_outputs_and_the_dead_slices(options):
     assert LiveSlices.of(layer.core).counts == layer.live.counts
 
 
-def test_whitening_damps_what_varies_within_a_person():
-    layer, same = SparseTuckerFusion((40, 4), 4, (40, 4, 4), normalize=False).eval(), IDENTITIES[:, None] == IDENTITIES
+def test_whitening_damps_a_direction_that_drowns_the_rest():
+    layer = SparseTuckerFusion((40, 4), 4, (40, 4, 4), normalize=False).eval()
+    identities = torch.arange(400) // 4
+    same = identities[:, None] == identities
     f = torch.randn(100, 40).repeat_interleave(4, 0) + 2 * torch.randn(400, 1) * torch.randn(40)
     before = cosines(layer.project(f, f[:, :4])[0])[same].mean()
-    whiten_u(layer, f, f[:, :4], IDENTITIES)
+    whiten_u(layer, f, f[:, :4])
     assert cosines(layer.project(f, f[:, :4])[0])[same].mean() > before + 0.1
 
 
@@ -70,6 +70,6 @@ def test_a_core_with_room_for_the_whole_product_gives_its_cosines():
 @pytest.mark.parametrize("count", [1, 3])
 def test_a_sample_with_no_variety_leaves_a_whole_layer(count):
     layer, f, g = pruned_layer(constant=2.0)
-    whiten_u(layer, f[:count], g[:count], torch.arange(count))
+    whiten_u(layer, f[:count], g[:count])
     project_core(layer, f[:count], g[:count])
     assert torch.linalg.matrix_rank(layer.fuse(*layer.project(f, g)), rtol=1e-4) == layer.live.counts[1]

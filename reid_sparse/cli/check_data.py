@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from reid_sparse.cli import options
 from reid_sparse.errors import InputError
-from reid_sparse.tables import Table, format_table
+from reid_sparse.tables import Table, format_table, printable
 
 if TYPE_CHECKING:
     from reid_sparse.data import Dataset
@@ -18,7 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _counts(dataset: "Dataset") -> Table:
     rows = [["", "images", "identities", "cameras"]]
-    for name, split in zip(("train", "query", "gallery"), dataset.splits, strict=True):
+    splits = dict(zip(("train", "query", "gallery"), dataset.splits, strict=True))
+    for name, split in (splits | ({"val": dataset.validation} if dataset.validation else {})).items():
         counts = len(split), len({s.identity for s in split}), len({s.camera for s in split} - {None})
         rows.append([name, *map(str, counts)])
     return rows
@@ -36,27 +37,32 @@ def _balance(dataset: "Dataset") -> Table:
 
 
 def run(args: argparse.Namespace) -> None:
+    import numpy as np
     from tqdm import tqdm
 
     from reid_sparse.data import load_dataset
     from reid_sparse.data.checks import inspect
-    from reid_sparse.data.images import read_each
+    from reid_sparse.data.copies import picture_key, sketch_of
+    from reid_sparse.data.images import open_image, read_each
+    from reid_sparse.data.unseen import without_seen_people
 
     dataset = load_dataset(args.path, attributes=not args.no_attributes)
-    print(dataset.name, format_table(_counts(dataset)), sep="\n")
+    print(printable(dataset.name), format_table(_counts(dataset)), sep="\n")
     if dataset.attributes:
         print(f"\nAttributes of the {'training set' if dataset.train else 'gallery'}")
         print(format_table(_balance(dataset), left=(0, 2)))
     findings = inspect(dataset, training=bool(dataset.train))
-    paths = list(dict.fromkeys(dataset.paths))
-    images = tqdm(read_each(paths, (8, 4)), "reading images", len(paths), leave=False, unit="image", disable=None)
-    findings.errors += [str(image) for image in images if isinstance(image, InputError)]
-    print(
-        "",
-        *(f"note: {text}" for text in findings.warnings),
-        *(f"problem: {text}" for text in findings.errors),
-        sep="\n",
-    )
+    paths = list(dict.fromkeys([*dataset.paths, *(sample.path for sample in dataset.validation)]))
+    results = read_each(paths, lambda path: picture_key(sketch_of(open_image(path))))
+    shown = tqdm(results, "reading images", len(paths), leave=False, unit="image", disable=None)
+    keys = dict(zip(paths, shown, strict=True))
+    findings.errors += [str(key) for key in keys.values() if isinstance(key, InputError)]
+    if not findings.errors:
+        trained = np.array([keys[sample.path] for sample in dataset.train], np.int64)
+        if copied := without_seen_people(dataset, trained, redraw=False).left_out:
+            findings.warnings.append(f"{copied} test people have a copy of a training picture, and are left out.")
+    lines = [*(f"note: {text}" for text in findings.warnings), *(f"problem: {text}" for text in findings.errors)]
+    print("", *map(printable, lines), sep="\n")
     if findings.errors:
         raise InputError(f"{len(findings.errors)} problem(s) in {args.path}")
     print(f"No problems: all {len(paths)} images can be read.")

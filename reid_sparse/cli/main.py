@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from reid_sparse.cli import check_data, evaluate, export, info, options, pretrain, search, study, train
 from reid_sparse.errors import InputError, SetupError, Stopped, TrainingError
+from reid_sparse.tables import printable
 
 _COMMANDS = {
     "train": train,
@@ -21,9 +22,7 @@ _COMMANDS = {
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="reid-sparse", description="Person re-identification by sparse Tucker fusion."
-    )
+    parser = options.Parser(prog="reid-sparse", description="Person re-identification by sparse Tucker fusion.")
     commands = parser.add_subparsers(dest="command", required=True)
     for name, command in _COMMANDS.items():
         command.add_arguments(commands.add_parser(name, help=command.__doc__, description=command.__doc__))
@@ -31,12 +30,12 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    args = make_parser().parse_args(argv)
     options.log_to_console()
+    args = make_parser().parse_args(argv)
     try:
         _COMMANDS[args.command].run(args)
     except (InputError, SetupError, TrainingError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)

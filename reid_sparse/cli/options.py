@@ -2,11 +2,12 @@
 
 import argparse
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reid_sparse.errors import InputError
+from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
     from reid_sparse.data import Dataset
@@ -15,6 +16,23 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 DATA_HELP = "Market-1501, DukeMTMC-reID, PETA, MSMT17 or CUHK03; a folder of identity folders; or a CSV"
+
+
+class _StoreOnce(argparse.Action):
+    """Takes the last value of an option that is given twice, and says so."""
+
+    def __call__(self, parser: Any, namespace: argparse.Namespace, values: Any, option: str | None = None) -> None:
+        given = vars(namespace).setdefault("given_options", {})
+        if given.get(self.dest, values) != values:
+            log.warning("%s is given more than once, so %s is left out.", option, given[self.dest])
+        given[self.dest] = values
+        setattr(namespace, self.dest, values)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.register("action", None, _StoreOnce)
 
 
 def positive(text: str) -> int:
@@ -48,13 +66,18 @@ def add_data(parser: argparse.ArgumentParser, required: bool = False) -> None:
     add, default = parser.add_argument, "" if required else " (default: generated pedestrians)"
     add("--data", type=user_path, required=required, metavar="PATH", help=DATA_HELP + default)
     add("--no-attributes", action="store_true", help="use no attribute labels")
-    add(
-        "--validate", action="store_true", help="score on a held-out tenth of the training identities, not the test set"
-    )
+    add("--validate", action="store_true", help="score on the split val, or on a held-out tenth of the training people")
+
+
+class _Escaping(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        return "\n".join(map(printable, record.message.split("\n")))
 
 
 def log_to_console() -> None:
-    logging.basicConfig(format="%(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Escaping())
+    logging.basicConfig(handlers=[handler])
     logging.getLogger("reid_sparse").setLevel(logging.INFO)
 
 
@@ -107,7 +130,14 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
         metavar="W",
         help="the streams' start: imagenet, none, or a safetensors file in torchvision's names",
     )
-    add("--config", type=user_path, metavar="FILE", help="settings in TOML, or an earlier run's config.json")
+    add(
+        "--config",
+        type=user_path,
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="settings in TOML, or an earlier run's config.json; a later file wins",
+    )
     add(
         "--set",
         nargs="+",
@@ -118,24 +148,37 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
     )
 
 
+def asked_settings(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the settings that --set and the flags give."""
+    from reid_sparse.training.settings import parse_setting
+
+    flags = {key: getattr(args, key, None) for key in ("epochs", "seed", "weights", "finetune", "attribute_weights")}
+    flags["sparsity"] = [share for group in getattr(args, "sparsity", None) or () for share in group] or None
+    by_set = {key: value for text in args.set for key, value in parse_setting(text).items()}
+    return by_set | {key: value for key, value in flags.items() if value is not None}
+
+
+def refuse_unused(args: argparse.Namespace, used: Collection[str], command: str) -> None:
+    if unused := [key for key in asked_settings(args) if key.rpartition(".")[2] not in used]:
+        raise InputError(f"{command} has no use for {', '.join(unused)} here; it takes {', '.join(used)}")
+
+
 def make_recipe(
     args: argparse.Namespace, generated: bool, on_gpu: bool, stored: dict[str, Any] | None = None
 ) -> "Recipe":
     """`stored` holds settings to start from, unless --recipe names another recipe."""
     from reid_sparse.training import RECIPES, override
-    from reid_sparse.training.settings import parse_setting, read_settings
+    from reid_sparse.training.recipes import FILE_SETTINGS
+    from reid_sparse.training.settings import read_settings
 
-    from_file = read_settings(args.config) if args.config else {}
     stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
-    named = (name for name in (from_file.get("name"), stored.get("name")) if isinstance(name, str) and name in RECIPES)
+    layers = [stored, *map(read_settings, args.config)]
+    named = (layer["name"] for layer in reversed(layers) if str(layer.get("name")) in RECIPES)
     name = args.recipe or next(named, "demo" if generated else "default" if on_gpu else "cpu")
     if name not in RECIPES:
         raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
-    flags = {key: getattr(args, key, None) for key in ("epochs", "seed", "weights", "finetune", "attribute_weights")}
-    flags["sparsity"] = [share for group in getattr(args, "sparsity", None) or () for share in group] or None
-    given = {key: value for text in args.set for key, value in parse_setting(text).items()}
-    recipe = override(RECIPES[name], stored, from_file, given, {k: v for k, v in flags.items() if v is not None})
-    files = {key: getattr(recipe, key) for key in ("weights", "finetune", "attribute_weights")}
+    recipe = override(RECIPES[name], *layers, asked_settings(args))
+    files = {key: getattr(recipe, key) for key in FILE_SETTINGS}
     return override(
         recipe, {k: str(user_path(v).absolute()) for k, v in files.items() if v not in ("", "none", "imagenet")}
     )

@@ -6,13 +6,14 @@ Then train with it: reid-sparse train --attribute-weights FILE.
 import argparse
 import csv
 import io
-import os
-from dataclasses import asdict
+import logging
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reid_sparse.cli import options
 from reid_sparse.errors import InputError
+from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
     import torch
@@ -20,6 +21,13 @@ if TYPE_CHECKING:
     from reid_sparse.model import TwoStreamModel
     from reid_sparse.training import Recipe
 
+log = logging.getLogger(__name__)
+
+_EPOCHS = 20
+# The settings that the steps use.
+_OF_A_STREAM = ("backbone", "image_size", "last_stage", "last_stride", "stripes", "normalize", "weights")
+_OF_TRAINING = ("epochs", "learning_rate", "beta2", "weight_decay", "warmup", "cosine", "frozen_stages", "bfloat16")
+_OF_LABELLED_TRAINING = ("head_rate", "flip", "shift", "erase")
 _COLUMNS = ["gender", "upper_length", "shoes", "boots", "hat", "backpack", "bag", "handbag", "upper", "lower"]
 
 
@@ -29,15 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         source = step.add_mutually_exclusive_group(required=True).add_argument
         source("--data", type=options.user_path, metavar="PATH", help="a dataset; only its training split is used")
         source("--crops", type=options.user_path, metavar="FOLDER", help="or every image in a folder, at any depth")
-    moco.add_argument("--epochs", dest="passes", type=options.positive, default=20, metavar="N", help="default: 20")
+    moco.add_argument("--epochs", type=options.positive, metavar="N", help="default: 20")
     moco.add_argument("--batch", type=options.positive, default=128, metavar="N", help="default: 128")
     moco.add_argument("--queue", type=options.positive, default=16384, metavar="N", help="default: 16384")
     pick.add_argument("--count", type=options.positive, default=250, metavar="N", help="default: 250")
     pick.add_argument(
-        "--columns", nargs="+", default=_COLUMNS, metavar="NAME", help="the attributes (default: DukeMTMC-reID's)"
+        "--columns", nargs="+", action="extend", metavar="NAME", help="the attributes (default: DukeMTMC-reID's)"
     )
     finetune.add_argument("labels", type=options.user_path, metavar="CSV", help="path, and one column an attribute")
-    finetune.add_argument("--epochs", dest="passes", type=options.positive, default=20, metavar="N", help="default: 20")
+    finetune.add_argument("--epochs", type=options.positive, metavar="N", help="default: 20")
     for step in (pick, finetune):
         step.add_argument(
             "--stream",
@@ -53,26 +61,42 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         options.add_recipe(step, trains_fusion=False)
 
 
-def _setup(args: argparse.Namespace) -> tuple["Recipe", "torch.device"]:
+def _setup(args: argparse.Namespace, name: str, used: tuple[str, ...]) -> tuple["Recipe", "torch.device"]:
+    """A setting that the step has no use for is refused on the command line, and is named if it is from a file."""
     from reid_sparse.devices import pick_device
     from reid_sparse.files import check_output
+    from reid_sparse.training.pretrain.moco import RATE_SHARE
+    from reid_sparse.training.settings import changed_settings
 
-    check_output(args.out, args.overwrite)
+    stream = getattr(args, "stream", None)
+    check_output(args.out, args.overwrite, inputs=(stream, getattr(args, "labels", None), getattr(args, "data", None)))
     device = pick_device(args.device)
-    return options.make_recipe(args, False, device.type == "cuda"), device
+    recipe = options.make_recipe(args, False, device.type == "cuda")
+    used = ("seed", *(() if stream else _OF_A_STREAM), *used)
+    options.refuse_unused(args, used, f"pretrain {name}")
+    changed = changed_settings(recipe)
+    if unused := [setting for setting in changed if setting not in used]:
+        log.warning("Left out, since pretrain %s has no use for them: %s.", name, ", ".join(unused))
+    asked = {key.rpartition(".")[2] for key in options.asked_settings(args)}.union(changed)
+    if "epochs" not in asked:
+        recipe = replace(recipe, epochs=_EPOCHS)
+    if name == "moco" and "learning_rate" not in asked:
+        recipe = replace(recipe, learning_rate=RATE_SHARE * recipe.learning_rate)
+    return recipe, device
 
 
 def _crops(args: argparse.Namespace) -> list[Path]:
     from reid_sparse.data import load_dataset
-    from reid_sparse.data.listing import images_under
+    from reid_sparse.inference.crops import image_files
 
-    if args.data:
-        paths = [sample.path for sample in load_dataset(args.data, attributes=False).train]
-    else:
-        paths = images_under(args.crops.absolute())
-    if not paths:
-        raise InputError(f"there are no images to train on in {args.data or args.crops}")
-    return paths
+    if args.crops:
+        return image_files(args.crops)
+    dataset = load_dataset(args.data, attributes=False)
+    for note in dataset.notes:
+        log.info(note)
+    if not dataset.train:
+        raise InputError(f"there are no images to train on in {args.data}")
+    return [sample.path for sample in dataset.train]
 
 
 def _moco(args: argparse.Namespace) -> None:
@@ -80,36 +104,46 @@ def _moco(args: argparse.Namespace) -> None:
     from reid_sparse.model import save_model
     from reid_sparse.training.pretrain import Moco, pretrain_stream
 
-    recipe, device = _setup(args)
-    settings, losses = Moco(args.passes, args.batch, args.queue), []
+    recipe, device = _setup(args, "moco", _OF_TRAINING)
+    settings = Moco(recipe.epochs, args.batch, args.queue)
+    losses: list[float] = []
 
     def save(model: "TwoStreamModel", loss: float) -> None:
+        may_replace = args.overwrite or bool(losses)
         losses.append(loss)
-        save_model(model, args.out, recipe=asdict(recipe), moco=asdict(settings) | {"losses": losses})
+        save_model(model, args.out, may_replace, recipe=recipe.shareable(), moco=asdict(settings) | {"losses": losses})
 
+    log.info("MoCo for %d epochs, at a learning rate of %g.", recipe.epochs, recipe.learning_rate)
     pretrain_stream(_crops(args), recipe, settings, device, save)
     print(f"Wrote {args.out}. The loss went from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last.")
 
 
-def _as_text(cell: str) -> str:
-    """A spreadsheet would take these for formulas."""
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+def _header_cell(name: str) -> str:
+    """A spreadsheet would take some names for formulas, or for several cells."""
+    from reid_sparse.data.table import SEPARATORS
+
+    if not name.isprintable() or set(name) & set(f'{SEPARATORS}"'):
+        raise InputError(f"a column's name cannot hold a separator, a quotation mark or a line break; got {name!r}")
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def _pick(args: argparse.Namespace) -> None:
     """Choose varied images to label, and write the CSV to fill in."""
+    from reid_sparse.data.table import path_cell
     from reid_sparse.files import write_atomically
     from reid_sparse.model import load_model
     from reid_sparse.training.pretrain import attribute_model, pick_images
 
-    recipe, device = _setup(args)
-    paths, start = _crops(args), args.stream and load_model(args.stream)
-    picked = pick_images(paths, attribute_model(recipe, device, {}, start), args.count, recipe.seed)
-    rows = [
-        [f"./{Path(os.path.relpath(path, args.out.parent)).as_posix()}", *[""] * len(args.columns)] for path in picked
-    ]
-    csv.writer(text := io.StringIO()).writerows([["path", *map(_as_text, args.columns)], *rows])
-    write_atomically(args.out, text.getvalue().encode("utf-8-sig"))
+    recipe, device = _setup(args, "pick", ())
+    columns = [_header_cell(name) for name in args.columns or _COLUMNS]
+    paths = _crops(args)
+    model = attribute_model(recipe, device, {}, args.stream and load_model(args.stream))
+    picked = pick_images(paths, model, args.count, recipe.seed)
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["path", *columns])
+    table.writerows([path_cell(path, args.out.parent), *[""] * len(columns)] for path in picked)
+    write_atomically(args.out, text.getvalue().encode("utf-8-sig"), overwrite=args.overwrite)
     print(f"Wrote {len(picked)} images to {args.out}. Fill in yes, no or a value such as red; a blank is unknown.")
 
 
@@ -119,11 +153,13 @@ def _finetune(args: argparse.Namespace) -> None:
     from reid_sparse.model import load_model, save_model
     from reid_sparse.training.pretrain import finetune_stream
 
-    recipe, device = _setup(args)
+    recipe, device = _setup(args, "finetune", (*_OF_TRAINING, *_OF_LABELLED_TRAINING))
     labelled = load_labels(args.labels)
-    model = finetune_stream(labelled, recipe, device, args.passes, args.stream and load_model(args.stream))
-    save_model(model, args.out, recipe=asdict(recipe), labelled_images=len(labelled.train))
-    print(f"Wrote {args.out}: {', '.join(model.attributes)}, from {len(labelled.train)} images.")
+    for note in labelled.notes:
+        log.info(note)
+    model = finetune_stream(labelled, recipe, device, recipe.epochs, args.stream and load_model(args.stream))
+    save_model(model, args.out, args.overwrite, recipe=recipe.shareable(), labelled_images=len(labelled.train))
+    print(printable(f"Wrote {args.out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
     print(f"Train with it: reid-sparse train --data PATH --recipe {recipe.name} --attribute-weights {args.out}")
 
 

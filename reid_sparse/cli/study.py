@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from reid_sparse.cli import options
-from reid_sparse.tables import format_table
+from reid_sparse.tables import format_table, printable
 
 NAMES = {
     "lambdas": "the weights of the loss",
@@ -39,6 +39,6 @@ def run(args: argparse.Namespace) -> None:
     dataset = options.open_data(options.data_source(args), args.out)
     lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels)
     for section in run_studies(list(NAMES) if "all" in args.names else args.names, lab):
-        print(f"\n{section.title}, on {data_name(dataset.name, dataset.synthetic)}")
+        print(f"\n{section.title}, on {printable(data_name(dataset.name, dataset.synthetic))}")
         print(*map(format_table, section.tables), sep="\n\n", flush=True)
     print(f"\nWrote each study's JSON and report.html to {args.out}")

@@ -1,4 +1,4 @@
-"""The three folders that Market-1501, DukeMTMC-reID and CUHK03-NP have in common. The file names tell them apart."""
+"""The folders that Market-1501, DukeMTMC-reID and CUHK03-NP have in common, and that own data often copies."""
 
 import re
 from dataclasses import replace
@@ -6,23 +6,23 @@ from pathlib import Path
 
 from reid_sparse.data import duke, market1501
 from reid_sparse.data.dataset import JUNK, Dataset, Sample, Split
-from reid_sparse.data.listing import images_in
+from reid_sparse.data.listing import images_in, left_out_of
+from reid_sparse.data.own_data import assemble
 from reid_sparse.errors import InputError
 
 LAYOUT = "Market-1501, DukeMTMC-reID or CUHK03-NP (bounding_box_train, query and bounding_box_test)"
+FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
 
-_FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
 _NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
-_CUHK03_NAME = re.compile(r"\d{4}_c[12]_\d+\.png")
+_CUHK03_QUERIES = 1400
 
 
 def recognise(root: Path) -> bool:
-    return (root / _FOLDERS[0]).is_dir() or (root / _FOLDERS[2]).is_dir()
+    return (root / FOLDERS["train"]).is_dir() or (root / FOLDERS["gallery"]).is_dir()
 
 
-def _list(folder: Path) -> Split:
-    if not folder.is_dir():
-        raise InputError(f"{folder.parent} lacks the folder {folder.name}; expected {LAYOUT}")
+def list_boxes(folder: Path) -> Split:
+    """Lists a folder of images that are named by identity and camera, without its junk."""
     samples = []
     for path in images_in(folder):
         if not (match := _NAME.match(path.name)):
@@ -34,12 +34,24 @@ def _list(folder: Path) -> Split:
     return tuple(samples)
 
 
-def load(root: Path, attributes: bool) -> Dataset:
-    train, query, gallery = (_list(root / folder) for folder in _FOLDERS)
-    listed, name = Dataset(root.name, train, query, gallery), train[0].path.name.lower()
+def _as_published(listed: Dataset, root: Path, attributes: bool) -> Dataset | None:
+    """Names like a published set's prove nothing, since people copy them for their own data."""
     for known in (market1501, duke):
-        if known.IMAGE_NAME.search(name):
+        is_named_alike = known.IMAGE_NAME.search(listed.query[0].path.name.lower())
+        if is_named_alike and (known.has_its_size(listed) or known.LABELS.describes(listed, root)):
             return known.finish(listed, root, attributes)
-    if root.name in ("detected", "labeled") and _CUHK03_NAME.fullmatch(name):
+    if root.name in ("detected", "labeled") and len(listed.query) == _CUHK03_QUERIES:
         return replace(listed, name=f"CUHK03 ({root.name})")
-    return listed
+    return None
+
+
+def load(root: Path, attributes: bool) -> Dataset:
+    parts = {split: list_boxes(root / name) for split, name in FOLDERS.items() if (root / name).is_dir()}
+    if "query" in parts and "gallery" not in parts:
+        raise InputError(f"{root} lacks the folder {FOLDERS['gallery']}; expected {LAYOUT}")
+    if "query" in parts:
+        listed = Dataset(root.name, parts.get("train", ()), parts["query"], parts["gallery"], published=True)
+        if dataset := _as_published(listed, root, attributes):
+            return dataset
+    used = [sample.path for samples in parts.values() for sample in samples]
+    return assemble(root.name, parts).noting(*left_out_of(root, used))

@@ -2,13 +2,13 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from reid_sparse.data.dataset import Dataset, Split, has_cameras
 from reid_sparse.errors import InputError
+from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
 
@@ -17,11 +17,6 @@ log = logging.getLogger(__name__)
 class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-
-
-def some(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
-    names = list(map(str, items))
-    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def label_matrix(samples: Split) -> np.ndarray:
@@ -34,12 +29,16 @@ def _check_training(dataset: Dataset, findings: Findings) -> None:
     if len(trained) < 2:
         findings.errors.append(f"training needs at least 2 identities, but there are {len(trained)}")
         return
-    if leaked := sorted(trained & {sample.identity for sample in dataset.query + dataset.gallery}):
-        findings.errors.append(f"{len(leaked)} identities are in both train and test: {some(leaked)}")
+    if leaked := sorted(trained & {sample.identity for sample in dataset.test}):
+        findings.errors.append(f"{len(leaked)} identities are in both train and test: {abbreviate(leaked)}")
+    if len(trained) == len(dataset.train):
+        findings.warnings.append("Each training identity has one image. Is that column the people, or row numbers?")
     columns = zip(dataset.attributes, label_matrix(dataset.train).T, strict=True)
     constant = [attribute.name for attribute, column in columns if len(np.unique(column[column >= 0])) < 2]
     if constant and dataset.taught:
-        findings.warnings.append(f"These attributes have fewer than two values in the training set: {some(constant)}.")
+        findings.warnings.append(
+            f"These attributes have fewer than two values in the training set: {abbreviate(constant)}."
+        )
 
 
 def _check_scoring(dataset: Dataset, findings: Findings) -> None:
@@ -49,25 +48,38 @@ def _check_scoring(dataset: Dataset, findings: Findings) -> None:
         views[identity].add(view)
     queries = zip(dataset.query, query_ids, query_views, strict=True)
     hopeless = [sample.path.name for sample, who, view in queries if not views.get(who, set()) - {view}]
-    by_camera = has_cameras(dataset.query + dataset.gallery)
+    by_camera = has_cameras(dataset.test)
     if len(hopeless) == len(dataset.query):
-        elsewhere = "from another camera" if by_camera else "besides its own file"
+        elsewhere = "from another camera" if by_camera else "besides its own file and copies of it"
         findings.errors.append(f"no query has a gallery image of the same person {elsewhere}")
     elif len(views) < 2:
         findings.errors.append("the gallery holds one identity, so every score would be 100%")
     elif hopeless:
-        findings.warnings.append(f"{len(hopeless)} queries have no possible match and are left out: {some(hopeless)}.")
+        findings.warnings.append(
+            f"{len(hopeless)} queries have no possible match and are left out: {abbreviate(hopeless)}."
+        )
     if not by_camera:
         findings.warnings.append("The test set has no cameras to tell apart, so matches from one camera count too.")
+    elif unknown := sum(sample.camera is None for sample in dataset.test):
+        findings.warnings.append(f"{unknown} test image(s) have no camera, so they match those of any camera.")
 
 
 def inspect(dataset: Dataset, training: bool = True) -> Findings:
-    """From the labels alone. Broken images show when they are read: see `ImageStore`."""
+    """Returns what is wrong with the labels. Broken images show when they are read: see `ImageStore`."""
     findings = Findings(warnings=list(dataset.notes))
     if training:
         _check_training(dataset, findings)
-    _check_scoring(dataset, findings)
+    if dataset.test:
+        _check_scoring(dataset, findings)
+    elif training:
+        findings.warnings.append("Every image is in the split train, so there is no score.")
+    else:
+        findings.errors.append("every image is in the split train, so there is nothing to score")
     return findings
+
+
+def can_be_scored(dataset: Dataset) -> bool:
+    return not inspect(dataset, training=False).errors
 
 
 def check(dataset: Dataset, training: bool = True) -> None:

@@ -3,18 +3,30 @@
 from collections import defaultdict
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
-from reid_sparse.data.dataset import JUNK, Dataset, Sample, camera_from_text
-from reid_sparse.data.splits import assemble
-from reid_sparse.data.table import AttributeColumns, NoHeaderError, Table
+from reid_sparse.data.attribute_columns import AttributeColumns, Cells
+from reid_sparse.data.cameras import camera_from_text
+from reid_sparse.data.dataset import JUNK, Camera, Dataset, Sample
+from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble
+from reid_sparse.data.spelling import BLANKS, plain
+from reid_sparse.data.table import NoHeaderError, Table
 from reid_sparse.errors import InputError
+from reid_sparse.tables import abbreviate
 
 LAYOUT = "a CSV with the columns path and identity"
 SUFFIXES = (".csv", ".tsv", ".txt")
 DEMO_TABLE = "generated-pedestrians.csv"
-RESERVED = ("path", "identity", "camera", "split")
+REQUIRED = ("path", "identity")
+RESERVED = (*REQUIRED, "camera", "split")
 
-_SPLITS = {name: name for name in ("train", "query", "gallery", "test")} | {"training": "train", "probe": "query"}
+_ROW_NUMBERS = "unnamed:_0"  # pandas' name for the index that it wrote before
+
+
+class _Row(NamedTuple):
+    identity: str
+    camera: Camera | None
+    cells: Cells
 
 
 def tables_in(root: Path) -> tuple[list[Path], list[str]]:
@@ -23,57 +35,88 @@ def tables_in(root: Path) -> tuple[list[Path], list[str]]:
     for path in sorted(root.iterdir()):
         if path.suffix.lower() in SUFFIXES[:2] and not path.name.startswith("."):
             try:
-                Table(path, RESERVED[:2])
+                Table(path, REQUIRED)
                 found.append(path)
             except NoHeaderError as error:
                 reasons.append(f"{error}, so it is not used.")
     return found, reasons
 
 
-def load_table(path: Path, attributes: bool) -> Dataset:
-    table = Table(path, RESERVED[:2])
-    columns = AttributeColumns(table, [name for name in table.columns if attributes and name not in RESERVED])
-    rows: dict[str, dict[Path, tuple]] = defaultdict(dict)
+def _split_column(table: Table) -> str:
+    """The column split, or else one that holds nothing but the names of splits."""
+    if "split" in table.columns:
+        return "split"
+    candidates = [name for name in table.columns if name not in RESERVED]
+    for _, row in table:
+        candidates = [name for name in candidates if row[name].lower() in SPLIT_NAMES]
+        if not candidates:
+            break
+    return candidates[0] if candidates else "split"
+
+
+def _unread_note(table: Table) -> list[str]:
+    unread = sorted(table.unread | {_ROW_NUMBERS}.intersection(table.columns))
+    return [f"These columns have no name, or a comment's, and are left out: {abbreviate(unread)}."] if unread else []
+
+
+def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tuple[dict[str, dict[Path, _Row]], int]:
+    """Returns each split's rows by their image, and the number of junk rows."""
+    rows: dict[str, dict[Path, _Row]] = defaultdict(dict)
     people: dict[Path, str] = {}
-    junk, first_without_split = 0, None
-    for where, row in table:
-        image, identity, split = table.image(where, row), row["identity"], row.get("split", "").lower()
+    junk = 0
+    first_without_split = None
+    for where, cells in table:
+        image = table.image(where, cells)
+        identity = plain(cells["identity"])
+        split = cells.get(split_column, "").lower()
         if not identity:
             raise InputError(f"{where} has no identity")
         if identity == JUNK:
             junk += 1
             continue
-        if split and split not in _SPLITS:
-            raise InputError(f"{where}: split must be train, query, gallery or test; got {row['split']!r}")
+        if split and split not in SPLIT_NAMES:
+            raise InputError(f"{where}: split must be train, val, query, gallery or test; got {cells[split_column]!r}")
         first_without_split = first_without_split or (None if split else where)
-        entry = identity, camera_from_text(row.get("camera", "")), columns.add(row)
-        earlier = rows[_SPLITS.get(split, "")].setdefault(image, entry)
-        if people.setdefault(image, identity) != identity or earlier != entry:
+        row = _Row(identity, camera_from_text(cells.get("camera", "")), columns.add(cells))
+        earlier = rows[SPLIT_NAMES.get(split, UNSPLIT)].setdefault(image, row)
+        if people.setdefault(image, identity) != identity or earlier != row:
             raise InputError(f"{where}: {image.name} is listed before, with another identity, camera or attribute")
     if not rows:
-        raise InputError(f"{path} lists no images")
+        raise InputError(f"{table.path} lists no images")
     if first_without_split and len(rows) > 1:
         raise InputError(f"{first_without_split} has no split, but other rows have one")
+    return rows, junk
 
-    found, labels = columns.finish()
+
+def load_table(path: Path, attributes: bool) -> Dataset:
+    table = Table(path, REQUIRED)
+    split_column = _split_column(table)
+    names = [name for name in table.columns if name not in (*RESERVED, split_column, _ROW_NUMBERS)]
+    columns = AttributeColumns(path, names if attributes else [])
+    rows, junk = _read_rows(table, columns, split_column)
+    labelling = columns.finish()
     parts = {
-        split or "train": [Sample(image, who, camera, labels[key]) for image, (who, camera, key) in entries.items()]
-        for split, entries in rows.items()
+        split: [Sample(image, row.identity, row.camera, labelling.labels[row.cells]) for image, row in listed.items()]
+        for split, listed in rows.items()
     }
-    dataset = assemble(path.stem, parts)
-    notes = dataset.notes + (
-        (f"{junk} row(s) have the identity -1, which means junk, and are left out.",) if junk else ()
-    )
-    return replace(dataset, attributes=found, synthetic=path.name == DEMO_TABLE, notes=notes)
+    dataset = assemble(path.stem, parts).noting(*labelling.notes, *_unread_note(table))
+    if junk:
+        dataset = dataset.noting(f"{junk} row(s) have the identity -1, which means junk, and are left out.")
+    return replace(dataset, attributes=labelling.attributes, synthetic=path.name == DEMO_TABLE)
 
 
 def load_labels(path: Path) -> Dataset:
     """A table of path and attributes, as a training set whose identities mean nothing. Blank rows are left out."""
-    table = Table(path, RESERVED[:1])
-    columns = AttributeColumns(table, [name for name in table.columns if name not in RESERVED])
-    keys = [(table.image(where, row), columns.add(row)) for where, row in table]
-    attributes, labels = columns.finish()
-    if not attributes:
+    table = Table(path, REQUIRED[:1])
+    columns = AttributeColumns(path, [name for name in table.columns if name not in (*RESERVED, _ROW_NUMBERS)])
+    rows = [(table.image(where, row), columns.add(row)) for where, row in table]
+    labelling = columns.finish()
+    if not labelling.attributes:
         raise InputError(f"{path} has no attribute labels; fill in yes, no or a value such as red")
-    samples = tuple(Sample(image, str(image), None, labels[key]) for image, key in keys if max(labels[key]) >= 0)
-    return Dataset(path.stem, samples, (), (), attributes)
+    filled = [(image, cells) for image, cells in rows if labelling.is_all_ticked or set(cells) - BLANKS]
+    listed = (Sample(image, str(image), None, labelling.labels[cells]) for image, cells in filled)
+    samples = tuple(sample for sample in listed if sample.labelled)
+    dataset = Dataset(path.stem, samples, (), (), labelling.attributes).noting(*labelling.notes, *_unread_note(table))
+    if len(samples) < len(rows):
+        dataset = dataset.noting(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")
+    return dataset

@@ -30,14 +30,14 @@ def load(root: Path, attributes: bool) -> Dataset:
     for boxes in ("detected", "labeled"):
         for folder in (root, root / "cuhk03_release", root.parent):
             if (protocol := folder / f"cuhk03_new_protocol_config_{boxes}.mat").is_file():
-                return load_protocol(protocol)
+                return load_protocol(protocol, attributes)
     raise InputError(
         f"cuhk03_new_protocol_config_detected.mat is not in {root}; "
         "get it from https://github.com/zhunzhong07/person-re-ranking"
     )
 
 
-def load_protocol(protocol: Path) -> Dataset:
+def load_protocol(protocol: Path, attributes: bool) -> Dataset:
     boxes = protocol.stem.rpartition("_")[2]
     source = next((protocol.parent / name for name in _IMAGES if (protocol.parent / name).is_file()), None)
     if source is None:
@@ -57,7 +57,7 @@ def load_protocol(protocol: Path) -> Dataset:
         log.info("Unpacking %d images of %s to %s.", len(missing), source, folder)
         folder.mkdir(exist_ok=True)
         _unpack(source, boxes, missing)
-    return Dataset(f"CUHK03 ({boxes})", train, query, gallery)
+    return Dataset(f"CUHK03 ({boxes})", train, query, gallery, published=True)
 
 
 def _unpack(source: Path, boxes: str, paths: list[Path]) -> None:

@@ -1,12 +1,20 @@
 """What every loader returns."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+
+import numpy as np
+
+from reid_sparse.data.copies import NEAR_COPY, originals, read_sketches
 
 UNKNOWN = -1
 JUNK = "-1"  # as an identity: a bad crop, which every loader leaves out
+
+Camera = int | str
 
 
 @dataclass(frozen=True)
@@ -21,7 +29,7 @@ class Attribute:
 class Sample:
     path: Path
     identity: str
-    camera: int | str | None = None
+    camera: Camera | None = None
     labels: tuple[int, ...] = ()  # for each attribute of the dataset: the index of its value, or UNKNOWN
 
     @property
@@ -33,6 +41,23 @@ Split = tuple[Sample, ...]
 
 
 @dataclass(frozen=True)
+class Draw:
+    """How we chose the people to hold out, where the data does not say."""
+
+    share: float
+    salt: str
+
+
+@dataclass(frozen=True)
+class Origin:
+    """The calls that gave a dataset."""
+
+    path: Path
+    attributes: bool
+    holdouts: tuple[float, ...] = ()  # the share of each validation split that was taken
+
+
+@dataclass(frozen=True)
 class Dataset:
     name: str
     train: Split
@@ -40,7 +65,11 @@ class Dataset:
     gallery: Split
     attributes: tuple[Attribute, ...] = ()
     synthetic: bool = False
-    notes: tuple[str, ...] = ()  # what the loader decided for the user
+    notes: tuple[str, ...] = field(default=(), compare=False)  # what the loader decided for the user
+    validation: Split = ()  # other people, whom the data sets aside for choosing settings
+    published: bool = False  # its makers have fixed which pairs are scored
+    draw: Draw | None = None
+    origin: Origin | None = field(default=None, compare=False)
 
     @property
     def train_identities(self) -> list[str]:
@@ -49,6 +78,11 @@ class Dataset:
     @property
     def splits(self) -> tuple[Split, Split, Split]:
         return self.train, self.query, self.gallery
+
+    @property
+    def test(self) -> Split:
+        """The queries, and then the gallery."""
+        return self.query + self.gallery
 
     @property
     def paths(self) -> list[Path]:
@@ -63,24 +97,56 @@ class Dataset:
         """Whether any training image has an attribute label."""
         return any(sample.labelled for sample in self.train)
 
-    def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
-        """The labels that `evaluate` takes after the embeddings.
+    @cached_property
+    def test_sketches(self) -> dict[Path, np.ndarray]:
+        """Of the test images that can be read."""
+        return read_sketches(list(dict.fromkeys(sample.path for sample in self.test)))
 
-        Where cameras are missing, or all the same, each file stands for a camera of its own. So only a query's own
-        file is left out of its ranking.
+    @cached_property
+    def _test_views(self) -> list[Hashable]:
+        test = self.test
+        by_camera = has_cameras(test)
+        views = [viewpoint(sample, by_camera) for sample in test]
+        sketches = {} if self.published else self.test_sketches
+        rows_by_person = defaultdict(list)
+        for row, sample in enumerate(test):
+            if sample.path in sketches:
+                rows_by_person[sample.identity].append(row)
+        for rows in rows_by_person.values():
+            tolerance = 0 if by_camera and all(test[row].camera is not None for row in rows) else NEAR_COPY
+            for row, first in zip(rows, originals([sketches[test[row].path] for row in rows], tolerance), strict=True):
+                views[row] = views[rows[first]]
+        return views
+
+    def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
+        """Returns the labels that `evaluate` takes after the embeddings: two lists of identities, and two of cameras.
+
+        Where cameras are missing, or all the same, each file stands for a camera of its own. A copy of a picture has
+        the camera of its original, so that the two never match.
         """
-        sides = self.query, self.gallery
-        by_camera = has_cameras([*self.query, *self.gallery])
-        query_ids, gallery_ids = ([sample.identity for sample in side] for side in sides)
-        query_views, gallery_views = ([viewpoint(sample, by_camera) for sample in side] for side in sides)
-        return query_ids, gallery_ids, query_views, gallery_views
+        identities = [sample.identity for sample in self.test]
+        border = len(self.query)
+        return identities[:border], identities[border:], self._test_views[:border], self._test_views[border:]
+
+    def noting(self, *notes: str) -> "Dataset":
+        return replace(self, notes=(*self.notes, *notes))
 
     def relabelled(self, attributes: tuple[Attribute, ...], labels: Callable[[Sample], tuple[int, ...]]) -> "Dataset":
-        train, query, gallery = (tuple(replace(s, labels=labels(s)) for s in split) for split in self.splits)
-        return replace(self, train=train, query=query, gallery=gallery, attributes=attributes)
+        def relabel(split: Split) -> Split:
+            return tuple(replace(sample, labels=labels(sample)) for sample in split)
+
+        return replace(
+            self,
+            train=relabel(self.train),
+            query=relabel(self.query),
+            gallery=relabel(self.gallery),
+            validation=relabel(self.validation),
+            attributes=attributes,
+        )
 
     def without_attributes(self) -> "Dataset":
-        return self.relabelled((), lambda _: ())
+        origin = self.origin and replace(self.origin, attributes=False)
+        return replace(self.relabelled((), lambda _: ()), origin=origin)
 
     def with_unknown_training_labels(self) -> "Dataset":
         unknown = (UNKNOWN,) * len(self.attributes)
@@ -103,7 +169,3 @@ def has_cameras(samples: Sequence[Sample]) -> bool:
 def viewpoint(sample: Sample, by_camera: bool) -> Hashable:
     """Two images of a person count as a match only if this differs."""
     return sample.camera if by_camera and sample.camera is not None else sample.path
-
-
-def camera_from_text(text: str) -> int | str | None:
-    return int(text) if text.isdecimal() and len(text) < 10 else text or None

@@ -1,25 +1,35 @@
 """A generated dataset, for a first run with no download."""
 
 import csv
+import io
 from pathlib import Path
 
 import numpy as np
 
 from reid_sparse.data.csv_dataset import DEMO_TABLE, RESERVED
 from reid_sparse.data.dataset import Dataset, Sample
+from reid_sparse.data.layouts import origin_of
 from reid_sparse.data.pedestrians import ATTRIBUTES, Camera, Person, photograph
+from reid_sparse.files import write_atomically
 
 _CAMERAS, _CAMERAS_A_PERSON, _SHOTS = 6, 4, 3
 
 
+def _write_if_new(path: Path, content: bytes) -> None:
+    """A file that is right already keeps its time of change, so a run that is resumed leaves its data alone."""
+    if not path.is_file() or path.read_bytes() != content:
+        write_atomically(path, content, durable=False)
+
+
 def _write_table(folder: Path, splits: dict[str, list[Sample]]) -> None:
-    with (folder / DEMO_TABLE).open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow([*RESERVED, *(attribute.name for attribute in ATTRIBUTES)])
-        for split, samples in splits.items():
-            for sample in samples:
-                values = [attribute.values[label] for attribute, label in zip(ATTRIBUTES, sample.labels, strict=True)]
-                table.writerow([sample.path.relative_to(folder), sample.identity, sample.camera, split, *values])
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow([*RESERVED, *(attribute.name for attribute in ATTRIBUTES)])
+    for split, samples in splits.items():
+        for sample in samples:
+            values = [attribute.values[label] for attribute, label in zip(ATTRIBUTES, sample.labels, strict=True)]
+            table.writerow([sample.path.relative_to(folder), sample.identity, sample.camera, split, *values])
+    _write_if_new(folder / DEMO_TABLE, text.getvalue().encode())
 
 
 def generate_demo(folder: Path, train_identities: int = 300, test_identities: int = 150) -> Dataset:
@@ -35,8 +45,11 @@ def generate_demo(folder: Path, train_identities: int = 300, test_identities: in
             for shot in range(_SHOTS):
                 split = "train" if number <= train_identities else "gallery" if shot else "query"
                 path = folder / split / f"{identity}_c{camera + 1}_{shot}.jpg"
-                photograph(person, cameras[camera], rng).save(path, quality=85)
+                jpeg = io.BytesIO()
+                photograph(person, cameras[camera], rng).save(jpeg, "jpeg", quality=85)
+                _write_if_new(path, jpeg.getvalue())
                 splits[split].append(Sample(path, identity, camera + 1, person.labels))
     _write_table(folder, splits)
     train, query, gallery = map(tuple, splits.values())
-    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES, synthetic=True)
+    origin = origin_of(folder, attributes=True)
+    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES, synthetic=True, origin=origin)

@@ -24,6 +24,10 @@ LABELS = AttributeFile(
 )
 
 
+def has_its_size(listed: Dataset) -> bool:
+    return len(listed.train) == 16522 or len(listed.query) == 2228
+
+
 def finish(listed: Dataset, root: Path, attributes: bool) -> Dataset:
     note = "DukeMTMC was withdrawn by its makers. Check that you may still use your copy."
     dataset = replace(listed, name="DukeMTMC-reID", notes=(note,))

@@ -1,26 +1,43 @@
-"""Own data as folders: [SPLIT/]IDENTITY/[CAMERA/]IMAGE."""
+"""Own data as folders: [SPLIT/]IDENTITY/[CAMERA/]IMAGE, or [SPLIT/]CAMERA/IDENTITY/IMAGE."""
 
-from dataclasses import replace
+import re
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from reid_sparse.data.dataset import JUNK, Dataset, Sample, camera_from_text
-from reid_sparse.data.listing import folders_in, images_in, images_under
-from reid_sparse.data.splits import assemble
+from reid_sparse.data.cameras import camera_from_text, names_a_camera
+from reid_sparse.data.dataset import JUNK, Dataset, Sample
+from reid_sparse.data.images import is_whole_frame
+from reid_sparse.data.listing import folders_in, images_in, images_under, left_out_of
+from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble
+from reid_sparse.data.spelling import plain
 from reid_sparse.errors import InputError
+from reid_sparse.tables import abbreviate
 
 LAYOUT = "a folder of identity folders"
 
-_SPLITS = ("train", "query", "gallery", "test")
+_PERSON_NAME = re.compile(r"(person|people|subject|identity|pid|id|p)[-_ ]?\d+", re.IGNORECASE)
+_MOST_CAMERAS = 16  # more outer folders than this are taken for people, unless their inner names recur
+_FRAMES_LOOKED_AT = 20
+_OR_A_TABLE = "or list the images in a CSV with the columns path, identity and camera"
 
 
-def _list(root: Path) -> list[Sample]:
-    samples = []
-    for person in folders_in(root):
-        if person.name != JUNK:
-            samples += [Sample(path, person.name) for path in images_in(person)]
-            for camera in folders_in(person):
-                samples += [Sample(path, person.name, camera_from_text(camera.name)) for path in images_under(camera)]
-    return samples
+class _Placed(NamedTuple):
+    """An image, and the names of the one or two folders that it is in."""
+
+    path: Path
+    outer: str
+    inner: str  # empty if the image is in the outer folder itself
+
+
+def _list(root: Path) -> list[_Placed]:
+    images = []
+    for outer in folders_in(root):
+        images += [_Placed(path, outer.name, "") for path in images_in(outer)]
+        for inner in folders_in(outer):
+            images += [_Placed(path, outer.name, inner.name) for path in images_under(inner)]
+    return images
 
 
 def recognise(root: Path) -> bool:
@@ -33,17 +50,86 @@ def recognise(root: Path) -> bool:
     return False
 
 
+def _unwrapped(root: Path) -> Path:
+    """The folder that an archive has put around the data is not a person."""
+    folders = folders_in(root)
+    if len(folders) == 1 and folders[0].name.lower() not in SPLIT_NAMES and recognise(folders[0]):
+        return _unwrapped(folders[0])
+    return root
+
+
+def _split_folders(root: Path) -> dict[Path, str]:
+    named = {folder: SPLIT_NAMES[name] for folder in folders_in(root) if (name := folder.name.lower()) in SPLIT_NAMES}
+    has_splits = set(named.values()) - {"val"} or len(named) == len(folders_in(root))  # Val may be a person
+    return named if has_splits else {root: UNSPLIT}
+
+
+def _refuse_frames(root: Path, images: Sequence[_Placed]) -> None:
+    looked_at = images[:: max(1, len(images) // _FRAMES_LOOKED_AT)]
+    if all(image.inner == "img1" for image in looked_at) or all(is_whole_frame(image.path) for image in looked_at):
+        raise InputError(
+            f"{root} holds sequences of whole video frames, such as MOTChallenge's, not crops of people; "
+            "cut out each person's boxes into a folder of their own. If these are crops, list them in a CSV"
+        )
+
+
+def _starts_the_file_name(folder_name: str, path: Path) -> bool:
+    return bool(folder_name) and re.split(r"[-_ ]", path.stem)[0] == folder_name and path.stem != folder_name
+
+
+def _could_be_people_within_cameras(images: Sequence[_Placed]) -> bool:
+    """Whether the counts fit CAMERA/IDENTITY better than IDENTITY/CAMERA: there are more people than cameras."""
+    pairs = {(image.outer, image.inner) for image in images if image.inner}
+    outer_count = len({image.outer for image in images})
+    inner_names = {inner for _, inner in pairs}
+    if outer_count > _MOST_CAMERAS and len(pairs) == len(inner_names):  # each person's own tracks
+        return False
+    are_small_numbers = all(name.isdecimal() and len(name) <= 2 for name in inner_names)
+    return len(inner_names) >= 2 * outer_count if are_small_numbers else len(inner_names) > outer_count
+
+
+def _cameras_come_first(root: Path, images: Sequence[_Placed]) -> bool:
+    """Decides by the names. Raises an error if the outer folders may not be people, and the names do not say."""
+    outer = sorted({image.outer for image in images})
+    inner = sorted({image.inner for image in images})
+    if all(map(names_a_camera, inner)) or all(map(_PERSON_NAME.fullmatch, outer)):
+        return False
+    if all(map(_PERSON_NAME.fullmatch, inner)):
+        return True
+    if all(map(names_a_camera, outer)):
+        if "" in inner:
+            raise InputError(
+                f"the folders in {root} are named like cameras ({abbreviate(outer, 3)}), not people; "
+                f"put each person's images in a folder of their own, {_OR_A_TABLE}"
+            )
+        return True
+    if not _could_be_people_within_cameras(images) or all(_starts_the_file_name(i.outer, i.path) for i in images):
+        return False
+    raise InputError(
+        f"cannot tell whether the folders in {root} ({abbreviate(outer, 3)}) or those within them "
+        f"({abbreviate(filter(None, inner), 3)}) are the people; "
+        f"name the cameras' folders like cam1, or the people's like person1, {_OR_A_TABLE}"
+    )
+
+
 def load(root: Path, attributes: bool) -> Dataset:
-    named = {folder.name.lower(): folder for folder in folders_in(root)}
-    splits = {split: named[split] for split in _SPLITS if split in named} or {"train": root}
-    parts = {split: _list(folder) for split, folder in splits.items()}
-    notes = []
-    for split, folder in splits.items():
-        if not parts[split]:
+    top = _unwrapped(root)
+    listed: dict[str, list[_Placed]] = defaultdict(list)
+    for folder, split in _split_folders(top).items():
+        if not (images := _list(folder)):
             raise InputError(f"{folder} holds no identity folders with images")
-        if loose := images_in(folder):
-            notes.append(f"{len(loose)} image(s) in {folder} are in no identity's folder, and are left out.")
-    if root not in splits.values() and (others := sorted(named.keys() - splits.keys())):
-        notes.append(f"These folders are not one of {', '.join(_SPLITS)}, and are left out: {', '.join(others[:5])}.")
-    dataset = assemble(root.name, parts)
-    return replace(dataset, notes=(*dataset.notes, *notes))
+        listed[split] += images
+    everything = [image for images in listed.values() for image in images]
+    _refuse_frames(top, everything)
+    cameras_first = _cameras_come_first(top, [image for image in everything if JUNK not in (image.outer, image.inner)])
+
+    parts: dict[str, list[Sample]] = {split: [] for split in listed}
+    for split, images in listed.items():
+        for path, outer, inner in images:
+            identity = plain(inner if cameras_first else outer)
+            if identity != JUNK:
+                parts[split].append(Sample(path, identity, camera_from_text(outer if cameras_first else inner)))
+    dataset = assemble(root.name, parts, names_win=not cameras_first)
+    if cameras_first:
+        dataset = dataset.noting("The folders are read as CAMERA/IDENTITY: a name is one person on all cameras.")
+    return dataset.noting(*left_out_of(root, [sample.path for samples in parts.values() for sample in samples]))

@@ -1,44 +1,102 @@
 """From files to the pixels that the model takes: the one preprocessing of training, scoring and inference."""
 
+import io
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from reid_sparse.errors import InputError
 
+Source = TypeVar("Source")
+Result = TypeVar("Result")
+
 MAX_PIXELS = 40_000_000
+THUMBNAIL_SIZE = (64, 128)  # width, height
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _CHUNK = 64  # images that a thread reads at a time
 _THREADS = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
+_TURNS = {  # for each EXIF orientation, what makes the image upright
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_LEAST_PEAK = 64  # of the high bytes of 16-bit pixels; data of up to 14 bits stays under it
+_LEAST_SPAN = 8  # likewise; raw thermal data stays within it
+_LEAST_FRAME_WIDTH = 640
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """Reads the orientation tag alone, so that damage to other tags does no harm."""
+    with suppress(Exception):  # Pillow raises many kinds for damaged EXIF data
+        return _TURNS.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)))
+    return None
+
+
+def _has_deep_colour(image: Image.Image) -> bool:
+    """Whether a file that is not yet decoded has 16 bits a channel. Pillow keeps the high byte of such colour."""
+    return image.format in ("PNG", "TIFF") and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+
+
+def _check_depth(high_bytes: np.ndarray) -> None:
+    """The file does not say how many of its 16 bits the camera filled, and a wrong guess spoils the embedding."""
+    peak = int(high_bytes.max())
+    span = peak - int(high_bytes.min())
+    if peak < _LEAST_PEAK or 0 < span < _LEAST_SPAN:
+        raise ValueError(
+            "its 16-bit pixels use only a small part of their range, as 10-bit, 12-bit or thermal data does; "
+            "scale them to the whole range, or save the image with 8 bits"
+        )
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
+    """Returns the image in 8-bit RGB, turned as its EXIF data says. Raises ValueError where that would be a guess."""
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"{image.width} x {image.height} pixels are more than the limit of {MAX_PIXELS:,}")
-    image = ImageOps.exif_transpose(image)
+    if image.mode in ("I", "F"):
+        raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
+    is_deep = image.mode.startswith("I;16") or _has_deep_colour(image)
+    image.load()  # this turns a TIFF upright, and drops its tag
+    turn = _upright_turn(image)
     if image.mode.startswith("I;16"):  # `convert` would clip it to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-    elif image.mode in ("I", "F"):
-        raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    return image.convert("RGB")
+    image = image.convert("RGB")
+    if is_deep:
+        _check_depth(np.asarray(image))
+    image.info = {}  # its tags would turn it again
+    return image if turn is None else image.transpose(turn)
 
 
-def open_image(path: Path) -> Image.Image:
-    if not path.is_file():
+def open_image(path: Path, content: bytes | None = None) -> Image.Image:
+    """Decodes a file to upright RGB. `content` is its bytes, if they are at hand."""
+    if content is None and not path.is_file():
         raise InputError(f"cannot read the image {path}: there is no such file")
     try:
-        with Image.open(path, formats=_FORMATS) as image:
+        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
             return upright_rgb(image)
     except Image.UnidentifiedImageError as error:
         raise InputError(f"cannot read the image {path}: it is empty, or not one of {', '.join(_FORMATS)}") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise InputError(f"cannot read the image {path}: {error}") from error
+    except Exception as error:  # the decoders' errors have no common base
+        raise InputError(f"cannot read the image {path}: {error or type(error).__name__}") from error
+
+
+def is_whole_frame(path: Path) -> bool:
+    """Whether the file has the shape of a video frame, which no crop of a person has. It is not decoded."""
+    with suppress(Exception), Image.open(path, formats=_FORMATS) as image:  # broken ones are reported elsewhere
+        is_wide = image.width >= max(_LEAST_FRAME_WIDTH, 1.2 * image.height)
+        return is_wide and _upright_turn(image) is None
+    return False
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
@@ -50,19 +108,19 @@ def read_image(path: Path, size: tuple[int, int]) -> np.ndarray:
     return resized(open_image(path), size)
 
 
-def read_each(paths: Sequence[Path], size: tuple[int, int]) -> Iterator[np.ndarray | InputError]:
-    """Each image in turn, or what is wrong with it. Threads read a bounded number ahead."""
+def read_each(sources: Sequence[Source], read: Callable[[Source], Result]) -> Iterator[Result | InputError]:
+    """Yields what `read` makes of each source in turn, or its error. Threads read a bounded number ahead."""
 
-    def read_chunk(start: int) -> list[np.ndarray | InputError]:
-        results: list[np.ndarray | InputError] = []
-        for path in paths[start : start + _CHUNK]:
+    def read_chunk(start: int) -> list[Result | InputError]:
+        results: list[Result | InputError] = []
+        for source in sources[start : start + _CHUNK]:
             try:
-                results.append(read_image(path, size))
+                results.append(read(source))
             except InputError as error:
                 results.append(InputError(str(error)))  # without the traceback, which holds the image
         return results
 
-    starts = range(0, len(paths), _CHUNK)
+    starts = range(0, len(sources), _CHUNK)
     with ThreadPoolExecutor(_THREADS) as pool:
         for first in range(0, len(starts), 4 * _THREADS):
             for chunk in pool.map(read_chunk, starts[first : first + 4 * _THREADS]):

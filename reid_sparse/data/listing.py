@@ -1,13 +1,18 @@
 """The images and folders in a folder, without what file managers and archivers leave there."""
 
 import os
+from collections.abc import Collection, Iterator
 from pathlib import Path
+
+from reid_sparse.tables import abbreviate
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+
 
 def _hidden(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+    return name.startswith(".") or name.lower() in _LITTER
 
 
 def _is_image(name: str) -> bool:
@@ -28,3 +33,27 @@ def images_under(folder: Path) -> list[Path]:
     """At any depth. Links to folders are not followed."""
     inner = [child for child in folders_in(folder) if not child.is_symlink()]
     return images_in(folder) + [path for child in inner for path in images_under(child)]
+
+
+def _unused(folder: str, files: set[str], folders: set[str]) -> Iterator[str]:
+    """A folder that nothing is taken from stands for all that it holds."""
+    with os.scandir(folder) as entries:
+        visible = sorted((entry for entry in entries if not _hidden(entry.name)), key=lambda entry: entry.name)
+    for entry in visible:
+        if entry.path in folders:
+            yield from _unused(entry.path, files, folders)
+        elif entry.path not in files:
+            yield entry.path
+
+
+def left_out_of(root: Path, used: Collection[Path]) -> list[str]:
+    """Returns a note on all under `root` that is not among the `used` files, if there is any. It shows each kind."""
+    files = set(map(str, used))
+    parents = set(map(os.path.dirname, files))
+    folders = parents | {str(above) for parent in parents for above in Path(parent).parents}
+    unused = [Path(path).relative_to(root) for path in _unused(str(root), files, folders)]
+    if not unused:
+        return []
+    one_of_each_kind = {(path.suffix.lower(), len(path.parts)): path for path in reversed(unused)}
+    examples = dict.fromkeys([*sorted(one_of_each_kind.values()), *unused])
+    return [f"{len(unused)} file(s) or folder(s) in {root} are left out: {abbreviate(examples, 8)}."]

@@ -29,6 +29,10 @@ LABELS = AttributeFile(
 _DISTRACTOR = "0000"  # nobody: a wrong answer in the gallery
 
 
+def has_its_size(listed: Dataset) -> bool:
+    return len(listed.train) == 12936 or len(listed.query) == 3368
+
+
 def finish(listed: Dataset, root: Path, attributes: bool) -> Dataset:
     train, query = (tuple(s for s in split if s.identity != _DISTRACTOR) for split in (listed.train, listed.query))
     dataset = replace(listed, name="Market-1501", train=train, query=query)

@@ -1,7 +1,7 @@
 """Label files in MATLAB's format, and the one that Lin et al. 2019 use for Market-1501 and DukeMTMC-reID."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset
-from reid_sparse.errors import InputError
+from reid_sparse.errors import InputError, MissingLabelsError
 
 
 @contextmanager
@@ -44,10 +44,19 @@ class AttributeFile:
         for folder in places:
             if (folder / name).is_file():
                 return folder / name
-        raise InputError(
+        raise MissingLabelsError(
             f"{name} is not in {root}; get it from https://github.com/{self.repository}, "
             "or go without attribute labels (--no-attributes)"
         )
+
+    def describes(self, dataset: Dataset, root: Path) -> bool:
+        """Whether the file is at hand, and has the training people and the queries each on their own side."""
+        with suppress(InputError), reading(self.find(root), "an attribute file") as variables:
+            halves = variables[self.variable]
+            trained = set(np.atleast_1d(halves["train"]["image_index"]))
+            tested = set(np.atleast_1d(halves["test"]["image_index"]))
+            return {s.identity for s in dataset.train} <= trained and {s.identity for s in dataset.query} <= tested
+        return False
 
     def read(self, path: Path) -> dict[str, tuple[int, ...]]:
         """Each identity's labels, in the order of `attributes`. A 0, no colour or several colours is UNKNOWN."""

@@ -14,7 +14,12 @@ _LINE = re.compile(r"(\S+/\d+_\d+_(\d+)_\S+)\s+(\d+)")  # 0000/0000_045_12_0303m
 
 
 def recognise(root: Path) -> bool:
-    return (root / "list_train.txt").is_file() or (root / "list_query.txt").is_file()
+    """Own data may have lists of these names too, so the first line decides."""
+    for listing in (root / "list_train.txt", root / "list_query.txt"):
+        if listing.is_file():
+            with listing.open(encoding="utf-8-sig", errors="replace") as lines:
+                return bool(_LINE.fullmatch(lines.readline(1000).strip()))
+    return False
 
 
 def _list(listing: Path, folder: Path, side: str) -> Split:
@@ -33,5 +38,6 @@ def load(root: Path, attributes: bool) -> Dataset:
     for version, (train, test) in _VERSIONS.items():
         if (root / train).is_dir() and (root / test).is_dir():
             query, gallery = (_list(root / f"list_{name}.txt", root / test, "test") for name in ("query", "gallery"))
-            return Dataset(f"MSMT17 {version}", _list(root / "list_train.txt", root / train, "train"), query, gallery)
+            trained = _list(root / "list_train.txt", root / train, "train")
+            return Dataset(f"MSMT17 {version}", trained, query, gallery, published=True)
     raise InputError(f"{root} has MSMT17's lists, but neither train and test nor mask_train_v2 and mask_test_v2")

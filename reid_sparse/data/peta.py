@@ -5,11 +5,11 @@ import re
 from pathlib import Path
 
 from reid_sparse.data.dataset import Attribute, Dataset, Sample
-from reid_sparse.data.listing import images_in
+from reid_sparse.data.listing import folders_in, images_in
 from reid_sparse.data.matlab import reading
 from reid_sparse.data.splits import by_identity
 from reid_sparse.data.table import read_text
-from reid_sparse.errors import InputError
+from reid_sparse.errors import InputError, MissingLabelsError
 
 LAYOUT = "PETA (PETA.mat and images, or SUBSET/archive/Label.txt)"
 
@@ -27,7 +27,9 @@ _PEOPLE, _TRAINED, _QUERIES = 8699, 4558, 423  # in all, and in the paper's spli
 
 
 def recognise(root: Path) -> bool:
-    return (root / "PETA.mat").is_file() or any((root / subset / "archive").is_dir() for subset in _SUBSETS)
+    folders = [folder.name for folder in folders_in(root)]
+    subsets = [name for name in folders if name in _SUBSETS and (root / name / "archive").is_dir()]
+    return (root / "PETA.mat").is_file() or 2 * len(subsets) > len(folders)
 
 
 def _from_mat(root: Path) -> list[Sample]:
@@ -51,7 +53,7 @@ def _number(text: str, where: Path) -> int:
 
 def _read_tags(path: Path) -> dict[int, tuple[int, ...]]:
     if not path.is_file():
-        raise InputError(
+        raise MissingLabelsError(
             f"{path} is missing; it is in PETA's archive. Or go without attribute labels (--no-attributes)"
         )
     lines = [line.split() for line in read_text(path).replace("footwearSneakers", "footwearSneaker").splitlines()]
@@ -88,4 +90,4 @@ def load(root: Path, attributes: bool) -> Dataset:
         "PETA's own splits share people between training and test, and the paper's was not published. "
         "This is a seeded split of the paper's size, so its scores do not compare exactly with published ones."
     )
-    return Dataset("PETA", train, query, gallery, tuple(map(Attribute, _TAGS)), notes=(note,))
+    return Dataset("PETA", train, query, gallery, tuple(map(Attribute, _TAGS)), notes=(note,), published=True)

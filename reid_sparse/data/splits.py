@@ -1,15 +1,19 @@
-"""Seeded splits in which no identity is on both sides. They depend on the data alone, not on a run's seed."""
+"""Splits in which no identity is on both sides. They depend on the data alone, not on a run's seed."""
 
+import hashlib
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from reid_sparse.data.dataset import Dataset, Sample, Split, has_cameras, viewpoint
+from reid_sparse.data.dataset import Dataset, Draw, Sample, Split, has_cameras, viewpoint
 from reid_sparse.errors import InputError
 
-TEST_SHARE = 0.2
+TEST_DRAW = Draw(0.2, "test")
 VALIDATION_SHARE = 0.1
+VALIDATION_SUFFIX = " (validation split)"
+
+_LEAST_PEOPLE = 2  # on each side
 
 
 def by_identity(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
@@ -44,36 +48,60 @@ def choose_queries(samples: Sequence[Sample]) -> tuple[Split, Split]:
     return tuple(query), tuple(gallery)
 
 
-def split_identities(name: str, samples: Sequence[Sample], share: float = TEST_SHARE) -> tuple[Split, Split, Split]:
-    """Train, query and gallery. `share` of the identities that can be matched, and at least two, are held out."""
-    groups, by_camera = by_identity(samples), has_cameras(samples)
-    candidates = [identity for identity, images in groups.items() if _matchable(images, by_camera)]
-    if len(groups) < 4:
-        raise InputError(f"{name}: a split needs 4 identities, 2 to train and 2 to score, but there are {len(groups)}")
-    if len(candidates) < 2:
-        need = "images from two cameras (leave the cameras out to match within one)" if by_camera else "two images"
-        raise InputError(f"{name}: scoring needs 2 identities with {need}, but there are {len(candidates)}")
-    held = set(random.Random(0).sample(candidates, max(2, round(share * len(candidates)))))
-    train = tuple(sample for identity, images in groups.items() if identity not in held for sample in images)
-    return train, *choose_queries([sample for identity in held for sample in groups[identity]])
+def matchable_people(people: dict[str, list[Sample]]) -> list[str]:
+    """Those who can be a query: they have two images, from two cameras if there are cameras."""
+    by_camera = has_cameras([sample for images in people.values() for sample in images])
+    return [identity for identity, images in people.items() if _matchable(images, by_camera)]
 
 
-def assemble(name: str, parts: dict[str, list[Sample]]) -> Dataset:
-    """From a user's samples under the keys train, query, gallery and test. With train alone, makes the split."""
-    train, query, gallery, test = (tuple(parts.get(key, ())) for key in ("train", "query", "gallery", "test"))
-    if not (query or gallery or test):
-        note = (
-            f"No split is given, so a seeded {TEST_SHARE:.0%} of the identities, at least 2, is held out for scoring."
-        )
-        return Dataset(name, *split_identities(name, train), notes=(note,))
-    if query:
-        return Dataset(name, train, query, gallery + test)
-    note = "No queries are given, so they are a seeded choice of the test images."
-    return Dataset(name, train, *choose_queries(gallery + test), notes=(note,))
+def split_off(people: dict[str, list[Sample]], held_out: Collection[str]) -> tuple[Split, Split, Split]:
+    """Returns train, query and gallery."""
+    train = tuple(sample for identity, images in people.items() if identity not in held_out for sample in images)
+    return train, *choose_queries([sample for identity in held_out for sample in people[identity]])
 
 
-def holdout(dataset: Dataset, share: float = VALIDATION_SHARE) -> Dataset:
-    """A validation split: `share` of the training identities takes the place of the test set."""
-    name = f"{dataset.name} (validation split)"
-    train, query, gallery = split_identities(name, dataset.train, share)
-    return replace(dataset, name=name, train=train, query=query, gallery=gallery)
+def _lot(identity: str, salt: str) -> float:
+    """A number from 0 to 1 that depends on the name alone, so nobody's changes as others are added."""
+    digest = hashlib.blake2b(f"{salt}/{identity}".encode(errors="surrogateescape"), digest_size=6).digest()
+    return int.from_bytes(digest) / (1 << 48)
+
+
+def split_identities(
+    name: str, samples: Sequence[Sample], draw: Draw = TEST_DRAW, barred: Collection[str] = ()
+) -> tuple[Split, Split, Split]:
+    """Returns train, query and gallery. A person is held out if their lot is under the draw's share.
+
+    The next lots stand in for `barred` people, and make up the least number that can be scored.
+    """
+    people = by_identity(samples)
+    if len(people) < 2 * _LEAST_PEOPLE:
+        raise InputError(f"{name}: a split needs 4 identities, 2 to train and 2 to score, but there are {len(people)}")
+    lots = {identity: _lot(identity, draw.salt) for identity in people}
+    eligible = sorted(people.keys() - barred, key=lots.__getitem__)
+    matchable = set(matchable_people(people))
+    needed = [identity for identity in eligible if identity in matchable][:_LEAST_PEOPLE]
+    if len(needed) < _LEAST_PEOPLE:
+        need = "images from two cameras" if has_cameras(samples) else "two images"
+        advice = " (leave the cameras out to match within one)" if has_cameras(samples) else ""
+        raise InputError(f"{name}: scoring needs 2 identities with {need}{advice}, but there are {len(needed)}")
+    drawn = eligible[: sum(lot < draw.share for lot in lots.values())]
+    held_out = list(dict.fromkeys([*needed, *drawn]))[: len(people) - _LEAST_PEOPLE]
+    return split_off(people, set(held_out))
+
+
+def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
+    """Returns a validation split: about `share` of the training identities take the place of the test set.
+
+    With no `share`, they are those that the data sets aside for this, or else a tenth.
+    """
+    name = dataset.name + VALIDATION_SUFFIX
+    origin = dataset.origin and replace(dataset.origin, holdouts=(*dataset.origin.holdouts, share or VALIDATION_SHARE))
+    if dataset.validation and share is None:
+        draw = None
+        train = dataset.train
+        query, gallery = choose_queries(dataset.validation)
+    else:
+        draw = Draw(VALIDATION_SHARE if share is None else share, f"validation {name.count(VALIDATION_SUFFIX)}")
+        train, query, gallery = split_identities(name, dataset.train, draw)
+    sides = replace(dataset, train=train, query=query, gallery=gallery, validation=())
+    return replace(sides, name=name, draw=draw, origin=origin)

@@ -14,17 +14,20 @@ import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from reid_sparse.data.checks import some
-from reid_sparse.data.images import read_each
+from reid_sparse.data.copies import picture_key, sketch_of
+from reid_sparse.data.images import open_image, read_each, resized
 from reid_sparse.errors import InputError
 from reid_sparse.files import cache_folder
+from reid_sparse.tables import abbreviate
 
 MEMORY_BYTES = 4 << 30  # at most, and at most a quarter of what is free
+
+_KEY_BYTES = 8
 
 
 def _refuse(broken: list[InputError]) -> None:
     if broken:
-        raise InputError(f"{len(broken)} broken image(s): {some(broken, 3, '; ')}")
+        raise InputError(f"{len(broken)} broken image(s): {abbreviate(broken, 3, '; ')}")
 
 
 def check_files(paths: Sequence[Path]) -> None:
@@ -42,24 +45,45 @@ class ImageStore:
         self, paths: Sequence[Path], size: tuple[int, int], shared: Path | None = None, part: tuple[int, int] = (0, 1)
     ) -> None:
         self.shape = (len(paths), *size, 3)
-        self._image_bytes, total = math.prod(self.shape[1:]), math.prod(self.shape)
+        self._image_bytes = math.prod(self.shape[1:])
+        self._keys_start = math.prod(self.shape)  # in a file, the picture keys follow the images
+        self._keys = np.zeros(len(paths), np.int64)
         self._memory = None
-        if shared is None and total <= min(MEMORY_BYTES, psutil.virtual_memory().available // 4):
+        if shared is None and math.prod(self.shape) <= min(MEMORY_BYTES, psutil.virtual_memory().available // 4):
             self._memory = np.empty(self.shape, np.uint8)
         else:
-            self._open_file(shared, total)
+            self._open_file(shared, self._keys_start + self._keys.nbytes)
 
-        mine, broken = range(len(paths))[part[0] :: part[1]], []
-        images = read_each(paths[part[0] :: part[1]], size)
+        def read(row: int) -> tuple[np.ndarray, int]:
+            image = open_image(paths[row])
+            return resized(image, size), picture_key(sketch_of(image))
+
+        mine = range(len(paths))[part[0] :: part[1]]
+        images = read_each(mine, read)
         bar = tqdm(images, "reading images", len(mine), leave=False, unit="image", disable=part[0] > 0 or None)
-        for n, image in zip(mine, bar, strict=True):
-            if isinstance(image, InputError):
-                broken.append(image)
-            elif self._memory is not None:
-                self._memory[n] = image
-            elif os.pwrite(self._file.fileno(), image.tobytes(), n * self._image_bytes) < self._image_bytes:
-                raise InputError(f"the disk of {cache_folder()} is full; set REID_SPARSE_CACHE to another folder")
+        broken = []
+        for row, result in zip(mine, bar, strict=True):
+            if isinstance(result, InputError):
+                broken.append(result)
+            else:
+                self._put(row, *result)
         _refuse(broken)
+
+    def _put(self, row: int, pixels: np.ndarray, key: int) -> None:
+        if self._memory is not None:
+            self._memory[row] = pixels
+            self._keys[row] = key
+            return
+        written = os.pwrite(self._file.fileno(), pixels.tobytes(), row * self._image_bytes)
+        written += os.pwrite(self._file.fileno(), np.int64(key).tobytes(), self._keys_start + row * _KEY_BYTES)
+        if written < self._image_bytes + _KEY_BYTES:
+            raise InputError(f"the disk of {cache_folder()} is full; set REID_SPARSE_CACHE to another folder")
+
+    def picture_keys(self) -> np.ndarray:
+        """Returns each image's picture key."""
+        if self._memory is None:
+            os.preadv(self._file.fileno(), [self._keys.data], self._keys_start)
+        return self._keys
 
     def _open_file(self, shared: Path | None, total: int) -> None:
         """An unshared file has no name, so it is gone with the process, however that ends."""

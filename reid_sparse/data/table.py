@@ -4,27 +4,34 @@ import csv
 import io
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
+from urllib.parse import quote, unquote
 
 import charset_normalizer
 
-from reid_sparse.data.dataset import UNKNOWN, Attribute
 from reid_sparse.errors import InputError
 
-MAX_BYTES, MAX_ROWS, MAX_COLUMNS = 256 << 20, 2_000_000, 256
-MAX_VALUES = 64  # of one attribute
+MAX_BYTES = 256 << 20
+MAX_ROWS = 2_000_000
+MAX_COLUMNS = 256
+SEPARATORS = ",;\t|"
 
-_SEPARATORS = ",;\t|"
+_MAX_CELLS = 16384  # in a row, with those that have no name: the width of a spreadsheet
 _HEADER_WITHIN = 20  # rows
 _OTHER_NAMES = {
     **dict.fromkeys(("file", "filename", "file_name", "image", "image_path"), "path"),
     **dict.fromkeys(("id", "pid", "person", "person_id"), "identity"),
     **dict.fromkeys(("cam", "camid", "cam_id", "camera_id"), "camera"),
 }
-_ANSWERS = dict.fromkeys(("no", "n", "false", "0", "0.0"), 0) | dict.fromkeys(("yes", "y", "true", "1", "1.0"), 1)
-_BLANKS = {"", "?", "na", "n/a", "nan", "unknown"}
+# These could be attributes too, so the first of them is taken only where the column has no surer name.
+_LIKELY_NAMES = {
+    "path": ("img_path", "imgpath", "imagepath", "file_path", "filepath", "img", "image_name", "img_name", "crop"),
+    "identity": ("personid", "identity_id", "subject_id", "subject", "label", "labels", "class", "class_id", "name"),
+    "camera": ("cameraid", "camera_name", "cam_name", "camera_no", "cam_no", "camera_number", "cams", "cameras"),
+}
 
 
 class NoHeaderError(InputError):
@@ -43,35 +50,60 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
-def column_name(cell: str) -> str:
-    return re.sub(r"\s+", "_", cell.strip().lower())
+def path_cell(path: Path, folder: Path) -> str:
+    """Returns the cell that stands for `path` in a table in `folder`. It stays one cell of text under any separator.
+
+    A character that could end a cell, start a formula or not be saved is written as %XX, which `Table` reads back.
+    """
+    relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+    unsafe = f'{SEPARATORS}"=%\\'
+    letters = (c if c.isprintable() and c not in unsafe else quote(os.fsencode(c)) for c in relative)
+    return "./" + "".join(letters)
+
+
+def _column_names(cells: Sequence[str], guess: bool) -> list[str]:
+    names = [re.sub(r"\s+", "_", cell.strip().lower()) for cell in cells]
+    present = set(names)
+    names = [name if _OTHER_NAMES.get(name) in present else _OTHER_NAMES.get(name, name) for name in names]
+    for meaning, likely in _LIKELY_NAMES.items():
+        found = next((name for name in likely if name in names), None)
+        if guess and found and meaning not in names:
+            names[names.index(found)] = meaning
+    return names
 
 
 class Table:
-    """The header is the first row that names the `required` columns. Unnamed columns and #comments are ignored."""
+    """The header is the first row that names the `required` columns. Unnamed columns and #comments are not read.
 
-    def __init__(self, path: Path, required: Sequence[str]) -> None:
-        self.path, self._text = path, read_text(path)
+    With `guess`, columns are also known by names that are only likely, such as label for identity.
+    """
+
+    def __init__(self, path: Path, required: Sequence[str], guess: bool = True) -> None:
+        self.path = path
+        self.unread: set[str] = set()  # the columns without a name, or with a comment's, that held something
+        self._text = read_text(path)
         self._folder = os.path.abspath(path.parent)  # noqa: PTH100  (links are kept as they are)
         if max(self._text.count("\n"), self._text.count("\r")) > MAX_ROWS + _HEADER_WITHIN:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-        for self._separator in _SEPARATORS:
+        for self._separator in SEPARATORS:
             for line, cells in islice(self._rows(strict=False), _HEADER_WITHIN):
-                names = [column_name(cell) for cell in cells]
-                names = [
-                    _OTHER_NAMES.get(name, name) if _OTHER_NAMES.get(name) not in names else name for name in names
-                ]
+                names = _column_names(cells, guess)
                 if set(required) <= set(names):
-                    self._header_line, self._width = line, len(names)
-                    self._places = {name: n for n, name in enumerate(names) if name and not name.startswith("#")}
-                    self._check_header(names)
+                    self._take_header(line, names)
                     return
         raise NoHeaderError(f"{path} has no header row with the column(s) {' and '.join(required)}")
 
-    def _check_header(self, names: list[str]) -> None:
+    def _too_wide(self) -> InputError:
+        return InputError(f"{self.path} has more than the limit of {MAX_COLUMNS} columns")
+
+    def _take_header(self, line: int, names: list[str]) -> None:
+        self._header_line = line
+        self._width = len(names)
+        self._places = {name: n for n, name in enumerate(names) if name and not name.startswith("#")}
+        self._others = {n: name or f"number {n + 1}" for n, name in enumerate(names) if name not in self._places}
         if len(self._places) > MAX_COLUMNS:
-            raise InputError(f"{self.path} has more than the limit of {MAX_COLUMNS} columns")
-        if twice := [name for name in self._places if names.count(name) > 1]:
+            raise self._too_wide()
+        if twice := [name for name, count in Counter(names).items() if count > 1 and name in self._places]:
             raise InputError(f"{self.path} has two columns for {twice[0]}; rename one, or put # before its name")
 
     def _rows(self, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -79,7 +111,11 @@ class Table:
         lines = io.StringIO(self._text, newline="")
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=strict)
         try:
-            yield from ((reader.line_num, cells) for cells in reader if any(map(str.strip, cells)))
+            for cells in reader:
+                if len(cells) > _MAX_CELLS:
+                    raise self._too_wide()
+                if any(map(str.strip, cells)):
+                    yield reader.line_num, cells
         except csv.Error as error:
             if strict:
                 raise InputError(f"{self.path}, line {reader.line_num}: {error}; check its quotation marks") from error
@@ -95,47 +131,19 @@ class Table:
                 where = f"{self.path}, line {line}"
                 if any(map(str.strip, cells[self._width :])):
                     raise InputError(f"{where} has more cells than the header; quote a cell that holds a separator")
-                cells += [""] * (self._width - len(cells))
-                yield where, {name: cells[n].strip() for name, n in self._places.items()}
+                self.unread.update(name for n, name in self._others.items() if n < len(cells) and cells[n].strip())
+                yield where, {name: cells[n].strip() if n < len(cells) else "" for name, n in self._places.items()}
+
+    def _located(self, cell: str) -> Path:
+        return Path(os.path.normpath(os.path.join(self._folder, cell)))  # noqa: PTH118
 
     def image(self, where: str, row: dict[str, str]) -> Path:
         """The row's path, which starts at the table's folder."""
         if not row["path"] or re.search(r"[\0\r\n]", row["path"]):
             raise InputError(f"{where} has no path, or one with a line break")
-        return Path(os.path.normpath(os.path.join(self._folder, row["path"].replace("\\", "/"))))  # noqa: PTH118
-
-
-class AttributeColumns:
-    """Learns each column's values from the rows that it is shown, and then turns rows into labels."""
-
-    def __init__(self, table: Table, names: Sequence[str]) -> None:
-        self._path = table.path
-        self._seen: dict[str, set[str]] = {name: set() for name in names}
-        self._kinds: dict[tuple[str, ...], tuple[str, ...]] = {}
-
-    def add(self, row: dict[str, str]) -> tuple[str, ...]:
-        """Returns the row's key in `finish`. Equal rows share one, which keeps a long table small."""
-        key = tuple(row[name].lower() for name in self._seen)
-        if key not in self._kinds:
-            self._kinds[key] = key
-            for (name, seen), value in zip(self._seen.items(), key, strict=True):
-                seen.update({value} - _BLANKS)
-                if len(seen) > MAX_VALUES:
-                    raise InputError(
-                        f"{self._path}: the column {name} has more than {MAX_VALUES} values, too many for an "
-                        "attribute; remove it, or put # before its name"
-                    )
-        return self._kinds[key]
-
-    def finish(self) -> tuple[tuple[Attribute, ...], dict[tuple[str, ...], tuple[int, ...]]]:
-        """The attributes, and each key's labels. A column with nothing to tell apart is dropped."""
-        attributes, codes = [], {}
-        for n, (name, seen) in enumerate(self._seen.items()):
-            if seen - {"-1"} == {"0", "1"} or (seen and seen <= _ANSWERS.keys()):  # beside 0 and 1, -1 is unknown
-                attributes.append(Attribute(name))
-                codes[n] = _ANSWERS
-            elif len(seen) > 1:
-                attributes.append(Attribute(name, tuple(sorted(seen))))
-                codes[n] = {value: index for index, value in enumerate(sorted(seen))}
-        labels = {key: tuple(code.get(key[n], UNKNOWN) for n, code in codes.items()) for key in self._kinds}
-        return tuple(attributes), labels
+        cell = row["path"].replace("\\", "/")
+        literal = self._located(cell)
+        if "%" in cell and not literal.exists():
+            decoded = self._located(unquote(cell, errors="surrogateescape"))
+            return decoded if decoded.exists() else literal
+        return literal

@@ -13,7 +13,8 @@ from torch import Tensor
 from reid_sparse.data.images import resized, to_model_input
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
-from reid_sparse.inference.inputs import Pictures, as_rgb, crops, each_picture
+from reid_sparse.inference.boxes import cut_out, unlike_anyone
+from reid_sparse.inference.inputs import Pictures, as_rgb, each_picture
 from reid_sparse.inference.network import Deployed
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.precision import exact_float32
@@ -39,6 +40,7 @@ class Extractor:
         self.device, self.image_size = pick_device(device), model.architecture.image_size
         self.attribute_values = model.attributes
         self._network = Deployed(model).to(self.device)
+        self._rng = np.random.default_rng(0)  # for the rows of empty boxes
         if self.device.type == "cuda":  # the fusion's backend is checked, timed and compiled now, not in mid-stream
             self.extract_resized(np.zeros((_WARM_UP_BATCH, *self.image_size, 3), np.uint8))
 
@@ -81,5 +83,14 @@ class Extractor:
         return found
 
     def get_features(self, boxes_xyxy: Any, bgr_frame: np.ndarray) -> np.ndarray:
-        """Flat embeddings of the boxes in an OpenCV frame, as trackers call it: float32 [n, d]."""
-        return self.embed(crops(boxes_xyxy, bgr_frame)).numpy()
+        """Returns a flat embedding for each box in an OpenCV frame, as trackers call it: float32 [n, d].
+
+        `cut_out` has the kinds of box and frame. A box that holds no pixel gets a row that matches nobody.
+        """
+        crops = cut_out(boxes_xyxy, bgr_frame)
+        is_empty = np.array([crop is None for crop in crops], bool)
+        embedded = self.embed([crop for crop in crops if crop is not None]).numpy()
+        rows = np.empty((len(crops), embedded.shape[1]), np.float32)
+        rows[~is_empty] = embedded
+        rows[is_empty] = unlike_anyone(int(is_empty.sum()), embedded, self._rng)
+        return rows

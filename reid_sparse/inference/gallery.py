@@ -1,143 +1,146 @@
 """A searchable set of crops: an index, with a copy of the model that made it."""
 
-import hashlib
-import json
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+import logging
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from tqdm import tqdm
+import torch
 
-from reid_sparse.data.checks import some
-from reid_sparse.data.images import read_each
-from reid_sparse.data.listing import images_under
 from reid_sparse.errors import InputError
-from reid_sparse.files import Format, locked, write_atomically
+from reid_sparse.inference import erasing
+from reid_sparse.inference.adding import Adder
+from reid_sparse.inference.crops import (
+    Label,
+    Source,
+    Time,
+    checked_box,
+    checked_label,
+    checked_tags,
+    checked_time,
+    offers,
+)
 from reid_sparse.inference.extractor import Extractor
-from reid_sparse.inference.inputs import Picture
-from reid_sparse.model import TwoStreamModel, read_model
-from reid_sparse.retrieval import Calibration, calibrate
-from reid_sparse.retrieval.calibration import MAX_RATE, MAX_TRIALS
-from reid_sparse.retrieval.index import Condition, Hit, Index, Stamp
+from reid_sparse.inference.index_folder import IndexFolder
+from reid_sparse.inference.inputs import Pictures
+from reid_sparse.inference.strangers import calibrate_on
+from reid_sparse.retrieval import Calibration, TwoPart
+from reid_sparse.retrieval.calibration import MAX_RATE
+from reid_sparse.retrieval.filters import Condition, Filter
+from reid_sparse.retrieval.index import Index
+from reid_sparse.retrieval.rows import row_type
+from reid_sparse.retrieval.verdict import Answer, answer_by_attributes, answer_by_images
 
-CALIBRATION_FORMAT = Format("reid_sparse calibration")
+log = logging.getLogger(__name__)
 
-_MODEL, _CALIBRATION = "index-model.safetensors", "calibration.safetensors"
-_SHARD_ITEMS, _SHARD_SECONDS = 16384, 60  # a kill loses no more work than either
-
-
-@dataclass(frozen=True)
-class Answer:
-    hits: list[Hit]  # the nearest, whether they match or not
-    matches: list[bool | None]  # for each hit; None where there is no threshold
-    threshold: float | None
-    false_accept_rate: float
-    verdict: str
+_LARGE_ADDITION = 1000  # items; after so many, the score of absence is measured at once, and no search waits for it
 
 
-def _identity_of(model: TwoStreamModel) -> str:
-    digest = hashlib.sha256()
-    for _, tensor in sorted(model.state_dict().items()):
-        digest.update(tensor.contiguous().numpy().tobytes())
-    digest.update(json.dumps([model.architecture.image_size, model.attributes]).encode())
-    return digest.hexdigest()
+def _labels(what: str, given: Any) -> list[Label] | None:
+    if given is None:
+        return None
+    is_many = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
+    return [label for one in (given if is_many else [given]) if (label := checked_label(what, one)) is not None]
 
 
-def _images(source: Path) -> list[Path]:
-    source = source.expanduser().resolve()
-    paths = images_under(source) if source.is_dir() else [source] if source.is_file() else []
-    if not paths:
-        raise InputError(f"there are no images in {source}")
-    return paths
-
-
-def _stamp(path: Path) -> Stamp:
-    """A link to nothing has one too, and is reported when it is read."""
-    status = path.stat() if path.exists() else path.lstat()
-    return status.st_size, status.st_mtime_ns
+def _row_layout(extractor: Extractor) -> np.dtype:
+    empty = extractor.extract([])
+    return row_type(empty.two_part.u.shape[1], empty.two_part.v.shape[1], empty.probabilities.shape[1])
 
 
 class Gallery:
-    """Opens the index in `folder`. With `model`, makes it if there is none, and refuses one of another model."""
+    """Opens the index in `folder`. With `model`, makes it if there is none, and refuses one of another model.
 
-    def __init__(self, folder: str | Path, model: str | Path | None = None, device: str | None = None) -> None:
-        self.folder = Path(folder).expanduser()
-        exists = (self.folder / _MODEL).is_file()
-        if not exists and model is None:
-            raise InputError(f"{self.folder} is not an index; make one with `reid-sparse search index` and --model")
-        if not exists and (self.folder.is_file() or any(self.folder.glob("[!.]*"))):
-            raise InputError(f"{self.folder} is neither an index nor an empty folder")
-        self._source = self.folder / _MODEL if exists else Path(model or "").expanduser()
-        network, self._header = read_model(self._source)
-        self._identity = _identity_of(network)
-        if exists and model is not None and _identity_of(read_model(model)[0]) != self._identity:
-            raise InputError(f"{self.folder} was made by another model than {model}; give that model a new index")
-        self.extractor, self.index = Extractor(network, device), Index(self.folder, self._identity)
+    Several threads and processes may use one index at once. Each call sees what the others have added and erased.
+    """
 
-    def add(self, *sources: str | Path) -> tuple[int, list[str]]:
-        """Embeds the new and changed images in these folders. Returns their count, and each broken one's fault."""
-        stamps = {str(path): _stamp(path) for source in sources for path in _images(Path(source))}
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with locked(self.folder):
-            if not (self.folder / _MODEL).exists():
-                write_atomically(self.folder / _MODEL, self._source.read_bytes())
-            self.index.refresh()
-            outdated = {}
-            for path, stamp, place in self.index.entries():
-                if stamps.get(path) == stamp:
-                    del stamps[path]
-                elif path in stamps:
-                    outdated[path] = place
-            return self._embed(stamps, outdated)
+    def __init__(
+        self, folder: str | Path, model: str | Path | None = None, device: str | torch.device | None = None
+    ) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self._files = IndexFolder(self.folder)
+        file, has_copy = self._files.find_model(None if model is None else Path(model).expanduser())
+        self.extractor = Extractor(file.model, device)
+        self._provenance = file.model.provenance
+        self._stored_calibration = Calibration(**file.header["calibration"]) if "calibration" in file.header else None
+        cohort = TwoPart(file.header["cohort_u"], file.header["cohort_v"]) if "cohort_u" in file.header else None
+        store = self._files.open_store(file, has_copy, may_create=model is not None)
+        self.index = Index(store, _row_layout(self.extractor), cohort)
 
-    def _embed(self, stamps: dict[str, Stamp], outdated: dict[str, tuple[int, int]]) -> tuple[int, list[str]]:
-        images = read_each([Path(path) for path in stamps], self.extractor.image_size)
-        pending = iter(tqdm(zip(stamps, images, strict=True), "embedding", len(stamps), unit="image", disable=None))
-        broken: list[str] = []
+    def __len__(self) -> int:
+        return len(self.index)
 
-        def one_shard(paths: list[str]) -> Iterator[np.ndarray]:
-            deadline = time.monotonic() + _SHARD_SECONDS
-            for path, image in pending:
-                if isinstance(image, InputError):
-                    broken.append(str(image))
-                    continue
-                paths.append(path)
-                yield image
-                if len(paths) == _SHARD_ITEMS or time.monotonic() > deadline:
-                    return
+    def add(
+        self,
+        *sources: Source,
+        name: str | None = None,
+        camera: Label | None = None,
+        time: Time | None = None,
+        track: Label | None = None,
+        box: Sequence[float] | None = None,
+        restore: bool = False,
+    ) -> tuple[int, list[str]]:
+        """Adds files, folders, images in memory and `Crop`s. Returns how many are new, and each broken one's fault.
 
-        while True:
-            paths: list[str] = []
-            features = self.extractor.extract_resized(one_shard(paths))
-            if not paths:
-                return len(stamps) - len(broken), broken
-            files, replaces = [(path, stamps[path]) for path in paths], [outdated[p] for p in paths if p in outdated]
-            self.index.append(files, features.two_part, features.probabilities, replaces)
+        A file that has changed replaces its item, and one that has moved keeps it. The tags are as in `Crop`, for all
+        the images. Pictures that were erased are passed over, unless `restore` is set.
+        """
+        self._files.check_writable()
+        listed = list(offers(sources, checked_tags(camera, time, track, box), name))
+        outcome = Adder(self.index, self.extractor, restore).add(listed)
+        if outcome.moved:
+            log.info("%d file(s) have moved, and keep their items.", outcome.moved)
+        if outcome.erased:
+            log.warning("%d image(s) were erased before, and are left out; --restore adds them.", outcome.erased)
+        self.index.let_go_of_erased()
+        if outcome.added >= _LARGE_ADDITION:
+            self.index.absence_score()
+        return outcome.added, outcome.broken
 
-    def calibrate(self, strangers: str | Path) -> Calibration:
-        """Sets the thresholds from crops of people who are not in the index, in place of the model's own."""
-        paths = _images(Path(strangers))
-        if not len(self.index):
+    def erase(self, *paths: str | os.PathLike) -> int:
+        """Erases the items of these files or folders, whether or not they still exist. Returns their number.
+
+        Their names, embeddings and pictures are overwritten in the index. The files themselves are not touched.
+        """
+        self._files.check_writable()
+        count = erasing.erase(self.index.store, paths)
+        self.index.let_go_of_erased()
+        return count
+
+    def erase_missing(self) -> int:
+        """Erases every item whose file is gone or holds another picture. Returns their number."""
+        self._files.check_writable()
+        count = erasing.erase_missing(self.index.store)
+        self.index.let_go_of_erased()
+        return count
+
+    def calibrate(self, strangers: str | Path, overwrite: bool = False) -> Calibration:
+        """Sets the thresholds of a match from a folder of crops of people who are not in the index.
+
+        An earlier calibration that still holds, and shows lower rates, is replaced only with `overwrite`.
+        """
+        self._files.check_writable()
+        if not (size := len(self)):
             raise InputError(f"{self.folder} is empty")
-        if indexed := {path for path, _, _ in self.index.entries()} & set(map(str, paths)):
-            raise InputError(f"strangers must not be in the index, but these are: {some(sorted(indexed), 3)}")
-        queries = self.extractor.embed_two_part(paths[:: -(-len(paths) // MAX_TRIALS)])
-        found = calibrate(f"the strangers in {Path(strangers).name}", queries, self.index.embeddings())
-        with locked(self.folder):
-            CALIBRATION_FORMAT.write(self.folder / _CALIBRATION, {}, asdict(found))
+        before = None if overwrite else self._files.own_calibration()
+        found = calibrate_on(Path(strangers).expanduser().resolve(), self.index, self.extractor, self._provenance)
+        still_holds = before and before.high_cosine is not None and before.is_like(found.typical_cosine or 0)
+        if before and still_holds and before.lowest_rate(size) < found.lowest_rate(size):
+            raise InputError(
+                f"the calibration on {before.source} shows rates down to {before.lowest_rate(size):.2%}, and this one "
+                f"only down to {found.lowest_rate(size):.2%}; use --overwrite to replace it"
+            )
+        self._files.save_calibration(found)
         return found
 
-    def _calibration(self) -> Calibration | None:
-        own = self.folder / _CALIBRATION
-        fields = CALIBRATION_FORMAT.read(own)[1] if own.exists() else self._header.get("calibration")
-        return Calibration(**fields) if fields else None
-
     def _conditions(self, attributes: Mapping[str, str]) -> list[Condition]:
-        known, first = {}, 0
+        known = {}
+        first = 0
         for name, values in self.extractor.attribute_values.items():
-            known[name.lower()], first = (range(first, first + len(values)), values), first + len(values)
+            known[name.lower()] = range(first, first + len(values)), values
+            first += len(values)
         conditions = []
         for name, value in attributes.items():
             if name.lower() not in known:
@@ -150,37 +153,45 @@ class Gallery:
 
     def search(
         self,
-        image: Picture | None = None,
+        image: Pictures | None = None,
         attributes: Mapping[str, str] | None = None,
         top: int = 10,
         false_accept_rate: float = 0.01,
+        *,
+        camera: Label | Iterable[Label] | None = None,
+        track: Label | Iterable[Label] | None = None,
+        after: Time | None = None,
+        before: Time | None = None,
+        region: Sequence[float] | None = None,
     ) -> Answer:
-        """By an image, by attributes such as {"backpack": "yes"}, or by an image among the crops that have them."""
-        conditions, rate = self._conditions(attributes or {}), false_accept_rate
+        """Searches by one or several images of a person, by attributes such as {"backpack": "yes"}, or by both.
+
+        It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
+        """
+        conditions = self._conditions(attributes or {})
         if image is None and not conditions:
             raise InputError("search by an image, by attributes, or by both")
-        if not 0 < rate <= MAX_RATE or top < 1:
+        if not 0 < false_accept_rate <= MAX_RATE or top < 1:
             raise InputError(f"the false-accept rate must be above 0 and at most {MAX_RATE}, and top at least 1")
-        hits = self.index.search(None if image is None else self.extractor.embed_two_part([image]), conditions, top)
-        if image is None:
-            fits: list[bool | None] = [hit.fits for hit in hits]
-            return Answer(hits, fits, None, rate, f"{_count(fits)}: a match has each asked value as its likeliest.")
-        calibration = self._calibration()
-        threshold = calibration.threshold(len(self.index), rate) if calibration else None
-        if calibration is None or threshold is None:
-            verdict = (
-                f"Undecided: too few strangers were tried to set a threshold at a false-accept rate of {rate * 100:g}% "
-                f"for {len(self.index)} items. Run `reid-sparse search calibrate`, or allow a higher rate."
-            )
-            return Answer(hits, [None] * len(hits), None, rate, verdict)
-        above: list[bool | None] = [hit.score > threshold for hit in hits]
-        verdict = (
-            f"{_count(above)} above {threshold:.3f}, the threshold for a false-accept rate of {rate * 100:g}% "
-            f"of queries, calibrated on {calibration.source}."
+        where = Filter(
+            cameras=_labels("camera", camera),
+            tracks=_labels("track", track),
+            after=checked_time("after", after),
+            before=checked_time("before", before),
+            region=checked_box("region", region),
         )
-        return Answer(hits, above, threshold, rate, verdict)
-
-
-def _count(matches: Sequence[bool | None]) -> str:
-    count = sum(map(bool, matches))
-    return f"{count} of the best {len(matches)} match" if count else "No match"
+        if image is None:
+            return answer_by_attributes(self.index, conditions, where, top, false_accept_rate)
+        images = self.extractor.embed_two_part(image)
+        if not len(images):
+            raise InputError("the list of images to search by is empty")
+        return answer_by_images(
+            self.index,
+            images,
+            own=self._files.own_calibration(),
+            stored=self._stored_calibration,
+            conditions=conditions,
+            where=where,
+            top=top,
+            rate=false_accept_rate,
+        )

@@ -34,6 +34,7 @@ def decompose(model: TwoStreamModel, ranks: tuple[int, int], images: Tensor) -> 
         core = core * (variance + norm.eps).sqrt()[:, None, None]
     state |= {"fusion.factor_u": full.factor_u @ to_u, "fusion.factor_out": to_logits, "fusion.core": core}
     small.load_state_dict(state)
+    small.provenance = model.provenance
     assert isinstance(small.fusion, SparseTuckerFusion)
     small.fusion.prune(small.fusion.live)
     return small.eval()

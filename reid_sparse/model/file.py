@@ -10,20 +10,37 @@ from torch import Tensor, nn
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format
 from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.provenance import Provenance
 from reid_sparse.model.two_stream import TwoStreamModel
 
-MODEL_FORMAT = Format("reid_sparse model")
+_RECORD = "record/"  # starts the name of a tensor that is no part of the network
 
 
-def save_model(model: TwoStreamModel, path: str | Path, **records: Any) -> None:
-    """`records` go into the header, such as where the model came from. It is rebuilt without them."""
-    header = {
+def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
+    data = header.get("data", {})
+    whitened = "name" in data and header["recipe"].get("refit", False)
+    provenance = Provenance(earlier_runs=[data] if "name" in data else [], whitened=whitened)
+    return header | {"provenance": provenance.describe(), "records": []}
+
+
+MODEL_FORMAT = Format("reid_sparse model", (_from_version_1,))
+
+
+def save_model(model: TwoStreamModel, path: str | Path, overwrite: bool = True, **records: Any) -> None:
+    """Writes the model and its provenance. `records` are tensors or JSON, which `read_model` puts in the header."""
+    records["pictures"] = torch.from_numpy(model.provenance.pictures)
+    tensors = {name: value for name, value in records.items() if isinstance(value, Tensor)}
+    header = {name: value for name, value in records.items() if name not in tensors}
+    header |= {
         "architecture": asdict(model.architecture),
         "classes": model.classes,
         "attributes": model.attributes,
         "input": "RGB, [n, 3, height, width], from 0 to 1",
+        "provenance": model.provenance.describe(),
+        "records": list(tensors),
     }
-    MODEL_FORMAT.write(Path(path), model.state_dict(), records | header)
+    named = {_RECORD + name: tensor for name, tensor in tensors.items()}
+    MODEL_FORMAT.write(Path(path), model.state_dict() | named, header, overwrite)
 
 
 def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
@@ -44,15 +61,19 @@ def load_model(path: str | Path) -> TwoStreamModel:
     return read_model(path)[0]
 
 
-def read_model(path: str | Path) -> tuple[TwoStreamModel, dict[str, Any]]:
-    """The model, and the file's header."""
+def read_model(path: str | Path, content: bytes | None = None) -> tuple[TwoStreamModel, dict[str, Any]]:
+    """Returns the model, and the file's header. `content` is the file's bytes, if they are at hand."""
     path = Path(path).expanduser()
-    tensors, header = MODEL_FORMAT.read(path)
+    tensors, header = MODEL_FORMAT.read(path, content)
     try:
         with torch.device("meta"):
             model = TwoStreamModel(Architecture(**header["architecture"]), header["classes"], header["attributes"])
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        header |= {name: tensors.pop(_RECORD + name) for name in header["records"]}
+        model.provenance = Provenance(**header["provenance"])
+    except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not describe a model ({type(error).__name__}: {error})") from error
     check_state(model, tensors, path)
     model.to_empty(device="cpu").load_state_dict(tensors)
+    if "pictures" in header:
+        model.provenance = model.provenance.with_pictures(header["pictures"].numpy())
     return model.eval(), header

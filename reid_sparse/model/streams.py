@@ -64,17 +64,30 @@ def imagenet_file(backbone: str) -> Path:
         ) from error
 
 
-def load_stage_weights(stages: Sequence[nn.Module], path: Path) -> None:
-    """Fills every stage from a safetensors file with torchvision's names. A missing tensor is an error."""
+def _part_of(name: str) -> str:
+    return name.partition(".")[0]
+
+
+def load_stage_weights(stages: Sequence[nn.Module], path: Path) -> list[str]:
+    """Fills every stage from a safetensors file with torchvision's names. Returns the file's other parts, such as fc.
+
+    A stage whose tensors are not exactly the file's is an error.
+    """
     weights, _ = read_tensors(path)
+    placed: set[str] = set()
     for stage in stages:
         state: dict[str, Tensor] = stage.state_dict()
+        placed.update(state)
         for name, tensor in state.items():
             if name.endswith("num_batches_tracked"):
                 continue
             if name not in weights or weights[name].shape != tensor.shape:
                 raise InputError(f"{path} does not fit this backbone: it has no {name} of shape {list(tensor.shape)}")
             tensor.copy_(weights[name])
+    parts = set(map(_part_of, placed))
+    if extra := sorted(name for name in weights.keys() - placed if _part_of(name) in parts):
+        raise InputError(f"{path} does not fit this backbone, which has no place for {extra[0]}")
+    return sorted(set(map(_part_of, weights)) - parts)
 
 
 def fold_batch_norms(module: nn.Module) -> None:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.provenance import Provenance
 from reid_sparse.model.streams import build_stage, fold_batch_norms, stage_channels
 from reid_sparse.tucker import SparseTuckerFusion
 
@@ -44,6 +45,7 @@ class TwoStreamModel(nn.Module):
     def __init__(self, architecture: Architecture, classes: int, attributes: Mapping[str, Sequence[str]]) -> None:
         super().__init__()
         self.architecture, self.classes = architecture, classes
+        self.provenance = Provenance()
         has_f, has_g = architecture.fusion != "attributes", architecture.fusion != "identity"
         self.attributes = {name: tuple(values) for name, values in attributes.items() if has_g}
         self._frozen: list[nn.Module] = []

@@ -9,7 +9,6 @@ from typing import Protocol
 import numpy as np
 
 from reid_sparse.retrieval import Scores, TwoPart, similarity
-from reid_sparse.retrieval.embeddings import select
 
 
 class Crop(Protocol):
@@ -42,7 +41,7 @@ def ranked_lists(
     length: int = 10,
 ) -> list[RankedList]:
     """For the `chosen` queries. `crops`, `embeddings` and `cameras` each hold the queries' and the gallery's."""
-    cosines = similarity(select(embeddings[0], chosen), embeddings[1]).cpu().numpy()
+    cosines = similarity(embeddings[0][chosen], embeddings[1]).cpu().numpy()
     lists = []
     for n, row in zip(chosen, cosines, strict=True):
         own_view = crops[0][n].identity, cameras[0][n]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from reid_sparse.tables import Table, format_table
+from reid_sparse.tables import Table, format_table, printable
 
 _COLUMNS = {"rank1": "rank-1", "rank5": "rank-5", "mAP": "mAP", "mINP": "mINP"}
 
@@ -11,19 +11,30 @@ def data_name(name: str, synthetic: bool) -> str:
     return f"{name} (synthetic data)" if synthetic else name
 
 
+def is_scored(metrics: dict[str, Any]) -> bool:
+    return "mAP" in metrics
+
+
 def title(metrics: dict[str, Any]) -> str:
-    return f"Scores on {data_name(metrics['dataset'], metrics['synthetic'])}"
+    return f"{'Scores' if is_scored(metrics) else 'Trained'} on {data_name(metrics['dataset'], metrics['synthetic'])}"
+
+
+def _embedding_rows(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    if not metrics["live_ranks"]:
+        return {metrics["fusion"]: metrics}
+    r1, r2, r3 = metrics["live_ranks"]
+    return {f"two-part ({r1} + {r3})": metrics, f"flat ({r2})": metrics["flat"]}
 
 
 def score_table(metrics: dict[str, Any]) -> Table:
-    """A header row, and one for each embedding."""
-    rows = {metrics["fusion"]: metrics}
-    if metrics["live_ranks"]:
-        r1, r2, r3 = metrics["live_ranks"]
-        rows = {f"two-part ({r1} + {r3})": metrics, f"flat ({r2})": metrics["flat"]}
-    rows |= {"re-ranked": metrics["reranked"]} if "reranked" in metrics else {}
-    rows |= {f"stream: {name}": scores for name, scores in metrics.get("streams", {}).items()}
-    body = [[name, *(f"{scores[key]:.1%}" for key in _COLUMNS)] for name, scores in rows.items()]
+    """A header row, and one for each embedding. After fine-tuning, each is followed by what it scored before."""
+    rows = list(_embedding_rows(metrics).items())
+    if "before" in metrics:
+        befores = [("  before fine-tuning", scores) for scores in _embedding_rows(metrics["before"]).values()]
+        rows = [row for pair in zip(rows, befores, strict=True) for row in pair]
+    rows += [("re-ranked", metrics["reranked"])] if "reranked" in metrics else []
+    rows += [(f"stream: {name}", scores) for name, scores in metrics.get("streams", {}).items()]
+    body = [[name, *(f"{scores[key]:.1%}" for key in _COLUMNS)] for name, scores in rows]
     return [["embedding", *_COLUMNS.values()], *body]
 
 
@@ -36,29 +47,47 @@ def attribute_table(attributes: dict[str, Any]) -> Table:
     ]
 
 
-def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+def _attribute_fact(metrics: dict[str, Any]) -> str:
+    attributes = metrics["attributes"]
+    if not attributes:
+        return "no labels to score"
+    words = "accuracy {accuracy:.1%} (always the majority: {majority_accuracy:.1%}), F1 {f1:.1%}"
+    if metrics["dataset"].partition(" ")[0] in ("Market-1501", "DukeMTMC-reID"):
+        words += f"; the label authors' {len(attributes['by_attribute'])}-group score {{group_accuracy:.1%}}"
+    return words.format(**attributes)
+
+
+def _score_facts(metrics: dict[str, Any]) -> dict[str, str]:
     lines = {"untrained": f"mAP {metrics['untrained_mAP']:.1%}"} if "untrained_mAP" in metrics else {}
-    lines["TPR"] = ", ".join(f"{tpr:.1%} at FPR {fpr}" for fpr, tpr in metrics["tpr_at_fpr"].items())
-    lines["attributes"] = "no labels to score"
-    if attributes := metrics["attributes"]:
-        words = "accuracy {accuracy:.1%} (always the majority: {majority_accuracy:.1%}), F1 {f1:.1%}"
-        if metrics["dataset"].startswith(("Market-1501", "DukeMTMC")):
-            words += f"; the label authors' {len(attributes['by_attribute'])}-group score {{group_accuracy:.1%}}"
-        lines["attributes"] = words.format(**attributes)
+    if "before" in metrics:
+        gain = 100 * (metrics["mAP"] - metrics["before"]["mAP"])
+        lines["fine-tuning"] = f"{gain:+.1f} points of mAP" + ("; the model got worse here" if gain < 0 else "")
+    rates = ", ".join(f"{tpr:.1%} at FPR {fpr}" for fpr, tpr in metrics["tpr_at_fpr"].items())
+    lines["TPR"] = rates or "too few pairs to measure"
+    lines["attributes"] = _attribute_fact(metrics)
+    people = f" of {metrics['test_people']} people" if "test_people" in metrics else ""
+    lines["test set"] = (
+        f"{metrics['queries']} queries ({metrics['skipped_queries']} with no possible match left out), "
+        f"{metrics['gallery']} gallery images{people}"
+    )
+    return lines
+
+
+def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+    lines = _score_facts(metrics) if is_scored(metrics) else {"test set": "none, so there is no score"}
+    if metrics.get("left_out_people"):
+        lines["left out"] = f"{metrics['left_out_people']} test people whom the model was, or may have been, trained on"
     if metrics["sparsity"]:
         shares = " / ".join(f"{share:.1%}" for share in metrics["sparsity"])
         live, full = (" x ".join(map(str, metrics[key])) for key in ("live_ranks", "ranks"))
         source = f", {metrics['sparsity_source']}" if "sparsity_source" in metrics else ""
         lines["sparsity"] = f"{shares} by mode{source}; {live} of {full} is live"
-    lines["test set"] = (
-        f"{metrics['queries']} queries ({metrics['skipped_queries']} with no possible match left out), "
-        f"{metrics['gallery']} gallery images"
-    )
     if "seconds" in metrics:
         lines["time"] = f"{metrics['seconds'] / 60:.1f} min on {metrics['device']}, recipe {metrics['recipe']}"
     return list(lines.items())
 
 
 def summary(metrics: dict[str, Any]) -> str:
+    table = [format_table(score_table(metrics))] if is_scored(metrics) else []
     lines = (f"  {name:<12}{text}" for name, text in facts(metrics))
-    return "\n".join([title(metrics), format_table(score_table(metrics)), *lines])
+    return "\n".join([printable(title(metrics)), *table, *lines])

@@ -1,62 +1,166 @@
-"""The cosine under which a best match is "no match".
+"""The scores that strangers get, from which the threshold of a match is set.
 
-A stranger's best score rises with the size of the gallery, so strangers' best scores are kept for a ladder of sizes.
+A score here is a cosine less the query's handicap. A stranger's best score rises with the size of the gallery, so
+strangers' best scores are kept for a ladder of sizes.
 """
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from reid_sparse.retrieval.embeddings import Embeddings, comparable_parts, cosine_blocks, select
+from reid_sparse.retrieval.cohort import handicaps
+from reid_sparse.retrieval.embeddings import TwoPart, pooled, similarity
 
 MAX_RATE = 0.2  # only this top share of the scores is kept
-
 MAX_TRIALS = 4000
-_GALLERIES = 16  # random orders of the gallery, so that no one draw decides the small sizes
+
+TRIALS_A_PERSON = 2  # a person's crops fail together, so more of them show no lower a rate
+
+_ORDERS = 16  # random orders of the gallery, so that no one draw decides the small sizes
+_CHUNK = 16384  # gallery items that are compared at a time
+_MOST_POOLED = 8
+_PAIR_SAMPLE = 512  # items
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
 class Calibration:
+    """The last five fields are None in a calibration of format 1."""
+
     source: str  # who the strangers were
     trials: int  # queries by strangers
     sizes: list[int]  # of the gallery, rising
     best_scores: list[list[float]]  # for each size, the highest of the trials' best scores, falling
+    pooled_scores: list[list[float]] | None = None  # the same for queries of several images
+    independent_trials: int | None = None
+    typical_cosine: float | None = None  # the median between two of the gallery's items
+    high_cosine: float | None = None  # that a share MAX_RATE of those pairs are above
+    present_score: float | None = None  # see `least_pair_score`
 
-    def threshold(self, size: int, rate: float) -> float | None:
-        """A stranger's best score among `size` items is above this in at most `rate` of queries.
+    def _excess(self, size: int) -> float:
+        return max(1, size / self.sizes[-1])
+
+    def lowest_rate(self, size: int) -> float:
+        """Returns the lowest rate that the trials can show: even the highest of n scores is passed by one in n + 1."""
+        return self._excess(size) / ((self.independent_trials or self.trials) + 1)
+
+    def threshold(self, size: int, rate: float, several_images: bool = False) -> float | None:
+        """Returns the score that a stranger's best among `size` items is above in at most `rate` of queries.
 
         Past the largest size, the rate is divided by the excess. None if the trials are too few to show that rate.
         """
         if not 0 < rate <= MAX_RATE:
             raise ValueError(f"rate must be above 0 and at most {MAX_RATE}; got {rate}")
         step = min(int(np.searchsorted(self.sizes, size)), len(self.sizes) - 1)
-        allowed = math.floor(rate * min(1, self.sizes[step] / max(size, 1)) * (self.trials + 1))
-        return self.best_scores[step][allowed - 1] if allowed else None
+        if rate < self.lowest_rate(size) - _ROUNDING:
+            return None
+        spare_rate = (rate - self.lowest_rate(size)) / self._excess(size)
+        rank = math.floor(spare_rate * (self.trials + 1) + _ROUNDING)
+        if several_images and self.pooled_scores:
+            return max(self.best_scores[step][rank], self.pooled_scores[step][rank])
+        return self.best_scores[step][rank]
+
+    def is_like(self, typical_cosine: float) -> bool:
+        """Whether items with this median cosine look like the gallery. On other cameras, all people look more alike."""
+        if self.high_cosine is None:
+            return typical_cosine <= self.best_scores[0][-1]  # of strangers, against a gallery of one item
+        return typical_cosine <= self.high_cosine
+
+    def drift(self, typical_cosine: float) -> float:
+        """Returns how much more alike such items are than the gallery's were. The threshold rises by as much."""
+        return 0 if self.typical_cosine is None else max(0, typical_cosine - self.typical_cosine)
+
+
+def pair_cosines(items: TwoPart) -> Tensor:
+    """Returns the cosine of each pair of items, once."""
+    above_diagonal = torch.ones(len(items), len(items), dtype=torch.bool).triu(1)
+    return similarity(items, items).cpu()[above_diagonal]
+
+
+def _ladder(size: int) -> list[int]:
+    rungs = {round(2 ** (half_power / 2)) for half_power in range(2 * size.bit_length())}
+    return [*sorted(rung for rung in rungs if rung < size), size]
+
+
+def _best_by_size(
+    queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, order: Tensor
+) -> Tensor:
+    """Returns each query's best cosine with another person among the first items in `order`: [queries, sizes]."""
+    best = torch.full((len(queries),), -1.0)
+    columns = []
+    for added in order.tensor_split(_ladder(len(gallery))[:-1]):
+        for items in added.split(_CHUNK):
+            cosines = similarity(queries, gallery[items]).cpu()
+            cosines.masked_fill_(query_people[:, None] == gallery_people[items], -1)
+            best = torch.maximum(best, cosines.amax(1))
+        columns.append(best)
+    return torch.stack(columns, 1)
+
+
+def _highest_scores(
+    queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, cohort: TwoPart | None
+) -> list[list[float]]:
+    generator = torch.Generator().manual_seed(0)
+    blocks = []
+    for rows in torch.arange(len(queries)).tensor_split(min(_ORDERS, len(queries))):
+        order = torch.randperm(len(gallery), generator=generator)
+        blocks.append(_best_by_size(queries[rows], query_people[rows], gallery, gallery_people, order))
+    scores = torch.cat(blocks) - handicaps(queries, cohort)[:, None]
+    highest = scores.sort(0, descending=True).values[: math.ceil(MAX_RATE * (len(queries) + 1))]
+    return ((highest.T.double() * 1e5).ceil() / 1e5).tolist()
+
+
+def _pooled_trials(strangers: TwoPart, people: list[int], trials: list[int]) -> TwoPart:
+    """Each trial's crop, pooled with some others of its person."""
+    rng = np.random.default_rng(0)
+    crops_of = defaultdict(list)
+    for row, person in enumerate(people):
+        crops_of[person].append(row)
+    pools = []
+    for row in trials:
+        others = rng.permutation([other for other in crops_of[people[row]] if other != row])
+        members = [row, *others[: rng.integers(1, _MOST_POOLED)].tolist()]
+        pools.append(pooled(strangers[members], torch.ones(1, len(members))))
+    return TwoPart(torch.cat([pool.u for pool in pools]), torch.cat([pool.v for pool in pools]))
 
 
 def calibrate(
     source: str,
-    query: Embeddings,
-    gallery: Embeddings,
-    query_ids: Sequence[Hashable] | None = None,
+    strangers: TwoPart,
+    gallery: TwoPart,
+    stranger_ids: Sequence[Hashable] | None = None,
     gallery_ids: Sequence[Hashable] | None = None,
+    cohort: TwoPart | None = None,
 ) -> Calibration:
-    """Each query is made a stranger by hiding its identity's items. With no identities, all are strangers already."""
+    """Searches the gallery for strangers, and keeps their best scores.
+
+    The gallery's items of a stranger's own identity are hidden. With no `stranger_ids`, each crop is another person.
+    """
+    names = range(len(strangers)) if stranger_ids is None else stranger_ids
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
+    people = [numbers[name] for name in names]
+    gallery_people = torch.full((len(gallery),), -1)
+    if gallery_ids is not None:
+        gallery_people = torch.tensor([numbers.get(name, -1) for name in gallery_ids])
     rng = np.random.default_rng(0)
-    trials = rng.permutation(len(query[0] if isinstance(query, tuple) else query))[:MAX_TRIALS]
-    queries, items = comparable_parts(select(query, torch.from_numpy(trials)), gallery)
-    size = len(items[0])
-    sizes = [*(1 << power for power in range((size - 1).bit_length())), size]
-    orders, members = [rng.permutation(size) for _ in range(_GALLERIES)], dict[Hashable, list[int]]()
-    for item, identity in enumerate(gallery_ids or ()):
-        members.setdefault(identity, []).append(item)
-    best = np.empty((len(trials), len(sizes)))
-    for n, scores in enumerate(row for block in cosine_blocks(queries, items) for row in block.cpu().numpy()):
-        if query_ids is not None:
-            scores[members.get(query_ids[trials[n]], [])] = -1
-        best[n] = np.maximum.accumulate(np.maximum.reduceat(scores[orders[n % _GALLERIES]], [0, *sizes[:-1]]))
-    top = np.sort(best, 0)[::-1][: math.ceil(MAX_RATE * (len(trials) + 1))]
-    return Calibration(source, len(trials), sizes, (np.ceil(top.T * 1e5) / 1e5).tolist())
+    trials = rng.permutation(len(strangers))[:MAX_TRIALS].tolist()
+    trial_people = torch.tensor(people)[trials]
+    single = strangers[trials]
+    several = _pooled_trials(strangers, people, trials)
+    sample = gallery[rng.permutation(len(gallery))[:_PAIR_SAMPLE].tolist()]
+    pairs = pair_cosines(sample) if len(sample) > 1 else torch.ones(1)
+    return Calibration(
+        source,
+        len(trials),
+        _ladder(len(gallery)),
+        best_scores=_highest_scores(single, trial_people, gallery, gallery_people, cohort),
+        pooled_scores=_highest_scores(several, trial_people, gallery, gallery_people, cohort),
+        independent_trials=sum(min(count, TRIALS_A_PERSON) for count in Counter(trial_people.tolist()).values()),
+        typical_cosine=float(pairs.median()),
+        high_cosine=float(pairs.quantile(1 - MAX_RATE)),
+    )

@@ -1,19 +1,36 @@
 """Flat and two-part embeddings, and their cosines."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from reid_sparse.errors import InputError
 
 
-class TwoPart(NamedTuple):
-    """Stands for the Kronecker product of u [n, r1] and v [n, r3], whose cosine is the product of their cosines."""
+@dataclass(frozen=True, eq=False)
+class TwoPart:
+    """Stands for the Kronecker product of u [n, r1] and v [n, r3], whose cosine is the product of their cosines.
+
+    `len(parts)` is n, and `parts[rows]` takes rows of both. `u, v = parts` unpacks it.
+    """
 
     u: Tensor
     v: Tensor
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return iter((self.u, self.v))
+
+    def __len__(self) -> int:
+        return len(self.u)
+
+    def __getitem__(self, rows: Any) -> "TwoPart":
+        if isinstance(rows, tuple) or self.u[rows].dim() != 2:
+            raise TypeError("index a TwoPart by a slice or a list of rows, such as [3:4]; its parts are .u and .v")
+        return TwoPart(self.u[rows], self.v[rows])
 
 
 Embeddings = Tensor | TwoPart
@@ -22,13 +39,11 @@ Embeddings = Tensor | TwoPart
 _BLOCK_ENTRIES, _BLOCK_ROWS = 1 << 25, (64, 256)
 
 
-def select(embeddings: Embeddings, rows: Tensor | list[int] | slice) -> Embeddings:
-    return TwoPart(*(part[rows] for part in embeddings)) if isinstance(embeddings, tuple) else embeddings[rows]
-
-
 def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
     """The one or two checked parts, in at least float32, with rows of unit length. A zero row stays zero."""
-    parts = [torch.as_tensor(part) for part in (embeddings if isinstance(embeddings, tuple) else [embeddings])]
+    parts = [
+        torch.as_tensor(part) for part in (embeddings if isinstance(embeddings, TwoPart | tuple) else [embeddings])
+    ]
     if len(parts) > 2 or any(part.dim() != 2 or part.shape[1] == 0 or len(part) != len(parts[0]) for part in parts):
         raise ValueError(f"{name} must be [n, d], or two such parts; got {[list(part.shape) for part in parts]}")
     units = []
@@ -40,6 +55,11 @@ def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
         scaled = part / peak.where(peak > 0, 1)  # so that the squares neither overflow nor vanish
         units.append(scaled.div_(scaled.norm(dim=1, keepdim=True).clamp(min=1)))
     return units
+
+
+def pooled(embeddings: TwoPart, weights: Tensor) -> TwoPart:
+    """Returns one embedding for each row of `weights` [groups, n]: the direction of each part's weighted sum."""
+    return TwoPart(*(functional.normalize(weights.to(part) @ part) for part in unit_parts("a pooled", embeddings)))
 
 
 def comparable_parts(query: Embeddings, gallery: Embeddings) -> tuple[list[Tensor], list[Tensor]]:

@@ -1,157 +1,219 @@
-"""Two-part embeddings of files, on disk, and exact search over them.
+"""Exact search of the items in a store."""
 
-An index is a folder of numbered shards. Each is written whole or not at all, and is never changed.
-"""
-
-import os
+import threading
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reid_sparse.errors import InputError
-from reid_sparse.files import Format
+from reid_sparse.retrieval.absence import least_index_score
+from reid_sparse.retrieval.calibration import pair_cosines
 from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
+from reid_sparse.retrieval.entries import Box, Entry, FileState
+from reid_sparse.retrieval.filters import Condition, Filter, meets
+from reid_sparse.retrieval.mirror import Mirror
+from reid_sparse.retrieval.rows import embeddings_in, label_key
+from reid_sparse.retrieval.store import Commit, Store, Transaction
 
-SHARD_FORMAT = Format("reid_sparse index")
-
-Stamp = tuple[int, int]  # a file's size and time of change
-Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
-
-_TENSORS = {"u", "v", "probabilities", "paths", "stamps", "replaces"}
-# A first pass in half precision is off by under 2e-3, so no item further than this below the best can be among them.
-_MARGIN = 5e-3
+_EXACT_AT_A_TIME = 16384  # items
+_NO_SCORE = -9.0
+_TYPICAL_SAMPLE = 256  # items
+_LEAST_FOR_A_CAMERA = 20  # items; a camera with fewer is judged by the whole index
+_OF_ALL = "of all items"
+_HIGHEST = "the highest of any camera"
+_STALE_SHARE = 0.02  # of the items; when so many have changed, figures of the whole index are measured again
 
 
 @dataclass(frozen=True)
 class Hit:
-    path: Path
+    path: Path  # for an image in memory, its name
     score: float  # the cosine; in a search by attributes alone, their probability
     identity: float | None  # the two cosines whose product is the score
     attributes: float | None
     probability: float | None  # that the item has all the asked attributes
     fits: bool  # whether each asked value is the likeliest of its attribute
+    file: FileState  # "changed" and "gone": the file no longer holds the picture that was embedded
+    camera: int | str | None
+    time: float | None
+    track: int | str | None
+    box: Box | None
+    picture: bytes = field(repr=False)  # the one that was embedded, as an image file; empty if it is changed or gone
 
 
-class _Shard:
-    def __init__(self, tensors: dict[str, Tensor]) -> None:
-        self.u, self.v, self.probabilities = tensors["u"], tensors["v"], tensors["probabilities"]
-        self.stamps, self._paths = tensors["stamps"], tensors["paths"]
-        self.current = torch.ones(len(self.u), dtype=torch.bool)  # False once a later shard has the file anew
+@dataclass(frozen=True)
+class Found:
+    """An item that a search has found, before its file is looked at."""
 
-    def paths(self) -> list[bytes]:
-        return self._paths.numpy().tobytes().split(b"\0")
+    entry: Entry
+    cosines: tuple[float, float] | None
+    probability: float | None
+    fits: bool
 
-    def path(self, row: int) -> Path:
-        text = self._paths.numpy()
-        ends = np.r_[-1, np.flatnonzero(text == 0), len(text)]
-        return Path(os.fsdecode(text[ends[row] + 1 : ends[row + 1]].tobytes()))
+    def hit(self) -> Hit:
+        state, picture = self.entry.read_file()
+        identity, attributes = self.cosines or (None, None)
+        score = self.cosines[0] * self.cosines[1] if self.cosines else self.probability or 0
+        figures = (score, identity, attributes, self.probability, self.fits)
+        return Hit(Path(self.entry.name), *figures, file=state, picture=picture, **vars(self.entry.tags))
 
-    def meets(self, conditions: Sequence[Condition], rows: slice = slice(None)) -> tuple[Tensor, Tensor]:
-        """Each item's probability of all the conditions, and whether it fits them."""
-        fits = self.current[rows].clone()
-        chance = torch.ones(len(fits))
-        for columns, wanted in conditions:
-            values = self.probabilities[columns.start : columns.stop, rows].float()
-            chance *= values[wanted - columns.start]
-            fits &= values[wanted - columns.start] >= values.amax(0)
-        return chance, fits
+
+def _candidates(lows: Tensor, highs: Tensor, among: Tensor, top: int) -> Tensor:
+    """Returns the slots that may be among the `top` best, if each one's score lies between its low and its high."""
+    scores = lows.masked_fill(~among, _NO_SCORE)
+    lowest = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
+    return (among & (highs >= lowest)).nonzero()[:, 0]
+
+
+class Snapshot:
+    """One state of an index, in which searches are made."""
+
+    def __init__(self, transaction: Transaction, mirror: Mirror, typical_cosines: dict[int | str, float]) -> None:
+        self.transaction = transaction
+        self.mirror = mirror
+        self._typical_cosines = typical_cosines
+
+    def __len__(self) -> int:
+        return len(self.mirror)
+
+    def _exact_cosines(self, query: list[Tensor], slots: Tensor) -> Tensor:
+        """[slots, 2]. Equal items get equal cosines, wherever they are."""
+        pieces = []
+        for some in slots.split(_EXACT_AT_A_TIME):
+            items = embeddings_in(self.transaction.rows(some.tolist(), self.mirror.row_layout))
+            pieces.append(torch.stack([(each * part).sum(1) for each, part in zip(items, query, strict=True)], 1))
+        return torch.cat(pieces)
+
+    def _best(
+        self, query: list[Tensor], bounds: tuple[Tensor, Tensor], among: Tensor, top: int
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the best slots in order, and their two exact cosines."""
+        slots = _candidates(*bounds, among, top)
+        cosines = self._exact_cosines(query, slots)
+        order = cosines.prod(1).argsort(descending=True, stable=True)[:top]
+        return slots[order], cosines[order]
+
+    def by_embedding(
+        self, query: TwoPart, conditions: Sequence[Condition] = (), where: Filter | None = None, top: int = 10
+    ) -> tuple[list[Found], float]:
+        """Returns the nearest items that fit and pass, and the best cosine of all items."""
+        if not len(self):
+            return [], -1
+        parts = [part[0].float() for part in unit_parts("query", query)]
+        bounds = self.mirror.cosine_bounds(*parts)
+        passing = (where or Filter()).passes(self.mirror)
+        chances = None
+        if conditions:
+            chances, fits = meets(self.mirror, conditions)
+            passing &= fits
+        slots, cosines = self._best(parts, bounds, passing, top)
+        found = []
+        for slot, pair in zip(slots.tolist(), cosines.clamp(max=1).tolist(), strict=True):
+            chance = None if chances is None else float(chances[slot])
+            found.append(Found(self.transaction.entry(slot), tuple(pair), chance, True))
+        if passing.sum() < len(self):
+            _, cosines = self._best(parts, bounds, self.mirror.column("live"), 1)
+        return found, float(cosines[0].prod())
+
+    def by_attributes(self, conditions: Sequence[Condition], where: Filter | None = None, top: int = 10) -> list[Found]:
+        """Returns the likeliest items that pass. Those that fit come first."""
+        if not len(self) or not (passing := (where or Filter()).passes(self.mirror)).any():
+            return []
+        chances, fits = meets(self.mirror, conditions)
+        scores = chances + fits
+        slots = _candidates(scores, scores, passing, top)
+        best = slots[scores[slots].argsort(descending=True, stable=True)[:top]].tolist()
+        return [Found(self.transaction.entry(slot), None, float(chances[slot]), bool(fits[slot])) for slot in best]
+
+    def embeddings(self) -> TwoPart:
+        """Returns those of all items, as the mirror has them."""
+        return self.mirror.embeddings(self.mirror.column("live").nonzero()[:, 0])
+
+    def _median_cosine(self, among: Tensor) -> float:
+        items = self.mirror.embeddings(self.mirror.sample(among, _TYPICAL_SAMPLE))
+        return float(pair_cosines(items).median()) if len(items) > 1 else 1
+
+    def typical_cosine(self) -> float:
+        """Returns the median cosine between two items, which shows how alike the model finds their cameras' people."""
+        if _OF_ALL not in self._typical_cosines:
+            self._typical_cosines[_OF_ALL] = self._median_cosine(self.mirror.column("live"))
+        return self._typical_cosines[_OF_ALL]
+
+    def _typical_cosine_under(self, key: int) -> float:
+        if key not in self._typical_cosines:
+            among = self.mirror.column("live") & (self.mirror.column("camera") == key)
+            is_enough = among.sum() >= _LEAST_FOR_A_CAMERA
+            self._typical_cosines[key] = self._median_cosine(among) if is_enough else -1
+        return max(self._typical_cosines[key], self.typical_cosine())
+
+    def typical_cosine_on(self, camera: int | str | None) -> float:
+        """Returns the same among the items of one camera, or among those that name none, if that is higher."""
+        return self._typical_cosine_under(label_key(camera))
+
+    def highest_typical_cosine(self) -> float:
+        """Of all cameras."""
+        if _HIGHEST not in self._typical_cosines:
+            keys, counts = self.mirror.column("camera").unique(return_counts=True)
+            on_cameras = map(self._typical_cosine_under, keys[counts >= _LEAST_FOR_A_CAMERA].tolist())
+            self._typical_cosines[_HIGHEST] = max(on_cameras, default=self.typical_cosine())
+        return self._typical_cosines[_HIGHEST]
+
+
+def _is_fresh(measured_at: int, commit: Commit) -> bool:
+    """Whether a figure of the whole index still stands. It was measured after `measured_at` changes."""
+    return 0 <= commit.changes - measured_at <= _STALE_SHARE * commit.items
 
 
 class Index:
-    """`model` names the model that made the embeddings. A shard of another is refused."""
+    """A store, with its numbers in memory from the first search on. `layout` is from `row_type`."""
 
-    def __init__(self, folder: Path, model: str) -> None:
-        self.folder, self._model = folder, model
-        self._shards: list[_Shard] = []
-        self.refresh()
-
-    def _path(self, number: int) -> Path:
-        return self.folder / f"items-{number + 1:06d}.safetensors"
-
-    def refresh(self) -> None:
-        """Takes in the shards that were written since."""
-        for number in range(len(self._shards), len(list(self.folder.glob("items-" + "[0-9]" * 6 + ".safetensors")))):
-            tensors, header = SHARD_FORMAT.read(path := self._path(number))
-            if header.get("model") != self._model:
-                raise InputError(f"{path} was made by another model than the index's")
-            if tensors.keys() != _TENSORS:
-                raise InputError(f"{path} is damaged: it holds the tensors {', '.join(sorted(tensors))}")
-            for shard, row in tensors["replaces"].tolist():
-                self._shards[shard].current[row] = False
-            self._shards.append(_Shard(tensors))
+    def __init__(self, store: Store, layout: np.dtype, cohort: TwoPart | None = None) -> None:
+        self.store = store
+        self.layout = layout
+        self.cohort = cohort
+        self._mirror = Mirror(layout)
+        self._lock = threading.Lock()
+        self._typical_cosines: dict[int | str, float] = {}  # by the key of the camera, and under _OF_ALL and _HIGHEST
+        self._cosines_measured_at = 0
+        self._absence: dict | None = None  # as in the store's settings, for a store that cannot be written to
 
     def __len__(self) -> int:
-        return sum(int(shard.current.sum()) for shard in self._shards)
+        self.let_go_of_erased()
+        with self.store.transaction() as transaction:
+            return transaction.last_commit().items
 
-    def entries(self) -> Iterator[tuple[str, Stamp, tuple[int, int]]]:
-        """Each file, its stamp when it was embedded, and its place."""
-        for number, shard in enumerate(self._shards):
-            paths, stamps = shard.paths(), shard.stamps.tolist()
-            for row in shard.current.nonzero()[:, 0].tolist():
-                yield os.fsdecode(paths[row]), tuple(stamps[row]), (number, row)
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """Yields the index as it is now, whoever has changed it. Writers wait until the block ends."""
+        with self._lock, self.store.transaction() as transaction:
+            reread = self._mirror.follow(transaction)
+            commit = transaction.last_commit()
+            if reread or not _is_fresh(self._cosines_measured_at, commit):
+                self._typical_cosines.clear()
+                self._cosines_measured_at = commit.changes
+            yield Snapshot(transaction, self._mirror, self._typical_cosines)
 
-    def embeddings(self) -> TwoPart:
-        pairs = [(shard.u[shard.current], shard.v[shard.current]) for shard in self._shards]
-        return TwoPart(*map(torch.cat, zip(*pairs, strict=True)))
+    def let_go_of_erased(self) -> None:
+        """Brings the numbers in memory up to date, if there are any."""
+        if self._mirror.commit is not None:
+            with self.snapshot():
+                pass
 
-    def append(
-        self,
-        files: Sequence[tuple[str, Stamp]],
-        embeddings: TwoPart,
-        probabilities: Tensor,
-        replaces: Sequence[tuple[int, int]] = (),
-    ) -> None:
-        """One more shard. `replaces` holds places from `entries`. The caller keeps other writers out."""
-        u, v = (part.half() for part in unit_parts("an item's", embeddings))
-        tensors = {
-            "u": u,
-            "v": v,
-            "probabilities": probabilities.T.half(),  # a search reads a few of these rows
-            "paths": torch.tensor(np.frombuffer(b"\0".join(os.fsencode(path) for path, _ in files), np.uint8)),
-            "stamps": torch.tensor([stamp for _, stamp in files]),
-            "replaces": torch.tensor(replaces, dtype=torch.long).view(-1, 2),
-        }
-        SHARD_FORMAT.write(self._path(len(self._shards)), tensors, {"model": self._model})
-        self.refresh()
-
-    def search(self, query: TwoPart | None, conditions: Sequence[Condition] = (), top: int = 10) -> list[Hit]:
-        """By one embedding, among the items that fit the conditions; or by the conditions alone.
-
-        Of equal scores, the item that was added first comes first.
-        """
-        parts = [part[0].float() for part in unit_parts("query", query)] if query else []
-        halves = [part.half() for part in parts]
-        rough = []
-        for shard in self._shards:
-            chance, fits = shard.meets(conditions)
-            if parts:
-                rough.append((torch.mv(shard.u, halves[0]).float() * torch.mv(shard.v, halves[1])).where(fits, -9))
-            else:
-                rough.append((chance + fits).where(shard.current, -9))  # those that fit come first
-        if not rough:
-            return []
-        lowest = float(torch.cat(rough).topk(min(top, sum(map(len, rough)))).values[-1])
-
-        best = []
-        for number, (shard, scores) in enumerate(zip(self._shards, rough, strict=True)):
-            rows = (scores >= max(lowest - _MARGIN, -2)).nonzero()[:, 0]
-            if len(rows):
-                cosines = [
-                    (items[rows].float() * part).sum(1) for items, part in zip((shard.u, shard.v), parts, strict=False)
-                ]
-                exact = cosines[0] * cosines[1] if parts else scores[rows]
-                for n in exact.argsort(descending=True, stable=True)[:top].tolist():
-                    best.append((-float(exact[n]), number, int(rows[n]), [min(float(c[n]), 1) for c in cosines]))
-        return [self._hit(number, row, pair, conditions) for _, number, row, pair in sorted(best)[:top]]
-
-    def _hit(self, number: int, row: int, cosines: list[float], conditions: Sequence[Condition]) -> Hit:
-        shard = self._shards[number]
-        chances, fits = shard.meets(conditions, slice(row, row + 1))
-        path, chance = shard.path(row), float(chances)
-        if not cosines:
-            return Hit(path, chance, None, None, chance, bool(fits))
-        return Hit(path, cosines[0] * cosines[1], cosines[0], cosines[1], chance if conditions else None, True)
+    def absence_score(self) -> float | None:
+        """Returns `least_index_score`. It takes a pass over all items, so it is stored, and kept until some change."""
+        with self.snapshot() as snapshot:
+            commit = snapshot.transaction.last_commit()
+            for known in filter(None, (snapshot.transaction.setting("absence"), self._absence)):
+                if _is_fresh(known["changes"], commit):
+                    return known["score"]
+            score = least_index_score(snapshot.mirror, self.cohort) if len(snapshot) else None
+        measured = {"changes": commit.changes, "score": score}
+        try:
+            with self.store.transaction(writing=True) as transaction:
+                transaction.set("absence", measured)
+        except OSError:
+            self._absence = measured
+        return score

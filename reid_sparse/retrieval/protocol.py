@@ -11,7 +11,7 @@ from reid_sparse.retrieval.rerank import reranked_blocks
 
 Labels = Sequence[Hashable] | np.ndarray | Tensor
 
-_JUNK = (-1, "-1")
+_JUNK = (-1, "-1", "-1.0")
 
 
 def _as_list(name: str, labels: Labels | None, count: int) -> list:

@@ -1,5 +1,6 @@
 """The ROC curve of telling pairs of one person from pairs of two."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,7 @@ from reid_sparse.retrieval.embeddings import Embeddings
 from reid_sparse.retrieval.protocol import Labels, Protocol
 
 _STEPS = 1 << 15  # thresholds for each unit of cosine
+_LEAST_FALSE_ACCEPTS = 3  # with fewer expected, a sample is likely to show none at a far higher rate too
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,12 +19,17 @@ class Roc:
     thresholds: np.ndarray
     fpr: np.ndarray
     tpr: np.ndarray
+    false_pairs: int
+
+    def can_show(self, fpr: float) -> bool:
+        """Whether there are enough false pairs to measure this rate."""
+        return fpr * self.false_pairs >= _LEAST_FALSE_ACCEPTS
 
     def tpr_at(self, fpr: float) -> float:
-        """At the lowest threshold that lets no more than this share of false pairs through."""
+        """At the lowest threshold that lets no more than this share of false pairs through. NaN unless `can_show`."""
         if not 0 <= fpr <= 1:
             raise ValueError(f"fpr must be from 0 to 1; got {fpr}")
-        return float(self.tpr[self.fpr.searchsorted(fpr, "right") - 1])
+        return float(self.tpr[self.fpr.searchsorted(fpr, "right") - 1]) if self.can_show(fpr) else math.nan
 
 
 def roc(
@@ -41,4 +48,5 @@ def roc(
         np.add.at(true, bins[matches], 1)
     false_counts, true_counts = (np.r_[0, counts[:0:-1].cumsum()] for counts in (every - true, true))
     thresholds = np.r_[np.inf, np.arange(_STEPS, -_STEPS - 1, -1) / _STEPS]
-    return Roc(thresholds, false_counts / max(false_counts[-1], 1), true_counts / true_counts[-1])
+    false_pairs = int(false_counts[-1])
+    return Roc(thresholds, false_counts / max(false_pairs, 1), true_counts / true_counts[-1], false_pairs)

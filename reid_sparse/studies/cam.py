@@ -25,7 +25,7 @@ def activation_maps(model: TwoStreamModel, images: Tensor, attribute: int, value
 
 
 def study(lab: Lab) -> Section:
-    model, gallery, pictures, results = lab.trial().model(), lab.dataset.gallery, {}, {}
+    model, gallery, pictures, results = lab.trial().model(), lab.scored.gallery, {}, {}
     for n, attribute in enumerate(lab.dataset.attributes):
         by_person = {
             s.identity: row for row, s in enumerate(gallery) if s.labels[n] >= (attribute.values == ("no", "yes"))
@@ -36,7 +36,7 @@ def study(lab: Lab) -> Section:
         )
         if not rows:
             continue
-        images = to_model_input(lab.test_images[[len(lab.dataset.query) + row for row in rows]])
+        images = to_model_input(lab.test_images[[len(lab.scored.query) + row for row in rows]])
         values = torch.tensor([gallery[row].labels[n] for row in rows])
         maps = activation_maps(model, images, n, values).numpy()
         shown = list(zip((gallery[row].path for row in rows), values.tolist(), maps, strict=True))

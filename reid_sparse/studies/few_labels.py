@@ -10,6 +10,7 @@ from reid_sparse.report.section import Section
 from reid_sparse.studies.lab import IDENTITY, SCORE_COLUMNS, Lab, percent, score_cells
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.pretrain import Moco, attribute_model, finetune_stream, pick_images, pretrain_stream
+from reid_sparse.training.pretrain.moco import RATE_SHARE
 
 LABELS, EPOCHS = 250, 20
 
@@ -28,7 +29,8 @@ def _moco(lab: Lab) -> TwoStreamModel:
     file = lab.file("moco", asdict(lab.recipe)).with_suffix(".safetensors")
     if not file.exists():
         paths = [sample.path for sample in lab.dataset.train]
-        save_model(pretrain_stream(paths, lab.recipe, Moco(lab.recipe.epochs), lab.device), file)
+        recipe = replace(lab.recipe, learning_rate=RATE_SHARE * lab.recipe.learning_rate)
+        save_model(pretrain_stream(paths, recipe, Moco(lab.recipe.epochs), lab.device), file)
     return load_model(file)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.store import ImageStore
+from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel, load_model
@@ -95,7 +96,7 @@ class Lab:
             plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
             streams = plain or recipe.architecture.fusion == "concat"
             train(data, recipe, out, str(self.device), resume=True, streams=streams)
-            (out / folder.CHECKPOINT).unlink()  # three times the model's size, in each of dozens of runs
+            (out / folder.CHECKPOINT).unlink(missing_ok=True)  # three times the model's size, in each of dozens of runs
         return Trial(out, json.loads((out / folder.METRICS).read_bytes()))
 
     def trials(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> list[Trial]:
@@ -103,14 +104,19 @@ class Lab:
         return [self.trial(*changes, {"seed": seed}, dataset=dataset) for seed in self.seeds]
 
     @cached_property
+    def scored(self) -> Dataset:
+        """The dataset without the test people who have a copy of a training picture, as each run scores it."""
+        pictures = keys_of([sample.path for sample in self.dataset.train])
+        return without_seen_people(self.dataset, pictures, redraw=False).dataset
+
+    @cached_property
     def test_images(self) -> ImageStore:
-        samples = self.dataset.query + self.dataset.gallery
-        return ImageStore([sample.path for sample in samples], self.recipe.architecture.image_size)
+        return ImageStore([sample.path for sample in self.scored.test], self.recipe.architecture.image_size)
 
     def evaluation(self, *changes: Mapping[str, Any]) -> Evaluation:
         """The embeddings of the first seed's model."""
         trial = self.trial(*changes)
         if trial.folder not in self._evaluations:
             model = trial.model().to(self.device)
-            self._evaluations[trial.folder] = Evaluation(model, self.dataset, self.test_images, World())
+            self._evaluations[trial.folder] = Evaluation(model, self.scored, self.test_images, World())
         return self._evaluations[trial.folder]

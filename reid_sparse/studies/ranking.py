@@ -14,7 +14,7 @@ def study(lab: Lab) -> Section:
     for name, scored in models.items():
         embeddings = scored.query.two_part, scored.gallery.two_part
         lists[name] = ranked_lists(
-            chosen, scored.two_part, lab.dataset.splits[1:], embeddings, scored.protocol[2:], _LENGTH
+            chosen, scored.two_part, lab.scored.splits[1:], embeddings, scored.protocol[2:], _LENGTH
         )
     rankings = [{name: each[n] for name, each in lists.items()} for n in range(len(chosen))]
     results = {

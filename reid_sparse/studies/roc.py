@@ -9,21 +9,24 @@ from reid_sparse.studies.lab import FULL, NO_SSL, Lab
 
 _MODELS = {"baseline": (FULL, NO_SSL), "SSL": (FULL,), "decomposition": (NO_SSL,), "both": ()}
 _RATES = np.logspace(-5, 0, 51)
+_TABLE_RATES = (0.001, 0.01)
 
 
 def study(lab: Lab) -> Section:
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     panels = dict(zip(("two_part", "flat"), figure.subplots(1, 2, sharey=True), strict=True))
-    rows = [["TPR at FPR", *(f"{kind.replace('_', '-')}, {rate}" for kind in panels for rate in (0.001, 0.01))]]
     curves: dict[str, dict] = {}
+    rows = []
     for name, changes in _MODELS.items():
-        scored, row = lab.evaluation(*changes), [name]
+        scored = lab.evaluation(*changes)
+        rows.append([name])
         for kind, axes in panels.items():
             curve = roc(getattr(scored.query, kind), getattr(scored.gallery, kind), *scored.protocol)
-            curves.setdefault(name, {})[kind] = rates = [curve.tpr_at(rate) for rate in _RATES]
-            axes.plot(_RATES, rates, label=name)
-            row += [f"{100 * curve.tpr_at(rate):.1f}" for rate in (0.001, 0.01)]
-        rows.append(row)
+            shown = [rate for rate in _RATES.tolist() if curve.can_show(rate)]  # the same for every model
+            curves.setdefault(name, {})[kind] = rates = [curve.tpr_at(rate) for rate in shown]
+            axes.plot(shown, rates, label=name)
+            rows[-1] += [f"{100 * curve.tpr_at(rate):.1f}" if curve.can_show(rate) else "-" for rate in _TABLE_RATES]
+    header = ["TPR at FPR", *(f"{kind.replace('_', '-')}, {rate}" for kind in panels for rate in _TABLE_RATES)]
     for kind, axes in panels.items():
         axes.set(title=f"{kind.replace('_', '-')} embedding", xscale="log", xlabel="false positive rate")
         axes.grid(alpha=0.3)
@@ -34,7 +37,7 @@ def study(lab: Lab) -> Section:
         "SSL and decomposition each lift the curve, decomposition more, and both together most.",
         "Over all pairs of a query and a gallery image that the protocol ranks, for the first seed. The baseline is a "
         "full tensor without SSL.",
-        {"fpr": _RATES.tolist(), "tpr": curves},
-        [rows],
+        {"fpr": shown, "tpr": curves},
+        [[header, *rows]],
         figure,
     )

@@ -1,12 +1,14 @@
 """Runs studies, and keeps their JSON files and their one report up to date."""
 
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 
 from reid_sparse.data.checks import check
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.data.store import check_files
+from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json
 from reid_sparse.report import render
@@ -15,6 +17,8 @@ from reid_sparse.report.summary import data_name
 from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
 from reid_sparse.studies.lab import Lab
 from reid_sparse.training import folder
+
+log = logging.getLogger(__name__)
 
 STUDIES = {
     "lambdas": lambdas,
@@ -34,6 +38,8 @@ _CONFIG = "study.json"
 def _check(names: Sequence[str], lab: Lab) -> None:
     dataset = lab.dataset
     check(dataset)
+    if not dataset.test:
+        raise InputError(f"{dataset.name}: studies compare scores, but every image is in the split train")
     check_files(dataset.paths)
     scored = any(sample.labelled for sample in dataset.gallery)
     if lacking := [name for name in names if name in ("attributes", "cam") and not (dataset.taught and scored)]:
@@ -42,17 +48,23 @@ def _check(names: Sequence[str], lab: Lab) -> None:
         raise InputError(
             "the study few-labels needs attribute labels: give --labels, a CSV from `reid-sparse pretrain pick`"
         )
-    if lab.labels:
-        tested = {sample.path.resolve() for sample in dataset.query + dataset.gallery}
-        if leaked := [sample.path for sample in load_labels(lab.labels).train if sample.path.resolve() in tested]:
-            raise InputError(f"{lab.labels} labels test images, such as {leaked[0]}")
+    if lab.labels and "few-labels" not in names:
+        log.warning("%s is left out: only the study few-labels uses it.", lab.labels)
+    elif lab.labels:
+        labelled = keys_of([sample.path for sample in load_labels(lab.labels).train])
+        if leaked := without_seen_people(dataset, labelled, redraw=False).left_out:
+            raise InputError(f"{lab.labels} labels images of {leaked} test people")
+    for name in names:
+        stored = lab.out / f"{name}.json"
+        if stored.exists() and (seeds := len(json.loads(stored.read_bytes())["seeds"])) > len(lab.seeds):
+            raise InputError(f"{stored} is from {seeds} seeds, and would be replaced by fewer; give --seeds {seeds}")
 
 
 def _claim(lab: Lab) -> None:
     """A folder's studies share their data and their recipe."""
     config = {
         "recipe": asdict(lab.recipe),
-        "data": {"name": lab.dataset.name, "fingerprint": lab.fingerprint},
+        "data": {"name": lab.dataset.name, "fingerprint": lab.fingerprint, "reading": folder.READING},
     }
     if not (lab.out / _CONFIG).exists():
         if (lab.out / folder.REPORT).exists() or (lab.out / folder.CONFIG).exists():
@@ -80,7 +92,7 @@ def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
             done = {name: file.read_text("utf-8") for name in STUDIES if (file := fragments / f"{name}.html").exists()}
             title = f"Studies on {data_name(dataset.name, dataset.synthetic)}"
             page = render(
-                "studies.html", title=title, recipe=asdict(lab.recipe), synthetic=dataset.synthetic, sections=done
+                "studies.html", title=title, recipe=lab.recipe.shareable(), synthetic=dataset.synthetic, sections=done
             )
             write_atomically(lab.out / folder.REPORT, page)
             yield section

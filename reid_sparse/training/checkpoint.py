@@ -21,10 +21,12 @@ def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
-    return header | {"loss_scaler": {}}
+    start: dict[str, Any] = {"classes": None, "attributes": None, "provenance": {}, "scores": {}}
+    return header | {"config": upgrade_config(header["config"]), "loss_scaler": {}, "start": start}
 
 
 CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2))
+START_PICTURES = "start/pictures"
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
@@ -34,8 +36,13 @@ def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
             yield from ((names[parameter], parameter, optimizer) for parameter in group["params"])
 
 
-def save_checkpoint(path: Path, trainer: Trainer, config: dict[str, Any], seconds: float) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in trainer.model.state_dict().items()}
+def save_checkpoint(
+    path: Path, trainer: Trainer, config: dict[str, Any], seconds: float, start_scores: dict[str, Any]
+) -> None:
+    """Writes the trainer's state, and all that the run took from the files that it started from."""
+    model = trainer.model
+    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    tensors[START_PICTURES] = torch.from_numpy(model.provenance.pictures)
     tensors |= {f"pending/{name}": total for name, total in trainer.pending.items()}
     for name, parameter, optimizer in _optimized(trainer):
         tensors |= {f"adam:{name}/{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
@@ -45,6 +52,12 @@ def save_checkpoint(path: Path, trainer: Trainer, config: dict[str, Any], second
         raise TrainingError(f"{broken[0]} is not finite after step {trainer.steps}; the last checkpoint is kept")
     header = {"config": config, "steps": trainer.steps, "seconds": seconds, "history": trainer.history}
     header["loss_scaler"] = trainer.precision.scaler.state_dict()
+    header["start"] = {
+        "classes": model.classes,
+        "attributes": model.attributes,
+        "provenance": model.provenance.describe(),
+        "scores": start_scores,
+    }
     CHECKPOINT_FORMAT.write(path, tensors, header | {"tensors": len(tensors)})
 
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,16 +14,35 @@ CONFIG, CHECKPOINT, MODEL = "config.json", "checkpoint.safetensors", "model.safe
 METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
 _RUN_FILES = (MODEL, CHECKPOINT, METRICS, REPORT, CONFIG)
 
+# The rules by which a run's data was read and split: those up to release 0.2.0, and today's.
+EARLIER_READING = 1
+READING = 2
+
 
 def _numbered_runs(root: Path, name: str) -> dict[int, Path]:
     matches = (re.fullmatch(rf"{re.escape(name)}(?:-(\d+))?", folder.name) for folder in root.glob("*"))
     return {int(match[1] or 1): root / match[0] for match in matches if match}
 
 
-def next_folder(root: Path, name: str) -> Path:
-    """root/name, then root/name-2, and so on."""
-    taken = _numbered_runs(root, name)
-    return root / (f"{name}-{max(taken) + 1}" if taken else name)
+@contextmanager
+def new_folder(root: Path, name: str) -> Iterator[Path]:
+    """Makes root/name, or root/name-2 and so on, so that no other run takes it. It goes again if it stays empty."""
+    if Path(name).name != name:
+        raise InputError(f"the recipe's name {name!r} cannot name a folder; give --out")
+    made = [] if root.exists() else [root]
+    root.mkdir(parents=True, exist_ok=True)
+    while True:
+        taken = _numbered_runs(root, name)
+        folder = root / (f"{name}-{max(taken) + 1}" if taken else name)
+        with suppress(FileExistsError):
+            folder.mkdir(parents=True)
+            break
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            for empty in (folder, *made):
+                empty.rmdir()
 
 
 def latest_folder(root: Path, name: str | None) -> Path:
@@ -48,6 +67,8 @@ def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool)
     folder.mkdir(parents=True, exist_ok=True)
     with locked(folder):
         check_free(folder, resume or overwrite)
+        if resume and (folder / MODEL).exists():
+            raise InputError(f"another process has just finished the run in {folder}")
         if overwrite:
             for path in (*(folder / name for name in _RUN_FILES), *(folder / BOARD).glob("events.out.tfevents.*")):
                 path.unlink(missing_ok=True)
@@ -56,9 +77,10 @@ def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool)
 
 
 def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
-    """A run that was started before a setting existed goes on without it."""
+    """A run that was started before a setting existed goes on without it, and reads its data as it did then."""
     recipe = {"refit": False} | config["recipe"]
-    return config | {"recipe": recipe | {"objective": {"rescale_logits": False} | recipe["objective"]}}
+    recipe["objective"] = {"rescale_logits": False} | recipe.get("objective", {})
+    return config | {"recipe": recipe, "data": {"reading": EARLIER_READING} | config["data"]}
 
 
 def read_config(folder: Path) -> dict[str, Any] | None:

@@ -1,4 +1,4 @@
-"""A batch that does not fit gets a message, not a traceback or the system's kill."""
+"""A model or a batch that does not fit gets a message, not a traceback or the system's kill."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,11 +7,14 @@ import psutil
 import torch
 from torch import Tensor
 
-from reid_sparse.errors import TrainingError
-from reid_sparse.model import TwoStreamModel
+from reid_sparse.errors import InputError, TrainingError
+from reid_sparse.model import Architecture, TwoStreamModel
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.world import World
+
+_MAX_FLAT_SIZE = 4096
+_COPIES_IN_TRAINING = 4  # of a weight: itself, its gradient, and Adam's two moments
 
 
 def _advice(recipe: Recipe) -> str:
@@ -33,6 +36,21 @@ def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
     with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), precision.autocast():
         model.eval().pooled_streams(torch.zeros(images, 3, *recipe.architecture.image_size))
     return sum(storages.values())
+
+
+def check_model_fits(architecture: Architecture, classes: int) -> None:
+    """Refuses, before anything is allocated, an architecture whose weights could never be trained here."""
+    if architecture.stripes > architecture.image_size[0]:
+        raise InputError(f"stripes must be at most the image's height, {architecture.image_size[0]}")
+    if architecture.ranks[1] > _MAX_FLAT_SIZE:
+        raise InputError(f"the second of ranks, the size of the flat embedding, must be at most {_MAX_FLAT_SIZE}")
+    with torch.device("meta"):
+        weights = sum(parameter.nbytes for parameter in TwoStreamModel(architecture, classes, {}).parameters())
+    if (needed := _COPIES_IN_TRAINING * weights) > (total := psutil.virtual_memory().total):
+        raise InputError(
+            f"training this model takes {needed / 1e9:,.1f} GB for its weights alone, and the machine has "
+            f"{total / 1e9:.1f} GB; lower ranks or stripes"
+        )
 
 
 def check_batch_fits(model: TwoStreamModel, recipe: Recipe, world: World) -> None:

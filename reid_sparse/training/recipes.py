@@ -1,11 +1,15 @@
 """Every setting of a run, and the named sets of them."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
 
 from reid_sparse.data.augment import Augmentation
 from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, Objective
 from reid_sparse.tucker.sparsity import mode_targets
+
+FILE_SETTINGS = ("weights", "finetune", "attribute_weights")
 
 
 @dataclass(frozen=True)
@@ -16,7 +20,7 @@ class Recipe:
     augmentation: Augmentation = field(default_factory=Augmentation)
     weights: str = "imagenet"  # "imagenet", "none", or a safetensors file with torchvision's names
     attribute_weights: str = ""  # a model file whose attribute stream this run starts from
-    finetune: str = ""  # a model file that this run starts from as a whole, its architecture included
+    finetune: str = ""  # a model file that this run starts from as a whole; `override` takes its architecture
     frozen_stages: int = 0  # leading stages that keep those weights; the stem counts as one
     epochs: int = 120
     batch_identities: int = 16
@@ -51,6 +55,10 @@ class Recipe:
             raise InputError("finetune brings an attribute stream of its own; leave out attribute_weights")
         if self.sparsity is not None:
             object.__setattr__(self, "sparsity", mode_targets(self.sparsity))
+
+    def shareable(self) -> dict[str, Any]:
+        """Returns the settings for a file that may be passed on. It names files without their folders."""
+        return asdict(self) | {name: Path(getattr(self, name)).name for name in FILE_SETTINGS}
 
 
 _PAPER = Recipe(

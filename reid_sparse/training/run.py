@@ -3,8 +3,10 @@
 import json
 import logging
 import time
+from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -12,25 +14,27 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.checks import check
-from reid_sparse.data.store import check_files
+from reid_sparse.data.earlier import with_test_cameras
+from reid_sparse.data.store import ImageStore, check_files
+from reid_sparse.data.unseen import without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.files import write_json
-from reid_sparse.model import TwoStreamModel, save_model
+from reid_sparse.model import TwoStreamModel, load_model, save_model
 from reid_sparse.ops import describe_choice
-from reid_sparse.retrieval import calibrate
-from reid_sparse.training import folder
+from reid_sparse.training import folder, held_out
 from reid_sparse.training.batches import TrainingSet
 from reid_sparse.training.board import board
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, restore_checkpoint, save_checkpoint
+from reid_sparse.training.finish import finish_model, search_records
 from reid_sparse.training.loop import Trainer
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.refit import refit
-from reid_sparse.training.scoring import Evaluation, read_images
-from reid_sparse.training.start import start_model
+from reid_sparse.training.resuming import StoredRun, describe_data
+from reid_sparse.training.scoring import Evaluation, describe, read_images
+from reid_sparse.training.start import start_model, start_provenance
+from reid_sparse.training.unused import unused_settings
 from reid_sparse.training.world import World
-from reid_sparse.tucker import prune_weak_slices
 
 log = logging.getLogger(__name__)
 
@@ -38,45 +42,136 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Run:
     model: TwoStreamModel
-    evaluation: Evaluation
     metrics: dict[str, Any]  # as in metrics.json
     config: dict[str, Any]  # as in config.json
+    evaluate: Callable[[], Evaluation | None] = field(repr=False)
+
+    @property
+    def evaluation(self) -> Evaluation | None:
+        """The embedded test set, or None if there is none. For a run that was finished before, it is made on demand."""
+        return self.evaluate()
 
 
-def _stored_state(out: Path, config: dict[str, Any]) -> tuple[dict, dict] | None:
-    """The checkpoint of the run in `out`, or None if it stopped before its first. Refuses another run's."""
-    path = out / folder.CHECKPOINT
-    state = CHECKPOINT_FORMAT.read(path) if path.exists() else None
-    if state is None and (out / folder.MODEL).exists():
-        raise InputError(
-            f"the run in {out} is finished, and its {folder.CHECKPOINT} is gone; there is nothing to resume"
-        )
-    stored = state[1]["config"] if state else folder.read_config(out) or config
-    if changes := [line for key in ("recipe", "data") for line in folder.differences(stored.get(key), config[key])]:
-        raise InputError(f"cannot resume {out} with other data or settings: {'; '.join(changes)}")
-    return state
+@dataclass(frozen=True)
+class _Plan:
+    """A run that has passed the checks that need no training image to be decoded."""
+
+    recipe: Recipe
+    model: TwoStreamModel  # at its start, with the provenance that it had then
+    dataset: Dataset  # without the test people that it had seen
+    left_out: int  # how many those are
+    data: dict[str, Any]  # describes the dataset as it was given
 
 
-def _prepare(
-    dataset: Dataset, recipe: Recipe, out: Path, device: torch.device, world: World, resuming: bool
-) -> tuple[Recipe, TwoStreamModel, dict[str, Any]]:
-    """The checks that need no image to be decoded, and the model at its start."""
-    check(dataset)
-    check_files(dataset.paths)
-    for name in filter(None, (recipe.finetune, recipe.attribute_weights)):
+def _test_paths(dataset: Dataset) -> list[Path]:
+    return [sample.path for sample in dataset.test]
+
+
+def _evaluation(model: TwoStreamModel, dataset: Dataset, world: World) -> Evaluation | None:
+    if not dataset.test:
+        return None
+    return Evaluation(model, dataset, read_images(_test_paths(dataset), model.architecture.image_size, world), world)
+
+
+def _plan(given: Dataset, recipe: Recipe, out: Path, stored: StoredRun | None) -> _Plan:
+    for name in filter(None, (recipe.finetune, recipe.attribute_weights, recipe.weights)):
         if Path(name).resolve() == (out / folder.MODEL).resolve():
             raise InputError(f"{name} is this run's start, so it cannot be its result too; name another --out")
-    counts = dict(zip(("training_images", "queries", "gallery_images"), map(len, dataset.splits), strict=True))
-    data = {"name": dataset.name, **counts, "attributes": list(dataset.attribute_values)}
-    data["fingerprint"] = fingerprint = dataset.fingerprint()
-    recipe, model = start_model(recipe, dataset, fingerprint, resuming)
-    if (batch := recipe.batch_identities * recipe.batch_images) < world.size:
+    check(given)
+    data = stored.config["data"] if stored else describe_data(given)
+    if stored and stored.checkpoint:
+        model = stored.empty_model(recipe, given)
+        provenance = model.provenance
+    else:
+        provenance = held_out.completed(start_provenance(recipe), given)
+    if stored and stored.is_earlier:  # its sides were fixed when it started
+        unseen = without_seen_people(with_test_cameras(given), provenance.pictures, redraw=False)
+    else:
+        unseen = held_out.unseen_part(given, provenance)
+    if unseen.left_out:
+        log.warning(unseen.explain())
+    if not (stored and stored.checkpoint):
+        recipe, model = start_model(recipe, unseen.dataset, data["fingerprint"])
+        model.provenance = provenance
+    for note in unused_settings(recipe, unseen.dataset, model):
+        log.warning(note)
+    return _Plan(recipe, model, unseen.dataset, unseen.left_out, data)
+
+
+def _check_fits(plan: _Plan, device: torch.device, world: World) -> None:
+    if (batch := plan.recipe.batch_identities * plan.recipe.batch_images) < world.size:
         raise InputError(
             f"a batch of {batch} images cannot be shared by {world.size} processes; raise batch_identities"
         )
-    model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    check_batch_fits(model, recipe, world)
-    return recipe, model, data
+    plan.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    check_batch_fits(plan.model, plan.recipe, world)
+
+
+def _without_copied_people(plan: _Plan, training_images: ImageStore) -> _Plan:
+    """A test person with a copy of a training picture is a training person under another name."""
+    unseen = without_seen_people(plan.dataset, training_images.picture_keys(), redraw=False)
+    if unseen.left_out:
+        log.warning(unseen.explain())
+    return replace(plan, dataset=unseen.dataset, left_out=plan.left_out + unseen.left_out)
+
+
+def _start_scores(plan: _Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
+    """What the result is set beside: the model that is fine-tuned; or on generated data, the untrained one."""
+    if plan.dataset.test and plan.recipe.finetune:
+        start = load_model(plan.recipe.finetune).to(plan.model.device)
+        if start.architecture.image_size != plan.model.architecture.image_size:
+            test_images = read_images(_test_paths(plan.dataset), start.architecture.image_size, world)
+        return {"before": Evaluation(start, plan.dataset, test_images, world).metrics()}
+    if plan.dataset.test and plan.dataset.synthetic:
+        return {"untrained_mAP": Evaluation(plan.model, plan.dataset, test_images, world).two_part.mAP}
+    return {}
+
+
+def _metrics(
+    model: TwoStreamModel, dataset: Dataset, evaluation: Evaluation | None, recipe: Recipe, progress: dict[str, Any]
+) -> dict[str, Any]:
+    metrics = evaluation.metrics() if evaluation else describe(model, dataset)
+    metrics["recipe"] = recipe.name
+    metrics["backend"] = describe_choice("auto", model.device) if model.fusion else "none"
+    metrics["sparsity_source"] = "steered" if model.fusion and recipe.sparsity is not None else "learned"
+    return metrics | progress
+
+
+def _finished_run(stored: StoredRun, dataset: Dataset, recipe: Recipe, device: torch.device, world: World) -> Run:
+    """Nothing is written but a metrics.json that is missing."""
+    log.info("The run in %s is finished, and stays as it is.", stored.out)
+    model = load_model(stored.out / folder.MODEL).to(device)
+
+    @cache
+    def evaluate() -> Evaluation | None:
+        given = with_test_cameras(dataset) if stored.is_earlier else dataset
+        provenance = held_out.completed(model.provenance, given)
+        return _evaluation(model, held_out.unseen_part(given, provenance).dataset, World())
+
+    def read_metrics() -> dict[str, Any]:
+        path = stored.out / folder.METRICS
+        if not path.exists():
+            progress: dict[str, Any] = {"history": []}
+            if (stored.out / folder.CHECKPOINT).exists():
+                _, header = CHECKPOINT_FORMAT.read(stored.out / folder.CHECKPOINT)
+                progress = header["start"]["scores"] | {key: header[key] for key in ("seconds", "history")}
+            write_json(path, _metrics(model, dataset, evaluate(), recipe, progress))
+        return json.loads(path.read_bytes())
+
+    return Run(model, world.by_leader(read_metrics), stored.config, evaluate)
+
+
+def _log_start(plan: _Plan, out: Path, world: World) -> None:
+    dataset = plan.dataset
+    log.info(
+        "%s: %d training images of %d people, %d queries, %d gallery images, %d attributes.",
+        *(dataset.name, len(dataset.train), len(dataset.train_identities), len(dataset.query), len(dataset.gallery)),
+        len(dataset.attributes),
+    )
+    device = plan.model.device
+    backend = describe_choice("auto", device) if plan.model.fusion else "none"
+    processes = f" in {world.size} processes" if world.size > 1 else ""
+    log.info("Recipe %s on %s%s. Fusion backend: %s. Writing to %s.", plan.recipe.name, device, processes, backend, out)
 
 
 def train(
@@ -91,63 +186,68 @@ def train(
 ) -> Run:
     """Trains, scores, and writes the config, checkpoints, the model and the metrics to `out`.
 
-    Every check, the reading of every image included, comes before anything in `out` is touched. `source` is kept
-    in the config as a record of where the dataset came from. With `streams`, f and g are scored too. Where a process
-    group has been set up, all its processes call this together.
+    Every check, the reading of every image included, comes before anything in `out` is touched. With `resume`, a run
+    that is finished is only returned. `source` is kept in the config as a record of where the dataset came from. With
+    `streams`, f and g are scored too. Where a process group has been set up, all its processes call this together.
     """
-    started, out, where, world = time.monotonic(), Path(out), pick_device(device), World.current()
+    if resume and overwrite:
+        raise InputError("resume goes on with a run, and overwrite replaces it; choose one")
+    started = time.monotonic()
+    out = Path(out)
+    where = pick_device(device)
+    world = World.current()
     world.by_leader(lambda: folder.check_free(out, overwrite or resume))
-    resuming = resume and world.by_leader((out / folder.CHECKPOINT).exists)
-    recipe, model, data = world.together(lambda: _prepare(dataset, recipe, out, where, world, resuming))
-    if world.by_leader(lambda: data) != data:
+    world.together(lambda: check_files(dataset.paths))
+    stored = world.by_leader(lambda: StoredRun.read(out)) if resume else None
+    if stored:
+        dataset = stored.own_dataset(dataset)
+        recipe = world.together(lambda: stored.own_recipe(recipe, dataset))
+        if stored.is_finished:
+            return _finished_run(stored, dataset, recipe, where, world)
+    plan = world.together(lambda: _plan(dataset, recipe, out, stored))
+    world.together(lambda: _check_fits(plan, where, world))
+    if world.by_leader(lambda: plan.data) != plan.data:
         raise InputError(f"process {world.rank} finds other data than the first process")
-    config = json.loads(json.dumps({"recipe": asdict(recipe), "data": data, "source": source or {}}))
-    state = world.by_leader(lambda: _stored_state(out, config)) if resume else None
-    log.info(
-        "%s: %d training images of %d people, %d queries, %d gallery images, %d attributes.",
-        *(dataset.name, len(dataset.train), len(dataset.train_identities), len(dataset.query), len(dataset.gallery)),
-        len(dataset.attributes),
-    )
-    images = read_images(dataset.paths, recipe.architecture.image_size, world)
-    # On generated data a score means little by itself, so the untrained model's goes beside it.
-    extra = {"untrained_mAP": Evaluation(model, dataset, images, world).two_part.mAP} if dataset.synthetic else {}
-    training_set = TrainingSet.of(dataset, images)
+    recipe = plan.recipe
+    model = plan.model
+    source = source or (stored.config["source"] if stored else {})
+    config = json.loads(json.dumps({"recipe": asdict(recipe), "data": plan.data, "source": source}))
+
+    _log_start(plan, out, world)
+    images = read_images([sample.path for sample in plan.dataset.train], recipe.architecture.image_size, world)
+    plan = _without_copied_people(plan, images)
+    test_images = read_images(_test_paths(plan.dataset), recipe.architecture.image_size, world)
+    training_set = TrainingSet.of(plan.dataset, images)
+    checkpoint = stored and stored.checkpoint
+    start_scores = checkpoint[1]["start"]["scores"] if checkpoint else _start_scores(plan, test_images, world)
     trainer = Trainer(model, training_set, recipe, world)
-    if state:
-        restore_checkpoint(out / folder.CHECKPOINT, trainer, *state)
-        started -= state[1]["seconds"]
+    if checkpoint:
+        restore_checkpoint(out / folder.CHECKPOINT, trainer, *checkpoint)
+        started -= checkpoint[1]["seconds"]
         log.info("Resuming after step %d of %d.", trainer.steps, trainer.total_steps)
-        del state
+        checkpoint[0].clear()
 
     def save() -> None:
-        world.by_leader(lambda: save_checkpoint(out / folder.CHECKPOINT, trainer, config, time.monotonic() - started))
+        seconds = time.monotonic() - started
+        world.by_leader(lambda: save_checkpoint(out / folder.CHECKPOINT, trainer, config, seconds, start_scores))
 
     with ExitStack() as stack:
         world.by_leader(lambda: stack.enter_context(folder.claimed(out, config, resume, overwrite)))
-        backend = describe_choice("auto", where) if model.fusion else "none"
-        processes = f" in {world.size} processes" if world.size > 1 else ""
-        log.info("Recipe %s on %s%s. Fusion backend: %s. Writing to %s.", recipe.name, where, processes, backend, out)
         with (
             explaining_lack_of_memory(recipe),
             board(out / folder.BOARD if world.leads else None, trainer.steps) as logged,
         ):
             trainer.fit(save, logged)
-        if model.fusion and trainer.schedule is None:
-            prune_weak_slices(model.fusion, recipe.threshold)
-        model.eval().zero_grad()
-        if recipe.refit:
-            refit(model, training_set, world)
-
-        log.info("Scoring.")
-        evaluation = Evaluation(model, dataset, images, world, streams)
-        strangers = f"held-out people of {dataset.name}"
-        calibration = calibrate(
-            strangers, evaluation.query.two_part, evaluation.gallery.two_part, *evaluation.protocol[:2]
-        )
-        records = {"recipe": config["recipe"], "data": data, "calibration": asdict(calibration)}
+        cohort = finish_model(model, recipe, training_set, world)
+        model.provenance = model.provenance.with_pictures(images.picture_keys())
+        evaluation = None
+        if plan.dataset.test:
+            log.info("Scoring.")
+            evaluation = Evaluation(model, plan.dataset, test_images, world, streams)
+        records = {"recipe": recipe.shareable(), "data": plan.data, **search_records(evaluation, cohort)}
+        progress = start_scores | {"left_out_people": plan.left_out, "history": trainer.history}
+        metrics = _metrics(model, plan.dataset, evaluation, recipe, progress)
+        metrics["seconds"] = time.monotonic() - started
         world.by_leader(lambda: save_model(model, out / folder.MODEL, **records))
-        metrics = evaluation.metrics() | extra | {"recipe": recipe.name, "backend": backend}
-        metrics["sparsity_source"] = "steered" if trainer.schedule else "learned"
-        metrics |= {"seconds": time.monotonic() - started, "history": trainer.history}
         world.by_leader(lambda: write_json(out / folder.METRICS, metrics))
-    return Run(model, evaluation, metrics, config)
+    return Run(model, metrics, config, lambda: evaluation)

@@ -78,10 +78,26 @@ def _attribute_scores(model: TwoStreamModel, dataset: Dataset, choices: Tensor) 
 
 
 def _figures(scores: Scores, curve: Roc | None = None) -> dict[str, Any]:
-    figures = {f"rank{k}": scores.rank(k) for k in (1, 5, 10)}
+    figures: dict[str, Any] = {f"rank{k}": scores.rank(k) for k in (1, 5, 10)}
     figures |= {"mAP": scores.mAP, "mAP_trapezoid": scores.mAP_trapezoid, "mINP": scores.mINP}
-    rates = {"tpr_at_fpr": {f"{rate:g}": curve.tpr_at(rate) for rate in _FALSE_POSITIVE_RATES}} if curve else {}
-    return figures | {"cmc": scores.cmc()} | rates
+    figures["cmc"] = scores.cmc()
+    if curve:
+        figures["tpr_at_fpr"] = {f"{r:g}": curve.tpr_at(r) for r in _FALSE_POSITIVE_RATES if curve.can_show(r)}
+    return figures
+
+
+def describe(model: TwoStreamModel, dataset: Dataset) -> dict[str, Any]:
+    """Returns the metrics that need no test set."""
+    fusion = model.fusion
+    return {
+        "fusion": model.architecture.fusion,
+        "sparsity": list(fusion.live.sparsity) if fusion else [],
+        "ranks": list(fusion.ranks) if fusion else [],
+        "live_ranks": list(fusion.live.counts) if fusion else [],
+        "dataset": dataset.name,
+        "synthetic": dataset.synthetic,
+        "device": str(model.device),
+    }
 
 
 class Evaluation:
@@ -90,7 +106,9 @@ class Evaluation:
     def __init__(
         self, model: TwoStreamModel, dataset: Dataset, images: ImageStore, world: World, streams: bool = False
     ) -> None:
-        self._model, self._dataset, self.protocol = model, dataset, dataset.protocol()
+        self._model = model
+        self.dataset = dataset
+        self.protocol = dataset.protocol()
         fast, border = model.for_inference(), len(images) - len(dataset.gallery)
         sides = range(border - len(dataset.query), border), range(border, len(images))
         self.query, self.gallery = (embed(fast, images, rows, world, streams) for rows in sides)
@@ -107,7 +125,7 @@ class Evaluation:
         return {name: _figures(evaluate(query, gallery, *self.protocol)) for name, (query, gallery) in pairs.items()}
 
     def metrics(self, rerank: bool = False) -> dict[str, Any]:
-        model, dataset, query, gallery = self._model, self._dataset, self.query, self.gallery
+        model, dataset, query, gallery = self._model, self.dataset, self.query, self.gallery
         fusion, attributes = model.fusion, _attribute_scores(model, dataset, gallery.attributes)
         metrics = self._both(query.two_part, gallery.two_part, self.two_part)
         metrics["flat"] = self._both(query.flat, gallery.flat) if fusion else dict(metrics)
@@ -115,16 +133,14 @@ class Evaluation:
             metrics["reranked"] = _figures(evaluate(query.two_part, gallery.two_part, *self.protocol, rerank=True))
         if query.f.shape[1] and query.g.shape[1]:
             metrics["streams"] = self._stream_figures()
-        return metrics | {
-            "attributes": asdict(attributes) if attributes else None,
-            "fusion": model.architecture.fusion,
-            "sparsity": list(fusion.live.sparsity) if fusion else [],
-            "ranks": list(fusion.ranks) if fusion else [],
-            "live_ranks": list(fusion.live.counts) if fusion else [],
-            "dataset": dataset.name,
-            "synthetic": dataset.synthetic,
-            "queries": len(dataset.query),
-            "skipped_queries": self.two_part.skipped_queries,
-            "gallery": len(dataset.gallery),
-            "device": str(model.device),
-        }
+        return (
+            metrics
+            | describe(model, dataset)
+            | {
+                "attributes": asdict(attributes) if attributes else None,
+                "queries": len(dataset.query),
+                "skipped_queries": self.two_part.skipped_queries,
+                "gallery": len(dataset.gallery),
+                "test_people": len({sample.identity for sample in dataset.test}),
+            }
+        )

@@ -6,14 +6,16 @@ import math
 import tomllib
 import typing
 from collections.abc import Iterator, Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import asdict, fields, is_dataclass, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.model import load_model
+from reid_sparse.training.folder import upgrade_config
+from reid_sparse.training.recipes import RECIPES, Recipe
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
@@ -50,8 +52,37 @@ def _flattened(changes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         yield from ((f"{key}.{k}", v) for k, v in value.items()) if isinstance(value, Mapping) else [(key, value)]
 
 
+def flat_settings(recipe: Recipe) -> dict[str, Any]:
+    """Returns every setting by its name alone."""
+    return {key.rpartition(".")[2]: value for key, value in _flattened(asdict(recipe))}
+
+
+def changed_settings(recipe: Recipe) -> list[str]:
+    """Returns the names of the settings that differ from those of the named recipe that it comes from."""
+    usual = flat_settings(RECIPES.get(recipe.name, Recipe()))
+    return [name for name, value in flat_settings(recipe).items() if value != usual[name]]
+
+
+def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) -> dict[str, Any]:
+    """The model's architecture, under the settings that were asked for: now, or by an earlier change."""
+    path = Path(file).expanduser()
+    if not path.is_file():  # a run that is resumed does not need it, and any other will say so
+        return given
+    model = load_model(path)
+    own = asdict(model.architecture)
+    changed = changed_settings(recipe)
+    asked = {name: value for name, value in asdict(recipe.architecture).items() if name in changed} | given
+    if model.fusion and own["fusion"] == "tucker" and asked.get("ranks", own["ranks"]) == own["ranks"]:
+        asked["ranks"] = model.fusion.ranks  # they may have been cut to what the streams and the classes give
+    return own | asked
+
+
 def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
-    """Later changes win. A key is a setting's name, alone or under its part: "stripes" or "architecture.stripes"."""
+    """Returns a changed copy. Later changes win.
+
+    A key is a setting's name, alone or under its part: "stripes" or "architecture.stripes". Setting `finetune` also
+    takes that model's architecture, but for those of its settings that have been changed.
+    """
     places = _places(recipe)
     by_part: dict[str, dict[str, Any]] = {"": {}}
     for key, value in chain.from_iterable(map(_flattened, changes)):
@@ -61,6 +92,8 @@ def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
             raise InputError(f"there is no setting {key!r}" + (f"; did you mean {near[0]}?" if near else ""))
         by_part.setdefault(places[name][0], {})[name] = _converted(name, value, places[name][1])
     top = by_part.pop("")
+    if top.get("finetune") and not recipe.finetune:
+        by_part["architecture"] = _architecture_to_finetune(recipe, top["finetune"], by_part.get("architecture", {}))
     return replace(recipe, **top, **{part: replace(getattr(recipe, part), **new) for part, new in by_part.items()})
 
 
@@ -71,7 +104,7 @@ def parse_setting(text: str) -> dict[str, Any]:
         raise InputError(f"a setting is KEY=VALUE; got {text!r}")
     try:
         items = json.loads(f"[{value.lower().strip('[]()')}]")
-    except ValueError:
+    except (RecursionError, ValueError):
         return {key: value}
     return {key: items[0] if len(items) == 1 else items or ""}
 
@@ -80,10 +113,14 @@ def read_settings(path: Path) -> dict[str, Any]:
     """TOML, or JSON such as a run's config.json."""
     try:
         settings = (json.loads if path.suffix.lower() == ".json" else tomllib.loads)(read_text(path))
-    except (json.JSONDecodeError, tomllib.TOMLDecodeError) as error:
+    except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(
             f"{path} is not valid {'JSON' if path.suffix.lower() == '.json' else 'TOML'}: {error}"
         ) from error
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold a table of settings")
-    return settings["recipe"] if isinstance(settings.get("recipe"), dict) else settings
+    if not isinstance(settings.get("recipe"), dict):
+        return settings
+    if "data" in settings:  # a run's, which may be from before some settings existed
+        return upgrade_config(settings)["recipe"]
+    return settings.pop("recipe") | settings

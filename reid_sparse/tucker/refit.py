@@ -11,21 +11,21 @@ from reid_sparse.ops import core_product, mode_product
 from reid_sparse.ops.live import live_entries
 from reid_sparse.tucker.layer import SparseTuckerFusion
 
-_WHITENING_RIDGE = 4  # in mean variances; from 1 to 10, validation mAP moves by under 0.2
+# Each direction of u is scaled by this power of its variance. -0.5 would whiten fully, and lift the noise.
+_WHITENING_POWER = -0.25
+_WHITENING_RIDGE = 0.1  # in mean variances; from 0.01 to 1, validation mAP moves by under 0.2
 _PASSES = 2  # of subspace iteration; six gain nothing more
 _CORE_RIDGE = 1e-3  # of the sample's energy: directions that it does not reach stay as they were trained
 _EPS = 1e-12
 
 
 @torch.no_grad()
-def whiten_u(layer: SparseTuckerFusion, f: Tensor, g: Tensor, identities: Tensor) -> None:
-    """Damps the directions of u in which one identity varies. z stays the same. `layer` must be in eval mode."""
-    live, groups = layer.live_0, identities.unique(return_inverse=True)[1]
+def whiten_u(layer: SparseTuckerFusion, f: Tensor, g: Tensor) -> None:
+    """Damps the strong directions of u, and lifts the weak ones. z stays the same. `layer` must be in eval mode."""
+    live = layer.live_0
     u = layer.project(f, g)[0][:, live]
-    members = functional.one_hot(groups).to(u)
-    within = u - (members.T @ u / members.sum(0)[:, None])[groups]
-    variances, directions = torch.linalg.eigh(within.T @ within / len(u))
-    turn = directions * (variances + _WHITENING_RIDGE * variances.mean() + _EPS).rsqrt() @ directions.T
+    variances, directions = torch.linalg.eigh(u.T @ u / len(u))
+    turn = directions * (variances + _WHITENING_RIDGE * variances.mean() + _EPS).pow(_WHITENING_POWER) @ directions.T
     turn /= ((u @ turn).square().mean(0) + _EPS).sqrt()  # as the batch norm would leave it
     layer.core[live] = mode_product(layer.core[live], turn.inverse(), 0, backend=layer.backend)
     if isinstance(norm := layer.norm_u, nn.BatchNorm1d):

@@ -55,11 +55,12 @@ def finetune_stream(
         raise InputError(f"{labelled.name}: fine-tuning needs at least 2 labelled images")
     model = attribute_model(recipe, device, labelled.attribute_values, start).train()
     images = ImageStore([sample.path for sample in labelled.train], model.architecture.image_size)
+    model.provenance = model.provenance.with_pictures(images.picture_keys())
     labels = torch.from_numpy(label_matrix(labelled.train)).long()
     model.start_attributes_at_prior(labels)
     per_epoch, generator = math.ceil(len(labels) / _BATCH), torch.Generator().manual_seed(recipe.seed)
     (optimizer,) = optimizers = make_optimizers(model, recipe, None)
-    rates = RateSchedule(optimizers, epochs * per_epoch, recipe.warmup)
+    rates = RateSchedule(optimizers, epochs * per_epoch, recipe.warmup, recipe.cosine)
     orders = (torch.randperm(len(labels), generator=generator) for _ in range(epochs))
     precision = MixedPrecision(device, recipe.bfloat16)
     with progress_bar(epochs * per_epoch) as progress:

@@ -21,7 +21,11 @@ from reid_sparse.training.pretrain.stream import attribute_model
 from reid_sparse.training.progress import progress_bar
 from reid_sparse.training.recipes import Recipe
 
-_DIMENSIONS, _TEMPERATURE = 128, 0.2
+RATE_SHARE = 0.3  # of a named recipe's learning rate, which is set for labelled data: what suits MoCo
+MAX_QUEUE = 1 << 20
+
+_DIMENSIONS = 128
+_TEMPERATURE = 0.2
 _GROUPS = 4  # parts of a batch, each with batch-norm statistics of its own
 
 
@@ -30,6 +34,10 @@ class Moco:
     epochs: int = 20
     batch: int = 128
     queue: int = 16384
+
+    def __post_init__(self) -> None:
+        if self.queue > MAX_QUEUE:
+            raise InputError(f"the queue must hold at most {MAX_QUEUE:,} keys; got {self.queue:,}")
 
 
 class Contrast(nn.Module):
@@ -79,20 +87,22 @@ def pretrain_stream(
     device: torch.device,
     after_epoch: Callable[[TwoStreamModel, float], None] = lambda model, loss: None,
 ) -> TwoStreamModel:
-    """Trains the recipe's attribute stream on unlabelled crops, by Adam at the recipe's rate."""
+    """Trains the recipe's attribute stream on unlabelled crops, by Adam with the recipe's settings."""
     batch = min(settings.batch, len(paths))
     if batch < 4:
         raise InputError(f"MoCo needs batches of at least 4 images; got {batch}")
     model = attribute_model(recipe, device, {})
     images, per_epoch = ImageStore(paths, recipe.architecture.image_size), len(paths) // batch
+    model.provenance = model.provenance.with_pictures(images.picture_keys())
     steps, generator = settings.epochs * per_epoch, torch.Generator().manual_seed(recipe.seed)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(recipe.seed)
         # MoCo's 0.999 is for long runs. In a short one the keys would never leave their start.
         contrast = Contrast(model, settings.queue, momentum=min(0.999, max(0.9, 1 - 20 / steps))).to(device).train()
     trained = [parameter for parameter in contrast.parameters() if parameter.requires_grad]
-    optimizer = torch.optim.Adam(trained, recipe.learning_rate * 0.3, fused=True)
-    rates = RateSchedule([optimizer], steps, recipe.warmup)
+    betas = (0.9, recipe.beta2)
+    optimizer = torch.optim.Adam(trained, recipe.learning_rate, betas, weight_decay=recipe.weight_decay, fused=True)
+    rates = RateSchedule([optimizer], steps, recipe.warmup, recipe.cosine)
     precision = MixedPrecision(device, recipe.bfloat16)
     with progress_bar(steps) as progress:
         for epoch in range(settings.epochs):

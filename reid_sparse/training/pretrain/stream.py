@@ -22,5 +22,6 @@ def attribute_model(
     if start is not None:
         for mine, theirs in zip(model.attribute_stream, [*start.shared, *start.attribute_stream], strict=True):
             mine.load_state_dict(theirs.state_dict())
+        model.provenance = replace(start.provenance, whitened=False)
     model.freeze(recipe.frozen_stages)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]

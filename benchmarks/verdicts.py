@@ -1,0 +1,155 @@
+"""How often search says "match" and "absent", of strangers and of people who are in the index.
+
+Each test set's people are dealt into three groups: one to calibrate on, one in the index, and strangers. A person
+in the index is searched for from one camera, whose crops of them are kept out of it.
+"""
+
+import tempfile
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from command_line import make_parser, print_table, write_json
+from tqdm import trange
+
+from reid_sparse import Extractor
+from reid_sparse.cli.options import positive
+from reid_sparse.data import Dataset, load_dataset
+from reid_sparse.errors import InputError
+from reid_sparse.inference.strangers import own_calibration
+from reid_sparse.model import read_model
+from reid_sparse.retrieval import Calibration, TwoPart
+from reid_sparse.retrieval.entries import Entry, Tags
+from reid_sparse.retrieval.index import Index
+from reid_sparse.retrieval.rows import make_rows
+from reid_sparse.retrieval.store import Store
+from reid_sparse.retrieval.verdict import answer_by_images
+from reid_sparse.training.finish import held_out_calibration
+
+Person = list[list[int]]  # the rows of their crops, camera by camera
+Key = tuple[str, str, str]  # the index, the calibration and the query
+
+
+@dataclass(frozen=True)
+class TestSet:
+    dataset: Dataset
+    embeddings: TwoPart
+    people: list[Person]  # those on several cameras
+
+    @classmethod
+    def of(cls, dataset: Dataset, extractor: Extractor) -> "TestSet":
+        queried = {sample.identity for sample in dataset.query}
+        crops: dict[str, dict] = defaultdict(lambda: defaultdict(list))
+        for row, sample in enumerate(dataset.test):
+            if sample.identity in queried:
+                crops[sample.identity][sample.camera].append(row)
+        people = [list(by_camera.values()) for by_camera in crops.values() if len(by_camera) > 1]
+        return cls(dataset, extractor.embed_two_part([sample.path for sample in dataset.test]), people)
+
+
+def _rows(people: Sequence[Person]) -> list[int]:
+    return [row for person in people for view in person for row in view]
+
+
+def _make_index(path: Path, data: TestSet, rows: list[int], cohort: TwoPart | None) -> Index:
+    tags = [Tags(data.dataset.test[row].camera) for row in rows]
+    records = make_rows(data.embeddings[rows], torch.zeros(len(rows), 0), tags)
+    store = Store(path, "benchmark")
+    store.create()
+    with store.transaction(writing=True) as transaction:
+        for row, row_tags, record in zip(rows, tags, records, strict=True):
+            transaction.put(Entry(str(row), tags=row_tags), record)
+    return Index(store, records.dtype, cohort)
+
+
+def _calibrations(
+    data: TestSet, rows: list[int], index: Index, stored: Calibration | None
+) -> Iterator[tuple[str, Calibration | None, Calibration | None]]:
+    """Yields a name, an own calibration and a stored one. At home, the stored one is made again on these rows alone."""
+    samples = [data.dataset.test[row] for row in rows]
+    embeddings = data.embeddings[rows]
+    identities = [sample.identity for sample in samples]
+    if stored is None:
+        yield "stored", None, held_out_calibration("", embeddings, samples, embeddings, identities, index.cohort)
+    else:
+        yield "stored", None, stored
+        yield "own", own_calibration("", embeddings, identities, index), stored
+
+
+def _statuses(
+    index: Index, queries: Sequence[TwoPart], own: Calibration | None, stored: Calibration | None, rate: float
+) -> list[str]:
+    return [answer_by_images(index, query, own=own, stored=stored, top=1, rate=rate).status for query in queries]
+
+
+def deal(
+    data: TestSet, seed: int, cohort: TwoPart | None, stored: Calibration | None, rate: float
+) -> Iterator[tuple[Key, str, list[str]]]:
+    """Yields what was tried, on whom, and the status of each query. `stored` is None on the model's own cameras."""
+    rng = np.random.default_rng(seed)
+    shuffled = [data.people[n] for n in rng.permutation(len(data.people))]
+    people = [[person[n] for n in rng.permutation(len(person))] for person in shuffled]
+    calibrators, present, strangers = people[::3], people[1::3], people[2::3]
+    views = {"present": [person[0] for person in present], "strangers": [view for p in strangers for view in p[:2]]}
+    indexed = _rows([person[1:] for person in present])
+    indexes = [("all crops", indexed, cohort), ("one crop each", [person[1][0] for person in present], cohort)]
+    if stored is None and cohort is not None:
+        indexes.append(("all crops, no handicap", indexed, None))
+    for kind, rows, its_cohort in indexes:
+        with tempfile.TemporaryDirectory() as folder:
+            index = _make_index(Path(folder, "items"), data, rows, its_cohort)
+            for name, own, from_training in _calibrations(data, _rows(calibrators), index, stored):
+                for who, their_views in views.items():
+                    single = [data.embeddings[[int(rng.choice(view))]] for view in their_views]
+                    several = [data.embeddings[view] for view in their_views]
+                    yield (kind, name, "one crop"), who, _statuses(index, single, own, from_training, rate)
+                    yield (kind, name, "one camera's"), who, _statuses(index, several, own, from_training, rate)
+
+
+def measure(data: TestSet, deals: int, cohort: TwoPart | None, stored: Calibration | None, rate: float) -> list[dict]:
+    counts: dict[Key, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
+    for seed in trange(deals, desc=data.dataset.name, leave=False, disable=None):
+        for key, who, statuses in deal(data, seed, cohort, stored, rate):
+            counts[key][who].update(statuses)
+    rows = []
+    for key, by_whom in counts.items():
+        row: dict = dict(zip(("index", "calibration", "query"), key, strict=True))
+        for who, count in by_whom.items():
+            row |= {f"{who}: {status}": count[status] / count.total() for status in ("match", "absent")}
+        rows.append(row)
+    return rows
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    parser.add_argument("model", type=Path, help="a run's model.safetensors")
+    parser.add_argument("--home", type=Path, help="the dataset that the model was trained and scored on")
+    parser.add_argument("--away", type=Path, nargs="+", default=[], help="datasets of other cameras")
+    parser.add_argument("--deals", type=positive, default=10, help="random deals of the people (default: 10)")
+    parser.add_argument("--false-accept-rate", type=float, default=0.01, metavar="R", help="default: 0.01")
+    args = parser.parse_args()
+    places = dict.fromkeys(args.away, False) | ({args.home: True} if args.home else {})
+    try:
+        model, header = read_model(args.model)
+        datasets = {path: load_dataset(path, attributes=False) for path in places}
+    except InputError as error:
+        parser.error(str(error))
+    if not places or "calibration" not in header:
+        parser.error("give --home or --away, and a model whose run had a test set")
+    cohort = TwoPart(header["cohort_u"], header["cohort_v"]) if "cohort_u" in header else None
+    extractor = Extractor(model, args.device)
+    results = {}
+    for path, is_home in places.items():
+        data = TestSet.of(datasets[path], extractor)
+        stored = None if is_home else Calibration(**header["calibration"])
+        rows = results[path.name] = measure(data, args.deals, cohort, stored, args.false_accept_rate)
+        cells = [[cell if isinstance(cell, str) else f"{cell:.1%}" for cell in row.values()] for row in rows]
+        print_table(f"{path.name}: {len(data.people)} people, {args.deals} deals", [list(rows[0]), *cells])
+    write_json(args, false_accept_rate=args.false_accept_rate, results=results)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,67 @@
+"""`search calibrate` takes real strangers only."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from reid_sparse.cli.main import main
+from reid_sparse.data.pedestrians import Camera, Person, photograph
+from reid_sparse.errors import InputError
+from reid_sparse.inference import Gallery
+
+
+@pytest.fixture
+def strangers(tmp_path):
+    def strangers(people, crops_each=2, name="{person}/{n}.jpg", seed=1):
+        """Draws new people on the demo's cameras."""
+        cameras_rng = np.random.default_rng(0)
+        cameras = [Camera.random(cameras_rng) for _ in range(6)]
+        rng = np.random.default_rng(seed)
+        folder = tmp_path / f"strangers-{people}-{seed}"
+        for number in range(people):
+            person = Person.random(rng)
+            for n in range(crops_each):
+                path = folder / name.format(person=900 + number, n=n)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                photograph(person, cameras[(number + n) % 6], rng).save(path, quality=85)
+        return folder
+
+    return strangers
+
+
+def test_a_stranger_gets_a_match_at_the_stated_rate(people, crops, strangers):
+    newcomers = sorted(strangers(100, 1, seed=2).rglob("*.jpg"))
+    assert "undecided: too few strangers" in people.search(newcomers[0]).verdict  # six people cannot show 1%
+    assert main(["search", "calibrate", str(people.folder), str(strangers(100))]) == 0
+    answers = [people.search(path, false_accept_rate=0.1) for path in newcomers]
+    assert 2 <= sum(answer.status == "match" for answer in answers) <= 17
+    assert "calibrated on the strangers in" in answers[0].verdict
+    assert people.search(next(crops.iterdir())).status == "match"
+
+
+def test_people_that_were_trained_on_or_indexed_are_no_strangers(people, crops, tiny_data, strangers, tmp_path, caplog):
+    with pytest.raises(InputError, match=r"seems to show 0; 144 crop.* the model was trained on"):
+        people.calibrate(tiny_data.train[0].path.parent)
+    with pytest.raises(InputError, match="strangers must not be in the index"):
+        people.calibrate(shutil.copytree(crops, tmp_path / "copies"))
+    mixed = strangers(12, name="{person}_c{n}.jpg")
+    for sample in tiny_data.train[:12] + tiny_data.query[:4]:
+        shutil.copy(sample.path, mixed)
+    assert people.calibrate(mixed).trials == 24
+    assert "12 crop(s) show people whom the model" in caplog.text and "4 crop(s) show people who are in" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["{n}.jpg", "{person}_c1_{n}.jpg"])
+def test_one_person_is_not_enough(tmp_path, strangers, model, name):
+    gallery = Gallery(tmp_path / "larger", model, "cpu")
+    gallery.add(strangers(60, seed=3))
+    with pytest.raises(InputError, match="at least 10 different strangers"):
+        gallery.calibrate(strangers(1, 120, name))
+
+
+def test_a_better_calibration_is_not_replaced_unasked(people, strangers):
+    people.calibrate(strangers(30))
+    with pytest.raises(InputError, match="use --overwrite"):
+        people.calibrate(strangers(12))
+    assert people.calibrate(strangers(12), overwrite=True).trials == 24

@@ -1,0 +1,95 @@
+"""Work that was good stays good."""
+
+import json
+import shutil
+import signal
+from dataclasses import replace
+
+import pytest
+import torch
+
+from reid_sparse import Extractor
+from reid_sparse.cli.main import main
+from reid_sparse.errors import InputError, Stopped
+from reid_sparse.report import summary
+from reid_sparse.retrieval import similarity
+from reid_sparse.training import folder, override, train
+
+from .test_run import assert_same_weights, signal_after
+
+
+def state_of(out):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.rglob("*") if path.is_file()}
+
+
+def test_fine_tuning_at_rate_0_does_not_drift(crowd, tiny_recipe, tmp_path):
+    recipe = replace(tiny_recipe, epochs=2)
+    cosines = []
+    for turn in range(4):
+        parts = train(crowd, recipe, tmp_path / str(turn), "cpu").evaluation.gallery.two_part
+        cosines.append(similarity(parts, parts))
+        recipe = override(recipe, {"finetune": str(tmp_path / f"{turn}/model.safetensors"), "learning_rate": 0})
+    assert (cosines[3] - cosines[1]).abs().mean() < 0.005
+
+
+def test_the_flat_embedding_of_few_people_has_its_full_size(tiny_data, tiny_recipe, tmp_path):
+    few = replace(tiny_data, train=tiny_data.train[:36])
+    run = train(few, override(tiny_recipe, {"epochs": 1, "sparsity": 0}), tmp_path, "cpu")
+    assert Extractor(run.model, "cpu").embed([]).shape == (0, 12)
+
+
+def test_fine_tuning_shows_the_scores_before(tiny_run, tiny_data, tiny_recipe, tmp_path):
+    changes = {"finetune": str(tiny_run[1] / "model.safetensors"), "learning_rate": 3, "image_size": (16, 16)}
+    metrics = train(tiny_data, override(tiny_recipe, changes, {"epochs": 1}), tmp_path, "cpu").metrics
+    assert metrics["before"]["mAP"] == pytest.approx(tiny_run[0].metrics["mAP"])
+    assert summary(metrics).count("before fine-tuning") == 2 and "got worse" in summary(metrics)
+
+
+@pytest.mark.parametrize("keeps_checkpoint", [True, False])
+def test_resuming_a_finished_run_changes_nothing(tiny_flags, tmp_path, keeps_checkpoint, capsys):
+    command = ["train", *tiny_flags, "--epochs", "1", "--out", str(tmp_path), "--resume"]
+    assert main(command) == 0
+    said = capsys.readouterr().out
+    if not keeps_checkpoint:
+        (tmp_path / folder.CHECKPOINT).unlink()
+    before = state_of(tmp_path)
+    assert main(command) == 0
+    assert (state_of(tmp_path), capsys.readouterr().out) == (before, said)
+
+
+def test_resume_with_overwrite_is_refused(tiny_run, tiny_data, tiny_recipe, tmp_path):
+    out = shutil.copytree(tiny_run[1], tmp_path / "run")
+    before = state_of(out)
+    with pytest.raises(InputError, match="choose one"):
+        train(tiny_data, tiny_recipe, out, resume=True, overwrite=True)
+    assert state_of(out) == before
+
+
+def test_two_runs_at_once_take_two_folders(tmp_path):
+    with folder.new_folder(tmp_path, "cpu") as first, folder.new_folder(tmp_path, "cpu") as second:
+        assert (first.name, second.name) == ("cpu", "cpu-2")
+
+
+@pytest.mark.parametrize("start", ["--finetune", "--attribute-weights"])
+def test_a_checkpoint_needs_only_itself_and_the_data(tiny_run, tiny_flags, tmp_path, start):
+    model = shutil.copy(tiny_run[1] / "model.safetensors", tmp_path / "start")
+    command = ["train", *tiny_flags, "--no-attributes", start, str(model), "--epochs", "2", "--out"]
+    assert main([*command, str(tmp_path / "whole")]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        signal_after(patch, 3, signal.SIGTERM)
+        assert main([*command, str(tmp_path / "stopped")]) == 128 + signal.SIGTERM
+    model.unlink()
+    (tmp_path / "alone").mkdir()
+    shutil.copy(tmp_path / "stopped" / folder.CHECKPOINT, tmp_path / "alone")
+    assert main(["train", "--resume", "--device", "cpu", "--out", str(tmp_path / "alone")]) == 0
+    assert_same_weights(tmp_path / "whole", tmp_path / "alone")
+    whole, alone = (json.loads((tmp_path / name / folder.METRICS).read_text()) for name in ("whole", "alone"))
+    assert alone | {"seconds": 0} == whole | {"seconds": 0}
+
+
+def test_a_run_resumes_after_its_data_was_renamed(tiny_run, tiny_data, tiny_recipe, tmp_path):
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(Stopped):
+        signal_after(patch, 3, signal.SIGTERM)
+        train(tiny_data, tiny_recipe, tmp_path, "cpu")
+    resumed = train(replace(tiny_data, name="renamed"), tiny_recipe, tmp_path, "cpu", resume=True)
+    torch.testing.assert_close(resumed.model.state_dict(), tiny_run[0].model.state_dict(), rtol=0, atol=0)

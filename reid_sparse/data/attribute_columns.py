@@ -1,0 +1,105 @@
+"""From the columns of a table to attributes and labels."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from reid_sparse.data.dataset import UNKNOWN, Attribute
+from reid_sparse.data.spelling import BLANKS, essence, spellings
+from reid_sparse.errors import InputError
+from reid_sparse.tables import abbreviate
+
+MAX_VALUES = 64  # of one attribute
+
+Cells = tuple[str, ...]  # a row's cells in the attribute columns, in lower case
+
+_WORDS = dict.fromkeys(("no", "n", "false"), "no") | dict.fromkeys(("yes", "y", "true"), "yes")
+_ANSWERS = _WORDS | {"0": "no", "1": "yes", "✓": "yes", "✔": "yes", "√": "yes"}
+_TICKS = {"x", "+", "*"} | {text for text, answer in _ANSWERS.items() if answer == "yes"}
+_UNTICKED = {"", "-"}
+
+
+class _Column(NamedTuple):
+    attribute: Attribute
+    meanings: dict[str, str]  # the value that each cell stands for; other cells are unknown
+    is_ticked: bool = False
+
+    def label(self, cell: str) -> int:
+        return self.attribute.values.index(self.meanings[cell]) if cell in self.meanings else UNKNOWN
+
+
+def _without_minus_one(groups: dict[str, list[str]]) -> dict[str, list[str]]:
+    """-1 means unknown beside words, and beside 0 and 1. Among other numbers it may be a value."""
+    others = {key: texts for key, texts in groups.items() if key != "-1"}
+    has_words = any(key[:1].isalpha() for key in others)
+    return others if has_words or others.keys() == {"0", "1"} else groups
+
+
+def _check_unambiguous(where: str, values: Sequence[str]) -> None:
+    for short in values:
+        longer = [value for value in values if value != short and value.startswith(short)]
+        if len(short) == 1 and short.isalpha() and len(longer) == 1 and len(longer[0]) > 2:
+            raise InputError(f"{where} holds both {short!r} and {longer[0]!r}; spell one value in one way")
+    if "x" in values and {"yes", "no"} & set(values):
+        raise InputError(f"{where} holds 'x' beside yes or no, so it could mean either; write yes or no for it")
+
+
+def _read_column(path: Path, name: str, cells: set[str]) -> _Column | None:
+    """None if the column has nothing to tell apart."""
+    groups = _without_minus_one(spellings(cells - BLANKS))
+    if groups and groups.keys() <= _TICKS and cells & _UNTICKED:
+        ticked = {text: "yes" for texts in groups.values() for text in texts}
+        return _Column(Attribute(name), ticked | dict.fromkeys(_UNTICKED, "no"), is_ticked=True)
+    if groups and groups.keys() <= _ANSWERS.keys():
+        return _Column(Attribute(name), {text: _ANSWERS[key] for key, texts in groups.items() for text in texts})
+    words = _WORDS if {"yes", "no", "true", "false"} & groups.keys() else {}
+    meanings: dict[str, str] = {}
+    for key, texts in groups.items():
+        is_number = key.lstrip("-").isdecimal()
+        meanings |= dict.fromkeys(texts, key if is_number else words.get(key, texts[0]))
+    values = sorted(set(meanings.values()))
+    _check_unambiguous(f"{path}: the column {name}", [essence(value) for value in values])
+    return _Column(Attribute(name, tuple(values)), meanings) if len(values) > 1 else None
+
+
+class Labelling(NamedTuple):
+    attributes: tuple[Attribute, ...]
+    labels: dict[Cells, tuple[int, ...]]
+    notes: list[str]
+    is_all_ticked: bool  # then a row of blanks says "no" to all
+
+
+class AttributeColumns:
+    """Learns each column's values from the rows that it is shown, and then turns rows into labels."""
+
+    def __init__(self, path: Path, names: Sequence[str]) -> None:
+        self._path = path
+        self._seen: dict[str, set[str]] = {name: set() for name in names}
+        self._kinds: dict[Cells, Cells] = {}
+
+    def add(self, row: dict[str, str]) -> Cells:
+        """Returns the row's key in `finish`. Equal rows share one, which keeps a long table small."""
+        cells = tuple(row[name].lower() for name in self._seen)
+        if cells not in self._kinds:
+            self._kinds[cells] = cells
+            for (name, seen), cell in zip(self._seen.items(), cells, strict=True):
+                seen.add(cell)
+                if len(seen) > MAX_VALUES and len(seen - BLANKS) > MAX_VALUES:
+                    raise InputError(
+                        f"{self._path}: the column {name} has more than {MAX_VALUES} values, too many for an "
+                        "attribute; remove it, or put # before its name"
+                    )
+        return self._kinds[cells]
+
+    def finish(self) -> Labelling:
+        """Returns the attributes, and each key's labels."""
+        read = {name: _read_column(self._path, name, cells) for name, cells in self._seen.items()}
+        columns = {place: column for place, column in enumerate(read.values()) if column}
+        labels = {key: tuple(column.label(key[place]) for place, column in columns.items()) for key in self._kinds}
+        notes = []
+        if ticked := [column.attribute.name for column in columns.values() if column.is_ticked]:
+            notes.append(f"These columns hold only ticks, so a blank in them means no: {abbreviate(ticked, 20)}.")
+        if dropped := [name for name, column in read.items() if column is None]:
+            notes.append(f"These columns have under two values, and are left out: {abbreviate(dropped, 20)}.")
+        attributes = tuple(column.attribute for column in columns.values())
+        return Labelling(attributes, labels, notes, is_all_ticked=len(ticked) == len(columns))

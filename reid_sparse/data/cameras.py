@@ -1,0 +1,92 @@
+"""Which camera took a crop: from a label, or else from the name of its file or folder."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from reid_sparse.data.dataset import JUNK, Camera, Sample, has_cameras
+from reid_sparse.data.spelling import BLANKS, essence, plain, spellings
+
+_NAMED = r"(?:[cC]|(?i:cam|camera)[-_ ]?)(\d{1,4})|(?i:cam|camera)(?:[-_ ]([a-zA-Z])|([A-Z]))"  # c1, Cam 02, cam_b
+_WHOLE_NAME = re.compile(_NAMED)
+_IN_FILE_NAME = (
+    re.compile(rf"(?<![a-zA-Z\d])(?:{_NAMED})(?=$|[^a-zA-Z\d]|[sStTfF]\d)"),  # 0002_c1s1_000451_03
+    re.compile(r"^\d{4}C(\d+)T\d+F\d+"),  # 0001C1T0001F001
+    re.compile(r"^\d{4}_\d{3}_(\d{2})_\d{4}(?:morning|noon|afternoon)"),  # 0000_045_12_0303morning_0006_2
+)
+_FOLDERS_ABOVE = 3  # that may name a crop's camera
+
+
+def camera_from_text(text: str) -> Camera | None:
+    """Returns a number where the text is one, and None where it says that the camera is unknown."""
+    text = plain(text.strip())
+    if text.lower() in BLANKS or text == JUNK:
+        return None
+    return int(text) if text.isdecimal() and len(text) < 10 else text
+
+
+def camera_key(camera: Camera) -> str:
+    """The same for every spelling of one camera, such as 2, "02", "c2" and "Camera 2"."""
+    match = _WHOLE_NAME.fullmatch(str(camera))
+    return essence(_label(match) if match else str(camera))
+
+
+def names_a_camera(name: str) -> bool:
+    return bool(_WHOLE_NAME.fullmatch(name) or re.match(r"cam(era)?[-_ ]", name, re.IGNORECASE))
+
+
+def _label(match: re.Match) -> str:
+    return next(filter(None, match.groups()))
+
+
+def _in_file_name(path: Path) -> Camera | None:
+    match = next(filter(None, (pattern.search(path.stem) for pattern in _IN_FILE_NAME)), None)
+    return camera_from_text(_label(match).lower()) if match else None
+
+
+def _in_folder_name(path: Path) -> Camera | None:
+    return next(filter(names_a_camera, reversed(path.parts[-1 - _FOLDERS_ABOVE : -1])), None)
+
+
+def cameras_in_names(paths: Sequence[Path], folders: bool = True) -> list[Camera | None]:
+    """Returns the camera that each file's name holds, or else its folders. Most must hold one, or it may be chance."""
+    for read in (_in_file_name, _in_folder_name) if folders else (_in_file_name,):
+        cameras = [read(path) for path in paths]
+        if 2 * cameras.count(None) <= len(cameras):
+            return cameras
+    return [None] * len(paths)
+
+
+def _in_one_spelling(samples: Sequence[Sample]) -> list[Sample]:
+    cameras = {str(sample.camera): sample.camera for sample in samples if sample.camera is not None}
+    chosen = {cameras[text]: cameras[group[0]] for group in spellings(cameras, camera_key).values() for text in group}
+    changed = {camera: spelt for camera, spelt in chosen.items() if camera != spelt}
+    return [replace(s, camera=changed[s.camera]) if s.camera in changed else s for s in samples]
+
+
+def _people_on_two_cameras(samples: Sequence[Sample]) -> int:
+    seen = defaultdict(set)
+    for sample in samples:
+        seen[sample.identity].add(sample.camera)
+    return sum(len(cameras - {None}) > 1 for cameras in seen.values())
+
+
+def with_cameras(samples: Sequence[Sample], names_win: bool = False) -> tuple[list[Sample], list[str]]:
+    """Returns the samples, in order, with one spelling of each camera; and notes on what was decided.
+
+    Cameras are read from names where the samples have none to tell apart. With `names_win`, those in file names are
+    taken in any case: folders within a person's may be tracks or days.
+    """
+    given = _in_one_spelling(samples)
+    is_labelled = has_cameras(given)
+    if is_labelled and not names_win:
+        return given, []
+    cameras = cameras_in_names([sample.path for sample in samples], folders=not is_labelled)
+    if len(set(cameras) - {None}) < 2:
+        return given, []
+    named = _in_one_spelling([replace(s, camera=camera) for s, camera in zip(samples, cameras, strict=True)])
+    if _people_on_two_cameras(named) < 2:
+        return given, ["The names hold cameras, but under 2 people are seen by two of them, so they are left out."]
+    return named, ["The cameras are read from the names of the files or their folders."]

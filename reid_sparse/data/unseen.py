@@ -1,0 +1,98 @@
+"""Keeps the people whom a model was trained on out of its scores."""
+
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from reid_sparse.data import earlier
+from reid_sparse.data.checks import can_be_scored
+from reid_sparse.data.copies import picture_key, read_sketches
+from reid_sparse.data.dataset import Dataset
+from reid_sparse.data.splits import split_identities
+from reid_sparse.errors import InputError
+
+
+@dataclass(frozen=True)
+class Unseen:
+    dataset: Dataset  # its test set is empty if too few people are left to score
+    left_out: int  # people
+    reason: str = "the model has seen pictures of them in training"
+
+    def explain(self) -> str:
+        """Says how many are left out and why, and whether any score is left."""
+        rest = "" if self.dataset.query else "; too few others are left to give a score"
+        return f"{self.left_out} test people are left out: {self.reason}{rest}."
+
+
+def keys_of(paths: Collection[Path]) -> np.ndarray:
+    """Returns the picture keys of those files that can be read."""
+    return np.array([picture_key(sketch) for sketch in read_sketches(list(paths)).values()], np.int64)
+
+
+def _among(sketches: Mapping[Path, np.ndarray], pictures: np.ndarray) -> set[Path]:
+    found = np.isin(np.array([picture_key(sketch) for sketch in sketches.values()], np.int64), pictures)
+    return {path for path, is_found in zip(sketches, found, strict=True) if is_found}
+
+
+def _seen_people(dataset: Dataset, pictures: np.ndarray, everyone: bool = False) -> set[str]:
+    """Of the test people, or of `everyone`: those who have any of these pictures, in whichever split."""
+    tested = {sample.identity for sample in dataset.test}
+    others = [sample for sample in dataset.train if everyone or sample.identity in tested]
+    seen = _among(dataset.test_sketches | read_sketches([sample.path for sample in others]), pictures)
+    return {sample.identity for sample in (*others, *dataset.test) if sample.path in seen}
+
+
+def without_people(dataset: Dataset, people: Collection[str]) -> Unseen:
+    """Takes these people out of the test set."""
+    if not people:
+        return Unseen(dataset, 0)
+    query = tuple(sample for sample in dataset.query if sample.identity not in people)
+    gallery = tuple(sample for sample in dataset.gallery if sample.identity not in people)
+    rest = replace(dataset, query=query, gallery=gallery)
+    return Unseen(rest if can_be_scored(rest) else replace(dataset, query=(), gallery=()), len(people))
+
+
+def without_seen_people(dataset: Dataset, pictures: np.ndarray, redraw: bool = True) -> Unseen:
+    """Takes out of the test set everyone who has a picture among `pictures`, which are picture keys.
+
+    With `redraw`, where we drew the split, people who have none take their places.
+    """
+    seen = _seen_people(dataset, pictures) if len(pictures) else set()
+    if seen and redraw and dataset.draw:
+        barred = _seen_people(dataset, pictures, everyone=True)
+        with suppress(InputError):  # too few others
+            train, query, gallery = split_identities(dataset.name, dataset.train + dataset.test, dataset.draw, barred)
+            return Unseen(replace(dataset, train=train, query=query, gallery=gallery), len(seen))
+    return without_people(dataset, seen)
+
+
+def find_earlier_pictures(
+    dataset: Dataset, runs: Sequence[Mapping[str, Any]]
+) -> tuple[np.ndarray, list[Mapping[str, Any]]]:
+    """Looks in `dataset` for the training images of runs that recorded only their data's name and fingerprint.
+
+    Returns the picture keys of those that are found, and the other runs.
+    """
+    images: set[Path] = set()
+    not_found = []
+    for run in runs:
+        found = dataset.origin and earlier.training_images(dataset.origin, run)
+        if found:
+            images.update(found)
+        else:
+            not_found.append(run)
+    return keys_of(images), not_found
+
+
+def doubt_about(dataset: Dataset, runs: Sequence[Mapping[str, Any]]) -> str | None:
+    """Says why `dataset` cannot be scored, if one of these runs may have trained on the people that we held out."""
+    if dataset.draw and any(earlier.is_named_alike(dataset, run) for run in runs):
+        return (
+            f"the model comes from release 0.2.0 or older, and {dataset.name} has changed since, so it is not known "
+            "whom the model was trained on; put people who are new to it in the split test"
+        )
+    return None

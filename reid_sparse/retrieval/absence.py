@@ -1,0 +1,73 @@
+"""The score under which a person is called absent. A score is a best cosine less the query's handicap.
+
+How low a present person may score depends on the cameras, and on how many crops of each person the index holds. So the
+index is asked, with no labels: some of its own items search the other cameras' items. Those whose person is on no other
+camera only lower the result, which errs on the safe side.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+from torch import Tensor
+
+from reid_sparse.retrieval.cohort import handicaps
+from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
+from reid_sparse.retrieval.mirror import Mirror
+from reid_sparse.retrieval.rows import UNKNOWN_KEY
+
+MISS_RATE = 0.05  # the most of the people who are present that may be called absent
+
+_AIMED_RATE = 0.04  # it leaves room for the error of the sample
+_LEAST_TRIALS = 50
+_MOST_TRIALS = 1500
+
+
+def _low_score(scores: Tensor) -> float | None:
+    if len(scores) < _LEAST_TRIALS:
+        return None
+    return float(scores.kthvalue(math.floor(_AIMED_RATE * (len(scores) + 1))).values)
+
+
+def _distinct_views(items: TwoPart, cameras: Tensor, likeness: float) -> list[int]:
+    """One of each group of crops on a camera that are more alike than `likeness`, so that a long track counts once."""
+    repeats = ((similarity(items, items) > likeness) & (cameras[:, None] == cameras)).numpy()
+    kept: list[int] = []
+    for row, repeated in enumerate(repeats):
+        if not repeated[kept].any():
+            kept.append(row)
+    return kept
+
+
+def least_index_score(mirror: Mirror, cohort: TwoPart | None) -> float | None:
+    """Returns a score that few of the index's people fall under. None unless most items name one of several cameras."""
+    cameras = mirror.column("camera")
+    is_known = mirror.column("live") & (cameras != UNKNOWN_KEY)
+    if 2 * is_known.sum() <= len(mirror) or len(cameras[is_known].unique()) < 2:
+        return None
+    slots = mirror.sample(is_known, _MOST_TRIALS)
+    queries = mirror.embeddings(slots)
+    best, _ = mirror.nearest(queries, other_cameras_than=cameras[slots])
+    views = _distinct_views(queries, cameras[slots], float(best.median()))
+    return _low_score((best - handicaps(queries, cohort))[views])
+
+
+def least_pair_score(
+    embeddings: TwoPart, identities: Sequence[Hashable], cameras: Sequence[Hashable], cohort: TwoPart | None
+) -> float | None:
+    """Returns a score that few people fall under even with only one crop in the index, from another camera."""
+    rng = np.random.default_rng(0)
+    crops: dict[Hashable, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
+    for row, (identity, camera) in enumerate(zip(identities, cameras, strict=True)):
+        crops[identity][camera].append(row)
+    people = [list(by_camera.values()) for by_camera in crops.values() if len(by_camera) > 1]
+    if len(people) < _LEAST_TRIALS:
+        return None
+    pairs = []
+    for views in people * math.ceil(_MOST_TRIALS / len(people)):
+        pairs.append([int(rng.choice(views[view])) for view in rng.permutation(len(views))[:2]])
+    queries, items = (embeddings[list(rows)] for rows in zip(*pairs, strict=True))
+    sides = zip(unit_parts("query", queries), unit_parts("gallery", items), strict=True)
+    identity_cosines, attribute_cosines = ((query * item).sum(1).cpu() for query, item in sides)
+    return _low_score(identity_cosines * attribute_cosines - handicaps(queries, cohort))

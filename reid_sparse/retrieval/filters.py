@@ -1,0 +1,55 @@
+"""Which items a search looks at."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from reid_sparse.retrieval.entries import Box
+from reid_sparse.retrieval.mirror import Mirror
+from reid_sparse.retrieval.rows import label_key
+
+Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
+
+
+@dataclass(frozen=True)
+class Filter:
+    """An item that lacks a tag passes no filter on it."""
+
+    cameras: Collection[int | str] | None = None
+    tracks: Collection[int | str] | None = None
+    after: float | None = None  # both ends count
+    before: float | None = None
+    region: Box | None = None  # that holds the middle of the item's box
+
+    def passes(self, mirror: Mirror) -> Tensor:
+        """Returns whether each slot holds an item that passes."""
+        passing = mirror.column("live")
+        for field, labels in (("camera", self.cameras), ("track", self.tracks)):
+            if labels is not None:
+                keys = torch.tensor([label_key(label) for label in labels], dtype=torch.long)
+                passing &= torch.isin(mirror.column(field), keys)
+        if self.after is not None:
+            passing &= mirror.column("time") >= self.after
+        if self.before is not None:
+            passing &= mirror.column("time") <= self.before
+        if self.region is not None:
+            middles = mirror.column("box").view(-1, 2, 2).mean(1)
+            low, high = torch.tensor(self.region).view(2, 2)
+            passing &= ((middles >= low) & (middles <= high)).all(1)
+        return passing
+
+
+def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
+    """Returns each slot's probability of all the conditions, and whether each wanted value is its likeliest."""
+    chances = []
+    fits = []
+    for probabilities in mirror.pieces("probabilities"):
+        chances.append(torch.ones(len(probabilities)))
+        fits.append(torch.ones(len(probabilities), dtype=torch.bool))
+        for columns, wanted in conditions:
+            values = probabilities.T[columns.start : columns.stop].float()
+            chances[-1] *= values[wanted - columns.start]
+            fits[-1] &= values[wanted - columns.start] >= values.amax(0)
+    return torch.cat(chances), torch.cat(fits)

@@ -1,0 +1,130 @@
+"""The summaries of an index's items in memory, kept in step with its file."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reid_sparse.retrieval.embeddings import TwoPart
+from reid_sparse.retrieval.rows import UNKNOWN_KEY
+from reid_sparse.retrieval.store import Commit, Transaction
+
+_BLOCK = 16384  # slots; memory grows by whole blocks, so nothing is ever copied to make room
+_BFLOAT16_ERROR = 2**-7  # of a cosine, from rounding the query and the result
+_FLOAT16_ERROR = 2**-9  # likewise
+
+
+class Mirror:
+    """Each field is kept apart, in blocks of slots, so that a search reads only what it needs. `layout` is a row's."""
+
+    def __init__(self, layout: np.dtype) -> None:
+        self.commit: Commit | None = None  # that it mirrors
+        self.row_layout = layout
+        self._layout = layout["summary"]
+        self._width = layout["u"].shape[0]
+        self._blocks: list[dict[str, np.ndarray]] = []
+        self._slots = 0  # one more than the highest that was ever used
+
+    def __len__(self) -> int:
+        return self.commit.items if self.commit else 0
+
+    def _new_block(self) -> dict[str, np.ndarray]:
+        block = {}
+        for name in self._layout.names or ():
+            field = self._layout[name]
+            by_columns = name == "probabilities"  # a search reads a few of them
+            block[name] = np.zeros((_BLOCK, *field.shape), field.base, "F" if by_columns else "C")
+        return block
+
+    def _store(self, first: int, data: bytes) -> None:
+        """The rows must lie in one block."""
+        rows = np.frombuffer(data, self._layout)
+        number, start = divmod(first, _BLOCK)
+        while len(self._blocks) <= number:
+            self._blocks.append(self._new_block())
+        for name, field in self._blocks[number].items():
+            field[start : start + len(rows)] = rows[name]
+        self._slots = max(self._slots, first + len(rows))
+
+    def follow(self, transaction: Transaction) -> bool:
+        """Takes in what has changed, and overwrites erased items. Returns whether it had to read everything."""
+        latest = transaction.last_commit()
+        if latest == self.commit:
+            return False
+        changed = transaction.slots_changed_since(self.commit) if self.commit else None
+        self.commit = None  # until it is whole again
+        if changed is None:
+            self._blocks.clear()
+            self._slots = 0
+            for data in transaction.summaries():
+                self._store(self._slots, data)
+        for slot in changed or ():
+            self._store(slot, transaction.summary(slot))
+        self.commit = latest
+        return changed is None
+
+    def pieces(self, name: str) -> list[Tensor]:
+        """Returns one field of all slots, block by block. They are views."""
+        ends = range(self._slots, 0, -_BLOCK)
+        return [torch.from_numpy(block[name][:end]) for block, end in zip(self._blocks, ends, strict=True)]
+
+    def column(self, name: str) -> Tensor:
+        """Returns one small field of all slots."""
+        return torch.cat(self.pieces(name))
+
+    def cosine_bounds(self, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the least and the most that each slot's cosine with one query can be. Its parts have unit length."""
+        padded = functional.pad(u, (0, self._layout["coarse_u"].shape[0] - self._width)).bfloat16()[None]
+        ones = torch.ones(_BLOCK, dtype=torch.bfloat16)
+        u_error = float(u.abs().sum()) / 2  # in steps: each number is off by at most half of one
+        lows = []
+        highs = []
+        for coarse_u, steps, item_v in zip(*map(self.pieces, ("coarse_u", "step", "v")), strict=True):
+            identity = torch._weight_int8pack_mm(padded, coarse_u, ones[: len(steps)])[0] * steps
+            attributes = torch.mv(item_v, v.half()).float()
+            errors = (steps * u_error + _BFLOAT16_ERROR) * attributes.abs() + _FLOAT16_ERROR
+            cosines = identity * attributes
+            lows.append(cosines - errors)
+            highs.append(cosines + errors)
+        return torch.cat(lows), torch.cat(highs)
+
+    def _embeddings(self, number: int, rows: Tensor | slice) -> TwoPart:
+        block = {name: torch.from_numpy(self._blocks[number][name])[rows] for name in ("coarse_u", "step", "v")}
+        return TwoPart(block["coarse_u"][:, : self._width] * block["step"][:, None], block["v"].float())
+
+    def embeddings(self, slots: Tensor) -> TwoPart:
+        """Returns those of some slots, which must be in rising order, in half precision and from their 8 bits."""
+        u = torch.empty(len(slots), self._width, dtype=torch.half)
+        v = torch.empty(len(slots), *self._layout["v"].shape, dtype=torch.half)
+        done = 0
+        numbers, counts = (slots // _BLOCK).unique_consecutive(return_counts=True)
+        for number, count in zip(numbers.tolist(), counts.tolist(), strict=True):
+            rows = slice(done, done + count)
+            u[rows], v[rows] = self._embeddings(number, slots[rows] % _BLOCK)
+            done += count
+        return TwoPart(u, v)
+
+    def nearest(self, queries: TwoPart, other_cameras_than: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """Returns each query's best cosine with an item, and that item's slot.
+
+        With a camera's key for each query, only items that name another camera count.
+        """
+        best = torch.full((len(queries),), -1.0)
+        slots = torch.zeros(len(queries), dtype=torch.long)
+        for number, (live, cameras) in enumerate(zip(self.pieces("live"), self.pieces("camera"), strict=True)):
+            block = self._embeddings(number, slice(len(live)))
+            cosines = (queries.u.float() @ block.u.T).mul_(queries.v.float() @ block.v.T)
+            is_hidden = ~live
+            if other_cameras_than is not None:
+                is_hidden = is_hidden | (cameras == UNKNOWN_KEY) | (cameras == other_cameras_than[:, None])
+            in_block, rows = cosines.masked_fill_(is_hidden, -1).max(1)
+            slots = torch.where(in_block > best, rows + number * _BLOCK, slots)
+            best = torch.maximum(best, in_block)
+        return best, slots
+
+    @staticmethod
+    def sample(among: Tensor, count: int) -> Tensor:
+        """Returns a seeded choice of the slots where `among` is true, in rising order."""
+        slots = among.nonzero()[:, 0]
+        chosen = np.random.default_rng(0).choice(len(slots), min(count, len(slots)), replace=False)
+        return slots[np.sort(chosen)]
