@@ -39,7 +39,8 @@ def test_the_code_runs(page, demo_data, tiny_run, tmp_path, monkeypatch):
     for line in commands(page):
         words = shlex.split(line, comments=True)
         make_parser().parse_args(words)
-        if words[0] == "search" or any(word.startswith("runs/demo") for word in words):
+        is_on_the_demo = words[0] == "search" or any(word.startswith("runs/demo") for word in words)
+        if is_on_the_demo and "STRANGERS" not in words:
             assert main(words) == 0, line
     namespace = {}
     for code in blocks(page, "python"):

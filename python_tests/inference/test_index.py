@@ -211,7 +211,7 @@ def test_a_full_disk_keeps_every_finished_batch(people, tiny_data, monkeypatch):
 
 
 def test_only_its_owner_can_read_an_index(people):
-    assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in people.folder.glob("[!.]*"))
+    assert not any(path.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO) for path in people.folder.iterdir())
     assert stat.S_IMODE(people.folder.stat().st_mode) == 0o700
 
 

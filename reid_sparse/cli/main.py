@@ -1,6 +1,7 @@
 """The `reid-sparse` command."""
 
 import argparse
+import io
 import signal
 import sys
 from collections.abc import Sequence
@@ -30,6 +31,8 @@ def make_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be Unicode
     options.log_to_console()
     args = make_parser().parse_args(argv)
     try:

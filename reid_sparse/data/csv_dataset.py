@@ -117,6 +117,8 @@ def load_labels(path: Path) -> Dataset:
     listed = (Sample(image, str(image), None, labelling.labels[cells]) for image, cells in filled)
     samples = tuple(sample for sample in listed if sample.labelled)
     dataset = Dataset(path.stem, samples, (), (), labelling.attributes).noting(*labelling.notes, *_unread_note(table))
+    if reserved := [name for name in RESERVED[1:] if name in table.columns]:
+        dataset = dataset.noting(f"These columns are no attributes, and are left out: {', '.join(reserved)}.")
     if len(samples) < len(rows):
         dataset = dataset.noting(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")
     return dataset

@@ -108,9 +108,10 @@ class Dataset:
         by_camera = has_cameras(test)
         views = [viewpoint(sample, by_camera) for sample in test]
         sketches = {} if self.published else self.test_sketches
+        queried = {sample.identity for sample in self.query}
         rows_by_person = defaultdict(list)
         for row, sample in enumerate(test):
-            if sample.path in sketches:
+            if sample.identity in queried and sample.path in sketches:
                 rows_by_person[sample.identity].append(row)
         for rows in rows_by_person.values():
             tolerance = 0 if by_camera and all(test[row].camera is not None for row in rows) else NEAR_COPY

@@ -61,13 +61,13 @@ def path_cell(path: Path, folder: Path) -> str:
     return "./" + "".join(letters)
 
 
-def _column_names(cells: Sequence[str], guess: bool) -> list[str]:
+def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
     names = [re.sub(r"\s+", "_", cell.strip().lower()) for cell in cells]
     present = set(names)
     names = [name if _OTHER_NAMES.get(name) in present else _OTHER_NAMES.get(name, name) for name in names]
-    for meaning, likely in _LIKELY_NAMES.items():
-        found = next((name for name in likely if name in names), None)
-        if guess and found and meaning not in names:
+    for meaning in guessed:
+        found = next((name for name in _LIKELY_NAMES[meaning] if name in names), None)
+        if found and meaning not in names:
             names[names.index(found)] = meaning
     return names
 
@@ -75,7 +75,7 @@ def _column_names(cells: Sequence[str], guess: bool) -> list[str]:
 class Table:
     """The header is the first row that names the `required` columns. Unnamed columns and #comments are not read.
 
-    With `guess`, columns are also known by names that are only likely, such as label for identity.
+    With `guess`, those and the camera are also known by names that are only likely, such as label for identity.
     """
 
     def __init__(self, path: Path, required: Sequence[str], guess: bool = True) -> None:
@@ -87,7 +87,7 @@ class Table:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
         for self._separator in SEPARATORS:
             for line, cells in islice(self._rows(strict=False), _HEADER_WITHIN):
-                names = _column_names(cells, guess)
+                names = _column_names(cells, [*required, "camera"] if guess else [])
                 if set(required) <= set(names):
                     self._take_header(line, names)
                     return

@@ -106,7 +106,7 @@ class IndexFolder:
         return store
 
     def _make_private(self) -> None:
-        for path in (self.path, self.path / MODEL, self.path / CALIBRATION):
+        for path in (self.path, *(self.path / name for name in (*INDEX_FILES, ".lock"))):
             with suppress(FileNotFoundError, PermissionError):  # only its owner may change a file's mode
                 path.chmod(path.stat().st_mode & 0o700)
 

@@ -43,13 +43,13 @@ class Filter:
 
 def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
     """Returns each slot's probability of all the conditions, and whether each wanted value is its likeliest."""
-    chances = []
-    fits = []
-    for probabilities in mirror.pieces("probabilities"):
-        chances.append(torch.ones(len(probabilities)))
-        fits.append(torch.ones(len(probabilities), dtype=torch.bool))
+    pieces = mirror.pieces("probabilities")
+    sizes = [len(piece) for piece in pieces]
+    chances = torch.ones(sum(sizes))
+    fits = torch.ones(sum(sizes), dtype=torch.bool)
+    for probabilities, its_chances, its_fits in zip(pieces, chances.split(sizes), fits.split(sizes), strict=True):
         for columns, wanted in conditions:
             values = probabilities.T[columns.start : columns.stop].float()
-            chances[-1] *= values[wanted - columns.start]
-            fits[-1] &= values[wanted - columns.start] >= values.amax(0)
-    return torch.cat(chances), torch.cat(fits)
+            its_chances *= values[wanted - columns.start]
+            its_fits &= values[wanted - columns.start] >= values.amax(0)
+    return chances, fits

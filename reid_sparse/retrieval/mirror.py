@@ -11,7 +11,7 @@ from reid_sparse.retrieval.store import Commit, Transaction
 
 _BLOCK = 16384  # slots; memory grows by whole blocks, so nothing is ever copied to make room
 _BFLOAT16_ERROR = 2**-7  # of a cosine, from rounding the query and the result
-_FLOAT16_ERROR = 2**-9  # likewise
+_FLOAT32_ERROR = 1e-5
 
 
 class Mirror:
@@ -23,7 +23,8 @@ class Mirror:
         self._layout = layout["summary"]
         self._width = layout["u"].shape[0]
         self._blocks: list[dict[str, np.ndarray]] = []
-        self._slots = 0  # one more than the highest that was ever used
+        self._slots = 0  # empty ones too
+        self._bounds = torch.empty(2, 0)  # kept between searches, since fresh memory is slow
 
     def __len__(self) -> int:
         return self.commit.items if self.commit else 0
@@ -32,7 +33,7 @@ class Mirror:
         block = {}
         for name in self._layout.names or ():
             field = self._layout[name]
-            by_columns = name == "probabilities"  # a search reads a few of them
+            by_columns = name in ("probabilities", "v")  # a search reads few of the first, and short rows are slow
             block[name] = np.zeros((_BLOCK, *field.shape), field.base, "F" if by_columns else "C")
         return block
 
@@ -73,20 +74,25 @@ class Mirror:
         return torch.cat(self.pieces(name))
 
     def cosine_bounds(self, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the least and the most that each slot's cosine with one query can be. Its parts have unit length."""
+        """Returns the least and the most that each slot's cosine with a query of unit parts can be.
+
+        They are valid until the next call.
+        """
         padded = functional.pad(u, (0, self._layout["coarse_u"].shape[0] - self._width)).bfloat16()[None]
         ones = torch.ones(_BLOCK, dtype=torch.bfloat16)
         u_error = float(u.abs().sum()) / 2  # in steps: each number is off by at most half of one
-        lows = []
-        highs = []
-        for coarse_u, steps, item_v in zip(*map(self.pieces, ("coarse_u", "step", "v")), strict=True):
+        if self._bounds.shape[1] != self._slots:
+            self._bounds = torch.empty(2, self._slots)
+        widened = torch.empty(len(v), _BLOCK).T
+        blocks = zip(*map(self.pieces, ("coarse_u", "step", "v")), self._bounds.split(_BLOCK, 1), strict=True)
+        for coarse_u, steps, item_v, (lows, highs) in blocks:
             identity = torch._weight_int8pack_mm(padded, coarse_u, ones[: len(steps)])[0] * steps
-            attributes = torch.mv(item_v, v.half()).float()
-            errors = (steps * u_error + _BFLOAT16_ERROR) * attributes.abs() + _FLOAT16_ERROR
+            attributes = torch.mv(widened[: len(steps)].copy_(item_v), v)
+            errors = (steps * u_error + _BFLOAT16_ERROR) * attributes.abs() + _FLOAT32_ERROR
             cosines = identity * attributes
-            lows.append(cosines - errors)
-            highs.append(cosines + errors)
-        return torch.cat(lows), torch.cat(highs)
+            torch.sub(cosines, errors, out=lows)
+            torch.add(cosines, errors, out=highs)
+        return self._bounds[0], self._bounds[1]
 
     def _embeddings(self, number: int, rows: Tensor | slice) -> TwoPart:
         block = {name: torch.from_numpy(self._blocks[number][name])[rows] for name in ("coarse_u", "step", "v")}

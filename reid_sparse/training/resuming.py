@@ -77,6 +77,8 @@ class StoredRun:
         expected = stored | {name: asked[name] for name in moved}
         if _has_moved(given.finetune):
             asked["architecture"] = stored["architecture"]
+        if given.finetune:
+            asked["architecture"]["ranks"] = stored["architecture"]["ranks"]
         if given.attribute_weights:
             asked["architecture"]["shared_stages"] = stored["architecture"]["shared_stages"]
         changes = folder.differences(expected, asked)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,8 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.checks import check
 from reid_sparse.data.earlier import with_test_cameras
 from reid_sparse.data.store import ImageStore, check_files
-from reid_sparse.data.unseen import without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.files import write_json
@@ -28,12 +26,11 @@ from reid_sparse.training.board import board
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, restore_checkpoint, save_checkpoint
 from reid_sparse.training.finish import finish_model, search_records
 from reid_sparse.training.loop import Trainer
-from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
+from reid_sparse.training.memory import explaining_lack_of_memory
+from reid_sparse.training.plan import Plan, log_start, make_plan, place_model, without_copied_people
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.resuming import StoredRun, describe_data
+from reid_sparse.training.resuming import StoredRun
 from reid_sparse.training.scoring import Evaluation, describe, read_images
-from reid_sparse.training.start import start_model, start_provenance
-from reid_sparse.training.unused import unused_settings
 from reid_sparse.training.world import World
 
 log = logging.getLogger(__name__)
@@ -52,17 +49,6 @@ class Run:
         return self.evaluate()
 
 
-@dataclass(frozen=True)
-class _Plan:
-    """A run that has passed the checks that need no training image to be decoded."""
-
-    recipe: Recipe
-    model: TwoStreamModel  # at its start, with the provenance that it had then
-    dataset: Dataset  # without the test people that it had seen
-    left_out: int  # how many those are
-    data: dict[str, Any]  # describes the dataset as it was given
-
-
 def _test_paths(dataset: Dataset) -> list[Path]:
     return [sample.path for sample in dataset.test]
 
@@ -73,49 +59,7 @@ def _evaluation(model: TwoStreamModel, dataset: Dataset, world: World) -> Evalua
     return Evaluation(model, dataset, read_images(_test_paths(dataset), model.architecture.image_size, world), world)
 
 
-def _plan(given: Dataset, recipe: Recipe, out: Path, stored: StoredRun | None) -> _Plan:
-    for name in filter(None, (recipe.finetune, recipe.attribute_weights, recipe.weights)):
-        if Path(name).resolve() == (out / folder.MODEL).resolve():
-            raise InputError(f"{name} is this run's start, so it cannot be its result too; name another --out")
-    check(given)
-    data = stored.config["data"] if stored else describe_data(given)
-    if stored and stored.checkpoint:
-        model = stored.empty_model(recipe, given)
-        provenance = model.provenance
-    else:
-        provenance = held_out.completed(start_provenance(recipe), given)
-    if stored and stored.is_earlier:  # its sides were fixed when it started
-        unseen = without_seen_people(with_test_cameras(given), provenance.pictures, redraw=False)
-    else:
-        unseen = held_out.unseen_part(given, provenance)
-    if unseen.left_out:
-        log.warning(unseen.explain())
-    if not (stored and stored.checkpoint):
-        recipe, model = start_model(recipe, unseen.dataset, data["fingerprint"])
-        model.provenance = provenance
-    for note in unused_settings(recipe, unseen.dataset, model):
-        log.warning(note)
-    return _Plan(recipe, model, unseen.dataset, unseen.left_out, data)
-
-
-def _check_fits(plan: _Plan, device: torch.device, world: World) -> None:
-    if (batch := plan.recipe.batch_identities * plan.recipe.batch_images) < world.size:
-        raise InputError(
-            f"a batch of {batch} images cannot be shared by {world.size} processes; raise batch_identities"
-        )
-    plan.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    check_batch_fits(plan.model, plan.recipe, world)
-
-
-def _without_copied_people(plan: _Plan, training_images: ImageStore) -> _Plan:
-    """A test person with a copy of a training picture is a training person under another name."""
-    unseen = without_seen_people(plan.dataset, training_images.picture_keys(), redraw=False)
-    if unseen.left_out:
-        log.warning(unseen.explain())
-    return replace(plan, dataset=unseen.dataset, left_out=plan.left_out + unseen.left_out)
-
-
-def _start_scores(plan: _Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
+def _start_scores(plan: Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
     """What the result is set beside: the model that is fine-tuned; or on generated data, the untrained one."""
     if plan.dataset.test and plan.recipe.finetune:
         start = load_model(plan.recipe.finetune).to(plan.model.device)
@@ -161,19 +105,6 @@ def _finished_run(stored: StoredRun, dataset: Dataset, recipe: Recipe, device: t
     return Run(model, world.by_leader(read_metrics), stored.config, evaluate)
 
 
-def _log_start(plan: _Plan, out: Path, world: World) -> None:
-    dataset = plan.dataset
-    log.info(
-        "%s: %d training images of %d people, %d queries, %d gallery images, %d attributes.",
-        *(dataset.name, len(dataset.train), len(dataset.train_identities), len(dataset.query), len(dataset.gallery)),
-        len(dataset.attributes),
-    )
-    device = plan.model.device
-    backend = describe_choice("auto", device) if plan.model.fusion else "none"
-    processes = f" in {world.size} processes" if world.size > 1 else ""
-    log.info("Recipe %s on %s%s. Fusion backend: %s. Writing to %s.", plan.recipe.name, device, processes, backend, out)
-
-
 def train(
     dataset: Dataset,
     recipe: Recipe,
@@ -204,8 +135,8 @@ def train(
         recipe = world.together(lambda: stored.own_recipe(recipe, dataset))
         if stored.is_finished:
             return _finished_run(stored, dataset, recipe, where, world)
-    plan = world.together(lambda: _plan(dataset, recipe, out, stored))
-    world.together(lambda: _check_fits(plan, where, world))
+    plan = world.together(lambda: make_plan(dataset, recipe, out, stored))
+    world.together(lambda: place_model(plan, where, world))
     if world.by_leader(lambda: plan.data) != plan.data:
         raise InputError(f"process {world.rank} finds other data than the first process")
     recipe = plan.recipe
@@ -213,9 +144,9 @@ def train(
     source = source or (stored.config["source"] if stored else {})
     config = json.loads(json.dumps({"recipe": asdict(recipe), "data": plan.data, "source": source}))
 
-    _log_start(plan, out, world)
+    log_start(plan, out, world)
     images = read_images([sample.path for sample in plan.dataset.train], recipe.architecture.image_size, world)
-    plan = _without_copied_people(plan, images)
+    plan = without_copied_people(plan, images)
     test_images = read_images(_test_paths(plan.dataset), recipe.architecture.image_size, world)
     training_set = TrainingSet.of(plan.dataset, images)
     checkpoint = stored and stored.checkpoint

@@ -66,7 +66,8 @@ def changed_settings(recipe: Recipe) -> list[str]:
 def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) -> dict[str, Any]:
     """The model's architecture, under the settings that were asked for: now, or by an earlier change."""
     path = Path(file).expanduser()
-    if not path.is_file():  # a run that is resumed does not need it, and any other will say so
+    is_whole = len(given) == len(fields(recipe.architecture))
+    if is_whole or not path.is_file():  # a run that is resumed needs no such file, and any other will say so
         return given
     model = load_model(path)
     own = asdict(model.architecture)
