@@ -107,6 +107,8 @@ def with_column(name, cells):
         (["1.0", ""], ("no", "yes"), [1, 0]),
         (["2", "2.0", "02", "3.0"], ("2", "3"), [0, 0, 0, 1]),
         (["dark blue", "Dark_Blue", "grey", "gray"], ("dark blue", "gray"), [0, 0, 1, 1]),
+        (["long", "long.", "\uff4cong", "short\u200b", "short", "#REF!"], ("long", "short"), [0, 0, 0, 1, 1, UNKNOWN]),
+        (["1.000000000000000000e+00", "0.0e+00", "-1.0E+00"], ("no", "yes"), [1, 0, UNKNOWN]),
         (["yes", "Y", "maybe"], ("maybe", "yes"), [1, 1, 0]),
     ],
 )

@@ -4,27 +4,33 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from decimal import Decimal
 
-BLANKS = frozenset(("", "-", "?", "na", "n/a", "#n/a", "<na>", "nan", "null", "unknown"))
+BLANKS = frozenset(("", "-", "?", "na", "n/a", "<na>", "nan", "null", "unknown"))
+BLANKS |= {"#n/a", "#div/0!", "#name?", "#num!", "#ref!", "#value!"}  # a spreadsheet's errors
 
-_WHOLE_FLOAT = re.compile(r"(-?\d+)[.,]0+")
+_FLOAT = re.compile(r"-?\d{1,18}[.,]0+|-?\d(\.\d+)?[eE][-+]\d\d")  # as pandas writes a whole number, and as NumPy does
 _INTEGER = re.compile(r"[-+]?\d{1,18}")
+_BETWEEN_WORDS = re.compile(r"[\s_]+|(?<=\D)-|-(?=\D)|\.$")
 _SYNONYMS = {"grey": "gray"}
 
 
 def plain(text: str) -> str:
-    """Composes accents, and drops the ".0" that pandas gives the whole numbers of a column with a gap."""
+    """Composes accents, and writes a whole number that was saved as a float, such as 7.0 or 7.0e+00, as 7."""
     text = unicodedata.normalize("NFC", text)
-    match = _WHOLE_FLOAT.fullmatch(text)
-    return match[1] if match else text
+    if not _FLOAT.fullmatch(text):
+        return text
+    number = Decimal(text.replace(",", "."))
+    return str(int(number)) if number == int(number) else text
 
 
 def essence(text: str) -> str:
-    """What stays the same whatever the letter case, the word separators, or the way a whole number is written."""
-    text = plain(text).casefold()
+    """What stays the same whatever the letter case and width, the separators, or the way a whole number is written."""
+    visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text)))
+    text = plain(visible).casefold()
     if _INTEGER.fullmatch(text):
         return str(int(text))
-    letters = re.sub(r"[\s_]+|(?<=\D)-|-(?=\D)", "", text)
+    letters = _BETWEEN_WORDS.sub("", text)
     return _SYNONYMS.get(letters, letters)
 
 
