@@ -84,7 +84,7 @@ def measure(folder: Path) -> dict[str, float]:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument(
-        "--items", type=positive, default=1_000_000, help="default: a million, which take 2.3 GB of disk"
+        "--items", type=positive, default=1_000_000, help="default: a million, which take 2.2 GB of disk"
     )
     args = parser.parse_args()
     args.device = torch.device("cpu")  # search always runs there

@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 
 from reid_sparse.cli.main import main
@@ -18,6 +19,13 @@ def test_by_image_with_the_two_cosines(people, crops, tiny_data):
     hits = Gallery(people.folder).search(query, top=5).hits
     assert [hit.path for hit in hits] == [paths[n] for n in expected.indices]
     assert [hit.identity * hit.attributes for hit in hits] == pytest.approx(expected.values.tolist(), abs=1e-3)
+
+
+def test_the_callers_autocast_changes_nothing(people, tiny_data):
+    images = [sample.path for sample in tiny_data.query[:2]]
+    with torch.autocast("cpu"):
+        found = Gallery(people.folder).search(images, false_accept_rate=0.2)
+    assert found == people.search(images, false_accept_rate=0.2)
 
 
 def test_by_attributes_and_by_both(people, crops, tiny_data):

@@ -59,7 +59,9 @@ def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
 
 def pooled(embeddings: TwoPart, weights: Tensor) -> TwoPart:
     """Returns one embedding for each row of `weights` [groups, n]: the direction of each part's weighted sum."""
-    return TwoPart(*(functional.normalize(weights.to(part) @ part) for part in unit_parts("a pooled", embeddings)))
+    with torch.autocast(embeddings.u.device.type, enabled=False):
+        sums = [weights.to(part) @ part for part in unit_parts("a pooled", embeddings)]
+    return TwoPart(*map(functional.normalize, sums))
 
 
 def comparable_parts(query: Embeddings, gallery: Embeddings) -> tuple[list[Tensor], list[Tensor]]:

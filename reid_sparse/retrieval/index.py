@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reid_sparse.precision import exact_float32
 from reid_sparse.retrieval.absence import least_index_score
 from reid_sparse.retrieval.calibration import pair_cosines
 from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
@@ -188,7 +189,7 @@ class Index:
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """Yields the index as it is now, whoever has changed it. Writers wait until the block ends."""
-        with self._lock, self.store.transaction() as transaction:
+        with self._lock, self.store.transaction() as transaction, exact_float32(torch.device("cpu")):
             reread = self._mirror.follow(transaction)
             commit = transaction.last_commit()
             if reread or not _is_fresh(self._cosines_measured_at, commit):

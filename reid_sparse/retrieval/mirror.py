@@ -10,6 +10,7 @@ from reid_sparse.retrieval.rows import UNKNOWN_KEY
 from reid_sparse.retrieval.store import Commit, Transaction
 
 _BLOCK = 16384  # slots; memory grows by whole blocks, so nothing is ever copied to make room
+_COMPARED_AT_A_TIME = 1024  # items, with many queries, so that their cosines stay in the cache
 _BFLOAT16_ERROR = 2**-7  # of a cosine, from rounding the query and the result
 _FLOAT32_ERROR = 1e-5
 
@@ -35,6 +36,7 @@ class Mirror:
             field = self._layout[name]
             by_columns = name in ("probabilities", "v")  # a search reads few of the first, and short rows are slow
             block[name] = np.zeros((_BLOCK, *field.shape), field.base, "F" if by_columns else "C")
+            torch.from_numpy(block[name]).zero_()  # all threads fetch its pages, which is most of the time of opening
         return block
 
     def _store(self, first: int, data: bytes) -> None:
@@ -117,15 +119,19 @@ class Mirror:
         """
         best = torch.full((len(queries),), -1.0)
         slots = torch.zeros(len(queries), dtype=torch.long)
+        u, v = (part.float() for part in queries)
         for number, (live, cameras) in enumerate(zip(self.pieces("live"), self.pieces("camera"), strict=True)):
-            block = self._embeddings(number, slice(len(live)))
-            cosines = (queries.u.float() @ block.u.T).mul_(queries.v.float() @ block.v.T)
-            is_hidden = ~live
-            if other_cameras_than is not None:
-                is_hidden = is_hidden | (cameras == UNKNOWN_KEY) | (cameras == other_cameras_than[:, None])
-            in_block, rows = cosines.masked_fill_(is_hidden, -1).max(1)
-            slots = torch.where(in_block > best, rows + number * _BLOCK, slots)
-            best = torch.maximum(best, in_block)
+            for start in range(0, len(live), _COMPARED_AT_A_TIME):
+                rows = slice(start, min(start + _COMPARED_AT_A_TIME, len(live)))
+                items = self._embeddings(number, rows)
+                cosines = (u @ items.u.T).mul_(v @ items.v.T)
+                is_hidden = ~live[rows]
+                if other_cameras_than is not None:
+                    is_hidden |= cameras[rows] == UNKNOWN_KEY
+                    cosines.masked_fill_(cameras[rows] == other_cameras_than[:, None], -1)
+                highest, places = cosines.masked_fill_(is_hidden, -1).max(1)
+                slots = torch.where(highest > best, number * _BLOCK + start + places, slots)
+                best = torch.maximum(best, highest)
         return best, slots
 
     @staticmethod
