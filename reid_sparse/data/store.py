@@ -25,13 +25,14 @@ MEMORY_BYTES = 4 << 30  # at most, and at most a quarter of what is free
 _KEY_BYTES = 8
 
 
-def _refuse(broken: list[InputError]) -> None:
+def refuse_broken(broken: list[InputError]) -> None:
+    """Raises one error that names the first of these images, if there are any."""
     if broken:
         raise InputError(f"{len(broken)} broken image(s): {abbreviate(broken, 3, '; ')}")
 
 
 def check_files(paths: Sequence[Path]) -> None:
-    _refuse([InputError(f"there is no file {path}") for path in paths if not path.is_file()])
+    refuse_broken([InputError(f"there is no file {path}") for path in paths if not path.is_file()])
 
 
 class ImageStore:
@@ -67,7 +68,7 @@ class ImageStore:
                 broken.append(result)
             else:
                 self._put(row, *result)
-        _refuse(broken)
+        refuse_broken(broken)
 
     def _put(self, row: int, pixels: np.ndarray, key: int) -> None:
         if self._memory is not None:

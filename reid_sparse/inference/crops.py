@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from torch import Tensor
 
 from reid_sparse.data.listing import images_under, left_out_of
 from reid_sparse.errors import InputError
-from reid_sparse.inference.inputs import Picture
+from reid_sparse.inference.inputs import Picture, is_one_picture
 from reid_sparse.retrieval.entries import Box, Tags
 
 log = logging.getLogger(__name__)
@@ -110,10 +109,6 @@ def image_files(source: str | os.PathLike) -> list[Path]:
     return paths
 
 
-def _is_one_image(source: Source) -> bool:
-    return isinstance(source, Image.Image) or (isinstance(source, np.ndarray | Tensor) and source.ndim != 4)
-
-
 def offers(source: Source, tags: Tags, name: str | None = None) -> Iterator[Offer]:
     """Yields each image of a source. A `Crop`'s own tags win over `tags`."""
     if isinstance(source, Crop):
@@ -123,7 +118,7 @@ def offers(source: Source, tags: Tags, name: str | None = None) -> Iterator[Offe
         if name is not None:
             raise InputError(f"a name is for an image in memory; the file {source} is listed by its path")
         yield from (Offer(path, tags) for path in image_files(source))
-    elif _is_one_image(source):
+    elif is_one_picture(source):
         yield Offer(source, tags, name and os.path.normpath(name))  # type: ignore[arg-type]
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         for inner in source:

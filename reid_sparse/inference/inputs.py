@@ -16,12 +16,16 @@ Picture = str | os.PathLike | Image.Image | np.ndarray | Tensor
 Pictures = Picture | Iterable[Picture]
 
 
+def is_one_picture(images: Any) -> bool:
+    """Whether this is a path or a single image, and not a batch or a list."""
+    if isinstance(images, np.ndarray | Tensor):
+        return images.ndim != 4
+    return isinstance(images, str | os.PathLike | Image.Image)
+
+
 def each_picture(images: Any) -> Iterable[Picture]:
     """One picture counts as a list of one."""
-    is_array = isinstance(images, np.ndarray | Tensor)
-    return (
-        [images] if isinstance(images, str | os.PathLike | Image.Image) or (is_array and images.ndim != 4) else images
-    )
+    return [images] if is_one_picture(images) else images
 
 
 def _checked(image: Image.Image) -> Image.Image:

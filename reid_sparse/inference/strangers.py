@@ -12,6 +12,7 @@ import numpy as np
 from reid_sparse.data import earlier, identity_folders
 from reid_sparse.data.images import read_each
 from reid_sparse.data.layouts import find_layout, origin_of
+from reid_sparse.data.store import refuse_broken
 from reid_sparse.errors import InputError
 from reid_sparse.inference.adding import Decoded, decode_file
 from reid_sparse.inference.crops import image_files
@@ -76,8 +77,7 @@ def _read(folder: Path, size: tuple[int, int]) -> list[Decoded]:
         log.info("An even sample of %d of the %d crops is used.", MAX_TRIALS, len(paths))
         paths = [paths[n] for n in np.linspace(0, len(paths) - 1, MAX_TRIALS).astype(int)]
     results = list(read_each(paths, lambda path: decode_file(path, size)))
-    if broken := [result for result in results if isinstance(result, InputError)]:
-        raise InputError(f"{len(broken)} broken image(s): {abbreviate(broken, 3, '; ')}")
+    refuse_broken([result for result in results if isinstance(result, InputError)])
     return [result for result in results if isinstance(result, Decoded)]
 
 
