@@ -8,6 +8,7 @@ namespace reid_sparse {
 struct Backend {
   int64_t (*product)(const Product&, const Launch&);
   int64_t (*contraction)(const Contraction&, const Launch&);
+  int64_t (*pairs)(const Pairs&, const Launch&);    // CPU only
   int64_t (*update)(const Update&, const Launch&);  // CPU only
 };
 

@@ -37,11 +37,12 @@ void set_masks(Extent (&extents)[Count], const Addresses<Count>& masks) {
 }
 
 Product describe_product(int64_t batch, const std::array<int64_t, 3>& ranks, const Layout& core,
-                         const std::array<Layout, 3>& inputs) {
+                         const std::array<Layout, 3>& inputs, const std::array<int, 3>& dcore_order) {
   Product problem;
   problem.batch = batch;
   problem.core = view(core);
-  problem.dcore = view({core.first, {ranks[kK] * ranks[kJ], ranks[kJ], 1}});
+  problem.dcore.dtype = problem.core.dtype;
+  std::copy(dcore_order.begin(), dcore_order.end(), problem.dcore_order);
   for (int mode : {kI, kK, kJ}) {
     problem.modes[mode].size = ranks[mode];
     problem.inputs[mode] = view(inputs[mode]);
@@ -53,6 +54,18 @@ Product describe_product(int64_t batch, const std::array<int64_t, 3>& ranks, con
 Contraction describe_contraction(const std::array<int64_t, 5>& sizes, const std::array<Layout, 3>& tensors) {
   Contraction problem{{}, view(tensors[0]), view(tensors[1]), view(tensors[2])};
   for (size_t index = 0; index < sizes.size(); ++index) problem.extent[index].size = sizes[index];
+  return problem;
+}
+
+// `rows` are the counts of groups, and of the rows of u and of v in each.
+Pairs describe_pairs(const std::array<int64_t, 3>& rows, const std::array<int64_t, 3>& ranks,
+                     const std::array<Layout, Pairs::kTensors>& tensors, const std::array<int, 3>& dcore_order,
+                     bool is_backward) {
+  Pairs problem{rows[0], rows[1], rows[2]};
+  for (int mode : {kI, kK, kJ}) problem.modes[mode].size = ranks[mode];
+  std::transform(tensors.begin(), tensors.end(), problem.tensors, view);
+  std::copy(dcore_order.begin(), dcore_order.end(), problem.dcore_order);
+  problem.is_backward = is_backward;
   return problem;
 }
 
@@ -86,6 +99,15 @@ int64_t run_contraction(const Backend& backend, Contraction problem, const Addre
   problem.b.data = pointer(tensors[1]);
   problem.c.data = pointer(tensors[2]);
   return start(backend.contraction, problem, target, stream, workspace);
+}
+
+int64_t run_pairs(const Backend& backend, Pairs problem, const Addresses<3>& masks,
+                  const Addresses<Pairs::kTensors>& tensors, Address dcore_written, const Target& target,
+                  Address stream, const Workspace& workspace) {
+  set_masks(problem.modes, masks);
+  for (int n = 0; n < Pairs::kTensors; ++n) problem.tensors[n].data = pointer(tensors[n]);
+  problem.dcore_written = static_cast<uint8_t*>(pointer(dcore_written));
+  return start(backend.pairs, problem, target, stream, workspace);
 }
 
 // `tensors` are the core, its gradient and its two moments. `step` holds the numbers of `Update`, in their order.
@@ -132,9 +154,11 @@ PYBIND11_MODULE(_reid_sparse_C, m) {
   m.attr("INTERFACE_VERSION") = kInterfaceVersion;
   py::class_<Product>(m, "Product").def(py::init(&describe_product));
   py::class_<Contraction>(m, "Contraction").def(py::init(&describe_contraction));
+  py::class_<Pairs>(m, "Pairs").def(py::init(&describe_pairs));
   py::class_<Backend>(m, "Backend")
       .def("product", &run_product)
       .def("contraction", &run_contraction)
+      .def("pairs", &run_pairs)
       .def("update", &run_update);
   m.attr("cpu") = cpu_backends();
 #if defined(REID_SPARSE_CUDA)

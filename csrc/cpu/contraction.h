@@ -1,161 +1,184 @@
-// c[m,n] = sum_d a[m,d] b[n,d]. The live entries of a are packed, and those of b are gathered into panels with n along
-// the lanes. Threads share out the blocks of c.
+// c = the product of a and b, summed over the indices that c lacks, as in einsum. It is a stack of matrix products:
+//
+//     c[matrix, row, column] = sum_depth a[matrix, row, depth] b[matrix, column, depth]
+//
+// Each of the four is a joint index, of which only the live slots are multiplied. All of c is written.
 #pragma once
 
 #include "cpu/core_grad.h"
+#include "cpu/gather.h"
+#include "cpu/scatter.h"
 
 namespace reid_sparse::cpu {
 namespace {
 
-constexpr int64_t kContractionRows = 1024;
-
-// The live pairs of two indices, or the live values of one, as offsets in two tensors.
-struct Pairs {
-  Pairs(const Contraction& p, int first, int last, const View& x, const View& y, Arena& arena) {
-    const Mode outer(first == last ? Extent{} : p.extent[first], arena);
-    const Mode inner(p.extent[last], arena);
-    count = outer.live * inner.live;
-    in_x = arena.take<int64_t>(count);
-    in_y = arena.take<int64_t>(count);
-    if (!arena.fits()) return;
-    for (int64_t a = 0, n = 0; a < outer.live; ++a) {
-      for (int64_t b = 0; b < inner.live; ++b, ++n) {
-        in_x[n] = outer.slice[a] * x.stride[first] + inner.slice[b] * x.stride[last];
-        in_y[n] = outer.slice[a] * y.stride[first] + inner.slice[b] * y.stride[last];
-      }
-    }
-  }
-
-  int64_t count;
-  int64_t *in_x, *in_y;
-};
-
-// Whether these offsets fill a whole row of a panel, without a gap.
-template <typename T>
-bool is_whole_row(const int64_t* offsets, int64_t count) {
-  for (int64_t n = 1; n < count; ++n) {
-    if (offsets[n] != offsets[0] + n) return false;
-  }
-  return count == kPanelWidth<T>;
+// The indices that `operand` and `c` have, but `other` has not.
+inline JointIndex free_index(const Indexed& operand, const Indexed& other, const Indexed& c) {
+  return {c, [&](const Mode* mode) { return operand.has(mode) && !other.has(mode); }};
 }
 
-// panel[depth][lane] = b[columns[lane] + depths[depth]].
-template <typename T>
-void gather_panel(const T* b, const int64_t* columns, int64_t lanes, const int64_t* depths, int64_t count, T* panel) {
-  constexpr int kDepthsAhead = 8;
-  const bool whole = is_whole_row<T>(columns, lanes);
-  for (int64_t depth = 0; depth < count; ++depth, panel += kPanelWidth<T>) {
-    const T* row = b + depths[depth];
-    const T* ahead = b + depths[min(depth + kDepthsAhead, count - 1)];
-    for (int64_t lane = 0; lane < lanes; lane += kLanes<T>) __builtin_prefetch(ahead + columns[lane]);
-    if (whole) {
-      __builtin_memcpy(panel, row + columns[0], kPanelWidth<T> * sizeof(T));
-    } else {
-      for (int64_t lane = 0; lane < lanes; ++lane) panel[lane] = row[columns[lane]];
-    }
-  }
-}
-
-// c[rows[row] + columns[lane]] = sums[row][lane].
-template <typename T>
-void scatter_sums(const T* sums, const int64_t* rows, int64_t count, const int64_t* columns, int64_t lanes, T* c) {
-  const bool whole = is_whole_row<T>(columns, lanes);
-  for (int64_t row = 0; row < count; ++row, sums += kPanelWidth<T>) {
-    T* to = c + rows[row];
-    if (whole) {
-      __builtin_memcpy(to + columns[0], sums, kPanelWidth<T> * sizeof(T));
-    } else {
-      for (int64_t lane = 0; lane < lanes; ++lane) to[columns[lane]] = sums[lane];
-    }
-  }
-}
-
-// Room for some rows and depths of a. The copy keeps the order that they have in memory.
-template <typename T>
-class PackedRows {
+// A task is one block of c, or a share of that block's depth. Its order of sums is fixed, so results repeat.
+template <typename Math>
+class MatrixProducts {
  public:
-  PackedRows(const Contraction& p, const Pairs& m, const Pairs& d, int64_t rows, int64_t depths)
-      : a_(static_cast<const T*>(p.a.data)),
-        m_(m),
-        d_(d),
-        along_depth_(m.count == 1 || p.a.stride[p.kD1] < p.a.stride[p.kM]),
-        pitch_(row_pitch<T>(along_depth_ ? depths : rows)),
-        lines_(along_depth_ ? rows : depths) {}
+  using T = typename Math::Real;
+  static constexpr int L = kLanes<T>;
+  static constexpr int W = kPanelWidth<T>;
 
-  int64_t size() const { return lines_ * pitch_; }
-  int64_t offset(int64_t row, int64_t depth) const {
-    return along_depth_ ? row * pitch_ + depth : depth * pitch_ + row;
-  }
-  Scalars<T> at(const T* first, Range rows, Range depths) const {
-    return {first, rows.size(), offset(1, 0), depths.size(), offset(0, 1)};
+  MatrixProducts(const Indexed& a, const Indexed& b, const Indexed& c, int most_threads, Arena& arena)
+      : matrices_(c, [&](const Mode* mode) { return a.has(mode) && b.has(mode); }),
+        rows_(free_index(a, b, c)),
+        columns_(free_index(b, a, c)),
+        depth_(rows_.live > columns_.live ? a : b, [&](const Mode* mode) { return !c.has(mode); }),
+        threads_(threads_for(work(), most_threads)),
+        depth_pieces_({0, depth_.live}, kPieceWords * Math::kPerWord, L),
+        row_pieces_({0, rows_.live}, kMostRows, L),
+        column_pieces_({0, columns_.live}, most_columns(), W),
+        a_starts_(matrices_.offsets_in(a, arena)),
+        b_starts_(matrices_.offsets_in(b, arena)),
+        c_starts_(matrices_.offsets_in(c, arena)),
+        a_(a, rows_, depth_, arena),
+        b_(b, columns_, depth_, arena),
+        c_(c, rows_, columns_, arena) {
+    give_every_thread_work();
+    pitch_ = row_pitch<T>(column_pieces_.largest() + L);
+    sums_size_ = row_pieces_.largest() * pitch_;
+    scalars_size_ = a_.scalars_size(row_pieces_.largest(), depth_pieces_.largest());
+    packed_size_ = scalars_size_ + column_pieces_.largest() / W * b_.panel_size(depth_pieces_.largest());
+    packed_ = arena.take<T>(threads_ * packed_size_);
+    sums_ = arena.take<T>((shares_ > 1 ? blocks() * shares_ : threads_) * sums_size_);
   }
 
-  void pack(Range rows, Range depths, T* to) const {
-    const Range lines = along_depth_ ? rows : depths;
-    const Range along = along_depth_ ? depths : rows;
-    const int64_t* line_offsets = along_depth_ ? m_.in_x : d_.in_x;
-    const int64_t* offsets = (along_depth_ ? d_.in_x : m_.in_x) + along.begin;
-    for (int64_t line = lines.begin; line < lines.end; ++line, to += pitch_) {
-      const T* from = a_ + line_offsets[line];
-      for (int64_t n = 0; n < along.size(); ++n) to[n] = from[offsets[n]];
-    }
+  void run() const {
+    Tasks tasks;
+    with_team(threads_, [&](Team team) {
+      a_.prepare(team);
+      b_.prepare(team);
+      team.wait();  // the operands can be packed
+      for (int64_t task = tasks.next(); task < blocks() * shares_; task = tasks.next()) {
+        const Block own = block(task / shares_);
+        T* sums = sums_ + (shares_ > 1 ? task : team.rank) * sums_size_;
+        sum_share(own, task % shares_, packed_ + team.rank * packed_size_, sums);
+        if (shares_ == 1) c_.write_block(c_starts_[own.matrix], own.rows, own.columns, sums, pitch_);
+      }
+      if (shares_ == 1) return;
+      team.wait();  // every share is summed
+      for (int64_t n = 0; n < blocks(); ++n) join_shares(block(n), sums_ + n * shares_ * sums_size_, team);
+    });
   }
 
  private:
-  const T* a_;
-  const Pairs &m_, &d_;
-  bool along_depth_;
-  int64_t pitch_, lines_;
+  // A block's sums and the two packed operands must stay in the L2 cache, and a panel in the L1 cache.
+  static constexpr int64_t kPieceWords = 128;
+  static constexpr int64_t kMostRows = 256;
+  static constexpr int64_t kMostColumns = 512;
+  static constexpr int64_t kMostSums = 1 << 16;
+  static constexpr int64_t kLeastPiecesAShare = 4;
+
+  struct Block {
+    int64_t matrix;
+    Range rows, columns;
+  };
+
+  // In multiply-adds. A thin matrix takes as long as one that fills a tile.
+  double work() const { return double(matrices_.live) * max(rows_.live, 8) * max(columns_.live, L) * depth_.live; }
+  int64_t most_columns() const { return min(kMostColumns, kMostSums / row_pieces_.largest()); }
+  int64_t blocks() const { return matrices_.live * row_pieces_.count() * column_pieces_.count(); }
+
+  Block block(int64_t n) const {
+    const int64_t in_matrix = row_pieces_.count() * column_pieces_.count();
+    return {n / in_matrix, row_pieces_[n % in_matrix / column_pieces_.count()],
+            column_pieces_[n % column_pieces_.count()]};
+  }
+
+  // With few blocks, shares out the depth if it is long, and otherwise cuts the longer side finer.
+  void give_every_thread_work() {
+    if (blocks() % threads_ == 0 || blocks() >= 4 * threads_) return;
+    const int64_t wanted_shares = blocks() == 1 ? threads_ : ceil_div(2 * threads_, blocks());
+    if (depth_pieces_.count() >= kLeastPiecesAShare * wanted_shares) {
+      shares_ = wanted_shares;
+    } else if (rows_.live > columns_.live) {
+      row_pieces_ = finer(rows_, row_pieces_, L);
+    } else {
+      column_pieces_ = finer(columns_, column_pieces_, W);
+    }
+  }
+
+  Pieces finer(const JointIndex& index, const Pieces& pieces, int64_t step) const {
+    return {{0, index.live}, round_up(ceil_div(index.live, round_up(pieces.count(), threads_)), step), step};
+  }
+
+  void sum_share(const Block& block, int share, T* packed, T* sums) const {
+    T* panels = packed + scalars_size_;
+    const Range pieces = Team{share, shares_}.share(depth_pieces_.count());
+    for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+      const Range depths = depth_pieces_[piece];
+      const Scalars<T> scalars = a_.pack_scalars(a_starts_[block.matrix], block.rows, depths, packed);
+      b_.pack_panels(b_starts_[block.matrix], block.columns, depths, panels);
+      for (int64_t column = 0; column < block.columns.size(); column += W) {
+        AddToSums<T> add{sums + column, pitch_, /*first=*/piece == pieces.begin};
+        const T* panel = panels + column / W * b_.panel_size(depths.size());
+        multiply<Math>(scalars, panel, block.columns.size() - column, add);
+      }
+    }
+  }
+
+  // Adds up the shares of a block, and writes it. The team shares out the rows.
+  void join_shares(const Block& block, T* sums, Team team) const {
+    const Range mine = team.share(block.rows.size());
+    if (mine.size() == 0) return;
+    for (int64_t row = mine.begin; row < mine.end; ++row) {
+      for (int share = 1; share < shares_; ++share) {
+        T* to = sums + row * pitch_;
+        const T* from = to + share * sums_size_;
+        for (int64_t n = 0; n < block.columns.size(); n += L) store(to + n, load(to + n) + load(from + n));
+      }
+    }
+    const Range rows{block.rows.begin + mine.begin, block.rows.begin + mine.end};
+    c_.write_block(c_starts_[block.matrix], rows, block.columns, sums + mine.begin * pitch_, pitch_);
+  }
+
+  JointIndex matrices_, rows_, columns_, depth_;
+  int threads_;
+  Pieces depth_pieces_, row_pieces_, column_pieces_;
+  int shares_ = 1;
+  const int64_t *a_starts_, *b_starts_, *c_starts_;  // of each matrix
+  MatrixPacker<Math> a_, b_;
+  Scatter<T> c_;
+  int64_t pitch_, sums_size_, scalars_size_, packed_size_;
+  T *packed_, *sums_;
 };
 
-template <typename T>
-int64_t contraction(const Contraction& p, const Launch& launch) {
-  constexpr int W = kPanelWidth<T>;
-  Arena arena(launch);
-  const Pairs m(p, p.kM, p.kM, p.a, p.c, arena);
-  const Pairs n(p, p.kN0, p.kN1, p.b, p.c, arena);
-  const Pairs d(p, p.kD0, p.kD1, p.a, p.b, arena);
-  if (!arena.fits() || m.count == 0 || n.count == 0 || d.count == 0) return arena.bytes();
-  const int threads = threads_for(double(m.count) * n.count * d.count, launch.workers);
-  const int64_t panels = ceil_div(n.count, W);
-  // With few panels, cut the rows so that every thread gets the same number of blocks.
-  const int64_t most_rows = panels >= 8 * threads ? kContractionRows : ceil_div(m.count, threads);
-  const Pieces row_pieces({0, m.count}, min(most_rows, kContractionRows));
-  const Pieces depth_pieces({0, d.count}, kMostDepth);
-  // All of a is packed first if it will be read often. Otherwise a piece is packed each time it is needed.
-  const bool packs_once = n.count > 128;
-  const PackedRows<T> a(p, m, d, packs_once ? m.count : row_pieces.largest(), packs_once ? d.count : kMostDepth);
-  T* packed_a = arena.take<T>(a.size() * (packs_once ? 1 : threads));
-  const int64_t own_size = (kMostDepth + row_pieces.largest()) * W;
-  T* scratch = arena.take<T>(threads * own_size);
-  if (!arena.fits()) return arena.bytes();
+// Every index must have a live slice. The columns fill the lanes, so they come from the operand whose free index is
+// contiguous in c, unless it is too short for that.
+template <typename Math>
+void contract(const Indexed& a, const Indexed& b, const Indexed& c, int most_threads, Arena& arena) {
+  constexpr int kShort = kLanes<typename Math::Real> / 2;
+  const JointIndex of_a = free_index(a, b, c);
+  const JointIndex of_b = free_index(b, a, c);
+  const bool has_short = min(of_a.live, of_b.live) <= kShort;
+  const bool swaps = has_short ? of_a.live > of_b.live : of_a.step_in(c) < of_b.step_in(c);
+  const MatrixProducts<Math> products(swaps ? b : a, swaps ? a : b, c, most_threads, arena);
+  if (arena.fits()) products.run();
+}
 
-  with_team(threads, [&](Team team) {
-    if (packs_once) {
-      const Range own_depths = team.share(d.count);
-      a.pack({0, m.count}, own_depths, packed_a + a.offset(0, own_depths.begin));
-      team.wait();  // a is packed
-    }
-    T* panel = scratch + team.rank * own_size;
-    AddToSums<T> add{panel + kMostDepth * W, W};
-    fill_zero(panel, kMostDepth * W);  // idle lanes must not hold subnormal numbers, which are slow
-    const Range blocks = team.share(row_pieces.count() * panels);
-    for (int64_t block = blocks.begin; block < blocks.end; ++block) {
-      const Range rows = row_pieces[block / panels];
-      const int64_t first = block % panels * W;
-      const int64_t lanes = min(W, n.count - first);
-      for (int64_t piece = 0; piece < depth_pieces.count(); ++piece) {
-        const Range depths = depth_pieces[piece];
-        T* own_a = packed_a + (packs_once ? a.offset(rows.begin, depths.begin) : team.rank * a.size());
-        if (!packs_once) a.pack(rows, depths, own_a);
-        gather_panel(static_cast<const T*>(p.b.data), n.in_x + first, lanes, d.in_y + depths.begin, depths.size(),
-                     panel);
-        add.first = piece == 0;
-        multiply<PlainMath<T>>(a.at(own_a, rows, depths), panel, lanes, add);
-      }
-      scatter_sums(add.sums, m.in_y + rows.begin, rows.size(), n.in_y + first, lanes, static_cast<T*>(p.c.data));
-    }
-  });
+// The `Contraction` of problem.h, whose c holds zeros.
+template <typename Math>
+int64_t contraction(const Contraction& p, const Launch& launch) {
+  Arena arena(launch);
+  const Mode m(p.extent[p.kM], arena);
+  const Mode n0(p.extent[p.kN0], arena);
+  const Mode n1(p.extent[p.kN1], arena);
+  const Mode d0(p.extent[p.kD0], arena);
+  const Mode d1(p.extent[p.kD1], arena);
+  if (!arena.fits() || !(m.live && n0.live && n1.live && d0.live && d1.live)) return arena.bytes();
+  const int64_t* in_a = p.a.stride;
+  const int64_t* in_b = p.b.stride;
+  const Indexed a({p.a.data, p.a.dtype, {in_a[p.kM], in_a[p.kD0], in_a[p.kD1]}}, {&m, &d0, &d1});
+  const Indexed b({p.b.data, p.b.dtype, {in_b[p.kN0], in_b[p.kN1], in_b[p.kD0], in_b[p.kD1]}}, {&n0, &n1, &d0, &d1});
+  Indexed c(p.c, {&m, &n0, &n1});
+  for (bool& has_zeros : c.has_zeros) has_zeros = true;
+  contract<Math>(a, b, c, launch.workers, arena);
   return arena.bytes();
 }
 

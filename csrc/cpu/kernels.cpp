@@ -3,12 +3,29 @@
 #include "cpu/contraction.h"
 #include "cpu/core_grad.h"
 #include "cpu/few.h"
+#include "cpu/pairs.h"
 #include "cpu/roles.h"
 #include "cpu/update.h"
 #include "cpu/zeros.h"
 
 namespace reid_sparse::cpu {
 namespace {
+
+// The core's gradient is the same product in any order of the modes. This is the problem in the order of its memory.
+struct CoreGradProblem {
+  CoreGradProblem(const Product& given, const Modes& given_modes) : p(given), modes(given_modes, given.dcore_order) {
+    int64_t entries = 1;
+    for (int mode = kJ; mode >= kI; --mode) {
+      p.modes[mode] = given.modes[given.dcore_order[mode]];
+      p.inputs[mode] = given.inputs[given.dcore_order[mode]];
+      p.dcore.stride[mode] = entries;
+      entries *= p.modes[mode].size;
+    }
+  }
+
+  Product p;
+  Modes modes;
+};
 
 // Runs the kernels that a problem needs, as far as they fit. Returns the bytes of the one that takes most.
 template <typename Math>
@@ -35,10 +52,11 @@ int64_t run_kernels(const Product& p, const Modes& modes, int threads, const Are
     if (p.outputs[kI].data) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
   }
   if (!p.dcore.data) return bytes;
-  if (const FewRoles few = few_roles<T>(p, p.dcore); few.apply) {
-    run([&](Arena& arena) { few_core_grad<T>(p, modes, few, threads, arena); });
+  const CoreGradProblem gradient(p, modes);
+  if (const FewRoles few = few_roles<T>(gradient.p, gradient.p.dcore); few.apply) {
+    run([&](Arena& arena) { few_core_grad<T>(gradient.p, gradient.modes, few, threads, arena); });
   } else {
-    run([&](Arena& arena) { core_grad<Math>(p, modes, threads, arena); });
+    run([&](Arena& arena) { core_grad<Math>(gradient.p, gradient.modes, threads, arena); });
   }
   return bytes;
 }
@@ -53,7 +71,7 @@ int64_t product(const Product& p, const Launch& launch) {
   const int64_t bytes = any_live ? run_kernels<Math>(p, modes, threads, arena.for_counting()) : arena.bytes();
   if (bytes > launch.workspace_bytes) return bytes;
 
-  if (p.dcore.data) clear_dead_rows(p, modes, launch.workers);
+  if (p.dcore.data) clear_dead_rows(p.dcore, p.dcore_written, Modes(modes, p.dcore_order), launch.workers);
   if (any_live) return run_kernels<Math>(p, modes, threads, arena);
   for (int mode = 0; mode < 3; ++mode) {
     if (p.outputs[mode].data) clear(p.outputs[mode], 0, p.batch * modes[mode].size);
@@ -69,6 +87,11 @@ int64_t any_product(const Product& p, const Launch& launch) {
 }
 
 int64_t any_contraction(const Contraction& p, const Launch& launch) { return avx512::kBackend.contraction(p, launch); }
+
+int64_t any_pairs(const Pairs& p, const Launch& launch) {
+  if (p.tensors[Pairs::kU].dtype == DType::kBFloat16) return pairs<BFloat16Math>(p, launch);
+  return avx512::kBackend.pairs(p, launch);
+}
 #else
 int64_t any_product(const Product& p, const Launch& launch) {
   return p.core.dtype == DType::kFloat64 ? product<PlainMath<double> >(p, launch)
@@ -76,12 +99,18 @@ int64_t any_product(const Product& p, const Launch& launch) {
 }
 
 int64_t any_contraction(const Contraction& p, const Launch& launch) {
-  return p.c.dtype == DType::kFloat64 ? contraction<double>(p, launch) : contraction<float>(p, launch);
+  return p.c.dtype == DType::kFloat64 ? contraction<PlainMath<double> >(p, launch)
+                                      : contraction<PlainMath<float> >(p, launch);
+}
+
+int64_t any_pairs(const Pairs& p, const Launch& launch) {
+  const bool is_double = p.tensors[Pairs::kU].dtype == DType::kFloat64;
+  return is_double ? pairs<PlainMath<double> >(p, launch) : pairs<PlainMath<float> >(p, launch);
 }
 #endif
 
 }  // namespace
 
-const Backend REID_SPARSE_ISA::kBackend{any_product, any_contraction, update};
+const Backend REID_SPARSE_ISA::kBackend{any_product, any_contraction, any_pairs, update};
 
 }  // namespace reid_sparse::cpu

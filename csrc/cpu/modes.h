@@ -34,6 +34,7 @@ struct Mode {
 struct Modes {
   Modes(const Extent (&extents)[3], Arena& arena)
       : by_number{{extents[kI], arena}, {extents[kK], arena}, {extents[kJ], arena}} {}
+  Modes(const Modes& modes, const int (&order)[3]) : by_number{modes[order[0]], modes[order[1]], modes[order[2]]} {}
 
   const Mode& operator[](int number) const { return by_number[number]; }
   double live_entries() const { return double(by_number[kI].live) * by_number[kK].live * by_number[kJ].live; }

@@ -44,9 +44,12 @@ class Prefetcher {
 
  private:
   const char* base_ = nullptr;
-  Steps outer_ = {}, inner_ = {};
+  Steps outer_ = {};
+  Steps inner_ = {};
   int64_t row_bytes_ = 0;
-  int64_t rows_ = 0, calls_ = 1, credit_ = 0;  // a call earns `rows_` of credit, and a row costs `calls_`
+  int64_t rows_ = 0;
+  int64_t calls_ = 1;
+  int64_t credit_ = 0;  // a call earns `rows_` of credit, and a row costs `calls_`
   int64_t next_ = 0;
 };
 

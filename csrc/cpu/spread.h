@@ -64,7 +64,8 @@ class Spreader {
   const Chunks<T>& chunks_;
   int64_t sums_pitch_;
   const T* sums_ = nullptr;  // of the first outer slice that is left
-  Range outers_ = {}, rows_ = {};
+  Range outers_ = {};
+  Range rows_ = {};
   int64_t next_row_ = 0;
   int64_t rows_a_call_ = 0;
 };

@@ -31,13 +31,13 @@ inline void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int
 }
 
 // Clears the rows dcore[i, k, :] that hold no live entry, unless they are known to hold zeros. With most slices dead,
-// writing them all would take longer than the rest of a step.
-inline void clear_dead_rows(const Product& p, const Modes& modes, int most_threads) {
+// writing them all would take longer than the rest of a step. `modes` are in the order of dcore's memory, and `written`
+// is `dcore_written` of problem.h.
+inline void clear_dead_rows(const View& dcore, uint8_t* written, const Modes& modes, int most_threads) {
   const Mode& i_mode = modes[kI];
   const Mode& k_mode = modes[kK];
   const int64_t row_size = modes[kJ].size;
   const bool any_live = modes.live_entries() > 0;
-  uint8_t* const written = p.dcore_written;
   bool any_to_clear = false;
   for (int64_t i = 0; i < i_mode.size; ++i)
     any_to_clear |= (!written || written[i]) && !(any_live && i_mode.is_live(i));
@@ -45,19 +45,19 @@ inline void clear_dead_rows(const Product& p, const Modes& modes, int most_threa
     any_to_clear |= (!written || written[i_mode.size + k]) && !k_mode.is_live(k);
   if (any_to_clear) {
     const int64_t entries = i_mode.size * k_mode.size * row_size;
-    ask_for_huge_pages(p.dcore.data, entries * element_bytes(p.dcore));
+    ask_for_huge_pages(dcore.data, entries * element_bytes(dcore));
 #pragma omp parallel for schedule(static) num_threads(threads_for(4.0 * entries, most_threads))
     for (int64_t i = 0; i < i_mode.size; ++i) {
       if (written && !written[i]) continue;
       const int64_t slice = i * k_mode.size * row_size;
       if (!any_live || !i_mode.is_live(i)) {
-        clear(p.dcore, slice, slice + k_mode.size * row_size);
+        clear(dcore, slice, slice + k_mode.size * row_size);
         continue;
       }
       int64_t first_dead = 0;
       for (int64_t slot = 0; slot <= k_mode.live; ++slot) {
         const int64_t next_live = slot < k_mode.live ? k_mode.slice[slot] : k_mode.size;
-        if (first_dead < next_live) clear(p.dcore, slice + first_dead * row_size, slice + next_live * row_size);
+        if (first_dead < next_live) clear(dcore, slice + first_dead * row_size, slice + next_live * row_size);
         first_dead = next_live + 1;
       }
     }

@@ -89,14 +89,15 @@ class ProductCall {
   // After `input_grads`, whose sums it finishes.
   CoreGradKernel<CoreGradMath<Math>> core_grad() {
     constexpr Encoding kEncoding = CoreGradMath<Math>::kEncoding;
+    const auto [outer, middle, inner] = p_.dcore_order;  // the kernel's i, k and j
     return {call_.reductions(),
             samples_.size,
-            modes_[kI],
-            modes_[kK],
-            modes_[kJ],
-            call_.pack_left(by_slice(kI), kEncoding),
-            call_.pack_right(by_slice(kJ), kEncoding),
-            call_.pack_right(by_slice(kK), kEncoding),
+            modes_[outer],
+            modes_[middle],
+            modes_[inner],
+            call_.pack_left(by_slice(outer), kEncoding),
+            call_.pack_right(by_slice(inner), kEncoding),
+            call_.pack_right(by_slice(middle), kEncoding),
             buffer(p_.dcore)};
   }
 
@@ -144,6 +145,6 @@ int64_t contraction(const Contraction& p, const Launch& launch) { return in_arit
 
 }  // namespace
 
-const Backend kBackend{product, contraction, nullptr};
+const Backend kBackend{product, contraction, nullptr, nullptr};
 
 }  // namespace reid_sparse::cuda

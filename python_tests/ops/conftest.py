@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from reid_sparse.ops import backends, cuda, native, plans
+from reid_sparse.ops import backends, cpu_pairs, cuda, native, plans
 
 from . import emulation
 
@@ -36,6 +36,7 @@ def emulate_cuda_on_the_cpu(request):
 @pytest.fixture(autouse=True)
 def no_plans_of_other_tests():
     plans.forget()
+    cpu_pairs.forget()
     yield
     plans.forget()
 

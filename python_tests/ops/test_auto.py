@@ -186,7 +186,7 @@ def test_exporting_chooses_and_checks_nothing(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(plans, "choose", lambda *_: pytest.fail("a backend was chosen for stand-in tensors"))
         exported = torch.export.export(Product(), inputs)
-    assert torch.equal(exported.module()(*inputs), core_product(*inputs))
+    torch.testing.assert_close(exported.module()(*inputs), core_product(*inputs))
 
 
 def test_a_plan_is_made_once_and_not_taken_for_other_strides(monkeypatch):

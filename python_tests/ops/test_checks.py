@@ -13,7 +13,7 @@ U, CORE, V, DZ = operands(2, (3, 4, 5))
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"u": U[0]}, "^u must have 2 dim"),
+        ({"u": U[0, 0]}, "^u must have 1 dim"),
         ({"u": U[:, :2]}, "^u has 2 columns"),
         ({"u": U.numpy()}, "^u must be a tensor"),
         ({"u": U.long()}, "^u has dtype torch.int64"),
@@ -21,7 +21,7 @@ U, CORE, V, DZ = operands(2, (3, 4, 5))
         ({"u": U.to_sparse()}, "^u must be an ordinary dense"),
         ({"core": CORE[0]}, "^core must have 3 dim"),
         ({"core": CORE.cfloat()}, "^core has dtype"),
-        ({"v": V[:1]}, "^v has a batch of 1"),
+        ({"v": V.repeat(2, 1)}, r"^u of shape \[2, 3\] and v of shape \[4, 5\] do not broadcast"),
         ({"v": V.double()}, "^v has dtype torch.float64"),
         ({"v": V.to("meta")}, "^v is on meta"),
         ({"live": random_live((3, 4, 6))}, r"^live has masks of sizes \[3, 4, 6\]"),
@@ -80,5 +80,5 @@ def test_live_slices_of_a_core():
 
 
 def test_masks_must_be_bool():
-    with pytest.raises(TypeError, match="m2 has dtype"):
+    with pytest.raises(TypeError, match="mask of mode 1 has dtype"):
         LiveSlices.from_masks(torch.ones(2).bool(), torch.ones(2), torch.ones(2).bool())

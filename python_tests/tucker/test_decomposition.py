@@ -73,3 +73,12 @@ def test_a_trained_full_tensor_decomposes_and_trains_on(tiny_data, tiny_recipe, 
     cut = decompose(full, (5, 4), images)
     assert cut.fusion.ranks == (5, 4, 8)
     torch.testing.assert_close(cut(images).u.std(0), torch.ones(5), atol=0.01, rtol=0)
+
+
+def test_a_rank_above_the_product_of_the_others_takes_no_square_matrix():
+    tensor = torch.rand(3000, 4, 4)
+    with torch.profiler.profile(profile_memory=True) as profile:
+        core, factors = hooi(tensor, (10, 3, 3), iterations=2)
+    assert max(event.self_cpu_memory_usage for event in profile.events()) < 4 * tensor.nbytes
+    assert core.shape == (10, 3, 3)
+    torch.testing.assert_close(factors[0].T @ factors[0], torch.eye(10))

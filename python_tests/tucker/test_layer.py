@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch import nn
 from torch.profiler import profile
 
 from reid_sparse import LiveSlices, SparseTuckerFusion
@@ -38,9 +39,21 @@ def test_compact_is_smaller_with_the_same_outputs(options, training, first_dead)
     layer, f, g = pruned_layer(**options).train(training), torch.randn(7, 12), torch.randn(7, 10)
     layer.live_2[0] = not first_dead
     small = layer.compact()
-    assert small.ranks == small.live.counts == (5, 4, 3 - first_dead)
+    assert small.live.counts == (5, 4, 3 - first_dead)
+    assert small.ranks == ((5, 4, 3) if layer.constant else small.live.counts)
     assert layer.ranks == (8, 6, 5)
+    for ranks in (small.ranks, layer.ranks):
+        loaded = SparseTuckerFusion((12, 10), 9, ranks, **options).train(training)
+        loaded.load_state_dict(small.state_dict())
+        assert loaded.live.counts == small.live.counts
+        torch.testing.assert_close(loaded(f, g), layer(f, g))
     torch.testing.assert_close(small(f, g), layer(f, g))
+
+
+def test_a_state_dict_of_another_layer_is_still_refused():
+    for other in (SparseTuckerFusion((12, 10), 9, (9, 6, 4)), SparseTuckerFusion((11, 10), 9, (4, 4, 4))):
+        with pytest.raises(RuntimeError, match="size mismatch"):
+            pruned_layer().load_state_dict(other.state_dict())
 
 
 def test_compact_with_a_mode_all_dead():
@@ -71,8 +84,12 @@ def test_errors_name_the_argument():
         SparseTuckerFusion((4, 4), 3, (2, 0, 2))
     with pytest.raises(ValueError, match="in_features must be 2"):
         SparseTuckerFusion(4, 3, (2, 2, 2))
-    with pytest.raises(ValueError, match=r"g must have shape \[3, 10\]"):
+    with pytest.raises(ValueError, match=r"g must have shape \[..., 10\]"):
         pruned_layer()(torch.randn(3, 12), torch.randn(3, 11))
+    with pytest.raises(ValueError, match=r"f of shape \[3, 12\] and g of shape \[2, 4, 10\] do not broadcast"):
+        pruned_layer()(torch.randn(3, 12), torch.randn(2, 4, 10))
+    with pytest.raises(TypeError, match="transform_u must be a module"):
+        SparseTuckerFusion((4, 4), 3, (2, 2, 2), transform_u=torch.tanh)
 
 
 @pytest.mark.parametrize("dead", [0.75, 1])
@@ -93,3 +110,54 @@ def test_dead_columns_of_the_factors_are_skipped_with_the_same_results(dead, mon
     found, skipping = results()
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert skipping < whole / 3
+
+
+def test_batch_norm_sees_each_distinct_row_once():
+    layer = SparseTuckerFusion((12, 10), 9, (8, 6, 5), constant=2.0)
+    f, g = torch.randn(2, 3, 12), torch.randn(2, 4, 10)
+    scores = layer(f[:, :, None], g[:, None])
+    for norm, features, factor in ((layer.norm_u, f, layer.factor_u), (layer.norm_v, g, layer.factor_v)):
+        rows = features.flatten(0, 1) @ factor
+        torch.testing.assert_close(norm.running_var, 0.9 + 0.1 * rows.var(0))  # which depends on the count of rows
+    pairs = f[:, :, None].expand(2, 3, 4, 12).flatten(0, 2), g[:, None].expand(2, 3, 4, 10).flatten(0, 2)
+    torch.testing.assert_close(scores, layer(*pairs).view(2, 3, 4, 9))
+
+
+def test_transforms_act_on_u_and_v_but_not_on_dead_channels_or_the_constant():
+    plain = pruned_layer(constant=2.0).eval()
+    layer = pruned_layer(constant=2.0, transform_u=nn.Sigmoid(), transform_v=nn.Dropout(1)).eval()
+    layer.load_state_dict(plain.state_dict())
+    f, g = torch.randn(7, 12), torch.randn(7, 10)
+    u, v = plain.project(f, g)
+    torch.testing.assert_close(layer.project(f, g), (u.sigmoid() * plain.live.masks[0], v))
+    torch.testing.assert_close(layer.compact()(f, g), layer(f, g))
+    assert layer.train().project(f, g)[1].tolist() == [[2, 0, 0, 0, 0]] * 7
+
+
+@pytest.mark.parametrize("transform", [nn.PReLU(8), nn.Sequential(nn.LayerNorm(8, elementwise_affine=False))])
+def test_a_transform_that_knows_its_channels_is_not_compacted(transform):
+    with pytest.raises(ValueError, match="transform_u must treat each channel alike"):
+        pruned_layer(transform_u=transform).compact()
+
+
+@pytest.mark.parametrize("options", [{}, {"constant": 2.0}, {"constant": 2.0, "normalize": False}])
+def test_with_batch_norm_or_a_constant_the_dense_tensor_takes_inputs_that_end_in_1(options):
+    layer = pruned_layer(**options).eval()
+    f, g = torch.randn(7, 12), torch.randn(7, 10)
+    longer_f, longer_g = (torch.cat([features, torch.ones(7, 1)], dim=1) for features in (f, g))
+    torch.testing.assert_close(torch.einsum("bi,ikj,bj->bk", longer_f, layer.to_dense(), longer_g), layer(f, g))
+
+
+def test_what_is_no_dense_tensor():
+    with pytest.raises(ValueError, match=r"call eval\(\) first"):
+        pruned_layer().to_dense()
+    with pytest.raises(ValueError, match="transform_u or transform_v"):
+        pruned_layer(transform_v=nn.Tanh()).eval().to_dense()
+
+
+def test_from_bilinear_keeps_the_mode_and_what_is_frozen():
+    bilinear = nn.Bilinear(5, 4, 3).eval()
+    bilinear.weight.requires_grad_(False)
+    layer = SparseTuckerFusion.from_bilinear(bilinear)
+    assert not layer.training
+    assert [name for name, parameter in layer.named_parameters() if parameter.requires_grad] == ["bias"]

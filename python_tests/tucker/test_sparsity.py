@@ -1,4 +1,6 @@
+import pickle
 from copy import deepcopy
+from functools import partial
 from itertools import pairwise
 
 import pytest
@@ -50,7 +52,7 @@ def test_the_target_is_reached_as_exact_zeros(steer, steps):
 
 def test_slices_die_between_15_and_60_percent_and_stay_dead(steer):
     layer = new_layer()
-    masks = torch.stack([layer.live_0.clone() for _ in steer(layer, 0.5, 100)])
+    masks = torch.stack([layer.live.masks[0].clone() for _ in steer(layer, 0.5, 100)])
     counts = masks.sum(1).tolist()
     assert counts[14] == 20 and 10 < counts[29] < 15 and counts[59:] == [10] * 41
     assert not (masks[1:] & ~masks[:-1]).any()
@@ -61,7 +63,7 @@ def test_the_weakest_fade_out_but_never_the_constant_channel(steer):
     with torch.no_grad():
         layer.core[[3, 7]] *= 0.1
     norms = [float(layer.core.detach()[3].norm()) for _ in steer(layer, (0.1, 0, 0.5), 200, learning_rate=0)]
-    assert (~layer.live_0).nonzero().flatten().tolist() == [3, 7]
+    assert (~layer.live.masks[0]).nonzero().flatten().tolist() == [3, 7]
     assert layer.live_2[0] and layer.live.counts[2] == 4
     assert max(before - after for before, after in pairwise(norms)) < norms[0] / 5
 
@@ -110,3 +112,121 @@ def test_a_cuda_graph_is_refused_before_anything_changes(monkeypatch):
             step()
     assert not adam.state
     assert schedule.state_dict()["steps"] == 0
+
+
+def fit_to_a_teacher(make_optimizer, sparsity, steps=300):
+    """Returns the layer, and its accuracy on new inputs."""
+    torch.manual_seed(0)
+    teacher = SparseTuckerFusion((16, 12), 6, (4, 4, 4), normalize=False).requires_grad_(False)
+    layer = SparseTuckerFusion((16, 12), 6, (12, 6, 10))
+    optimizer = make_optimizer(layer.parameters())
+    schedule = SparsitySchedule(layer, sparsity, steps) if sparsity else None
+    for _ in range(steps):
+        f, g = torch.randn(128, 16), torch.randn(128, 12)
+        optimizer.zero_grad()
+        torch.nn.functional.cross_entropy(layer(f, g), teacher(f, g).argmax(1)).backward()
+        optimizer.step()
+        if schedule:
+            schedule.step(optimizer)
+    f, g = torch.randn(4000, 16), torch.randn(4000, 12)
+    return layer, (layer.eval()(f, g).argmax(1) == teacher(f, g).argmax(1)).float().mean()
+
+
+@pytest.mark.parametrize(
+    "make_optimizer",
+    [
+        partial(torch.optim.SGD, lr=0.5),
+        partial(torch.optim.SGD, lr=0.1, momentum=0.9, weight_decay=1e-4),
+        partial(torch.optim.Adadelta, lr=3),
+        partial(torch.optim.Adagrad, lr=0.1),
+        partial(torch.optim.RMSprop, lr=0.005),
+        partial(torch.optim.Adafactor, lr=0.05),
+        partial(torch.optim.NAdam, lr=0.01),
+    ],
+)
+def test_any_optimizer_reaches_the_sparsity_and_keeps_its_accuracy(make_optimizer):
+    _, dense = fit_to_a_teacher(make_optimizer, None)
+    layer, sparse = fit_to_a_teacher(make_optimizer, (0.5, 0, 0.5))
+    assert LiveSlices.of(layer.core).counts == layer.live.counts == (6, 6, 5)
+    assert dense > 0.75 and sparse > dense - 0.05
+
+
+def step_on(layer, optimizer, schedule, inputs):
+    optimizer.zero_grad()
+    layer(*inputs).sub(1).square().mean().backward()
+    optimizer.step()
+    if not isinstance(optimizer, CoreAdam):
+        schedule.step(optimizer)
+
+
+@pytest.mark.parametrize("copy", [deepcopy, lambda things: pickle.loads(pickle.dumps(things))])
+def test_a_copy_of_core_adam_goes_on_training_its_own_layer(copy):
+    layer = new_layer()
+    schedule = SparsitySchedule(layer, 0.5, 6)
+    original = layer, CoreAdam(layer, schedule=schedule), schedule
+    inputs = torch.randn(8, 20), torch.randn(8, 20)
+    step_on(*original, inputs)
+    twin = copy(original)
+    for things in (original, twin) * 5:
+        step_on(*things, inputs)
+    assert twin[0].live.counts == (10, 5, 4)
+    torch.testing.assert_close(twin[0].state_dict(), layer.state_dict(), atol=0, rtol=0)
+
+
+def test_a_schedule_under_sgd_resumes_exactly():
+    def trainer(layer):
+        return layer, torch.optim.SGD(layer.parameters(), 0.1), SparsitySchedule(layer, 0.5, 20)
+
+    original = trainer(new_layer())
+    inputs = torch.randn(8, 20), torch.randn(8, 20)
+    step_on(*original, inputs)
+    resumed = trainer(deepcopy(original[0]))
+    resumed[2].load_state_dict(original[2].state_dict())
+    for things in (original, resumed):
+        step_on(*things, inputs)
+    assert torch.equal(resumed[0].core, original[0].core)
+
+
+@pytest.mark.parametrize("ranks", [None, (8, 10, 8)])
+@pytest.mark.parametrize("way", ["schedule", "share", "threshold"])
+def test_a_slice_that_is_an_output_is_never_pruned(steer, way, ranks):
+    layer = SparseTuckerFusion.from_bilinear(torch.nn.Bilinear(20, 20, 10), ranks)
+    with torch.no_grad():
+        layer.core[:, 4] *= 1e-3
+        layer.core[2] *= 1e-3
+    if way == "schedule":
+        list(steer(layer, 0.3, 10))
+    elif way == "share":
+        layer.prune(0.3)
+    else:
+        prune_weak_slices(layer, 0.01)
+    assert layer.live.masks[1].all() and not layer.live.masks[0][2]
+
+
+def test_pruning_to_a_share_takes_the_slices_with_the_least_effect():
+    layer = new_layer(normalize=False)
+    with torch.no_grad():
+        layer.core[:5] *= 1e-3
+        layer.factor_u[:, 5:10] *= 1e-3  # the core alone does not show these to be weak
+        layer.core[10] *= 1e-4  # nor this one to be strong
+        layer.factor_u[:, 10] *= 1e4
+        layer.core[:, :, 1::2] *= 1e-3
+    f, g = torch.randn(50, 20), torch.randn(50, 20)
+    before = layer(f, g)
+    layer.prune((0.5, 0, 0.5))
+    assert LiveSlices.of(layer.core).counts == layer.live.counts == (10, 10, 4)
+    assert (layer(f, g) - before).norm() < 0.01 * before.norm()
+    layer.prune(0.25)
+    assert layer.live.counts == (10, 8, 4)
+
+
+def test_pruning_to_a_share_spares_the_constant_and_refuses_bad_input():
+    layer = new_layer(constant=1000.0)
+    layer.prune(0.99)
+    assert layer.live.masks[2].tolist() == [True] + [False] * 7
+    with pytest.raises(ValueError, match="sparsity must be"):
+        layer.prune(50)
+    layer = new_layer()
+    layer.core.data[0, 0, 0] = torch.nan
+    with pytest.raises(ValueError, match="NaN"):
+        layer.prune(0.5)

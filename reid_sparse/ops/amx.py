@@ -13,7 +13,8 @@ _LEAST_WORK = 1 << 26  # multiply-adds; with fewer, calling torch is most of the
 _LEAST_LIVE = 0.6  # of the core's entries; with fewer, gathering them costs more than the matrix units save
 
 
-def _has_units_for(dtype: torch.dtype) -> bool:
+def has_units_for(dtype: torch.dtype) -> bool:
+    """Whether this processor has matrix units for the dtype."""
     if dtype == torch.bfloat16:
         return torch.cpu._is_amx_tile_supported()
     return dtype == torch.float16 and torch.cpu._is_amx_fp16_supported()
@@ -22,7 +23,7 @@ def _has_units_for(dtype: torch.dtype) -> bool:
 def may_pay(operands: Tensors) -> bool:
     """Whether there are matrix units for these operands, and enough work for them."""
     first, core = operands[:2]
-    return len(first) >= _LEAST_BATCH and len(first) * core.numel() >= _LEAST_WORK and _has_units_for(first.dtype)
+    return len(first) >= _LEAST_BATCH and len(first) * core.numel() >= _LEAST_WORK and has_units_for(first.dtype)
 
 
 def _plan(job: Job, operands: Tensors, masks: Tensors) -> Plan:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from reid_sparse.ops.watchers import sizes_of
+
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
 
@@ -24,13 +26,21 @@ def check_tensor(name: str, tensor: Tensor, dims: int, dtypes: Sequence[torch.dt
         raise ValueError(f"{name} must have {dims} dimension(s), but has shape {list(tensor.shape)}")
 
 
+def check_features(name: str, features: Tensor, size: int) -> None:
+    """For a layer's input, which must be [..., size]."""
+    check_dense(name, features)
+    if features.dim() == 0 or sizes_of(features)[-1] != size:
+        raise ValueError(f"{name} must have shape [..., {size}], not {list(features.shape)}")
+    check_tensor(name, features, features.dim())
+
+
 def check_masks(masks: Sequence[Tensor]) -> None:
     if len(masks) != 3:
         raise ValueError(f"live needs three masks, one for each mode; got {len(masks)}")
     for mode, mask in enumerate(masks):
-        check_tensor(f"live mask m{mode + 1}", mask, 1, (torch.bool,))
+        check_tensor(f"the mask of mode {mode}", mask, 1, (torch.bool,))
         if mask.device != masks[0].device:
-            raise ValueError(f"live mask m{mode + 1} is on {mask.device}, but m1 is on {masks[0].device}")
+            raise ValueError(f"the mask of mode {mode} is on {mask.device}, but the first is on {masks[0].device}")
 
 
 def check_core(core: Tensor, masks: Sequence[Tensor]) -> None:
@@ -41,35 +51,43 @@ def check_core(core: Tensor, masks: Sequence[Tensor]) -> None:
     check_masks(masks)
     if masks[0].device != core.device:
         raise ValueError(f"live is on {masks[0].device}, but core is on {core.device}; use live.to(core.device)")
-    sizes = [mask.shape[0] for mask in masks]
-    if sizes != list(core.shape):
+    sizes = [sizes_of(mask)[0] for mask in masks]
+    if sizes != list(sizes_of(core)):
         raise ValueError(f"live has masks of sizes {sizes}, but core has shape {list(core.shape)}")
 
 
-def check_matrix(name: str, matrix: Tensor, core: Tensor, mode: int, mixed: bool) -> None:
-    """`matrix` must be [any, core.shape[mode]]. `mixed` lets it be half precision beside a float32 core."""
-    check_tensor(name, matrix, 2)
-    if matrix.device != core.device:
-        raise ValueError(f"{name} is on {matrix.device}, but core is on {core.device}")
-    if matrix.dtype != core.dtype and not (mixed and matrix.dtype in HALF_DTYPES and core.dtype == torch.float32):
-        raise TypeError(f"{name} has dtype {matrix.dtype}, but core has {core.dtype}")
-    if matrix.shape[1] != core.shape[mode]:
+def check_vectors(name: str, vectors: Tensor, core: Tensor, mode: int, mixed: bool) -> None:
+    """`vectors` must be [..., core.shape[mode]]. `mixed` lets them be half precision beside a float32 core."""
+    check_tensor(name, vectors, max(vectors.dim(), 1))
+    if vectors.device != core.device:
+        raise ValueError(f"{name} is on {vectors.device}, but core is on {core.device}")
+    if vectors.dtype != core.dtype and not (mixed and vectors.dtype in HALF_DTYPES and core.dtype == torch.float32):
+        raise TypeError(f"{name} has dtype {vectors.dtype}, but core has {core.dtype}")
+    if sizes_of(vectors)[-1] != sizes_of(core)[mode]:
         raise ValueError(
-            f"{name} has {matrix.shape[1]} columns, but mode {mode} of core {list(core.shape)} has {core.shape[mode]}"
+            f"{name} has {vectors.shape[-1]} columns, but mode {mode} of core {list(core.shape)} has {core.shape[mode]}"
         )
 
 
-def check_product(
-    u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], dz: Tensor | None = None, mixed: bool = True
-) -> None:
+def check_operands(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], mixed: bool) -> None:
+    """Checks all but the leading dimensions of u and v."""
     check_core(core, masks)
-    check_matrix("u", u, core, 0, mixed)
-    for name, matrix, mode in [("v", v, 2)] + ([] if dz is None else [("dz", dz, 1)]):
-        check_matrix(name, matrix, core, mode, mixed)
-        if matrix.dtype != u.dtype:
-            raise TypeError(f"{name} has dtype {matrix.dtype}, but u has {u.dtype}")
+    check_vectors("u", u, core, 0, mixed)
+    check_vectors("v", v, core, 2, mixed)
+    if v.dtype != u.dtype:
+        raise TypeError(f"v has dtype {v.dtype}, but u has {u.dtype}")
+
+
+def check_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], dz: Tensor | None = None) -> None:
+    """For matrices u, v and dz, with a row for each sample."""
+    check_tensor("u", u, 2)
+    check_operands(u, core, v, masks, mixed=True)
+    for name, matrix in [("v", v)] + ([] if dz is None else [("dz", dz)]):
+        check_tensor(name, matrix, 2, (u.dtype,))
         if matrix.shape[0] != u.shape[0]:
             raise ValueError(f"{name} has a batch of {matrix.shape[0]}, but u has {u.shape[0]}")
+    if dz is not None:
+        check_vectors("dz", dz, core, 1, mixed=True)
 
 
 def check_mode_product(
@@ -78,7 +96,8 @@ def check_mode_product(
     if type(mode) is not int or mode not in (0, 1, 2):
         raise ValueError(f"mode must be 0, 1 or 2; got {mode!r}")
     check_core(core, masks)
-    check_matrix("factor", factor, core, mode, mixed=False)
+    check_tensor("factor", factor, 2)
+    check_vectors("factor", factor, core, mode, mixed=False)
     if dout is not None:
         check_tensor("dout", dout, 3, (core.dtype,))
         shape = [factor.shape[0] if n == mode else size for n, size in enumerate(core.shape)]

@@ -26,6 +26,7 @@ def instruction_set() -> str:
 
 
 def _widened(operands: Tensors) -> list[Tensor]:
+    """Keeps the order of each in memory."""
     return [operand.float() for operand in operands]
 
 

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import torch
 from torch import Tensor, UntypedStorage
 
+from reid_sparse.ops.jobs import gradient_order, new_core_gradient
 from reid_sparse.ops.writes import address_for_reading, stamp
 
 LEAST_BYTES = 1 << 20  # a smaller gradient is not worth keeping
@@ -25,6 +26,7 @@ def _count_holders(memory: Tensor) -> tuple[int, int]:
 @dataclass(frozen=True)
 class _Kept:
     memory: Tensor
+    order: list[int]
     own_holders: tuple[int, int]
     address: int
     stamp: object
@@ -33,7 +35,8 @@ class _Kept:
     def suits(self, core: Tensor) -> bool:
         is_free = _count_holders(self.memory) == self.own_holders
         has_moved = address_for_reading(self.memory) != self.address  # to memory that other processes share, say
-        return is_free and not has_moved and (self.memory.shape, self.memory.dtype) == (core.shape, core.dtype)
+        is_alike = (self.memory.shape, self.memory.dtype, self.order) == (core.shape, core.dtype, gradient_order(core))
+        return is_free and is_alike and not has_moved
 
 
 _kept: WeakKeyDictionary[UntypedStorage, _Kept] = WeakKeyDictionary()  # by the core's storage, while that lives
@@ -43,7 +46,7 @@ def take(core: Tensor) -> tuple[Tensor, Tensor]:
     """Returns memory for the core's gradient, and `dcore_written` of csrc/problem.h, which says what it holds."""
     kept = _kept.pop(core.untyped_storage(), None)
     if kept is None or not kept.suits(core):
-        return core.new_empty(core.shape), core.new_ones(core.shape[0] + core.shape[1], dtype=torch.bool)
+        return new_core_gradient(core), core.new_ones(sum(core.shape), dtype=torch.bool)
     if stamp(kept.memory) is not kept.stamp:
         kept.written.fill_(True)
     return kept.memory, kept.written
@@ -51,7 +54,9 @@ def take(core: Tensor) -> tuple[Tensor, Tensor]:
 
 def keep(core: Tensor, memory: Tensor, written: Tensor) -> Tensor:
     """Keeps what `take` gave, now that it is written, for the next call. Returns the gradient to hand out."""
-    kept = _Kept(memory, _count_holders(memory), address_for_reading(memory), stamp(memory), written)
+    kept = _Kept(
+        memory, gradient_order(core), _count_holders(memory), address_for_reading(memory), stamp(memory), written
+    )
     gradient = memory.detach()  # a tensor of its own, which autograd takes without a copy
     _kept[core.untyped_storage()] = kept
     return gradient

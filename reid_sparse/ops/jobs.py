@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
+import torch
 from torch import Tensor
 
 from reid_sparse.ops.checks import check_product
@@ -15,8 +16,22 @@ from reid_sparse.ops.checks import check_product
 MODES = "ikj"  # the letters of the core's three modes
 
 Tensors = Sequence[Tensor]
-# Takes the operands and the masks, which are empty when all slices are live. Returns new contiguous tensors.
+# Takes the operands and the masks, which are empty when all slices are live. Returns new tensors, which are
+# contiguous but for the core's gradient.
 Plan = Callable[[Tensors, Tensors], list[Tensor]]
+
+
+def gradient_order(core: Tensor) -> list[int]:
+    """The modes from the outermost in memory to the innermost. A gradient in this order needs no copy by autograd."""
+    strides = core.stride()
+    return [0, 1, 2] if core.is_contiguous() else sorted(range(3), key=lambda mode: -strides[mode])
+
+
+def new_core_gradient(core: Tensor) -> Tensor:
+    """Dense memory of the core's shape, in its `gradient_order`."""
+    if core.is_contiguous():
+        return core.new_empty(*core.shape)
+    return torch.empty_permuted(core.shape, gradient_order(core), dtype=core.dtype, device=core.device)
 
 
 @dataclass(frozen=True)
@@ -52,8 +67,14 @@ class Backward:
         inputs = [u, v] if self.for_inputs else []
         return [*inputs, core] if self.for_core else inputs
 
+    def new_results(self, operands: Tensors) -> list[Tensor]:
+        """Memory for the gradients."""
+        u, core, v, _ = operands
+        inputs = [u.new_empty(*u.shape), v.new_empty(*v.shape)] if self.for_inputs else []
+        return [*inputs, new_core_gradient(core)] if self.for_core else inputs
+
     def zeros(self, operands: Tensors) -> list[Tensor]:
-        return [operand.new_zeros(operand.shape) for operand in self.differentiated(operands)]
+        return [result.zero_() for result in self.new_results(operands)]
 
     def plan(self, launcher: "Launcher", operands: Tensors, masks: Tensors) -> Plan:
         return launcher.plan_backward(self, operands, masks)

@@ -11,14 +11,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import plans
+from reid_sparse.ops import cpu_pairs, plans
 from reid_sparse.ops.checks import check_mode_product
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Tensors
+from reid_sparse.ops.watchers import are_plain
 
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
 
 _LIBRARY = torch.library.Library("reid_sparse", "DEF")
-_is_special = torch._C._dispatch_isTensorSubclassLike  # a subclass or a wrapper; or any tensor, under a dispatch mode
 _FORWARD = Forward()
 _BACKWARDS = {(inputs, core): Backward(inputs, core) for inputs in (False, True) for core in (False, True)}
 
@@ -90,14 +90,22 @@ mode_backward_op = _register(
 )
 
 
-def are_plain(operands: Tensors, masks: Tensors) -> bool:
-    """Whether the operators would only pass these tensors on: nothing traces, transforms or watches the call."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._is_torch_function_mode_enabled():
-        return False
-    for tensor in operands:
-        if _is_special(tensor) or tensor.is_neg() or tensor._is_zerotensor():
-            return False
-    return not any(map(_is_special, masks))
+@torch.library.custom_op("reid_sparse::pairs", mutates_args=(), device_types="cpu")
+def pairs_forward_op(
+    u: Tensor, core: Tensor, v: Tensor, masks: list[Tensor], v_rows_first: bool
+) -> tuple[Tensor, Tensor]:
+    return cpu_pairs.forward(u, core, v, masks, v_rows_first)
+
+
+@torch.library.custom_op("reid_sparse::pairs_backward", mutates_args=(), device_types="cpu")
+def pairs_backward_op(
+    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: list[Tensor], wanted: list[bool]
+) -> list[Tensor]:
+    return cpu_pairs.backward(dz, u, core, v, half, masks, wanted)
+
+
+pairs_forward_op.register_fake(lambda u, core, v, masks, v_rows_first: cpu_pairs.new_results(u, core, v, v_rows_first))
+pairs_backward_op.register_fake(lambda dz, u, core, v, half, masks, wanted: cpu_pairs.new_gradients(u, core, v, wanted))
 
 
 # On a small core the way through torch's dispatcher takes as long as the product, so plain calls go around it.
@@ -117,3 +125,19 @@ def backward(
     if are_plain(operands, masks):
         return plans.run(_BACKWARDS[for_inputs, for_core], backend, operands, masks)
     return backward_op(dz, u, core, v, list(masks), backend, for_inputs, for_core)
+
+
+def pairs_forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, v_rows_first: bool) -> tuple[Tensor, Tensor]:
+    """Does what `pairs_forward_op` does."""
+    if are_plain((u, core, v), masks):
+        return cpu_pairs.forward(u, core, v, masks, v_rows_first)
+    return pairs_forward_op(u, core, v, list(masks), v_rows_first)
+
+
+def pairs_backward(
+    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: Tensors, wanted: list[bool]
+) -> list[Tensor]:
+    """Does what `pairs_backward_op` does."""
+    if are_plain((dz, u, core, v), masks):
+        return cpu_pairs.backward(dz, u, core, v, half, masks, wanted)
+    return pairs_backward_op(dz, u, core, v, half, list(masks), wanted)

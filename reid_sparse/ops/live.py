@@ -26,12 +26,12 @@ class LiveSlices:
 
     @classmethod
     def from_masks(cls, m1: Tensor, m2: Tensor, m3: Tensor) -> "LiveSlices":
-        """From bool tensors of shapes [r1], [r2] and [r3]."""
+        """Makes it from bool tensors of shapes [r1], [r2] and [r3]."""
         return cls((m1, m2, m3))
 
     @classmethod
     def of(cls, core: Tensor) -> "LiveSlices":
-        """The slices of `core` [r1, r2, r3] that are not all zero."""
+        """Returns the slices of `core` [r1, r2, r3] that are not all zero."""
         check_tensor("core", core, 3)
         if core.isnan().any():
             raise ValueError("core holds NaN, so its live slices are unknown; name them with LiveSlices.from_masks")
@@ -49,10 +49,11 @@ class LiveSlices:
         return tuple((len(mask) - n) / max(len(mask), 1) for mask, n in zip(self.masks, self.counts, strict=True))
 
     def to(self, device: torch.device | str) -> "LiveSlices":
+        """Returns the same masks on another device."""
         return LiveSlices.from_masks(*(mask.to(device) for mask in self.masks))
 
     def select(self, core: Tensor) -> Tensor:
-        """A copy of `core` without its dead slices. Waits for the device."""
+        """Returns a copy of `core` without its dead slices. Waits for the device."""
         return core[self.masks[0]][:, self.masks[1]][:, :, self.masks[2]].contiguous()
 
 

@@ -1,17 +1,18 @@
 """The `matmul` backend: torch's own matrix products (BLAS, cuBLAS) on the live slices. It runs on any device."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.autocast import without_autocast
+from reid_sparse.ops.jobs import MODES, Backward, Contraction, Plan, Tensors, gradient_order
 from reid_sparse.ops.selection import Selection, fastest_selection
 
 # Entries of a temporary of shape [samples, rank, rank], at most. A longer batch is taken in pieces.
 _MOST_ENTRIES = 1 << 25
+_BILINEAR_ORDER = [1, 0, 2]  # of nn.Bilinear's weight in memory. Contracted with v first, it needs no copy.
 
 
 def _pieces(matrices: Tensors, entries_a_sample: int) -> list[tuple[Tensor, ...]]:
@@ -37,9 +38,13 @@ def _sum_columns(matrices: Tensor, weights: Tensor) -> Tensor:
 
 def _forward(live: Selection, operands: Tensors) -> list[Tensor]:
     u, core, v = operands
-    core = live.take(core, "ikj", u.dtype)
     matrices = live.take(u, "bi", u.dtype), live.take(v, "bj", u.dtype)
-    z = [_sum_columns(_times_core(u, core), v) for u, v in _pieces(matrices, core[0].numel())]
+    if gradient_order(core) == _BILINEAR_ORDER:
+        core_by_j = live.take(core.transpose(0, 1), "kij", u.dtype).permute(2, 0, 1)
+        z = [_sum_columns(_times_core(v, core_by_j), u) for u, v in _pieces(matrices, core_by_j[0].numel())]
+    else:
+        core = live.take(core, "ikj", u.dtype)
+        z = [_sum_columns(_times_core(u, core), v) for u, v in _pieces(matrices, core[0].numel())]
     return [live.spread(_joined(z), "bk", u.dtype)]
 
 
@@ -74,7 +79,10 @@ def _backward(job: Backward, live: Selection, operands: Tensors) -> list[Tensor]
         du, dv = _input_grads(u, live.take(core.transpose(0, 1), "kij", u.dtype), v, dz)
         grads += [live.spread(du, "bi", u.dtype), live.spread(dv, "bj", u.dtype)]
     if job.for_core:
-        grads.append(live.spread(_core_grad(u, v, dz), "ikj", core.dtype))
+        order = gradient_order(core)
+        outer, middle, inner = ((u, dz, v)[mode] for mode in order)
+        dcore = live.spread(_core_grad(outer, inner, middle), "".join(MODES[mode] for mode in order), core.dtype)
+        grads.append(dcore.permute([order.index(mode) for mode in range(3)]))
     return grads
 
 
@@ -82,12 +90,6 @@ def _contract(job: Contraction, live: Selection, operands: Tensors) -> list[Tens
     a, b = operands
     c = torch.einsum(f"{job.a},{job.b}->{job.c}", live.take(a, job.a, a.dtype), live.take(b, job.b, a.dtype))
     return [live.spread(c, job.c, a.dtype)]
-
-
-def _without_autocast(kind: str) -> AbstractContextManager:
-    if torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind):
-        return torch.autocast(kind, enabled=False)
-    return nullcontext()
 
 
 class MatmulLauncher:
@@ -100,7 +102,7 @@ class MatmulLauncher:
         kind = operands[0].device.type
 
         def plan(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            with _without_autocast(kind):
+            with without_autocast(kind):
                 return compute(self._select(masks), operands)
 
         return plan

@@ -10,14 +10,14 @@ import torch  # before the compiled module, so that it binds to torch's OpenMP r
 from torch import Tensor
 
 from reid_sparse.errors import SetupError
-from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors, gradient_order, new_core_gradient
 from reid_sparse.ops.writes import address_for_reading
 
-INTERFACE_VERSION = 3  # kInterfaceVersion in csrc/problem.h
+INTERFACE_VERSION = 4  # kInterfaceVersion in csrc/problem.h
 
 _DTYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}
-_ABSENT = 0  # the address of a tensor that is not there
-_NONE_OF_THREE = (_ABSENT, _ABSENT, _ABSENT)
+ABSENT = 0  # the address of a tensor that is not there
+_NONE_OF_THREE = (ABSENT, ABSENT, ABSENT)
 
 Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
 
@@ -38,12 +38,14 @@ def module() -> ModuleType:
     return _reid_sparse_C
 
 
-def _layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
+def layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
+    """`Layout` of csrc/bindings.cpp."""
     return _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
 
 
 def _describe_product(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Any:
-    return module().Product(len(u), core.shape, _layout(core), [_layout(u), _layout(dz), _layout(v)])
+    inputs = [layout(u), layout(dz), layout(v)]
+    return module().Product(len(u), core.shape, layout(core), inputs, gradient_order(core))
 
 
 def mask_addresses(masks: Tensors) -> Sequence[int]:
@@ -87,8 +89,8 @@ class NativeLauncher(ABC):
 
     def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
         """Allocates dcore, and calls `write` with the addresses `dcore` and `dcore_written` of csrc/problem.h."""
-        dcore = core.new_empty(*core.shape)
-        write(dcore.data_ptr(), _ABSENT)
+        dcore = new_core_gradient(core)
+        write(dcore.data_ptr(), ABSENT)
         return dcore
 
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
@@ -100,9 +102,9 @@ class NativeLauncher(ABC):
         def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
             u, core, v = operands
             z = u.new_empty(*shape)
-            inputs = u.data_ptr(), _ABSENT, v.data_ptr()
-            outputs = _ABSENT, z.data_ptr(), _ABSENT
-            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, _ABSENT, _ABSENT)
+            inputs = u.data_ptr(), ABSENT, v.data_ptr()
+            outputs = ABSENT, z.data_ptr(), ABSENT
+            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, ABSENT, ABSENT)
             return [z]
 
         return forward
@@ -117,7 +119,7 @@ class NativeLauncher(ABC):
             u, core, v, dz = operands
             grads = [u.new_empty(*u_shape), v.new_empty(*v_shape)] if job.for_inputs else []
             inputs = u.data_ptr(), dz.data_ptr(), v.data_ptr()
-            outputs = (grads[0].data_ptr(), _ABSENT, grads[1].data_ptr()) if grads else _NONE_OF_THREE
+            outputs = (grads[0].data_ptr(), ABSENT, grads[1].data_ptr()) if grads else _NONE_OF_THREE
 
             def write(dcore: int, dcore_written: int) -> None:
                 entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore, dcore_written)
@@ -125,7 +127,7 @@ class NativeLauncher(ABC):
             if job.for_core:
                 grads.append(self.with_core_gradient(core, write))
             else:
-                write(_ABSENT, _ABSENT)
+                write(ABSENT, ABSENT)
             return grads
 
         return backward
@@ -137,8 +139,8 @@ class NativeLauncher(ABC):
         def contract(operands: Tensors, masks: Tensors) -> list[Tensor]:
             results = job.zeros(operands)
             tensors = [*operands, *results]
-            problem = module().Contraction(sizes, list(map(_layout, tensors, job.strides(tensors))))
-            addresses = [_ABSENT if mask is None else address_for_reading(mask) for mask in job.index_masks(masks)]
+            problem = module().Contraction(sizes, list(map(layout, tensors, job.strides(tensors))))
+            addresses = [ABSENT if mask is None else address_for_reading(mask) for mask in job.index_masks(masks)]
             entry(problem, addresses, [tensor.data_ptr() for tensor in tensors])
             return results
 

@@ -12,19 +12,35 @@ from reid_sparse.ops.jobs import AdamStep
 from reid_sparse.ops.live import OTHER_MODES, live_entries
 
 
+def _contract_u_first(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
+    for _ in range(v.dim() - u.dim()):  # ONNX wants both to have as many dimensions
+        u = u.unsqueeze(0)
+    for _ in range(u.dim() - v.dim()):
+        v = v.unsqueeze(0)
+    half = torch.einsum("...i,ikj->...kj", u, core.to(u.dtype))
+    return torch.einsum("...kj,...j->...k", half, v).contiguous()  # unlike matmul, it does not expand what broadcasts
+
+
 def core_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> Tensor:
-    """[B, r1], [r1, r2, r3], [B, r3] -> [B, r2], in the dtype of `u`."""
-    if masks:
-        u, core, v = u.where(masks[0], 0), core.where(live_entries(masks), 0), v.where(masks[2], 0)
-    partial = (u @ core.flatten(1).to(u.dtype)).unflatten(1, core.shape[1:])
-    z = (partial @ v[:, :, None]).squeeze(2)
-    return z.where(masks[1], 0) if masks else z
+    """Contracts the core with u [..., r1], and then with v [..., r3]. Returns z [..., r2] in the dtype of `u`."""
+    if not masks:
+        return _contract_u_first(u, core, v)
+    z = _contract_u_first(u.where(masks[0], 0), core.where(live_entries(masks), 0), v.where(masks[2], 0))
+    return z.where(masks[1], 0)
+
+
+def scriptable_product(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
+    """The core product with nothing dead, for TorchScript. It contracts the side with fewer rows first."""
+    if v.numel() * u.shape[-1] <= u.numel() * v.shape[-1]:
+        return _contract_u_first(v, core.permute(2, 1, 0), u)
+    return _contract_u_first(u, core, v)
 
 
 def mode_product(core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor]) -> Tensor:
     """[r1, r2, r3], [d, r_mode] -> the core's shape with d in place of r_mode, in the dtype of `factor`."""
     if masks:
-        core, factor = core.where(live_entries(masks), 0), factor.where(masks[mode], 0)
+        core = core.where(live_entries(masks), 0)
+        factor = factor.where(masks[mode], 0)
     product = torch.tensordot(factor, core.to(factor.dtype), dims=([1], [mode])).movedim(0, mode)
     return (product.where(_live_outputs(masks, mode), 0) if masks else product).contiguous()
 
@@ -33,20 +49,36 @@ def _live_outputs(masks: Sequence[Tensor], mode: int) -> Tensor:
     return live_entries([mask.new_ones(1) if n == mode else mask for n, mask in enumerate(masks)])
 
 
-def _permuted(masks: Sequence[Tensor], *order: int) -> list[Tensor]:
-    return [masks[mode] for mode in order] if masks else []
+def pairs_backward(
+    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Takes dz [g, p, q, r2], u [g, p, r1] and v [g, q, r3]. Returns du, dcore and dv, which can be differentiated.
+
+    It uses no einsum, which `torch.autograd.grad(is_grads_batched=True)` cannot batch.
+    """
+    if masks:
+        u, dz, v = (vectors.where(mask, 0) for vectors, mask in zip((u, dz, v), masks, strict=True))
+        core = core.where(live_entries(masks), 0)
+    groups, u_rows, v_rows, r2 = dz.shape
+    r1, _, r3 = core.shape
+    u_matrix = u.reshape(groups * u_rows, r1)
+    core_matrix = core.to(u.dtype).reshape(r1, r2 * r3)
+    dz_by_v_row = dz.transpose(1, 2).reshape(groups, v_rows, u_rows * r2)
+    dhalf = (dz_by_v_row.transpose(1, 2) @ v).reshape(groups * u_rows, r2 * r3)
+    du = (dhalf @ core_matrix.t()).reshape(u.shape)
+    dcore = (u_matrix.t() @ dhalf).reshape(core.shape).to(core.dtype)
+    dv = dz_by_v_row @ (u_matrix @ core_matrix).reshape(groups, u_rows * r2, r3)
+    if masks:
+        return du.where(masks[0], 0), dcore.where(live_entries(masks), 0), dv.where(masks[2], 0)
+    return du, dcore, dv
 
 
 def core_product_backward(
     dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """du, dcore and dv, which can be differentiated in turn."""
-    du = core_product(dz, core.permute(1, 0, 2), v, _permuted(masks, 1, 0, 2))
-    dv = core_product(u, core.permute(0, 2, 1), dz, _permuted(masks, 0, 2, 1))
-    if masks:
-        u, dz, v = (matrix.where(mask, 0) for matrix, mask in zip((u, dz, v), masks, strict=True))
-    dcore = torch.tensordot(u, dz[:, :, None] * v[:, None], dims=([0], [0])).to(core.dtype)
-    return du, dcore.where(live_entries(masks), 0) if masks else dcore, dv
+    """The same for matrices with a row for each sample."""
+    du, dcore, dv = pairs_backward(dz.unsqueeze(1).unsqueeze(1), u.unsqueeze(1), core, v.unsqueeze(1), masks)
+    return du.squeeze(1), dcore, dv.squeeze(1)
 
 
 def mode_product_backward(
@@ -54,7 +86,8 @@ def mode_product_backward(
 ) -> tuple[Tensor, Tensor]:
     """dcore and dfactor, which can be differentiated in turn."""
     if masks:
-        core, factor = core.where(live_entries(masks), 0), factor.where(masks[mode], 0)
+        core = core.where(live_entries(masks), 0)
+        factor = factor.where(masks[mode], 0)
         dout = dout.where(_live_outputs(masks, mode), 0)
     dcore = mode_product(dout, factor.T, mode, ())
     dfactor = torch.tensordot(dout, core, dims=(list(OTHER_MODES[mode]),) * 2)

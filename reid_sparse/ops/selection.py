@@ -22,8 +22,9 @@ def _contiguous_as(tensor: Tensor, dtype: torch.dtype, copy: bool = False) -> Te
 def _gather(tensor: Tensor, slices: dict[int, Tensor]) -> Tensor:
     """Takes the given slices of each dimension. Of a core with contiguous rows, it takes the first two in one pass."""
     remaining = dict(slices)
-    stored = tensor if tensor.stride(0) >= tensor.stride(1) else tensor.transpose(0, 1)
-    if tensor.dim() == 3 and stored.is_contiguous() and 0 in remaining and 1 in remaining:
+    has_rows = tensor.dim() == 3 and 0 in remaining and 1 in remaining
+    stored = tensor.transpose(0, 1) if has_rows and tensor.stride(0) < tensor.stride(1) else tensor
+    if has_rows and stored.is_contiguous():
         row_size = tensor.shape[2]
         first, second = (remaining.pop(dim) * (tensor.stride(dim) // row_size) for dim in (0, 1))
         rows = first[:, None] + second
@@ -53,6 +54,7 @@ class Selection:
     """Masks all three modes; or with `tables`, gathers those where it pays."""
 
     def __init__(self, masks: Tensors, tables: list[Table] | None = None) -> None:
+        self.masks = masks
         self._masked = dict(zip(MODES, masks, strict=False))
         self._gathered: dict[str, Table] = {}
         for letter, table in zip(MODES, tables or (), strict=False):
@@ -61,6 +63,14 @@ class Selection:
             elif letter != "j" or len(table.slices) <= _MOST_GATHERED_J * table.size:
                 del self._masked[letter]
                 self._gathered[letter] = table
+
+    def clears(self, letters: str) -> bool:
+        """Whether one of these modes is masked."""
+        return any(letter in self._masked for letter in letters)
+
+    def leaves_out(self, letters: str) -> bool:
+        """Whether one of these modes is masked or gathered."""
+        return self.clears(letters) or bool(self._tables(letters))
 
     def _tables(self, letters: str) -> dict[int, Table]:
         return {dim: self._gathered[letter] for dim, letter in enumerate(letters) if letter in self._gathered}
@@ -82,8 +92,7 @@ class Selection:
         """Returns an operand in which nothing of the dead slices is left but zeros."""
         tables = self._tables(letters)
         gathered = _gather(tensor, {dim: table.slices for dim, table in tables.items()})
-        is_masked = any(letter in self._masked for letter in letters)
-        operand = _contiguous_as(gathered, dtype, copy=is_masked and not tables)
+        operand = _contiguous_as(gathered, dtype, copy=self.clears(letters) and not tables)
         for dim, table in tables.items():
             operand.narrow(dim, table.live, len(table.slices) - table.live).zero_()
         self._clear_masked(operand, letters)

@@ -11,7 +11,8 @@ from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.jobs import AdamStep
 from reid_sparse.ops.update import update_core
 from reid_sparse.tucker.layer import SparseTuckerFusion
-from reid_sparse.tucker.sparsity import SparsitySchedule, slice_norms
+from reid_sparse.tucker.pruning import slice_norms
+from reid_sparse.tucker.sparsity import SparsitySchedule
 
 
 class CoreAdam(torch.optim.Optimizer):
@@ -33,24 +34,35 @@ class CoreAdam(torch.optim.Optimizer):
             raise ValueError(f"need lr >= 0, eps > 0 and betas from 0 to under 1; got {lr}, {eps} and {betas}")
         if schedule is not None and schedule.layer is not layer:
             raise ValueError("schedule belongs to another layer")
+        if hasattr(layer.core, "full_tensor"):
+            raise ValueError("CoreAdam needs the whole core; for a sharded one, use torch's Adam and schedule.step")
         super().__init__([layer.core], {"lr": lr, "betas": betas, "eps": eps})
-        self.layer, self.schedule = layer, schedule
+        self.layer = layer
+        self.schedule = schedule
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"layer": self.layer, "schedule": self.schedule}
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         refuse_capture("CoreAdam.step", self.layer.core)
         with torch.enable_grad():
             loss = closure() if closure else None
-        core, (group,) = self.layer.core, self.param_groups
+        core = self.layer.core
+        (group,) = self.param_groups
         if core.grad is None:
             return loss
         state = self.state[core]
         if not state:
             self.layer.prune(self.layer.live)  # the pass relies on zeros in the dead slices
-            state.update(exp_avg=torch.zeros_like(core), exp_avg_sq=torch.zeros_like(core))
-            state.update(step=torch.zeros((), dtype=torch.int64, device="cpu"), norms=torch.cat(slice_norms(core)))
+            state["step"] = torch.zeros((), dtype=torch.int64, device="cpu")
+            state["exp_avg"] = torch.zeros_like(core)
+            state["exp_avg_sq"] = torch.zeros_like(core)
+            state["norms"] = torch.cat(slice_norms(core))
         state["step"] += 1
-        steps, rate, (beta1, beta2) = int(state["step"]), float(group["lr"]), group["betas"]
+        steps = int(state["step"])
+        rate = float(group["lr"])
+        beta1, beta2 = group["betas"]
         adam = AdamStep(beta1, beta2, rate / (1 - beta1**steps), 1 / math.sqrt(1 - beta2**steps), group["eps"])
 
         visited = LiveSlices.from_masks(*(mask.clone() for mask in self.layer.live.masks))  # with those that die now

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from reid_sparse.ops import mode_product
 from reid_sparse.ops.checks import check_tensor
@@ -23,14 +24,24 @@ def _checked(tensor: Tensor, ranks: Sequence[int]) -> tuple[Tensor, list[int]]:
     return wide, list(map(min, ranks, tensor.shape))
 
 
+def _completed(vectors: Tensor, count: int) -> Tensor:
+    """Adds orthonormal columns to orthonormal ones, until there are `count`."""
+    if vectors.shape[1] == count:
+        return vectors
+    reflectors, scales = torch.geqrf(vectors)
+    basis = torch.linalg.householder_product(functional.pad(reflectors, (0, count - vectors.shape[1])), scales)
+    return torch.cat([vectors, basis[:, vectors.shape[1] :]], dim=1)
+
+
 def _leading_vectors(tensor: Tensor, mode: int, rank: int) -> Tensor:
     """The first left singular vectors of the unfolding along `mode`, as eigenvectors of its Gram matrix.
 
     That matrix squares the singular values, so it is summed in float64: small ones keep all of float32's digits.
     """
-    moved, size = tensor.movedim(mode, 0), tensor.shape[mode]
-    if rank <= moved[0].numel() < size:  # a tall unfolding: its Gram matrix would be the larger
-        return torch.linalg.svd(moved.flatten(1), full_matrices=False).U[:, :rank].contiguous()
+    moved = tensor.movedim(mode, 0)
+    size = tensor.shape[mode]
+    if moved[0].numel() < size:  # a tall unfolding: its Gram matrix would be the larger
+        return _completed(torch.linalg.svd(moved.flatten(1), full_matrices=False).U[:, :rank], rank).contiguous()
     gram = tensor.new_zeros(size, size, dtype=torch.float64)
     for part in moved.split(max(1, _CHUNK // (size * moved.shape[2])), 1):
         columns = part.to(torch.float64, memory_format=torch.contiguous_format).flatten(1)
@@ -46,7 +57,10 @@ def _project(tensor: Tensor, factors: Sequence[Tensor], *modes: int) -> Tensor:
 
 
 def hosvd(tensor: Tensor, ranks: Sequence[int]) -> Tucker:
-    """The truncated higher-order SVD. Ranks are clamped to the sizes; half precision gives float32."""
+    """Returns the core and the three factors of the truncated higher-order SVD.
+
+    Ranks are clamped to the sizes, and half precision gives float32.
+    """
     tensor, ranks = _checked(tensor, ranks)
     with torch.autocast(tensor.device.type, enabled=False):
         factors = [_leading_vectors(tensor, mode, rank) for mode, rank in enumerate(ranks)]
@@ -54,7 +68,7 @@ def hosvd(tensor: Tensor, ranks: Sequence[int]) -> Tucker:
 
 
 def hooi(tensor: Tensor, ranks: Sequence[int], iterations: int = 100, tolerance: float = 1e-4) -> Tucker:
-    """Higher-order orthogonal iteration from the HOSVD, until a sweep gains under `tolerance` in the error."""
+    """Improves `hosvd` by higher-order orthogonal iteration, until a sweep gains under `tolerance` in the error."""
     tensor, ranks = _checked(tensor, ranks)
     core, factors = hosvd(tensor, ranks)
     norm = float(torch.linalg.vector_norm(tensor, dtype=torch.float64))

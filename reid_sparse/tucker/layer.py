@@ -1,18 +1,24 @@
 """A bilinear layer in Tucker form, whose core may have dead slices."""
 
-import copy
 import math
 from collections.abc import Sequence
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.ops import LiveSlices, core_product, mode_product
-from reid_sparse.ops.checks import check_core, check_tensor
+from reid_sparse.ops.broadcast import check_broadcast
+from reid_sparse.ops.checks import check_core, check_features, check_tensor
 from reid_sparse.ops.live import live_entries
+from reid_sparse.ops.reference import scriptable_product
+from reid_sparse.tucker.compaction import compacted, pad_compacted_state
 from reid_sparse.tucker.decomposition import hooi
-from reid_sparse.tucker.factors import few_live_columns, times_factor
+from reid_sparse.tucker.factors import shaped_like, times_factor, to_outputs
+from reid_sparse.tucker.masks import MaskedModule, as_mask, zero_dead
+from reid_sparse.tucker.pruning import strongest_slices
+from reid_sparse.tucker.shards import beside_shards
 
 
 def _sizes(name: str, sizes: Sequence, count: int) -> tuple[int, ...]:
@@ -21,8 +27,35 @@ def _sizes(name: str, sizes: Sequence, count: int) -> tuple[int, ...]:
     return tuple(sizes)
 
 
-class SparseTuckerFusion(nn.Module):
-    """logits = core_product(f A1, core, g A3) A2^T, for f [B, d1] and g [B, d3].
+def _module_or_none(name: str, module: nn.Module | None) -> nn.Module | None:
+    if module is not None and not isinstance(module, nn.Module):
+        raise TypeError(f"{name} must be a module, such as nn.Dropout(0.1), not {type(module).__name__}")
+    return module
+
+
+# torch.fx records a call of a wrapped function, and does not look into it.
+torch.fx.wrap(shaped_like)
+torch.fx.wrap(times_factor)
+torch.fx.wrap(to_outputs)
+torch.fx.wrap(zero_dead)
+
+
+@torch.fx.wrap
+def _check_inputs(f: Tensor, g: Tensor, in_features: Sequence[int]) -> None:
+    check_features("f", f, in_features[0])
+    check_features("g", g, in_features[1])
+    check_broadcast(f, g, ("f", "g"))
+
+
+@torch.fx.wrap
+def _fuse(u: Tensor, core: Tensor, v: Tensor, flags: Sequence[Tensor], backend: str) -> Tensor:
+    return core_product(u, core, v, LiveSlices.from_masks(*[as_mask(own) for own in flags]), backend)
+
+
+class SparseTuckerFusion(MaskedModule):
+    """Maps f [..., d1] and g [..., d3] to [..., out_features]. Their leading dimensions broadcast.
+
+    It computes u = f A1, v = g A3, z = core_product(u, core, v), and returns z A2^T. The A are called factors.
 
     Args:
         in_features: (d1, d3).
@@ -34,11 +67,11 @@ class SparseTuckerFusion(nn.Module):
         constant: if not 0, channel 0 of v holds this value, which gives z a term that is linear in u.
         backend: as in `core_product`.
         bias: whether to add a learned vector to the outputs.
+        transform_u: a module, such as dropout or an activation, that u goes through after its batch norm.
+        transform_v: the same for v.
     """
 
-    live_0: Tensor
-    live_1: Tensor
-    live_2: Tensor
+    __jit_unused_properties__ = ("live", "ranks")
 
     def __init__(
         self,
@@ -49,32 +82,50 @@ class SparseTuckerFusion(nn.Module):
         constant: float = 0.0,
         backend: str = "auto",
         bias: bool = False,
+        transform_u: nn.Module | None = None,
+        transform_v: nn.Module | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
         self.in_features = d1, d3 = _sizes("in_features", in_features, 2)
         (self.out_features,) = _sizes("out_features", [out_features], 1)
-        full = isinstance(ranks, Sequence) and len(ranks) == 3 and ranks[1] is None
-        r1, r2, r3 = map(
-            min, _sizes("ranks", (ranks[0], out_features, ranks[2]) if full else ranks, 3), (d1, out_features, d3)
-        )
-        self.normalize, self.constant, self.backend = normalize, constant, backend
-        self.factor_u = nn.Parameter(torch.empty(d1, r1))
-        self.factor_out = None if full else nn.Parameter(torch.empty(out_features, r2))
-        self.factor_v = nn.Parameter(torch.empty(d3, r3))
-        self.core = nn.Parameter(torch.empty(r1, r2, r3))
-        self.bias = nn.Parameter(torch.empty(out_features)) if bias else None
-        self.norm_u = nn.BatchNorm1d(r1, affine=False) if normalize else nn.Identity()
-        self.norm_v = nn.BatchNorm1d(r3, affine=False) if normalize else nn.Identity()
-        for mode, rank in enumerate(self.ranks):
-            self.register_buffer(f"live_{mode}", torch.empty(rank, dtype=torch.bool))
+        is_full = isinstance(ranks, Sequence) and len(ranks) == 3 and ranks[1] is None
+        wanted_ranks = _sizes("ranks", (ranks[0], out_features, ranks[2]) if is_full else ranks, 3)
+        r1, r2, r3 = map(min, wanted_ranks, (d1, out_features, d3))
+        self.normalize = normalize
+        self.constant = float(constant)
+        self.backend = backend
+        self.slices_are_outputs = is_full  # those of mode 1, which are then never chosen for pruning
+
+        def parameter(*shape: int) -> nn.Parameter:
+            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+
+        def norm(rank: int) -> nn.Module:
+            return nn.BatchNorm1d(rank, affine=False, device=device, dtype=dtype) if normalize else nn.Identity()
+
+        self.factor_u = parameter(d1, r1)
+        self.factor_out = None if is_full else parameter(out_features, r2)
+        self.factor_v = parameter(d3, r3)
+        self.core = parameter(r1, r2, r3)
+        self.bias = parameter(out_features) if bias else None
+        self.norm_u = norm(r1)
+        self.norm_v = norm(r3)
+        self.transform_u = _module_or_none("transform_u", transform_u)
+        self.transform_v = _module_or_none("transform_v", transform_v)
+        self.register_masks(self.core)
         self.reset_parameters()
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
         """Orthogonal factors, and a uniform core that takes u and v of unit variance to z of unit variance."""
+
+        def orthogonal(*shape: int) -> Tensor:
+            return nn.init.orthogonal_(torch.empty(shape, dtype=torch.float32, device=self.core.device))
+
         for factor in (self.factor_u, self.factor_out, self.factor_v):
             if factor is not None:
-                factor.copy_(nn.init.orthogonal_(torch.empty_like(factor, dtype=torch.float32)))
+                factor.copy_(orthogonal(*factor.shape))
         if self.bias is not None:
             self.bias.zero_()
         r1, r2, r3 = self.ranks
@@ -82,16 +133,16 @@ class SparseTuckerFusion(nn.Module):
         self.core.uniform_(-bound, bound)
         if self.constant:  # start z as a projection of u, and let the bilinear terms grow from little
             self.core.mul_(0.2)
-            self.core[:, :, 0] = nn.init.orthogonal_(torch.empty(r1, r2)) / self.constant
-        for mask in self.live.masks:
-            mask.fill_(True)
+            self.core[:, :, 0] = orthogonal(r1, r2) / self.constant
+        for flags in (self.live_0, self.live_1, self.live_2):
+            flags.fill_(1)
 
     @classmethod
     @torch.no_grad()
     def from_dense(
         cls, weight: Tensor, ranks: Sequence[int] | None = None, bias: Tensor | None = None
     ) -> "SparseTuckerFusion":
-        """The purely bilinear layer nearest to logits[b,c] = sum_ij f[b,i] weight[i,c,j] g[b,j], by HOOI.
+        """Returns the purely bilinear layer nearest to logits[b,c] = sum_ij f[b,i] weight[i,c,j] g[b,j], by HOOI.
 
         With no `ranks`, nothing is cut or rotated: the core is `weight`, and the factors are identities.
         """
@@ -101,6 +152,8 @@ class SparseTuckerFusion(nn.Module):
             raise ValueError(f"bias must have shape [{outputs}], not {list(bias.shape)}")
         core, factors = (weight, [torch.eye(size) for size in weight.shape]) if ranks is None else hooi(weight, ranks)
         layer = cls((d1, d3), outputs, tuple(core.shape), normalize=False, bias=bias is not None).to(weight)
+        # With a slice for each output, mode 1 has lost nothing, and pruning it could take a whole output away.
+        layer.slices_are_outputs = core.shape[1] == outputs
         names = "factor_u", "factor_out", "factor_v", "core", "bias"
         for name, value in zip(names, (*factors, core, bias), strict=True):
             if value is not None:
@@ -109,85 +162,104 @@ class SparseTuckerFusion(nn.Module):
 
     @classmethod
     def from_bilinear(cls, bilinear: nn.Bilinear, ranks: Sequence[int] | None = None) -> "SparseTuckerFusion":
-        """With no `ranks`, its outputs are those of `bilinear`."""
-        return cls.from_dense(bilinear.weight.transpose(0, 1), ranks, bilinear.bias)
+        """Does `from_dense` on its weight, and keeps its mode and what is frozen. With no `ranks`, its outputs too."""
+        layer = cls.from_dense(bilinear.weight.transpose(0, 1), ranks, bilinear.bias)
+        layer.requires_grad_(bilinear.weight.requires_grad)
+        if layer.bias is not None:
+            layer.bias.requires_grad_(bilinear.bias.requires_grad)
+        return layer.train(bilinear.training)
 
     def to_dense(self) -> Tensor:
-        """The tensor [d1, out_features, d3] that a purely bilinear layer stands for."""
+        """Returns the tensor [d1, out_features, d3] that the layer stands for, without its bias.
+
+        Batch norm in eval mode and `constant` add terms that are not bilinear. The tensor is then
+        [d1 + 1, out_features, d3 + 1], for f and g with a 1 appended to each.
+        """
+        if self.transform_u is not None or self.transform_v is not None:
+            raise ValueError("a layer with transform_u or transform_v is no dense tensor")
+        if self.normalize and self.training:
+            raise ValueError("in training mode, batch norm depends on the batch; call eval() first")
+        factor_u: Tensor = self.factor_u
+        factor_v: Tensor = self.factor_v
         if self.normalize or self.constant:
-            raise ValueError("only a layer with normalize=False and no constant is a dense tensor")
-        weight = mode_product(self.core, self.factor_v, 2, self.live, self.backend)
+            factor_u = _with_offset(factor_u, self.norm_u, constant=0)
+            factor_v = _with_offset(factor_v, self.norm_v, self.constant)
+        weight = mode_product(self.core, factor_v, 2, self.live, self.backend)
         if self.factor_out is not None:
-            weight = mode_product(weight, self.factor_out, 1, backend=self.backend)
-        return mode_product(weight, self.factor_u, 0, backend=self.backend)
+            factor_out = functional.normalize(self.factor_out, dim=0) if self.normalize else self.factor_out
+            weight = mode_product(weight, factor_out, 1, backend=self.backend)
+        return mode_product(weight, factor_u, 0, backend=self.backend)
 
     @property
     def ranks(self) -> tuple[int, ...]:
         return tuple(self.core.shape)
 
-    @property
-    def live(self) -> LiveSlices:
-        """The layer's own masks, which are part of its `state_dict`."""
-        return LiveSlices.from_masks(self.live_0, self.live_1, self.live_2)
-
     @torch.no_grad()
-    def prune(self, live: LiveSlices) -> None:
-        """Kills every slice that is dead in `live`. Dead slices stay dead."""
+    def prune(self, live: LiveSlices | float | Sequence[float]) -> None:
+        """Kills slices of the core. Dead slices stay dead.
+
+        Given a share, or one for each mode, it kills the weakest until that share is dead. Given a `LiveSlices`, it
+        kills those that are dead there.
+        """
+        if not isinstance(live, LiveSlices):
+            live = strongest_slices(self, live)
         check_core(self.core, live.masks)
         for mine, theirs in zip(self.live.masks, live.masks, strict=True):
             mine &= theirs
-        self.core.masked_fill_(~live_entries(self.live.masks), 0)
-
-    def project(self, f: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
-        """u [B, r1] and v [B, r3], with 0 in their dead channels."""
-        for name, features, size in zip("fg", (f, g), self.in_features, strict=True):
-            check_tensor(name, features, 2)
-            if features.shape[1] != size or features.shape[0] != f.shape[0]:
-                raise ValueError(f"{name} must have shape [{f.shape[0]}, {size}], not {list(features.shape)}")
-        u = self.norm_u(times_factor(f, self.factor_u, self.live_0))
-        v = self.norm_v(times_factor(g, self.factor_v, self.live_2))
-        if self.constant:
-            v = functional.pad(v[:, 1:], (1, 0), value=self.constant)
-        return u.where(self.live_0, 0), v.where(self.live_2, 0)
-
-    def fuse(self, u: Tensor, v: Tensor) -> Tensor:
-        """z [B, r2]."""
-        return core_product(u, self.core, v, self.live, self.backend)
-
-    def classify(self, z: Tensor) -> Tensor:
-        """Takes z [B, r2], which has 0 in its dead channels. Returns the logits [B, out_features]."""
-        if self.factor_out is None:
-            return z if self.bias is None else z + self.bias
-        factor: Tensor = self.factor_out
-        if (columns := few_live_columns(factor, self.live_1, z.shape[0])) is not None:
-            z = z.index_select(1, columns)
-            factor = factor.index_select(1, columns)
-        return functional.linear(z, functional.normalize(factor, dim=0) if self.normalize else factor, self.bias)
-
-    def forward(self, f: Tensor, g: Tensor) -> Tensor:
-        return self.classify(self.fuse(*self.project(f, g)))
+        with beside_shards(self.core):
+            self.core.masked_fill_(~live_entries(self.live.masks), 0)
 
     @torch.no_grad()
-    def compact(self) -> "SparseTuckerFusion":
-        """A copy without the dead slices, with the same outputs. A mode with nothing live keeps one dead slice."""
-        keep = [mask.clone() for mask in self.live.masks]
-        for mask in keep:
-            mask[0] |= ~mask.any()
-        keep[1] |= self.factor_out is None  # those slices are the outputs themselves
-        small = copy.deepcopy(self)
-        small.core = nn.Parameter(LiveSlices.from_masks(*keep).select(self.core), self.core.requires_grad)
-        for mode, name in enumerate(("factor_u", "factor_out", "factor_v")):
-            if (factor := getattr(self, name)) is not None:
-                setattr(small, name, nn.Parameter(factor[:, keep[mode]], factor.requires_grad))
-            setattr(small, f"live_{mode}", self.live.masks[mode][keep[mode]])
-        for norm, mask in ((small.norm_u, keep[0]), (small.norm_v, keep[2])):
-            if isinstance(norm, nn.BatchNorm1d):
-                norm.num_features = int(mask.sum())
-                for name in ("running_mean", "running_var"):
-                    setattr(norm, name, getattr(norm, name)[mask])
-        if not keep[2][0]:
-            small.constant = 0.0
-        return small
+    def compact(self) -> Self:
+        """Returns a copy without the dead slices, with the same outputs.
+
+        A dead slice stays only where it is an output, the constant's channel, or the last of its mode.
+        """
+        return compacted(self)
+
+    def project(self, f: Tensor, g: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns u [..., r1] and v [..., r3], with 0 in their dead channels. Batch norm sees each row once."""
+        if not torch.jit.is_scripting():
+            _check_inputs(f, g, self.in_features)
+        u = shaped_like(self.norm_u(times_factor(f, self.factor_u, self.live_0)), f)
+        v = shaped_like(self.norm_v(times_factor(g, self.factor_v, self.live_2)), g)
+        if self.transform_u is not None:
+            u = self.transform_u(zero_dead(u, self.live_0))
+        if self.transform_v is not None:
+            v = self.transform_v(zero_dead(v, self.live_2))
+        if self.constant != 0:
+            v = functional.pad(v[..., 1:], (1, 0), value=self.constant)
+        return zero_dead(u, self.live_0), zero_dead(v, self.live_2)
+
+    def fuse(self, u: Tensor, v: Tensor) -> Tensor:
+        """Contracts u and v, as `project` gives them, with the core. Returns z [..., r2]."""
+        if torch.jit.is_scripting():
+            return zero_dead(scriptable_product(u, self.core, v), self.live_1)
+        else:  # TorchScript leaves out only a branch
+            return _fuse(u, self.core, v, (self.live_0, self.live_1, self.live_2), self.backend)
+
+    def classify(self, z: Tensor) -> Tensor:
+        """Takes z [..., r2], which has 0 in its dead channels. Returns the outputs [..., out_features]."""
+        if self.factor_out is not None:
+            return to_outputs(z, self.factor_out, self.live_1, self.bias, self.normalize)
+        return z if self.bias is None else z + self.bias
+
+    def forward(self, f: Tensor, g: Tensor) -> Tensor:
+        u, v = self.project(f, g)
+        return self.classify(self.fuse(u, v))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *arguments: Any) -> None:
+        pad_compacted_state(state_dict, prefix, self)
+        super()._load_from_state_dict(state_dict, prefix, *arguments)
 
     def extra_repr(self) -> str:
         return f"in_features={self.in_features}, out_features={self.out_features}, ranks={self.ranks}"
+
+
+def _with_offset(factor: Tensor, norm: nn.Module, constant: float) -> Tensor:
+    """Returns the matrix [size + 1, rank] that takes features with a 1 appended to what `project` gives."""
+    matrix = functional.pad(factor, (0, 0, 0, 1))
+    is_last_row = (torch.arange(len(matrix), device=matrix.device) == len(factor))[:, None].to(matrix.dtype)
+    if not isinstance(norm, nn.Identity):
+        matrix = (matrix - is_last_row * norm.running_mean) * (norm.running_var + norm.eps).rsqrt()  # type: ignore[operator]
+    return torch.cat([is_last_row * constant, matrix[:, 1:]], dim=1) if constant else matrix

@@ -22,7 +22,7 @@ _EPS = 1e-12
 @torch.no_grad()
 def whiten_u(layer: SparseTuckerFusion, f: Tensor, g: Tensor) -> None:
     """Damps the strong directions of u, and lifts the weak ones. z stays the same. `layer` must be in eval mode."""
-    live = layer.live_0
+    live = layer.live.masks[0]
     u = layer.project(f, g)[0][:, live]
     variances, directions = torch.linalg.eigh(u.T @ u / len(u))
     turn = directions * (variances + _WHITENING_RIDGE * variances.mean() + _EPS).pow(_WHITENING_POWER) @ directions.T
@@ -42,6 +42,23 @@ def _orthonormal(matrix: Tensor) -> Tensor:
     return left @ right
 
 
+@torch.no_grad()
+def replace_u(layer: SparseTuckerFusion, matrix: Tensor, f: Tensor, g: Tensor) -> None:
+    """Gives u the cosines of `f @ matrix`, less its mean if the layer has batch norm. `matrix` is [d1, live channels].
+
+    The new u is turned and scaled to lie nearest to the old one. z changes, so `project_core` should follow.
+    """
+    live = layer.live.masks[0]
+    old = layer.project(f, g)[0][:, live]
+    new = (f - f.mean(0)) @ matrix
+    matrix = matrix @ _orthonormal(new.T @ old) * (old.norm() + _EPS) / (new.norm() + _EPS)
+    layer.factor_u[:, live] = matrix
+    if isinstance(norm := layer.norm_u, nn.BatchNorm1d):
+        assert norm.running_mean is not None and norm.running_var is not None
+        norm.running_mean[live] = f.mean(0) @ matrix
+        norm.running_var[live] = 1 - norm.eps
+
+
 def _orthonormal_slices(core: Tensor) -> Tensor:
     """Along mode 1."""
     r1, r2, r3 = core.shape
@@ -55,8 +72,10 @@ def project_core(layer: SparseTuckerFusion, f: Tensor, g: Tensor) -> None:
     z is then turned and scaled to lie nearest to what it was, so the classifier still fits. Dead slices stay zero.
     `layer` must be in eval mode.
     """
-    live, (u, v) = layer.live, layer.project(f, g)
-    u, v = functional.normalize(u[:, layer.live_0], dim=1), functional.normalize(v[:, layer.live_2], dim=1)
+    live = layer.live
+    u, v = layer.project(f, g)
+    u = functional.normalize(u[:, live.masks[0]], dim=1)
+    v = functional.normalize(v[:, live.masks[2]], dim=1)
     core = live.select(layer.core.detach())
     trained = core_product(u, core, v, backend=layer.backend)
     core = _orthonormal_slices(core)

@@ -6,24 +6,23 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from reid_sparse.errors import InputError
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.gpu import refuse_capture
-from reid_sparse.ops.live import OTHER_MODES, live_entries
+from reid_sparse.ops.live import live_entries
 from reid_sparse.tucker.layer import SparseTuckerFusion
+from reid_sparse.tucker.pruning import dead_counts, slice_norms
+from reid_sparse.tucker.shards import beside_shards, whole
 
 _NEVER = torch.iinfo(torch.int32).max
 # Shares of the run: the first slice starts to fade, the last is dead, and one slice's fade.
-_START, _END, _FADE = 0.15, 0.60, 0.05
-
-
-def slice_norms(core: Tensor) -> list[Tensor]:
-    """The Frobenius norm of each slice, by mode. A zero slice gets a zero gradient."""
-    return [torch.linalg.vector_norm(core, dim=others) for others in OTHER_MODES]
+_START = 0.15
+_END = 0.60
+_FADE = 0.05
+_USUAL_ADAM_STEP = 0.25  # of an entry, as a share of the learning rate: sqrt((1 - beta1) / (1 + beta1)) on noise
 
 
 def ssl_penalty(core: Tensor) -> Tensor:
-    """The sum of the norms of all slices, over the three modes."""
+    """Returns the paper's penalty: the sum of the norms of all slices, over the three modes."""
     return torch.cat(slice_norms(core)).sum()
 
 
@@ -31,28 +30,27 @@ def ssl_penalty(core: Tensor) -> Tensor:
 def prune_weak_slices(layer: SparseTuckerFusion, threshold: float) -> None:
     """Kills the slices whose norm is under `threshold` times the largest of their mode."""
     masks = [norms >= threshold * norms.max() for norms in slice_norms(layer.core)]
-    masks[1] |= layer.factor_out is None
+    masks[1] |= layer.slices_are_outputs
     layer.prune(LiveSlices.from_masks(*masks))
 
 
-def mode_targets(sparsity: float | Sequence[float]) -> tuple[float, ...]:
-    """One checked sparsity for each mode, from one number or three."""
-    targets = tuple(sparsity) if isinstance(sparsity, Sequence) else (sparsity,)
-    if len(targets) not in (1, 3) or not all(0 <= target < 1 for target in targets):
-        raise InputError(f"sparsity must be one share or three, each at least 0 and under 1; got {sparsity}")
-    return targets * (3 // len(targets))
+def _some_entries(core: Tensor) -> Tensor:
+    """A copy of the core, or of a part of a large one."""
+    _, k_step, j_step = (4 if rank >= 32 else 1 for rank in core.shape)
+    return whole(core[:, ::k_step, ::j_step]).to(torch.float32, copy=True)
 
 
 class SparsitySchedule:
-    """Steers a layer to a named sparsity. Hand it to `CoreAdam`, or call `step` after each step of another optimizer.
+    """Steers a layer to a named sparsity. Hand it to `CoreAdam`, or call `step` after each step of any optimizer.
 
     Every slice shrinks a little at each step: the proximal form of the SSL penalty. From 15% of the run, on a cubic
     schedule, the weakest slices are chosen and faded out; by 60% each mode has the nearest whole number of dead
     slices to its target. Nothing here waits for the device.
 
     Args:
-        sparsity: the share of dead slices, for all modes or one for each.
-        shrink: the shrink as a share of the largest step that Adam can take on a slice.
+        sparsity: the share of dead slices, for all modes or one for each. A slice that is an output never dies.
+        shrink: the shrink as a share of the largest step that Adam can take on a slice. Under another optimizer, the
+            steps that it does take are measured.
     """
 
     def __init__(
@@ -60,15 +58,15 @@ class SparsitySchedule:
     ) -> None:
         if total_steps < 1:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
-        self.layer, self.shrink = layer, shrink
-        self._goals = [min(round(s * r), r - 1) for s, r in zip(mode_targets(sparsity), layer.ranks, strict=True)]
-        if layer.factor_out is None:
-            self._goals[1] = 0  # a full tensor's slices along mode 1 are its classes
+        self.layer = layer
+        self.shrink = shrink
+        self._goals = dead_counts(layer, sparsity)
         self._fade = round(_FADE * total_steps)
         self._last_choice = max(1, int(_END * total_steps) - self._fade)
         self._first_choice = min(int(_START * total_steps), self._last_choice - 1)
         self._steps = 0
         self._deaths = [torch.where(mask, _NEVER, 0) for mask in layer.live.masks]  # the step at which a slice dies
+        self._last_entries: Tensor | None = None  # of the core, where an optimizer's steps are measured
 
     def _chosen_by(self, step: int) -> list[int]:
         progress = min(max((step - self._first_choice) / (self._last_choice - self._first_choice), 0), 1)
@@ -87,11 +85,12 @@ class SparsitySchedule:
         weakest = worth.argsort(stable=True)[:count]
         deaths[weakest] = deaths[weakest].clamp(max=self._steps + self._fade)
 
-    def advance(self, norms: Sequence[Tensor], learning_rate: float) -> list[Tensor]:
+    def advance(self, norms: Sequence[Tensor], learning_rate: float | Tensor) -> list[Tensor]:
         """Moves one step on, and updates the layer's masks. Returns what to multiply each slice by: 0 if it is dead."""
         refuse_capture("SparsitySchedule", self.layer.core)
         self._steps += 1
-        before, after = self._chosen_by(self._steps - 1), self._chosen_by(self._steps)
+        before = self._chosen_by(self._steps - 1)
+        after = self._chosen_by(self._steps)
         scales = []
         for mode, (norm, mask) in enumerate(zip(norms, self.layer.live.masks, strict=True)):
             self._deaths[mode] = self._deaths[mode].to(mask.device)
@@ -105,24 +104,42 @@ class SparsitySchedule:
             scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
         return scales
 
+    def _measured_rate(self) -> float | Tensor:
+        """The learning rate at which Adam would have moved the core as far as it has moved since the last step."""
+        if self._last_entries is None:
+            return 0.0
+        entries = _some_entries(self.layer.core)
+        return (entries - self._last_entries.to(entries.device)).square().mean().sqrt() / _USUAL_ADAM_STEP
+
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
+        """Shrinks and fades the core's slices. Call it after each step of the optimizer that holds the core."""
         core = self.layer.core
         groups = [group for group in optimizer.param_groups if any(parameter is core for parameter in group["params"])]
         if not groups:
             raise ValueError("optimizer does not hold the layer's core")
-        scales = self.advance(slice_norms(core), groups[0]["lr"])
-        core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
-        # Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough.
-        if self._slices_die_now():
-            for moment in optimizer.state.get(core, {}).values():
-                if isinstance(moment, Tensor) and moment.shape == core.shape:
-                    moment.masked_fill_(~live_entries(self.layer.live.masks), 0)
+        is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW)
+        scales = self.advance(slice_norms(core), groups[0]["lr"] if is_adam else self._measured_rate())
+        with beside_shards(core):
+            core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
+            if self._slices_die_now():
+                self._clear_dead_moments(optimizer)
+        self._last_entries = None if is_adam else _some_entries(core)
+
+    def _clear_dead_moments(self, optimizer: torch.optim.Optimizer) -> None:
+        """Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough."""
+        for moment in optimizer.state.get(self.layer.core, {}).values():
+            if isinstance(moment, Tensor) and moment.shape == self.layer.core.shape:
+                moment.masked_fill_(~live_entries(self.layer.live.masks), 0)
 
     def state_dict(self) -> dict[str, Tensor]:
-        return {"steps": torch.tensor(self._steps)} | {f"deaths_{n}": d.clone() for n, d in enumerate(self._deaths)}
+        state = {f"deaths_{mode}": deaths.clone() for mode, deaths in enumerate(self._deaths)}
+        if self._last_entries is not None:
+            state["last_entries"] = self._last_entries
+        return {"steps": torch.tensor(self._steps)} | state
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._steps = int(state["steps"])
+        self._last_entries = state.get("last_entries")
         for mode, deaths in enumerate(self._deaths):
             deaths.copy_(state[f"deaths_{mode}"])

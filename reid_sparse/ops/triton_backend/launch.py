@@ -7,7 +7,7 @@ import torch
 import triton
 from torch import Tensor
 
-from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors, gradient_order
 from reid_sparse.ops.triton_backend import pack, product
 from reid_sparse.ops.triton_backend.common import precision
 from reid_sparse.ops.triton_backend.contraction import contract
@@ -42,6 +42,7 @@ class _Pass:
         self._is_exact = u.dtype == torch.float32 and precision(u.dtype) == "ieee"
         self._batch = len(u)
         self._ranks = core.shape
+        self._dcore_strides = torch.empty_permuted(core.shape, gradient_order(core), device="meta").stride()
         slabs, depths, r3 = (core.shape[mode] for mode in roles)
         self._slab_groups = triton.cdiv(slabs, _GROUP)
 
@@ -110,6 +111,7 @@ class _Pass:
         dv_programs = triton.cdiv(self._batch * r3, product.REDUCE_BLOCK.value) if job.for_inputs else 0
         own_numbers = {
             "dv_programs": dv_programs,
+            **_strides("dcore", "ikj", self._dcore_strides),
             "BLOCK_B": 64 if self._dtype == torch.bfloat16 else 16,
             "BLOCK_I": block_i,
             "BLOCK_K": block_k,
@@ -148,7 +150,7 @@ class TritonLauncher:
         replay = Replay(launches, ["u", "core", "v", "dz", *grad_names, "workspace"], has_masks=bool(masks))
 
         def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            grads = [operand.new_empty(*operand.shape) for operand in job.differentiated(operands)]
+            grads = job.new_results(operands)
             replay((*operands, *grads, operands[0].new_empty(sizes.workspace_size)), masks)
             return grads
 

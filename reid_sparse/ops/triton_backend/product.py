@@ -115,7 +115,7 @@ def _add_samples(total, u, dz, v, PRECISION: tl.constexpr):
 @triton.jit(do_not_specialize=["j_mask_ptr", "batch", "dv_programs"])
 def core_grad_kernel(
     workspace_ptr, j_mask_ptr, dcore_ptr, dv_ptr, inputs_offset, dv_parts_offset,
-    batch, r1, r2, r3, dv_programs, x_width, u_width, sample_pitch,
+    batch, r1, r2, r3, dv_programs, x_width, u_width, sample_pitch, dcore_stride_i, dcore_stride_k, dcore_stride_j,
     BLOCK_B: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_J: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """dcore[i,k,j] = sum_b u[b,i] (dz[b,k] v[b,j]). The first `dv_programs` programs finish dv, which saves a launch.
@@ -150,7 +150,8 @@ def core_grad_kernel(
             total = _add_samples(total, u, dz, v, PRECISION)
         pair_live = tl.reshape(k_live[:, None] & j_live[None, :], (BLOCK_K * BLOCK_J,))
         total = tl.where(pair_live[:, None] & i_live[None, :], total, 0.0)
-        offsets = (i[None, None, :] * r2 + k[:, None, None]) * r3 + j[None, :, None]
+        offsets = i[None, None, :] * dcore_stride_i + k[:, None, None] * dcore_stride_k
+        offsets += j[None, :, None] * dcore_stride_j
         inside = (k_slots < r2)[:, None, None] & (j < r3)[None, :, None] & (i_slots < r1)[None, None, :]
         dcore = tl.reshape(total, (BLOCK_K, BLOCK_J, BLOCK_I)).to(dcore_ptr.dtype.element_ty)
         tl.store(dcore_ptr + offsets, dcore, mask=inside)
