@@ -1,6 +1,8 @@
 import json
 import os
+import random
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -76,6 +78,27 @@ def tiny_run(tmp_path_factory, tiny_data, tiny_recipe):
 
     out = tmp_path_factory.mktemp("run")
     return train(tiny_data, tiny_recipe, out, device="cpu"), out
+
+
+@pytest.fixture(scope="session")
+def label_table(tmp_path_factory, tiny_data):
+    """A filled-in table, as `pretrain finetune` takes it."""
+    table = tmp_path_factory.mktemp("labels") / "labels.csv"
+    rows = [f"{sample.path},{('long', 'short')[sample.labels[3]]}\n" for sample in tiny_data.train[::2]]
+    table.write_text("path,sleeves\n" + "".join(rows))
+    return table
+
+
+@pytest.fixture(scope="session")
+def knowledge_graph(tmp_path_factory):
+    """Five groups of six entities. Relation r leads from each entity to all of the r-th group after its own."""
+    folder = tmp_path_factory.mktemp("graph")
+    triples = product(range(30), range(1, 4), range(30))
+    facts = [f"e{head}\tr{step}\te{tail}\n" for head, step, tail in triples if (head + step - tail) % 5 == 0]
+    random.Random(0).shuffle(facts)
+    for split, own in {"valid": facts[:40], "test": facts[40:80], "train": facts[80:]}.items():
+        (folder / f"{split}.txt").write_text("".join(own))
+    return folder
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import check_output, read_tensors, write_atomically
+from reid_sparse.files import Format, check_output, read_tensors, write_atomically
 
 
 def test_writers_of_one_file_never_mix_their_content(tmp_path):
@@ -40,3 +40,9 @@ def test_tensors_do_not_change_with_their_file(tmp_path):
     tensors, _ = read_tensors(tmp_path / "file")
     (tmp_path / "file").write_bytes(b"cut")
     assert tensors["x"].sum() == 100_000
+
+
+def test_tied_weights_are_written_under_each_name(tmp_path):
+    weight = torch.arange(4.0)
+    Format("toy").write(tmp_path / "file", {"first": weight, "second": weight}, {})
+    torch.testing.assert_close(Format("toy").read(tmp_path / "file")[0], {"first": weight, "second": weight})

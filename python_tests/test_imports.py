@@ -6,7 +6,8 @@ from pathlib import Path
 import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
-PLUMBING = {"devices", "errors", "files", "precision", "tables"}
+LAYER_ALONE = Path(__file__).with_name("layer_alone.py")
+PLUMBING = {"devices", "errors", "files", "precision", "processes", "setting", "tables"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},
@@ -15,11 +16,12 @@ MAY_IMPORT = {
     "data": set(),
     "model": {"tucker"},
     "retrieval": set(),
-    "training": {"data", "model", "retrieval"},
     "inference": {"data", "model", "retrieval"},
-    "report": {"data", "retrieval"},
-    "studies": {"training", "inference", "report"},
-    "cli": {"studies"},
+    "video": {"inference"},
+    "training": {"inference"},
+    "report": {"inference"},
+    "studies": {"training", "report"},
+    "cli": {"studies", "video"},
     "train": {"cli"},
     "__init__": {"inference"},
 }
@@ -50,13 +52,15 @@ def test_imports_go_one_way():
         assert set(imported_parts(path)) <= allowed(part) | PLUMBING, path
 
 
-def test_the_op_loads_none_of_the_toolkit():
-    modules = loaded_by(
-        "import torch; from reid_sparse import core_product, SparseTuckerFusion;"
-        "SparseTuckerFusion((4, 4), 3, (2, 2, 2))(torch.randn(2, 4), torch.randn(2, 4)).sum().backward()"
-    )
+def test_the_layers_need_nothing_but_torch_and_numpy():
+    """As after `pip install --no-deps`. torch's own imports, some of which it makes only on use, do not count."""
+    use_torch = "import numpy, torch; torch.optim.Adam([torch.ones(1)]); torch.ones(1, device='meta').add(1)"
+    modules = loaded_by(f"{use_torch}; import runpy; runpy.run_path({str(LAYER_ALONE)!r})")
     assert "_reid_sparse_C" in modules
-    assert not modules & {"matplotlib", "torchvision", "scipy", "PIL", "safetensors", "huggingface_hub", "jinja2"}
+    packages = {name.partition(".")[0] for name in modules - loaded_by(use_torch)}
+    assert packages - sys.stdlib_module_names <= {"_reid_sparse_C", "reid_sparse", "torch", "numpy"}
+    parts = {name.split(".")[1] for name in modules if name.startswith("reid_sparse.")}
+    assert parts <= {"errors", "ops", "tucker"}
 
 
 def test_the_command_line_starts_without_torch():

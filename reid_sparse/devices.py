@@ -8,9 +8,12 @@ from reid_sparse.errors import InputError
 
 
 def pick_device(name: str | torch.device | None) -> torch.device:
-    """The named device, or a GPU if there is one. Under torchrun, a process takes the GPU of its local rank."""
-    kind, colon, number = str(name or ("cuda" if torch.cuda.is_available() else "cpu")).partition(":")
-    if kind not in ("cpu", "cuda") or (colon and not (kind == "cuda" and number.isdecimal())):
+    """Returns the named device, or else a GPU if there is one. Under torchrun, that is the GPU of the local rank."""
+    if not name:
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    kind, _, number = str(name).partition(":")
+    is_numbered_gpu = kind == "cuda" and number.isdecimal()
+    if str(name) not in ("cpu", "cuda") and not is_numbered_gpu:
         raise InputError(f"device must be cpu, cuda or cuda:N; got {name!r}")
     if kind == "cpu":
         return torch.device(kind)

@@ -1,3 +1,6 @@
+"""The errors that the command line reports without a traceback."""
+
+
 class InputError(ValueError):
     """A mistake in the user's data, files or settings. The command line prints it as one line."""
 
@@ -15,7 +18,7 @@ class SetupError(RuntimeError):
 
 
 class Stopped(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM."""
+    """The process was asked to stop, by Ctrl-C or SIGTERM. `signal` is the signal's number."""
 
     def __init__(self, signal: int) -> None:
         self.signal = signal

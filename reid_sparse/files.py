@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import secrets
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ _LENGTH_BYTES = 8  # a safetensors file starts with the length of its header, an
 
 
 def cache_folder() -> Path:
-    """For what can be made again. Only its owner may read it, since it holds images of people."""
+    """Returns the folder for files that can be made again. Only its owner may read it: it holds images of people."""
     default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "reid_sparse"
     folder = Path(os.environ.get("REID_SPARSE_CACHE") or default).expanduser()
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -42,7 +43,10 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()
 
 @contextmanager
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
-    """One writer at a time. The system lets go of the lock when its holder dies."""
+    """Keeps other writers out of a folder. The system lets go of the lock when its holder dies.
+
+    If another process holds the lock, this raises InputError, or with `wait`, waits for it.
+    """
     try:
         lock = filelock.FileLock(folder / ".lock").acquire(blocking=wait)
     except filelock.Timeout as error:
@@ -52,6 +56,7 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
 
 
 def _is_named(file: BinaryIO, path: Path) -> bool:
+    """Whether `path` still names this open file."""
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     return False
@@ -61,7 +66,8 @@ def _is_named(file: BinaryIO, path: Path) -> bool:
 def _sole_writer(partial: Path, mode: int) -> Iterator[BinaryIO]:
     """Opens `partial`, empty, once every earlier writer is done with it. It is removed unless it gets another name."""
     while True:
-        with os.fdopen(os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode), "wb") as file:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode)
+        with os.fdopen(descriptor, "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             if not _is_named(file, partial):  # the writer before has renamed it
                 continue
@@ -80,21 +86,23 @@ def write_atomically(
     """Writes a file. After a crash or a full disk, `path` holds either its old content or the new, whole.
 
     Without `overwrite`, a file that is there stays, the content goes beside it, and an error says where.
-    A `private` file can be read by its owner alone.
+    A `durable` file is on the disk before this returns. A `private` file can be read by its owner alone.
     """
     partial = path.with_name(f".{path.name}.partial")
-    with _sole_writer(partial, 0o600 if private else 0o666) as file:
+    with _sole_writer(partial, mode=0o600 if private else 0o666) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
         file.flush()
         if durable:
             os.fsync(file.fileno())
         if path.exists() and not overwrite:
-            beside = partial.replace(path.with_stem(f"{path.stem}-{secrets.token_hex(3)}"))
+            beside = path.with_stem(f"{path.stem}-{secrets.token_hex(3)}")
+            partial.replace(beside)
             raise InputError(f"another process has written {path} meanwhile, so this result is in {beside}")
         partial.replace(path)
 
 
 def write_json(path: Path, content: object, overwrite: bool = True) -> None:
+    """Writes indented JSON, as `write_atomically` does."""
     write_atomically(path, json.dumps(content, indent=2) + "\n", overwrite=overwrite)
 
 
@@ -118,10 +126,12 @@ def read_tensors(path: Path, content: bytes | None = None) -> tuple[dict[str, Te
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file ({error})") from error
     header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    return tensors, json.loads(content[_LENGTH_BYTES:header_end]).get("__metadata__") or {}
+    header = json.loads(content[_LENGTH_BYTES:header_end])
+    return tensors, header.get("__metadata__") or {}
 
 
 def newer_format(path: Path, found: object, known: int) -> InputError:
+    """Returns the error for a file whose format version this release does not know."""
     return InputError(
         f"{path} has format version {found}, but this release reads up to version {known}; upgrade reid_sparse"
     )
@@ -140,15 +150,20 @@ class Format:
         return len(self.migrations) + 1
 
     def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any], overwrite: bool = True) -> None:
+        """Writes the tensors and the header atomically, in the newest version of the format."""
         metadata = {"format": self.name, "version": str(self.version), "header": json.dumps(header)}
         plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        uses = Counter(tensor.untyped_storage() for tensor in plain.values())  # safetensors refuses tied weights
+        plain |= {name: tensor.clone() for name, tensor in plain.items() if uses[tensor.untyped_storage()] > 1}
         write_atomically(path, safetensors.torch.save(plain, metadata), overwrite=overwrite, private=self.private)
 
     def read(self, path: Path, content: bytes | None = None) -> tuple[dict[str, Tensor], dict[str, Any]]:
+        """Returns the tensors, and the header in the newest version's form. `content` is as in `read_tensors`."""
         tensors, metadata = read_tensors(path, content)
         if metadata.get("format") != self.name:
             raise InputError(f"{path} is not a {self.name} file: its format is {metadata.get('format', 'not stated')}")
-        if metadata.get("version", "") not in map(str, range(1, self.version + 1)):
+        known_versions = [str(version) for version in range(1, self.version + 1)]
+        if metadata.get("version") not in known_versions:
             raise newer_format(path, metadata.get("version"), self.version)
         try:
             header = json.loads(metadata.get("header", ""))

@@ -33,9 +33,17 @@ class MixedPrecision:
     def autocast(self) -> AbstractContextManager:
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self._device.type, self.dtype)
 
-    def descend(self, loss: Tensor, optimizers: Sequence[Optimizer]) -> None:
-        """Computes the gradients of `loss`, and takes a step with each optimizer."""
+    def descend(self, loss: Tensor, optimizers: Sequence[Optimizer], clip: float = 0) -> None:
+        """Computes the gradients of `loss`, and takes a step with each optimizer.
+
+        If `clip` is not 0, the gradients are first scaled down together to at most that norm.
+        """
         self.scaler.scale(loss).backward()
+        if clip:
+            for optimizer in optimizers:
+                self.scaler.unscale_(optimizer)
+            groups = [group for optimizer in optimizers for group in optimizer.param_groups]
+            torch.nn.utils.clip_grad_norm_([parameter for group in groups for parameter in group["params"]], clip)
         for optimizer in optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()

@@ -13,12 +13,23 @@ def printable(text: str) -> str:
 def abbreviate(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
     """Lists the first items, and counts the rest."""
     names = list(map(str, items))
-    return separator.join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    text = separator.join(names[:most])
+    if len(names) > most:
+        text += f" and {len(names) - most} more"
+    return text
 
 
 def format_table(rows: Table, left: Sequence[int] = (0,)) -> str:
-    """The columns in `left` are set to the left, and the others to the right. Control characters show as escapes."""
+    """Returns the rows as lines of aligned columns. Control characters show as escapes.
+
+    The columns whose numbers are in `left` are set to the left, and the others to the right.
+    """
     cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    lines = ([(cell.ljust if n in left else cell.rjust)(widths[n]) for n, cell in enumerate(row)] for row in cells)
-    return "\n".join("  " + "   ".join(line).rstrip() for line in lines)
+    lines = []
+    for row in cells:
+        padded = []
+        for column, (cell, width) in enumerate(zip(row, widths, strict=True)):
+            padded.append(cell.ljust(width) if column in left else cell.rjust(width))
+        lines.append("  " + "   ".join(padded).rstrip())
+    return "\n".join(lines)

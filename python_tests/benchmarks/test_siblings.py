@@ -4,6 +4,7 @@ import importlib
 import json
 import os
 import sys
+from types import SimpleNamespace
 
 import comparison
 import points
@@ -11,6 +12,9 @@ import publish
 import pytest
 import record
 import timing
+import torch
+
+from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 
 @pytest.fixture
@@ -58,6 +62,26 @@ def test_layer(run, monkeypatch):
     assert [row["part"] for row in rows] == ["the core", "the whole layer"] * 2
 
 
+def test_bilinear(run):
+    (row,) = run("bilinear", "--point", 24, 40, "--seconds", 0)["rows"]
+    assert list(row["milliseconds"]) == ["ours", "nn.Bilinear", "einsum", "any stock"]
+    assert row["extra_bytes"]["einsum"] >= 40 * 24 * 24 * 4  # a matrix for each sample
+
+
+def test_broadcast(run):
+    from broadcast import Case
+
+    rows = run("broadcast", *QUICK, CASES={"shared": Case(3, 1, 4, (9, 8, 7)), "pairs": Case(2, 3, 4, (9, 1, 7))})[
+        "rows"
+    ]
+    assert [(row["name"], len(row["milliseconds"])) for row in rows] == [("shared", 4), ("pairs", 4)] * 2
+
+
+def test_tucker_epoch(run, knowledge_graph):
+    rows = run("tucker_epoch", knowledge_graph, "--size", 8, "--no-compile")["rows"]
+    assert [row["dead"] for row in rows] == [0, 0.25, 0.5]
+
+
 def test_host_time_is_recorded_once(tmp_path, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
@@ -81,9 +105,25 @@ def test_the_docs_hold_the_stored_figures(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["speedup.png", "sweep.png"]
 
 
-def test_update(run):
+def test_update_times_the_right_steps_on_each_side(run, monkeypatch):
+    """The clock is a stand-in, which only the three kinds of step move, each by its own amount."""
+    clock = SimpleNamespace(seconds=0)
+    monkeypatch.setattr(timing, "time", SimpleNamespace(perf_counter=lambda: clock.seconds, monotonic=lambda: 0))
+
+    def charge(owner, milliseconds):
+        real_step = owner.step
+
+        def step(*arguments):
+            clock.seconds += milliseconds / 1e3
+            return real_step(*arguments)
+
+        monkeypatch.setattr(owner, "step", step)
+
+    charge(CoreAdam, 2)
+    charge(torch.optim.Adam, 3)
+    charge(SparsitySchedule, 4)
     (row,) = run("update", "--seconds", 0, CORES=[(20, 12, 9)])["rows"]
-    assert row["speedup"] == row["stock"]["median"] / row["ours"]["median"]
+    assert [row["ours"]["median"], row["stock"]["median"], row["speedup"]] == pytest.approx([2, 7, 3.5])
 
 
 def test_a_wrong_update_is_not_timed(run, monkeypatch):

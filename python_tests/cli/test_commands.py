@@ -82,7 +82,7 @@ def test_five_people_of_four_images_with_no_cameras_to_tell_apart(tiny_data, tin
     for n, sample in enumerate(tiny_data.train[:60:3]):
         (folder := tmp_path / "people" / sample.identity / camera).mkdir(parents=True, exist_ok=True)
         (folder / f"{n}.jpg").write_bytes(sample.path.read_bytes())
-    assert main(["train", *tiny_flags, "--data", str(tmp_path / "people"), "--out", str(tmp_path / "run")]) == 0
+    assert main(["train", *tiny_flags[2:], "--data", str(tmp_path / "people"), "--out", str(tmp_path / "run")]) == 0
     metrics = read(tmp_path / "run/metrics.json")
     assert (metrics["queries"], metrics["skipped_queries"], metrics["gallery"]) == (2, 0, 6)
     assert "Batches hold 3 identities, not 8" in caplog.text

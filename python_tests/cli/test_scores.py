@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 from PIL import Image
 
-from reid_sparse.cli import options
+from reid_sparse.cli.data_options import DataSource
 from reid_sparse.cli.main import main
 from reid_sparse.data import load_dataset
 from reid_sparse.errors import MissingLabelsError
@@ -82,15 +82,15 @@ def test_only_rates_that_the_pairs_can_show_are_given(tiny_run):
 
 def test_training_on_everyone_gives_a_model_and_no_score(tiny_data, tiny_flags, tmp_path, capsys):
     put(tiny_data.train, tmp_path / "data/train")
-    assert main(["train", *tiny_flags, "--data", str(tmp_path / "data"), "--out", str(tmp_path / "run")]) == 0
+    assert main(["train", *tiny_flags[2:], "--data", str(tmp_path / "data"), "--out", str(tmp_path / "run")]) == 0
     assert load_model(tmp_path / "run/model.safetensors").classes == 12
     assert "no score" in capsys.readouterr().out and "mAP" not in (tmp_path / "run/metrics.json").read_text()
     assert "no score" in (tmp_path / "run/report.html").read_text()
 
 
 def test_evaluate_needs_no_attribute_file(evaluate, market_folder, monkeypatch):
-    monkeypatch.setattr("reid_sparse.data.market1501.has_its_size", lambda _: True)
+    monkeypatch.setattr("reid_sparse.data.layouts.market1501.has_its_size", lambda _: True)
     with pytest.raises(MissingLabelsError):
-        options.open_data({"path": market_folder, "no_attributes": False})
+        DataSource(str(market_folder)).open()
     found = evaluate(market_folder)
     assert (found["dataset"], found["attributes"]) == ("Market-1501", None)

@@ -7,9 +7,13 @@ import torch
 from PIL import Image, ImageOps
 
 from reid_sparse.data import store
-from reid_sparse.data.images import open_image, read_image, upright_rgb
+from reid_sparse.data.images import open_image, resized, upright_rgb
 from reid_sparse.data.unseen import keys_of
 from reid_sparse.errors import InputError
+
+
+def read_image(path, size):
+    return resized(open_image(path), size)
 
 
 @pytest.mark.parametrize(("mode", "suffix"), [("L", "jpg"), ("RGBA", "png"), ("CMYK", "jpg")])

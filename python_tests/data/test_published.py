@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 import scipy.io
 
-from reid_sparse.data import UNKNOWN, holdout, load_dataset, market1501
+from reid_sparse.data import UNKNOWN, holdout, load_dataset
 from reid_sparse.data.checks import inspect
-from reid_sparse.data.images import read_image
+from reid_sparse.data.images import open_image, resized
+from reid_sparse.data.layouts import market1501
 from reid_sparse.errors import InputError, MissingLabelsError
 
 FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
@@ -150,7 +151,7 @@ def test_cuhk03_from_its_hdf5_file(annotations, tmp_path):
     assert counts(load_dataset(tmp_path / "cuhk03_new_protocol_config_labeled.mat")) == [7368, 1400, 5328, 767]
     for sample in detected.query[::50]:
         pair, person, view, slot = map(int, sample.path.stem.split("_"))
-        assert read_image(sample.path, (3, 2))[0, 0].tolist() == [pair, person % 7, slot]
+        assert resized(open_image(sample.path), (3, 2))[0, 0].tolist() == [pair, person % 7, slot]
         assert sample.camera == view
 
 
@@ -197,7 +198,7 @@ def test_a_part_of_market_is_known_by_its_attribute_file(annotations, tmp_path):
         touch(tmp_path / folder, (annotations / "market1501" / f"{folder}.list").read_text().split()[::20])
     assert load_dataset(tmp_path).name == tmp_path.name
     (tmp_path / "market_attribute.mat").symlink_to(annotations / "market1501/market_attribute.mat")
-    assert (load_dataset(tmp_path).name, load_dataset(tmp_path).taught) == ("Market-1501", True)
+    assert (load_dataset(tmp_path).name, load_dataset(tmp_path).has_attribute_labels) == ("Market-1501", True)
 
 
 def test_own_data_under_markets_names_gets_none_of_its_conventions(market_folder, annotations):

@@ -11,11 +11,11 @@ from PIL import Image
 import reid_sparse
 from reid_sparse import Extractor, LiveSlices
 from reid_sparse.cli.main import main
-from reid_sparse.data.images import read_image
+from reid_sparse.data.images import open_image, resized
 from reid_sparse.errors import InputError
 from reid_sparse.inference import export
 from reid_sparse.model import Architecture, TwoStreamModel
-from reid_sparse.model.architecture import FUSIONS
+from reid_sparse.model.heads import HEADS, TuckerHead
 
 
 @pytest.fixture(scope="module")
@@ -59,18 +59,18 @@ def test_standard_operators_a_compact_core_and_no_local_paths(exported):
 def test_a_trackers_file_takes_its_input_and_gives_one_output(tiny_run, tiny_data, tmp_path, tracker, mean, std):
     assert main(["export", str(tiny_run[1] / "model.safetensors"), "--for", tracker, "--out", str(tmp_path / "x")]) == 0
     paths = [sample.path for sample in tiny_data.query[:4]]
-    pixels = (np.array([read_image(path, (32, 16)) for path in paths]) / 255 - mean) / std
+    pixels = (np.array([resized(open_image(path), (32, 16)) for path in paths]) / 255 - mean) / std
     session = onnxruntime.InferenceSession(tmp_path / "x", providers=["CPUExecutionProvider"])
     (found,) = session.run(None, {"images": pixels.transpose(0, 3, 1, 2).astype(np.float32)})
     np.testing.assert_allclose(found, Extractor(tiny_run[0].model, "cpu").embed(paths), atol=1e-5)
 
 
-@pytest.mark.parametrize("fusion", FUSIONS)
+@pytest.mark.parametrize("fusion", HEADS)
 def test_no_kind_of_model_needs_what_opencv_4_lacks(fusion, tmp_path):
     """Three stripes do not divide the map's eight rows."""
     architecture = Architecture("resnet10_narrow", (32, 16), last_stage=1, stripes=3, fusion=fusion, ranks=(8, 4, 4))
     model = TwoStreamModel(architecture, 5, {"hat": ("no", "yes"), "upper": ("a", "b", "c")})
-    if model.fusion:
+    if isinstance(model.fusion, TuckerHead):
         model.fusion.prune(LiveSlices.from_masks(*(torch.arange(rank) != 1 for rank in model.fusion.ranks)))
     export.export_onnx(model, tmp_path / "x.onnx")
     graph = onnx.load(tmp_path / "x.onnx").graph

@@ -4,6 +4,8 @@ import torch
 from PIL import Image
 
 from reid_sparse import Extractor
+from reid_sparse.data.images import to_model_input
+from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import InputError
 from reid_sparse.inference.boxes import cut_out
 from reid_sparse.retrieval import evaluate
@@ -56,8 +58,9 @@ def test_a_wrong_image(extractor, image, message):
 
 def test_attributes_by_name(extractor, tiny_run, tiny_data):
     found = extractor.attributes([sample.path for sample in tiny_data.gallery])
-    for person, choices in zip(found, tiny_run[0].evaluation.gallery.attributes.tolist(), strict=True):
-        for attribute, choice in zip(tiny_data.attributes, choices, strict=True):
+    images = to_model_input(ImageStore([sample.path for sample in tiny_data.gallery], (32, 16))[range(len(found))])
+    for attribute, logits in zip(tiny_data.attributes, tiny_run[0].model(images).attribute_logits, strict=True):
+        for person, choice in zip(found, logits.argmax(1).tolist(), strict=True):
             assert next(iter(person[attribute.name])) == attribute.values[choice]
             assert sum(person[attribute.name].values()) == pytest.approx(1)
 

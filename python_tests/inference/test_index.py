@@ -77,7 +77,7 @@ def test_a_change_that_keeps_the_size_and_the_time_is_seen(people, tiny_data, tm
 def test_moved_and_swapped_files_keep_their_items_unembedded(people, crops, tmp_path, monkeypatch):
     first, second = sorted(crops.iterdir())[:2]
     people.add(first, track=7)
-    monkeypatch.setattr(people.extractor, "_network", None)
+    monkeypatch.setattr(people.extractor, "_model", None)
     moved = crops.rename(tmp_path / "renamed")
     (moved / first.name).rename(moved / "spare")
     (moved / second.name).rename(moved / first.name)

@@ -2,39 +2,18 @@ from dataclasses import replace
 
 import pytest
 import torch
-import torchvision
 from safetensors.torch import save_file
 
 from reid_sparse import LiveSlices
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
-from reid_sparse.model import Architecture, TwoStreamModel, load_model, losses
-from reid_sparse.model.streams import build_stage, load_stage_weights
+from reid_sparse.model import Architecture, Objective, TwoStreamModel, load_model, losses
+from reid_sparse.model.heads.side_by_side import side_by_side
 from reid_sparse.retrieval import TwoPart, similarity
 from reid_sparse.training import RECIPES
 
 SMALL = {"backbone": "resnet10_narrow", "image_size": (32, 16), "last_stage": 2, "ranks": (8, 4, 4)}
 PEOPLE = torch.tensor([0, 0, 1, 1])
-
-
-@pytest.mark.parametrize("backbone", ["resnet18", "resnet50"])
-def test_streams_are_torchvisions_resnets(tmp_path, backbone):
-    theirs = getattr(torchvision.models, backbone)().eval()
-    theirs.fc = torch.nn.Identity()
-    save_file(theirs.state_dict(), tmp_path / "w")
-    stages = [build_stage(backbone, n, stride) for n, stride in enumerate((2, 1, 2, 2, 2))]
-    load_stage_weights(stages, tmp_path / "w")
-    images = torch.rand(2, 3, 64, 32)
-    torch.testing.assert_close(torch.nn.Sequential(*stages).eval()(images).mean((2, 3)), theirs(images))
-    with pytest.raises(InputError, match="does not fit this backbone"):
-        load_stage_weights([build_stage("resnet10_narrow", 0, 2)], tmp_path / "w")
-
-
-def test_weights_with_more_blocks_are_refused_and_other_parts_are_named(tmp_path):
-    save_file(torchvision.models.resnet34().state_dict(), tmp_path / "w")
-    assert load_stage_weights([build_stage("resnet18", 0, 2)], tmp_path / "w") == ["fc", *(f"layer{n}" for n in "1234")]
-    with pytest.raises(InputError, match=r"has no place for layer1\.2"):
-        load_stage_weights([build_stage("resnet18", 1, 1)], tmp_path / "w")
 
 
 def test_the_same_input_twice_gives_the_same_output_and_is_unchanged(tiny_run):
@@ -75,15 +54,15 @@ def test_the_papers_terms_train_what_the_paper_says():
 def test_dead_slices_do_not_soften_the_classifier(rescale):
     """Every slice adds the same to a logit, and then half of them die."""
     model = TwoStreamModel(Architecture(**SMALL | {"ranks": (4, 4, 2)}), 4, {})
-    fusion, objective = model.fusion, losses.Objective(rescale_logits=rescale)
+    fusion, objective = model.fusion, Objective(rescale_logits=rescale)
     with torch.no_grad():
         fusion.core.fill_(0.1)
         fusion.factor_out.copy_(torch.arange(4.0)[:, None])
     out, found = model(torch.rand(4, 3, 32, 16)), []
     for half in (torch.ones(4, dtype=torch.bool), torch.arange(4) < 2):
-        fusion.prune(LiveSlices.from_masks(half, half, fusion.live_2))
+        fusion.prune(LiveSlices.from_masks(half, half, fusion.live.masks[2]))
         z = fusion.fuse(torch.ones(4, 4), torch.ones(4, 2))
-        found.append(objective.terms(model, out._replace(z=z), PEOPLE, torch.empty(4, 0))["classification"])
+        found.append(objective.terms(model, out._replace(z=z), PEOPLE, None)["classification"])
     assert torch.isclose(*found) == rescale
 
 
@@ -151,8 +130,14 @@ def test_a_pickle_or_a_wrong_path_is_refused(tmp_path):
         load_model(tmp_path / "typo")
 
 
-def test_a_wrong_architecture():
-    with pytest.raises(InputError, match="backbone must be one of"):
-        Architecture(backbone="vgg")
-    with pytest.raises(InputError, match="image_size must be from 32"):
-        Architecture(image_size=(64, 16), last_stride=2)
+def test_side_by_side_on_a_worked_example():
+    found = side_by_side(torch.tensor([[3.0, 4]]), torch.tensor([[0, -10.0]]), weight=0.5)
+    torch.testing.assert_close(found, torch.tensor([[0.6, 0.8, 0, -0.5]]))
+
+
+def test_a_stream_that_is_left_out_gives_none():
+    images = torch.rand(2, 3, 32, 16)
+    identity = TwoStreamModel(Architecture(**SMALL, fusion="identity"), 4, {"hat": ("no", "yes")})(images)
+    attributes = TwoStreamModel(Architecture(**SMALL, fusion="attributes"), 4, {"hat": ("no", "yes")})(images)
+    assert (identity.g, identity.attribute_logits, attributes.f, attributes.pooled) == (None, (), None, None)
+    torch.testing.assert_close(attributes.z, torch.nn.functional.normalize(attributes.g))

@@ -2,7 +2,7 @@ import pytest
 import scipy.io
 import torch
 
-from reid_sparse.data import market1501
+from reid_sparse.data.layouts import market1501
 from reid_sparse.retrieval import score_attributes
 
 VALUES = {"hat": ("no", "yes"), "upper": ("red", "green", "blue")}

@@ -1,32 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pytest
 import torch
 
+from python_tests.retrieval.dense_rerank import dense_rerank
 from reid_sparse.retrieval import TwoPart, embeddings, evaluate, similarity
 from reid_sparse.retrieval.rerank import reranked_blocks
-
-
-def dense_distances(points, queries):
-    """Zhong et al.'s equations 3 to 12, with sets."""
-    distance = (2 - 2 * similarity(points, points)).double().numpy()
-    np.fill_diagonal(distance, 0)
-    distance /= distance.max(1, keepdims=True)
-    order = distance.argsort(1)
-
-    def reciprocal(n, k):
-        return {m for m in order[n, : k + 1] if n in order[m, : k + 1]}
-
-    codes = np.zeros_like(distance)
-    for n in range(len(distance)):
-        own = reciprocal(n, 20)
-        offered = [reciprocal(m, 10) for m in own]
-        members = list(own.union(*(theirs for theirs in offered if 3 * len(theirs & own) > 2 * len(theirs))))
-        codes[n, members] = np.exp(-distance[n, members]) / np.exp(-distance[n, members]).sum()
-    codes = codes[order[:, :6]].mean(1)
-    left, right = codes[:queries, None], codes[queries:]
-    return (
-        0.7 * (1 - np.minimum(left, right).sum(2) / np.maximum(left, right).sum(2)) + 0.3 * distance[:queries, queries:]
-    )
 
 
 def clustered(size):
@@ -41,7 +21,8 @@ def test_equals_the_dense_method(size, queries, monkeypatch):
     points = clustered(size)
     sides = embeddings.comparable_parts(*(points[rows] for rows in (slice(queries), slice(queries, None))))
     found = torch.cat([block.clone() for block in reranked_blocks(*sides)])
-    np.testing.assert_allclose(-found, dense_distances(points, queries), atol=2e-6)
+    squared_distances = (2 - 2 * similarity(points, points)).double().numpy()
+    np.testing.assert_allclose(-found, dense_rerank(squared_distances, queries), atol=2e-6)
 
 
 def test_it_helps_and_junk_changes_nothing():
@@ -58,8 +39,32 @@ def test_duplicates_and_zero_vectors_give_finite_scores():
         assert block.isfinite().all()
 
 
-def test_no_allocation_grows_with_the_square_of_the_images():
-    points, ids = torch.randn(6000, 8), torch.arange(6000) % 500
+def rerank_random_points(count):
+    points = torch.randn(count, 8)
+    ids = torch.arange(count) % 100
+    half = count // 2
+    evaluate(points[:half], points[half:], ids[:half], ids[half:], rerank=True)
+
+
+def peak_of_numpy_and_scipy(count):
+    tracemalloc.start()
+    try:
+        rerank_random_points(count)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    return peak
+
+
+def largest_of_torch(count):
+    """tracemalloc does not see torch's memory."""
     with torch.profiler.profile(profile_memory=True) as profile:
-        evaluate(points[:2000], points[2000:], ids[:2000], ids[2000:], rerank=True)
-    assert 0 < max(event.cpu_memory_usage for event in profile.events()) < 2000 * 4000
+        rerank_random_points(count)
+    return max(event.cpu_memory_usage for event in profile.events())
+
+
+@pytest.mark.parametrize("measure_bytes", [peak_of_numpy_and_scipy, largest_of_torch])
+def test_memory_grows_with_the_images_and_not_with_their_pairs(measure_bytes):
+    rerank_random_points(200)  # so that the import of SciPy is not counted
+    growth = measure_bytes(6000) / measure_bytes(1500)
+    assert 3 < growth < 5  # the images grow 4 times, and their pairs 16 times

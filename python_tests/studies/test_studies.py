@@ -1,14 +1,16 @@
 import json
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
 from reid_sparse.cli import study
 from reid_sparse.cli.main import main
-from reid_sparse.data import Attribute
+from reid_sparse.data import Attribute, load_dataset
 from reid_sparse.errors import InputError
-from reid_sparse.studies import STUDIES, Lab, cam, few_labels, lambdas, run_studies, sparsity
+from reid_sparse.retrieval import similarity
+from reid_sparse.studies import STUDIES, Lab, cam, confidence, few_labels, lambdas, run_studies, sparsity
 
 
 @pytest.fixture(scope="module")
@@ -16,7 +18,6 @@ def small():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lambdas, "VALUES", (0.1, 10))
         patch.setattr(sparsity, "LEVELS", (0, 0.9))
-        patch.setattr(sparsity, "SECONDS", 0.001)
         patch.setattr(few_labels, "LABELS", 20)
         patch.setattr(few_labels, "EPOCHS", 2)
         yield
@@ -65,13 +66,29 @@ def test_the_ablation_leaves_out_what_it_says(finished):
 def test_the_other_studies_figures(finished):
     results = finished[2]
     assert [level["runs"][0]["sparsity"][0] for level in results["sparsity"]["levels"]] == [0, 14 / 16]
-    assert all(
-        curve["flat"] == sorted(curve["flat"]) and curve["flat"][-1] == 1 for curve in results["roc"]["tpr"].values()
-    )
-    assert min(results["confidence"]["without reduction"]["lead"]) > 0
+    assert results["sparsity"]["levels"][1]["fewer_multiplications"] == 16 * 12 * 8 / (2 * 1 * 1)
     precisions = [one["AP"] for one in results["ranking"]["fused"]]
     assert precisions == sorted(precisions) and len(results["ranking"]["attributes"][0]["top"]) == 9
     assert results["few-labels"]["MoCo + 20 labels"][0]["attributes"]["by_attribute"].keys() >= {"upper", "hat"}
+
+
+def test_the_roc_and_the_right_pairs_are_those_of_the_cosines(finished, tiny_data, tiny_recipe):
+    _, out, results = finished
+    scored = Lab(load_dataset(tiny_data.origin.path), replace(tiny_recipe, epochs=1), out, "cpu").evaluation()
+    query_ids, gallery_ids, query_cameras, gallery_cameras = map(np.array, scored.protocol)
+    is_false = query_ids[:, None] != gallery_ids
+    is_true = ~is_false & (query_cameras[:, None] != gallery_cameras)
+
+    flat = similarity(scored.query.flat, scored.gallery.flat).numpy()
+    false_scores = np.sort(flat[is_false])[::-1]
+    for rate, found in zip(results["roc"]["fpr"][:-1], results["roc"]["tpr"]["both"]["flat"], strict=False):
+        assert found == pytest.approx((flat[is_true] > false_scores[int(rate * len(false_scores))]).mean(), abs=0.03)
+
+    cosines = similarity(scored.query.two_part, scored.gallery.two_part).numpy()
+    leads = cosines - np.where(is_false, cosines, -1).max(1, keepdims=True)
+    expected = {pair: leads[pair] for pair in zip(*np.nonzero(is_true & (leads > 0)), strict=True)}
+    found = {pair: lead for pair, (_, lead) in confidence.right_pairs(scored).items()}
+    assert expected and found == pytest.approx(expected, abs=1e-5)
 
 
 def test_an_activation_map_sums_to_the_lead_of_its_logit(tiny_run):

@@ -13,12 +13,12 @@ from torch.utils._pytree import tree_leaves
 from reid_sparse import Extractor, precision
 from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import Stopped
+from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override, train
-from reid_sparse.training.batches import TrainingSet
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
 from reid_sparse.training.loop import Trainer
 from reid_sparse.training.start import start_model
-from reid_sparse.training.world import World
+from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 from .test_run import assert_same_weights, signal_after
 
@@ -47,6 +47,43 @@ def test_a_run_learns_and_resumes_exactly(tiny_data, tiny_recipe, tmp_path, monk
     assert bool(scaler) == (dtype == torch.float16)
     train(tiny_data, recipe, tmp_path / "stopped", "cpu", resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "stopped")
+
+
+def gradients_of_a_step(recipe, data, change=lambda task: None):
+    recipe, model = start_model(recipe, data)
+    images = ImageStore([sample.path for sample in data.train], recipe.architecture.image_size)
+    task = IdentityTask(model, recipe, World(), TrainingSet.of(data, images)).train()
+    change(task)
+    torch.stack(list(task(**next(task.batches(0, 0))).values())).sum().backward()
+    return {name: parameter.grad for name, parameter in model.named_parameters()}
+
+
+def relative_errors(found, expected):
+    """A bias before a batch norm has a gradient of rounding errors alone, and is left out."""
+    return [float((found[name] - grad).norm() / grad.norm()) for name, grad in expected.items() if grad.norm() > 1e-4]
+
+
+def test_a_step_in_bfloat16_has_nearly_the_gradients_of_float32(tiny_data, tiny_recipe, monkeypatch):
+    monkeypatch.setattr(precision, "fastest_dtype", lambda _: torch.bfloat16)
+    exact = gradients_of_a_step(tiny_recipe, tiny_data)
+    errors = relative_errors(gradients_of_a_step(replace(tiny_recipe, bfloat16=True), tiny_data), exact)
+    assert 1e-3 < np.median(errors) < 0.2 and max(errors) < 0.5
+
+
+def test_compiled_streams_give_the_same_gradients(tiny_data, tiny_recipe):
+    def compile_streams(task):
+        task.run_streams = torch.compile(task.model.pooled_streams, backend="aot_eager", fullgraph=True)
+
+    expected = gradients_of_a_step(tiny_recipe, tiny_data)
+    assert max(relative_errors(gradients_of_a_step(tiny_recipe, tiny_data, compile_streams), expected)) < 1e-3
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_a_run_in_cuda_graphs_has_the_losses_of_an_eager_one(tiny_data, tiny_recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr("reid_sparse.training.tasks.identities._COMPILE_FROM", 0)
+    eager, compiled = (train(tiny_data, replace(tiny_recipe, compile=on), tmp_path / str(on)) for on in (False, True))
+    for found, expected in zip(compiled.metrics["history"][:4], eager.metrics["history"], strict=False):
+        assert found["losses"] == pytest.approx(expected["losses"], rel=0.05)
 
 
 def test_float16_keeps_gradients_that_it_could_not_hold(monkeypatch):
@@ -90,11 +127,11 @@ class OneDevice(TorchDispatchMode):
 @pytest.mark.parametrize("name", ["default", "paper"])
 def test_steps_keep_to_one_device_and_never_read_it(name, tiny_data, monkeypatch):
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", lambda *_: None)
-    recipe, model = start_model(override(RECIPES[name], {"weights": "none", "epochs": 1}), tiny_data, "")
+    recipe, model = start_model(override(RECIPES[name], {"weights": "none", "epochs": 1}), tiny_data)
     model.to("meta").train()
     images = ImageStore([sample.path for sample in tiny_data.train], recipe.architecture.image_size)
-    trainer = Trainer(model, TrainingSet.of(tiny_data, images), recipe, World())
-    for batch in trainer.batches.starting_at(0):
+    trainer = Trainer(IdentityTask(model, recipe, World(), TrainingSet.of(tiny_data, images)))
+    for batch in trainer.remaining_batches():
         with OneDevice():
             trainer.step(batch)
     assert trainer.steps == 3

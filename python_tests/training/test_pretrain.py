@@ -1,13 +1,23 @@
 import csv
 import json
+import signal
+from dataclasses import replace
 
+import pytest
 import torch
 
 from reid_sparse.cli.main import main
+from reid_sparse.data.store import ImageStore
 from reid_sparse.data.views import VIEW_DRAWS, random_view
+from reid_sparse.files import read_tensors
+from reid_sparse.inference.scoring import Evaluation, read_test_images
 from reid_sparse.model import load_model, read_model
-from reid_sparse.training.pretrain import attribute_model
-from reid_sparse.training.pretrain.moco import Contrast
+from reid_sparse.processes import World
+from reid_sparse.training.pretrain import attribute_model, finetune_stream
+from reid_sparse.training.stream_file import StreamFile
+from reid_sparse.training.tasks.moco import Moco, MocoTask
+
+from .test_run import signal_after
 
 CPU = torch.device("cpu")
 
@@ -21,23 +31,61 @@ def test_views_vary_and_stay_in_range():
     torch.testing.assert_close(random_view(images[:1], whole), images[:1])
 
 
-def test_a_query_and_its_key_see_other_batch_statistics(tiny_recipe):
-    contrast = Contrast(attribute_model(tiny_recipe, CPU, {}), queue=40, momentum=0.9).train()
-    views, images = torch.rand(16, 3, 32, 16), torch.arange(16)
-    queries = contrast._encode(contrast.model, contrast.head, views).detach()
-    contrast(views, views, images, images)
-    torch.testing.assert_close(contrast.keys[:16], queries)  # unshuffled, a key would give its query away
-    contrast(views, views, images, images.view(4, 4).T.flatten())
-    assert (contrast.keys[:16] - queries).norm(dim=1).min() > 0.01
-    assert contrast.owners.tolist() == [*range(16), *range(16), *[-1] * 8]
+def moco_task(recipe, data):
+    images = ImageStore([sample.path for sample in data.train[:32]], recipe.architecture.image_size)
+    return MocoTask(attribute_model(recipe, CPU, {}), recipe, World(), images, Moco(batch=16, queue=40)).train()
 
 
-def test_the_key_encoder_follows_by_momentum(tiny_recipe):
-    contrast = Contrast(attribute_model(tiny_recipe, CPU, {}), queue=8, momentum=0.9)
-    before, views = contrast.key_head[0].weight.clone(), torch.rand(8, 3, 32, 16)
-    contrast.head[0].weight.data += 1
-    contrast(views, views, torch.arange(8), torch.randperm(8))
-    torch.testing.assert_close(contrast.key_head[0].weight, before + 0.1)
+def test_a_query_and_its_key_see_other_batch_statistics(tiny_recipe, tiny_data):
+    task = moco_task(tiny_recipe, tiny_data)
+    batch = next(task.batches(0, 0))
+    pixels = batch["query_pixels"]
+    draws = batch["draws"][0]
+    assert torch.equal(batch["key_pixels"], pixels[batch["key_order"]])
+    queries = task._encode_all(task._query_encoder(), pixels, draws).detach()
+    for order, gives_away in ((torch.arange(16), True), (batch["key_order"], False)):
+        task(pixels, pixels[order], torch.stack([draws, draws[order]]), batch["rows"], order)
+        distances = (task.keys[:16] - queries).norm(dim=1)
+        assert distances.max() < 1e-4 if gives_away else distances.min() > 0.01
+        assert (torch.cdist(task.keys[:16], queries).argmin(1) == torch.arange(16)).sum() >= 12  # back in order
+    assert task.owners[task.is_filled].tolist() == batch["rows"].tolist() * 2
+
+
+def test_the_key_encoder_follows_by_momentum(tiny_recipe, tiny_data):
+    task = moco_task(tiny_recipe, tiny_data)
+    slow = task.key_encoder.module.projector[0].weight
+    before = slow.clone()
+    task.projector[0].weight.data += 1
+    task.after_step()
+    torch.testing.assert_close(slow, before + 0.1)
+
+
+def test_a_few_labels_teach_the_stream(crowd, tiny_recipe, tmp_path):
+    labelled = replace(crowd, train=crowd.train[::3])
+    model = finetune_stream(labelled, replace(tiny_recipe, epochs=12), CPU, StreamFile(tmp_path / "stream"))
+    scores = Evaluation(model, crowd, read_test_images(crowd, model, World()), World()).metrics()["attributes"]
+    assert scores["balanced_accuracy"] > 0.6  # a guess, and the training set's frequencies, give 0.5
+
+
+@pytest.mark.parametrize("step", ["moco", "finetune"])
+def test_a_stopped_run_goes_on_to_the_same_weights(step, tiny_flags, label_table, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    data = [*tiny_flags[:2], "--batch", "36", "--queue", "72"] if step == "moco" else [str(label_table)]
+    command = ["pretrain", step, *data, *tiny_flags[2:], "--epochs", "3"]
+    assert main([*command, "--out", "whole"]) == 0
+    with pytest.MonkeyPatch.context() as patch:
+        signal_after(patch, 5, signal.SIGTERM)
+        assert main([*command, "--out", "stopped"]) == 128 + signal.SIGTERM
+    assert main([*command, "--out", "stopped"]) == 1
+    assert main([*command, "--out", "stopped", "--resume", "--seed", "1"]) == 1
+    assert "seed was 0 and is now 1" in capsys.readouterr().err
+    assert main([*command, "--out", "stopped", "--resume"]) == 0
+    torch.testing.assert_close(*(read_tensors(tmp_path / name)[0] for name in ("whole", "stopped")), rtol=0, atol=0)
+    assert any((tmp_path / "stopped.run/tensorboard").iterdir())
+
+    written = (tmp_path / "stopped").stat().st_mtime_ns
+    assert main([*command, "--out", "stopped", "--resume"]) == 0
+    assert (tmp_path / "stopped").stat().st_mtime_ns == written
 
 
 def test_from_unlabelled_crops_to_a_model_that_names_attributes(tiny_data, tiny_flags, tmp_path, monkeypatch, capsys):

@@ -11,7 +11,12 @@ import pytest
 import torch
 
 from reid_sparse.cli.main import main
+from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
+from reid_sparse.training import override
+from reid_sparse.training.pretrain import finetune_stream, pretrain_stream
+from reid_sparse.training.stream_file import StreamFile
+from reid_sparse.training.tasks.moco import Moco
 
 TRAIN = ["-m", "reid_sparse.train"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
@@ -54,7 +59,15 @@ def test_two_processes_train_and_score_as_one_does(tiny_flags, tmp_path):
 
 
 def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
-    flags = [*tiny_flags, "--data", str(crowd.train[0].path.parents[1]), "--epochs", "1", "--set", "learning_rate=0"]
+    flags = [
+        *tiny_flags[2:],
+        "--data",
+        str(crowd.train[0].path.parents[1]),
+        "--epochs",
+        "1",
+        "--set",
+        "learning_rate=0",
+    ]
     subprocess.run([*TORCHRUN, *flags, "--out", tmp_path / "two"], timeout=240, check=True)
     assert main(["train", *flags, "--out", str(tmp_path / "one")]) == 0
     one, two = (read_tensors(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
@@ -62,6 +75,29 @@ def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
     for name in ("fusion.factor_u", "fusion.core"):
         torch.testing.assert_close(two[name], one[name], rtol=0, atol=1e-3)
         assert (two[name] - trained[f"model/{name}"]).abs().max() > 0.01
+
+
+def pretrain_and_compare(rank, folder, paths, labels, recipe):
+    def train_all(name):
+        file = folder / f"{name} moco"
+        pretrain_stream(paths, recipe, Moco(batch=32, queue=64), torch.device("cpu"), StreamFile(file))
+        finetune_stream(load_labels(labels), recipe, torch.device("cpu"), StreamFile(folder / f"{name} labels"))
+
+    train_all(f"alone {rank}")
+    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+    train_all("together")
+    torch.distributed.destroy_process_group()
+
+
+def test_two_processes_pretrain_as_one_does(tiny_data, tiny_recipe, label_table, tmp_path):
+    """This backbone's batch norms hold an activation, which sharing their statistics must not lose."""
+    recipe = override(tiny_recipe, {"backbone": "timm:test_efficientnet", "image_size": (64, 64), "epochs": 1})
+    arguments = tmp_path, [sample.path for sample in tiny_data.train], label_table, recipe
+    torch.multiprocessing.start_processes(pretrain_and_compare, arguments, nprocs=2, start_method="spawn")
+    for task in ("moco", "labels"):
+        alone, together = (metrics(tmp_path / f"{name} {task}.run")["history"] for name in ("alone 0", "together"))
+        for expected, found in zip(alone[:3], together, strict=False):
+            assert found["losses"] == pytest.approx(expected["losses"], rel=1e-3)
 
 
 def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):

@@ -25,7 +25,7 @@ def flat_error(run):
 def only_whitened(*args):
     """A run whose two-part embedding is a refitted one's, and whose core is not fitted to it."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(refit, "project_core", lambda *_: None)
+        patch.setattr("reid_sparse.model.heads.tucker.project_core", lambda *_: None)
         return train(*args)
 
 
@@ -59,6 +59,6 @@ def test_few_people_get_no_refit(tiny_run):
 @pytest.mark.parametrize("people", [50, 100_000])
 def test_a_large_set_gives_a_bounded_sample_with_several_images_of_each_person(people):
     identities = np.arange(1_000_000) % people
-    rows = refit._sample(identities)
+    rows = refit._sample_rows(identities)
     assert 2500 < len(rows) <= 3072
     assert np.unique(identities[rows], return_counts=True)[1].min() >= 4

@@ -2,6 +2,7 @@ import json
 import shutil
 import signal
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -58,6 +59,23 @@ def test_a_signal_saves_first_and_the_resumed_run_ends_alike(tiny_run, tiny_data
     files = (tmp_path / "tensorboard").iterdir()  # one by one: two from the same second have no order by name
     logged = [event.step for file in files for event in EventAccumulator(str(file)).Reload().Scalars("loss/identity")]
     assert sorted(logged) == [point["step"] for point in resumed.metrics["history"]]
+
+
+def test_a_long_epoch_is_saved_every_ten_minutes(tiny_data, tiny_recipe, tmp_path, monkeypatch):
+    def four_minutes_a_step(trainer, batch):
+        step(trainer, batch)
+        clock.monotonic = lambda: 240 * trainer.steps
+
+    step = Trainer.step
+    clock = SimpleNamespace(monotonic=lambda: 0)
+    saved = []
+    monkeypatch.setattr(Trainer, "step", four_minutes_a_step)
+    monkeypatch.setattr("reid_sparse.training.loop.time", clock)
+    monkeypatch.setattr(
+        "reid_sparse.training.fitting.save_checkpoint", lambda _, trainer, *__: saved.append(trainer.steps)
+    )
+    train(tiny_data, replace(tiny_recipe, epochs=2, batch_identities=4), tmp_path, "cpu")
+    assert saved == [3, 6, 9, 12, 15, 18]  # an epoch has 9 steps
 
 
 def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recipe, tmp_path):

@@ -2,14 +2,12 @@
 
 import argparse
 import logging
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from reid_sparse.cli import options
-from reid_sparse.errors import InputError, MissingLabelsError
+from reid_sparse.cli.data_options import DataSource, add_data
+from reid_sparse.errors import InputError
 from reid_sparse.tables import format_table
-
-if TYPE_CHECKING:
-    from reid_sparse.data import Dataset
 
 log = logging.getLogger(__name__)
 
@@ -17,38 +15,41 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=options.user_path, metavar="MODEL", help="a run's model.safetensors")
-    options.add_data(parser, required=True)
+    add_data(parser, required=True)
     add("--rerank", action="store_true", help="also score with k-reciprocal re-ranking")
     add("--streams", action="store_true", help="also score each stream alone, and both side by side")
     add("--json", type=options.user_path, metavar="FILE", help="write every figure here")
+    add("--html", type=options.user_path, metavar="FILE", help="write a report with curves and ranked lists here")
     options.add_overwrite(parser)
     options.add_device(parser)
 
 
-def _open_data(args: argparse.Namespace, with_attributes: bool) -> "Dataset":
-    source = options.data_source(args)
-    try:
-        return options.open_data(source | {"no_attributes": args.no_attributes or not with_attributes})
-    except MissingLabelsError as error:
-        log.info("The attributes are not scored: %s.", str(error).partition(";")[0])
-        return options.open_data(source | {"no_attributes": True})
+def _check_outputs(args: argparse.Namespace) -> None:
+    from reid_sparse.files import check_output
+
+    for path in filter(None, (args.json, args.html)):
+        check_output(path, args.overwrite, inputs=(args.model, args.data))
+    if args.json and args.html and args.json.resolve() == args.html.resolve():
+        raise InputError(f"--json and --html both name {args.json}; give each a file of its own")
 
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.checks import check
-    from reid_sparse.data.store import ImageStore, check_files
+    from reid_sparse.data.store import check_files
     from reid_sparse.devices import pick_device
-    from reid_sparse.files import check_output, write_json
-    from reid_sparse.model import load_model
+    from reid_sparse.files import write_atomically, write_json
+    from reid_sparse.inference import held_out
+    from reid_sparse.inference.scoring import Evaluation, read_test_images
+    from reid_sparse.model import read_model
+    from reid_sparse.processes import World
+    from reid_sparse.report import render_report
     from reid_sparse.report.summary import attribute_table, summary
-    from reid_sparse.training import held_out
-    from reid_sparse.training.scoring import Evaluation
-    from reid_sparse.training.world import World
 
-    if args.json:
-        check_output(args.json, args.overwrite, inputs=(args.model, args.data))
-    model = load_model(args.model).to(pick_device(args.device))
-    dataset = _open_data(args, with_attributes=bool(model.attributes))
+    _check_outputs(args)
+    model, header = read_model(args.model)
+    model.to(pick_device(args.device))
+    source = replace(DataSource.of(args), no_attributes=args.no_attributes or not model.attributes)
+    dataset = source.open_for_scoring(str(args.data))
     check_files([sample.path for sample in dataset.test])
     check(dataset, training=False)
     provenance = held_out.completed(model.provenance, dataset)
@@ -60,13 +61,17 @@ def run(args: argparse.Namespace) -> None:
         log.info(
             "The model does not record its training pictures. These people are taken not to be those of %s.", names
         )
-    if args.streams and not all(model.widths):
+    if args.streams and len(model.streams) == 1:
         log.warning("--streams is left out: the model has one stream.")
-    images = ImageStore([sample.path for sample in unseen.dataset.test], model.architecture.image_size)
-    metrics = Evaluation(model, unseen.dataset, images, World(), args.streams).metrics(args.rerank)
+
+    images = read_test_images(unseen.dataset, model, World())
+    scored = Evaluation(model, unseen.dataset, images, World(), with_streams=args.streams)
+    metrics = scored.metrics(rerank=args.rerank)
     metrics["left_out_people"] = unseen.left_out
     print(summary(metrics), f"  {'trapezoid':<12}mAP {metrics['mAP_trapezoid']:.1%}", sep="\n")
     if metrics["attributes"]:
         print("", format_table(attribute_table(metrics["attributes"])), sep="\n")
     if args.json:
         write_json(args.json, metrics, args.overwrite)
+    if args.html:
+        write_atomically(args.html, render_report(metrics, header.get("recipe"), scored), overwrite=args.overwrite)

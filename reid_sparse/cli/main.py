@@ -6,15 +6,35 @@ import signal
 import sys
 from collections.abc import Sequence
 
-from reid_sparse.cli import check_data, evaluate, export, info, options, pretrain, search, study, train
+from reid_sparse.cli import (
+    adapt,
+    check_data,
+    clips,
+    compare,
+    evaluate,
+    export,
+    info,
+    options,
+    pretrain,
+    search,
+    settings,
+    study,
+    track,
+    train,
+)
 from reid_sparse.errors import InputError, SetupError, Stopped, TrainingError
 from reid_sparse.tables import printable
 
 _COMMANDS = {
     "train": train,
+    "adapt": adapt,
     "check-data": check_data,
     "evaluate": evaluate,
+    "compare": compare,
+    "settings": settings,
     "search": search,
+    "track": track,
+    "clips": clips,
     "export": export,
     "pretrain": pretrain,
     "study": study,

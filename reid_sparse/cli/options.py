@@ -10,7 +10,6 @@ from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
-    from reid_sparse.data import Dataset
     from reid_sparse.training import Recipe
 
 log = logging.getLogger(__name__)
@@ -46,8 +45,9 @@ def user_path(text: str) -> Path:
 
 
 def add_steps(parser: argparse.ArgumentParser, steps: dict[str, Callable]) -> list[argparse.ArgumentParser]:
-    """A subcommand for each function, whose docstring is its help. The chosen one becomes `args.step`."""
-    commands, parsers = parser.add_subparsers(required=True), []
+    """Adds a subcommand for each function, whose docstring is its help. The chosen one becomes `args.step`."""
+    commands = parser.add_subparsers(required=True)
+    parsers = []
     for name, step in steps.items():
         parsers.append(commands.add_parser(name, help=step.__doc__, description=step.__doc__))
         parsers[-1].set_defaults(step=step)
@@ -62,13 +62,6 @@ def add_overwrite(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--overwrite", action="store_true", help="replace an output file that exists")
 
 
-def add_data(parser: argparse.ArgumentParser, required: bool = False) -> None:
-    add, default = parser.add_argument, "" if required else " (default: generated pedestrians)"
-    add("--data", type=user_path, required=required, metavar="PATH", help=DATA_HELP + default)
-    add("--no-attributes", action="store_true", help="use no attribute labels")
-    add("--validate", action="store_true", help="score on the split val, or on a held-out tenth of the training people")
-
-
 class _Escaping(logging.Formatter):
     def formatMessage(self, record: logging.LogRecord) -> str:
         return "\n".join(map(printable, record.message.split("\n")))
@@ -79,26 +72,6 @@ def log_to_console() -> None:
     handler.setFormatter(_Escaping())
     logging.basicConfig(handlers=[handler])
     logging.getLogger("reid_sparse").setLevel(logging.INFO)
-
-
-def data_source(args: argparse.Namespace) -> dict[str, Any]:
-    """The data options, as a run's config keeps them."""
-    path = str(args.data.absolute()) if args.data else None
-    return {"path": path, "no_attributes": args.no_attributes, "validate": args.validate}
-
-
-def open_data(source: dict[str, Any], out: Path | None = None) -> "Dataset":
-    """With no path, generates pedestrians in `out`."""
-    from reid_sparse.data import holdout, load_dataset
-    from reid_sparse.data.demo import generate_demo
-
-    if source["path"] is None and out:
-        log.info("No --data: generating synthetic pedestrians.")
-        dataset = generate_demo(out / "demo-data")
-        dataset = dataset.without_attributes() if source["no_attributes"] else dataset
-    else:
-        dataset = load_dataset(source["path"], attributes=not source["no_attributes"])
-    return holdout(dataset) if source["validate"] else dataset
 
 
 def _shares(text: str) -> list[float]:
@@ -128,7 +101,7 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
     add(
         "--weights",
         metavar="W",
-        help="the streams' start: imagenet, none, or a safetensors file in torchvision's names",
+        help="the streams' start: imagenet (the backbone's own pretrained weights), none, or a safetensors file",
     )
     add(
         "--config",
@@ -144,7 +117,7 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
         action="extend",
         default=[],
         metavar="KEY=VALUE",
-        help="any setting in a run's config.json, such as ranks=256,128,32",
+        help="any setting that `reid-sparse settings` lists, such as ranks=256,128,32",
     )
 
 
@@ -166,19 +139,17 @@ def refuse_unused(args: argparse.Namespace, used: Collection[str], command: str)
 def make_recipe(
     args: argparse.Namespace, generated: bool, on_gpu: bool, stored: dict[str, Any] | None = None
 ) -> "Recipe":
-    """`stored` holds settings to start from, unless --recipe names another recipe."""
+    """Returns the recipe that the options ask for. It starts from `stored`, unless --recipe names another."""
     from reid_sparse.training import RECIPES, override
-    from reid_sparse.training.recipes import FILE_SETTINGS
+    from reid_sparse.training.recipes import FILE_SETTINGS, named_recipe
     from reid_sparse.training.settings import read_settings
 
     stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
     layers = [stored, *map(read_settings, args.config)]
     named = (layer["name"] for layer in reversed(layers) if str(layer.get("name")) in RECIPES)
-    name = args.recipe or next(named, "demo" if generated else "default" if on_gpu else "cpu")
-    if name not in RECIPES:
-        raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
-    recipe = override(RECIPES[name], *layers, asked_settings(args))
+    for_real_data = "default" if on_gpu else "cpu"
+    name = args.recipe or next(named, "demo" if generated else for_real_data)
+    recipe = override(named_recipe(name), *layers, asked_settings(args))
     files = {key: getattr(recipe, key) for key in FILE_SETTINGS}
-    return override(
-        recipe, {k: str(user_path(v).absolute()) for k, v in files.items() if v not in ("", "none", "imagenet")}
-    )
+    paths = {key: user_path(file).absolute() for key, file in files.items() if file not in ("", "none", "imagenet")}
+    return override(recipe, {key: str(path) for key, path in paths.items()})

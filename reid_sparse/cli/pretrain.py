@@ -7,7 +7,7 @@ import argparse
 import csv
 import io
 import logging
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,15 +18,15 @@ from reid_sparse.tables import printable
 if TYPE_CHECKING:
     import torch
 
-    from reid_sparse.model import TwoStreamModel
     from reid_sparse.training import Recipe
 
 log = logging.getLogger(__name__)
 
 _EPOCHS = 20
 # The settings that the steps use.
-_OF_A_STREAM = ("backbone", "image_size", "last_stage", "last_stride", "stripes", "normalize", "weights")
-_OF_TRAINING = ("epochs", "learning_rate", "beta2", "weight_decay", "warmup", "cosine", "frozen_stages", "bfloat16")
+_OF_A_STREAM = ("backbone", "image_size", "last_stage", "last_stride", "stripes", "normalize", "drop_path", "weights")
+_OF_THE_RATE = ("epochs", "learning_rate", "layer_decay", "warmup", "cosine")
+_OF_TRAINING = (*_OF_THE_RATE, "optimizer", "beta2", "weight_decay", "clip_gradients", "frozen_stages", "bfloat16")
 _OF_LABELLED_TRAINING = ("head_rate", "flip", "shift", "erase")
 _COLUMNS = ["gender", "upper_length", "shoes", "boots", "hat", "backpack", "bag", "handbag", "upper", "lower"]
 
@@ -37,15 +37,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         source = step.add_mutually_exclusive_group(required=True).add_argument
         source("--data", type=options.user_path, metavar="PATH", help="a dataset; only its training split is used")
         source("--crops", type=options.user_path, metavar="FOLDER", help="or every image in a folder, at any depth")
-    moco.add_argument("--epochs", type=options.positive, metavar="N", help="default: 20")
-    moco.add_argument("--batch", type=options.positive, default=128, metavar="N", help="default: 128")
-    moco.add_argument("--queue", type=options.positive, default=16384, metavar="N", help="default: 16384")
-    pick.add_argument("--count", type=options.positive, default=250, metavar="N", help="default: 250")
+    moco.add_argument("--batch", type=options.positive, default=128, metavar="N", help="images a step (default: 128)")
+    moco.add_argument("--queue", type=options.positive, default=16384, metavar="N", help="keys kept (default: 16384)")
+    pick.add_argument("--count", type=options.positive, default=250, metavar="N", help="images to pick (default: 250)")
     pick.add_argument(
         "--columns", nargs="+", action="extend", metavar="NAME", help="the attributes (default: DukeMTMC-reID's)"
     )
     finetune.add_argument("labels", type=options.user_path, metavar="CSV", help="path, and one column an attribute")
-    finetune.add_argument("--epochs", type=options.positive, metavar="N", help="default: 20")
+    for step in (moco, finetune):
+        step.add_argument("--epochs", type=options.positive, metavar="N", help="length of the run (default: 20)")
+        step.add_argument("--resume", action="store_true", help="go on with a stopped run of the same options")
     for step in (pick, finetune):
         step.add_argument(
             "--stream",
@@ -65,13 +66,17 @@ def _setup(args: argparse.Namespace, name: str, used: tuple[str, ...]) -> tuple[
     """A setting that the step has no use for is refused on the command line, and is named if it is from a file."""
     from reid_sparse.devices import pick_device
     from reid_sparse.files import check_output
-    from reid_sparse.training.pretrain.moco import RATE_SHARE
     from reid_sparse.training.settings import changed_settings
+    from reid_sparse.training.tasks.moco import RATE_SHARE
 
     stream = getattr(args, "stream", None)
-    check_output(args.out, args.overwrite, inputs=(stream, getattr(args, "labels", None), getattr(args, "data", None)))
+    resume = getattr(args, "resume", False)
+    if resume and args.overwrite:
+        raise InputError("--resume goes on with a run, and --overwrite replaces it; choose one")
+    inputs = stream, getattr(args, "labels", None), getattr(args, "data", None)
+    check_output(args.out, overwrite=args.overwrite or resume, inputs=inputs)
     device = pick_device(args.device)
-    recipe = options.make_recipe(args, False, device.type == "cuda")
+    recipe = options.make_recipe(args, generated=False, on_gpu=device.type == "cuda")
     used = ("seed", *(() if stream else _OF_A_STREAM), *used)
     options.refuse_unused(args, used, f"pretrain {name}")
     changed = changed_settings(recipe)
@@ -101,21 +106,24 @@ def _crops(args: argparse.Namespace) -> list[Path]:
 
 def _moco(args: argparse.Namespace) -> None:
     """Train the stream on unlabelled crops with MoCo v2. The file is written after each epoch."""
-    from reid_sparse.model import save_model
-    from reid_sparse.training.pretrain import Moco, pretrain_stream
+    from reid_sparse.model import read_model
+    from reid_sparse.processes import joined
+    from reid_sparse.training.pretrain import pretrain_stream
+    from reid_sparse.training.stream_file import StreamFile
+    from reid_sparse.training.tasks.moco import Moco
 
     recipe, device = _setup(args, "moco", _OF_TRAINING)
-    settings = Moco(recipe.epochs, args.batch, args.queue)
-    losses: list[float] = []
-
-    def save(model: "TwoStreamModel", loss: float) -> None:
-        may_replace = args.overwrite or bool(losses)
-        losses.append(loss)
-        save_model(model, args.out, may_replace, recipe=recipe.shareable(), moco=asdict(settings) | {"losses": losses})
-
-    log.info("MoCo for %d epochs, at a learning rate of %g.", recipe.epochs, recipe.learning_rate)
-    pretrain_stream(_crops(args), recipe, settings, device, save)
-    print(f"Wrote {args.out}. The loss went from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last.")
+    moco = Moco(args.batch, args.queue)
+    with joined(device) as world:
+        log.info("MoCo for %d epochs, at a learning rate of %g.", recipe.epochs, recipe.learning_rate)
+        paths = world.together(lambda: _crops(args))
+        pretrain_stream(paths, recipe, moco, device, StreamFile(args.out, args.resume, args.overwrite))
+    if world.leads:
+        _, header = read_model(args.out)
+        losses = header["moco"]["losses"]
+        print(
+            f"Wrote {args.out}. The loss went from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last."
+        )
 
 
 def _header_cell(name: str) -> str:
@@ -150,17 +158,21 @@ def _pick(args: argparse.Namespace) -> None:
 def _finetune(args: argparse.Namespace) -> None:
     """Teach the stream the attributes in a filled-in CSV."""
     from reid_sparse.data.csv_dataset import load_labels
-    from reid_sparse.model import load_model, save_model
+    from reid_sparse.model import load_model
+    from reid_sparse.processes import joined
     from reid_sparse.training.pretrain import finetune_stream
+    from reid_sparse.training.stream_file import StreamFile
 
     recipe, device = _setup(args, "finetune", (*_OF_TRAINING, *_OF_LABELLED_TRAINING))
     labelled = load_labels(args.labels)
-    for note in labelled.notes:
-        log.info(note)
-    model = finetune_stream(labelled, recipe, device, recipe.epochs, args.stream and load_model(args.stream))
-    save_model(model, args.out, args.overwrite, recipe=recipe.shareable(), labelled_images=len(labelled.train))
-    print(printable(f"Wrote {args.out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
-    print(f"Train with it: reid-sparse train --data PATH --recipe {recipe.name} --attribute-weights {args.out}")
+    start = load_model(args.stream) if args.stream else None
+    with joined(device) as world:
+        for note in labelled.notes:
+            log.info(note)
+        model = finetune_stream(labelled, recipe, device, StreamFile(args.out, args.resume, args.overwrite), start)
+    if world.leads:
+        print(printable(f"Wrote {args.out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
+        print(f"Train with it: reid-sparse train --data PATH --recipe {recipe.name} --attribute-weights {args.out}")
 
 
 def run(args: argparse.Namespace) -> None:

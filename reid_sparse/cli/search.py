@@ -1,18 +1,23 @@
-"""Index folders of crops, search them by images or attributes, and erase from the index."""
+"""Index videos or crops, search them by images, tracks or attributes, and erase from the index."""
 
 import argparse
 import json
+import logging
 import sys
+import tempfile
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reid_sparse.cli import options
+from reid_sparse.cli import options, video_options
 from reid_sparse.errors import InputError
 from reid_sparse.tables import format_table, printable
 
 if TYPE_CHECKING:
-    from reid_sparse.inference import Answer
+    from reid_sparse.inference import Answer, Gallery, Hit
+
+log = logging.getLogger(__name__)
 
 _FIGURES = ("score", "identity", "attributes", "probability")
 _TIME_HELP = "in seconds, or such as 2026-05-01T09:30"
@@ -26,11 +31,10 @@ def _attribute(text: str) -> tuple[str, str]:
 
 
 def _time(text: str) -> float:
-    for read in (float, lambda text: datetime.fromisoformat(text).timestamp()):
-        try:
-            return read(text)
-        except ValueError:
-            continue
+    with suppress(ValueError):
+        return float(text)
+    with suppress(ValueError):
+        return datetime.fromisoformat(text).timestamp()
     raise argparse.ArgumentTypeError(f"expected a time {_TIME_HELP}; got {text!r}")
 
 
@@ -40,19 +44,39 @@ def _label(text: str) -> int | str:
 
 def _add_index_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("crops", type=options.user_path, nargs="+", metavar="CROPS", help="folders of images, read at any depth")
-    add("--model", type=options.user_path, help="a run's model.safetensors; a new index needs it")
-    add("--camera", type=_label, metavar="NAME", help="of all these crops (default: as their names say, if they do)")
-    add("--time", type=_time, metavar="T", help=f"of all these crops, {_TIME_HELP}")
-    add("--track", type=_label, metavar="NAME", help="of all these crops")
-    add("--restore", action="store_true", help="also add pictures that were erased")
+    add(
+        "sources",
+        type=options.user_path,
+        nargs="+",
+        metavar="SOURCE",
+        help="videos; folders of frames; folders of crops, read at any depth; or an index whose items to embed again",
+    )
+    add(
+        "--model",
+        type=options.user_path,
+        help="a run's model.safetensors (default: the index's, or ImageNet's)",
+    )
+    add("--camera", type=_label, metavar="NAME", help="the camera of all these sources (default: as their names say)")
+    add("--time", type=_time, metavar="T", help=f"the time of all crops, and of a video's start, {_TIME_HELP}")
+    add("--track", type=_label, metavar="NAME", help="the track of all these crops")
+    add("--restore", action="store_true", help="also add pictures and sightings that were erased")
+    video_options.add_tracking(parser, takes_tracks=True)
 
 
 def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     many: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    add("--image", type=options.user_path, help="one or several crops of the person to find", **many)
-    add("--attributes", type=_attribute, default=[], metavar="NAME=VALUE", help="such as backpack=yes", **many)
+    either = parser.add_mutually_exclusive_group().add_argument
+    either("--image", type=options.user_path, help="one or several crops of the person to find", **many)
+    either("--track", metavar="VIDEO:NUMBER", help="a sighting in the index, whose person to find elsewhere")
+    add(
+        "--attributes",
+        type=_attribute,
+        default=[],
+        metavar="NAME=VALUE",
+        help="attributes that the person has, such as backpack=yes",
+        **many,
+    )
     add("--top", type=options.positive, default=10, metavar="N", help="results to show (default: 10)")
     add(
         "--false-accept-rate",
@@ -62,7 +86,7 @@ def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
         help="the share of strangers' queries that may get a match (default: 0.01)",
     )
     add("--json", action="store_true", help="print JSON instead of a table")
-    add("--html", type=options.user_path, metavar="FILE", help="write a contact sheet here")
+    add("--html", type=options.user_path, metavar="FILE", help="write a page of the results here")
     options.add_overwrite(parser)
     add = parser.add_argument_group("filters", "An item that lacks a tag passes no filter on it.").add_argument
     add("--camera", type=_label, metavar="NAME", help="only items of these cameras", **many)
@@ -88,64 +112,137 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a folder of crops of people who are not in the index, and whom the model was not trained on",
     )
     calibrate.add_argument("--overwrite", action="store_true", help="replace a calibration that shows lower rates")
-    erase.add_argument("paths", nargs="*", metavar="PATH", help="files or folders, whether or not they still exist")
-    erase.add_argument("--missing", action="store_true", help="every item whose file is gone or holds another picture")
+    erase.add_argument(
+        "paths", nargs="*", metavar="PATH", help="files, videos or folders to erase, whether or not they still exist"
+    )
+    erase.add_argument(
+        "--track", nargs="+", action="extend", default=[], metavar="VIDEO:NUMBER", help="sightings to erase"
+    )
+    erase.add_argument(
+        "--missing", action="store_true", help="erase every item whose file is gone or holds another picture"
+    )
+
+
+def _open_or_make(args: argparse.Namespace) -> "Gallery":
+    """Opens the index. A new one that is given no model starts from ImageNet's weights."""
+    from reid_sparse.inference import Gallery
+    from reid_sparse.inference.index_folder import is_index
+    from reid_sparse.inference.untrained import imagenet_model
+    from reid_sparse.model import save_model
+
+    if args.model or is_index(args.index):
+        return Gallery(args.index, model=args.model, device=args.device)
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "imagenet.safetensors")
+        save_model(imagenet_model(), model)
+        return Gallery(args.index, model=model, device=args.device)
+
+
+def _warn_if_untrained(gallery: "Gallery") -> None:
+    from reid_sparse.inference.untrained import ROUGHNESS
+
+    if gallery.is_untrained:
+        log.warning(ROUGHNESS)
 
 
 def _index(args: argparse.Namespace) -> None:
-    """Make an index, or add to it. Only new and changed images are embedded, and moved ones keep their items."""
-    from reid_sparse.inference import Gallery
+    """Make an index, or add to it. Only what is new or has changed is read. After a kill, the same command goes on."""
+    from reid_sparse.devices import pick_device
+    from reid_sparse.inference.index_folder import is_index
+    from reid_sparse.video import TrackingSettings, add_videos
+    from reid_sparse.video.sources import sort_sources
 
-    if lacking := [path for path in args.crops if not path.exists()]:
-        raise InputError(f"there are no images in {lacking[0]}: it does not exist")
-    gallery = Gallery(args.index, args.model, args.device)
-    added, broken = gallery.add(args.crops, camera=args.camera, time=args.time, track=args.track, restore=args.restore)
-    print(printable(f"Added {added} image(s); {args.index} holds {len(gallery)}."))
+    settings = video_options.tracking_settings(args)
+    sources = sort_sources(args.sources, all_are_footage=settings != TrackingSettings())
+    settings.check_count(len(sources.footage))
+    if args.track is not None and not sources.crops:
+        raise InputError("--track names the track of crops; for a video's tracks, give their file as --tracks")
+    if not is_index(args.index):  # a mistake must not leave an empty index, which would refuse another model
+        settings.check(sources.footage, pick_device(args.device))
+    gallery = _open_or_make(args)
+    _warn_if_untrained(gallery)
+    counts = []
+    broken = []
+    for other in sources.indexes:
+        added, faults = gallery.add_index(other)
+        counts.append(f"{added} item(s) of {other}")
+        broken += faults
+    shared = {"camera": args.camera, "time": args.time, "restore": args.restore}
+    if sources.footage:
+        counts.append(f"{add_videos(gallery, sources.footage, settings, **shared)} sighting(s)")
+    if sources.crops:
+        added, faults = gallery.add(sources.crops, track=args.track, **shared)
+        counts.append(f"{added} image(s)")
+        broken += faults
+    print(printable(f"Added {' and '.join(counts)}; {args.index} holds {len(gallery)}."))
     if broken:
         print(*map(printable, broken), sep="\n", file=sys.stderr)
         raise InputError(f"{len(broken)} image(s) could not be read; the others are indexed")
 
 
 def _print_table(answer: "Answer") -> None:
-    from reid_sparse.report.hits import file_note, tags_in_words
+    from reid_sparse.report.hit_words import file_note, tags_in_words
 
     figures = [key for key in _FIGURES if getattr(answer.hits[0], key) is not None]
     tags = [tags_in_words(hit) for hit in answer.hits]
     tag_names = list(dict.fromkeys(name for known in tags for name in known))
     rows = [["rank", "status", *figures, *tag_names, "path"]]
-    for rank, (hit, label, known) in enumerate(zip(answer.hits, answer.labels, tags, strict=True), 1):
-        cells = [*(f"{getattr(hit, key):.3f}" for key in figures), *(known.get(name, "") for name in tag_names)]
+    for rank, (hit, label, known) in enumerate(zip(answer.hits, answer.labels, tags, strict=True), start=1):
+        figure_cells = [f"{getattr(hit, key):.3f}" for key in figures]
+        tag_cells = [known.get(name, "") for name in tag_names]
         note = file_note(hit)
-        rows.append([str(rank), label, *cells, f"{hit.path} ({note})" if note else str(hit.path)])
-    print(format_table(rows, left=(1, len(rows[0]) - 1)))
+        path_cell = f"{hit.path} ({note})" if note else str(hit.path)
+        rows.append([str(rank), label, *figure_cells, *tag_cells, path_cell])
+    header = rows[0]
+    print(format_table(rows, left=(header.index("status"), header.index("path"))))
+
+
+def _hit_fields(hit: "Hit") -> dict[str, Any]:
+    """Returns what JSON says of a hit. It holds no pictures."""
+    fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting")}
+    if hit.sighting is None:
+        return fields
+    return fields | {
+        "sighting": f"{hit.path}:{hit.track}",
+        "first_time": hit.time,
+        "last_time": hit.last_time,
+        "first_frame": hit.sighting.first_frame,
+        "last_frame": hit.sighting.last_frame,
+        "frame": hit.sighting.best.frame,
+        "boxes": [[frame, *box] for frame, box in hit.sighting.boxes.items()],
+    }
 
 
 def _print_json(answer: "Answer") -> None:
     results = []
     for hit, match, label in zip(answer.hits, answer.matches, answer.labels, strict=True):
-        fields = {name: value for name, value in vars(hit).items() if name != "picture"}
-        results.append(fields | {"match": match, "status": label})
+        results.append(_hit_fields(hit) | {"match": match, "status": label})
     head = {key: getattr(answer, key) for key in ("status", "verdict", "threshold", "false_accept_rate")}
     print(json.dumps(head | {"results": results}, indent=2, default=str))
 
 
 def _query(args: argparse.Namespace) -> None:
-    """Search by images of one person, by attributes, or by images among the crops that have those attributes."""
+    """Search by images or a track of one person, by attributes, or by both: among the items that have them."""
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.inference import Gallery
     from reid_sparse.inference.index_folder import INDEX_FILES
     from reid_sparse.report.hits import render_search
 
-    if len(attributes := dict(args.attributes)) < len(set(args.attributes)):
+    attributes = dict(args.attributes)
+    if len(attributes) < len(set(args.attributes)):
         raise InputError("an attribute is given twice, with two values")
     images: list[Path] = args.image or []
     if args.html:
-        check_output(args.html, args.overwrite, inputs=[*images, *(args.index / name for name in INDEX_FILES)])
-    answer = Gallery(args.index, device=args.device).search(
+        index_files = [args.index / name for name in INDEX_FILES]
+        check_output(args.html, overwrite=args.overwrite, inputs=[*images, *index_files])
+    gallery = Gallery(args.index, device=args.device)
+    _warn_if_untrained(gallery)
+    answer = gallery.search(
         args.image,
         attributes,
-        args.top,
-        args.false_accept_rate,
+        top=args.top,
+        false_accept_rate=args.false_accept_rate,
+        sighting=args.track,
         camera=args.camera,
         track=args.in_track,
         after=args.after,
@@ -159,7 +256,9 @@ def _query(args: argparse.Namespace) -> None:
         if answer.hits:
             _print_table(answer)
     if args.html:
-        write_atomically(args.html, render_search(answer, images, attributes), overwrite=args.overwrite)
+        asked = gallery.sighting(args.track) if args.track else None
+        page = render_search(answer, images, attributes, asked, is_untrained=gallery.is_untrained)
+        write_atomically(args.html, page, overwrite=args.overwrite)
 
 
 def _calibrate(args: argparse.Namespace) -> None:
@@ -167,19 +266,21 @@ def _calibrate(args: argparse.Namespace) -> None:
     from reid_sparse.inference import Gallery
 
     gallery = Gallery(args.index, device=args.device)
-    found = gallery.calibrate(args.strangers, args.overwrite)
+    found = gallery.calibrate(args.strangers, overwrite=args.overwrite)
     print(f"Calibrated on {found.trials} crops, for false-accept rates down to {found.lowest_rate(len(gallery)):.2%}.")
 
 
 def _erase(args: argparse.Namespace) -> None:
-    """Erase items from the index for good. The image files themselves are not touched."""
+    """Erase items from the index for good. The images and videos themselves are not touched."""
     from reid_sparse.inference import Gallery
 
-    if not (args.paths or args.missing):
-        raise InputError("name the files or folders to erase, or give --missing")
+    if not (args.paths or args.track or args.missing):
+        raise InputError("name the files or folders to erase, or give --track or --missing")
     gallery = Gallery(args.index, device="cpu")
-    count = gallery.erase(*args.paths)
-    count += gallery.erase_missing() if args.missing else 0
+    count = gallery.erase_sightings(*args.track)
+    count += gallery.erase(*args.paths)
+    if args.missing:
+        count += gallery.erase_missing()
     print(printable(f"Erased {count} item(s); {args.index} holds {len(gallery)}."))
 
 

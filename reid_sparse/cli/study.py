@@ -4,6 +4,7 @@ import argparse
 from pathlib import Path
 
 from reid_sparse.cli import options
+from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.tables import format_table, printable
 
 NAMES = {
@@ -12,7 +13,7 @@ NAMES = {
     "ablation": "the model without each part",
     "roc": "ROC curves",
     "cam": "class activation maps",
-    "sparsity": "accuracy and speed against sparsity",
+    "sparsity": "accuracy and work against sparsity",
     "confidence": "scores of true pairs",
     "ranking": "ranked lists by each kind of feature",
     "few-labels": "MoCo and 250 labels",
@@ -20,10 +21,17 @@ NAMES = {
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add, listed = parser.add_argument, "; ".join(f"{name}: {what}" for name, what in NAMES.items())
+    add = parser.add_argument
+    listed = "; ".join(f"{name}: {what}" for name, what in NAMES.items())
     add("names", nargs="+", choices=[*NAMES, "all"], metavar="NAME", help=f"{listed}; or all")
-    options.add_data(parser)
-    add("--out", type=options.user_path, default=Path("runs/studies"), metavar="DIR", help="default: runs/studies")
+    add_data(parser)
+    add(
+        "--out",
+        type=options.user_path,
+        default=Path("runs/studies"),
+        metavar="DIR",
+        help="the folder of the studies (default: runs/studies)",
+    )
     add("--seeds", type=options.positive, default=1, metavar="N", help="runs of each model in a table (default: 1)")
     add("--labels", type=options.user_path, metavar="CSV", help="for few-labels, in place of the dataset's own")
     options.add_device(parser)
@@ -35,8 +43,8 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.report.summary import data_name
     from reid_sparse.studies import Lab, run_studies
 
-    recipe = options.make_recipe(args, args.data is None, pick_device(args.device).type == "cuda")
-    dataset = options.open_data(options.data_source(args), args.out)
+    recipe = options.make_recipe(args, generated=args.data is None, on_gpu=pick_device(args.device).type == "cuda")
+    dataset = DataSource.of(args).open(args.out)
     lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels)
     for section in run_studies(list(NAMES) if "all" in args.names else args.names, lab):
         print(f"\n{section.title}, on {printable(data_name(dataset.name, dataset.synthetic))}")

@@ -25,7 +25,9 @@ class _Column(NamedTuple):
     is_ticked: bool = False
 
     def label(self, cell: str) -> int:
-        return self.attribute.values.index(self.meanings[cell]) if cell in self.meanings else UNKNOWN
+        if cell not in self.meanings:
+            return UNKNOWN
+        return self.attribute.values.index(self.meanings[cell])
 
 
 def _without_minus_one(groups: dict[str, list[str]]) -> dict[str, list[str]]:
@@ -36,33 +38,39 @@ def _without_minus_one(groups: dict[str, list[str]]) -> dict[str, list[str]]:
 
 
 def _check_unambiguous(where: str, values: Sequence[str]) -> None:
+    """Refuses a column in which a cell could be read in two ways, such as m beside male."""
     for short in values:
         longer = [value for value in values if value != short and value.startswith(short)]
-        if len(short) == 1 and short.isalpha() and len(longer) == 1 and len(longer[0]) > 2:
+        is_initial = len(short) == 1 and short.isalpha()
+        if is_initial and len(longer) == 1 and len(longer[0]) > 2:
             raise InputError(f"{where} holds both {short!r} and {longer[0]!r}; spell one value in one way")
     if "x" in values and {"yes", "no"} & set(values):
         raise InputError(f"{where} holds 'x' beside yes or no, so it could mean either; write yes or no for it")
 
 
 def _read_column(path: Path, name: str, cells: set[str]) -> _Column | None:
-    """None if the column has nothing to tell apart."""
+    """Reads a column's distinct cells as ticks, as yes and no, or as a choice. None if it has under two values."""
     groups = _without_minus_one(spellings(cells - BLANKS))
     if groups and groups.keys() <= _TICKS and cells & _UNTICKED:
         ticked = {text: "yes" for texts in groups.values() for text in texts}
         return _Column(Attribute(name), ticked | dict.fromkeys(_UNTICKED, "no"), is_ticked=True)
     if groups and groups.keys() <= _ANSWERS.keys():
-        return _Column(Attribute(name), {text: _ANSWERS[key] for key, texts in groups.items() for text in texts})
+        answers = {text: _ANSWERS[key] for key, texts in groups.items() for text in texts}
+        return _Column(Attribute(name), answers)
     words = _WORDS if {"yes", "no", "true", "false"} & groups.keys() else {}
     meanings: dict[str, str] = {}
     for key, texts in groups.items():
         is_number = key.lstrip("-").isdecimal()
-        meanings |= dict.fromkeys(texts, key if is_number else words.get(key, texts[0]))
+        value = key if is_number else words.get(key, texts[0])
+        meanings |= dict.fromkeys(texts, value)
     values = sorted(set(meanings.values()))
     _check_unambiguous(f"{path}: the column {name}", [essence(value) for value in values])
     return _Column(Attribute(name, tuple(values)), meanings) if len(values) > 1 else None
 
 
 class Labelling(NamedTuple):
+    """A table's attributes, and the labels of each distinct row."""
+
     attributes: tuple[Attribute, ...]
     labels: dict[Cells, tuple[int, ...]]
     notes: list[str]
@@ -74,32 +82,36 @@ class AttributeColumns:
 
     def __init__(self, path: Path, names: Sequence[str]) -> None:
         self._path = path
-        self._seen: dict[str, set[str]] = {name: set() for name in names}
-        self._kinds: dict[Cells, Cells] = {}
+        self._cells_by_column: dict[str, set[str]] = {name: set() for name in names}
+        self._distinct_rows: dict[Cells, Cells] = {}
 
     def add(self, row: dict[str, str]) -> Cells:
-        """Returns the row's key in `finish`. Equal rows share one, which keeps a long table small."""
-        cells = tuple(row[name].lower() for name in self._seen)
-        if cells not in self._kinds:
-            self._kinds[cells] = cells
-            for (name, seen), cell in zip(self._seen.items(), cells, strict=True):
+        """Takes in a row, and returns its key in `Labelling.labels`. Equal rows share one key, to save memory."""
+        cells = tuple(row[name].lower() for name in self._cells_by_column)
+        if cells not in self._distinct_rows:
+            self._distinct_rows[cells] = cells
+            for (name, seen), cell in zip(self._cells_by_column.items(), cells, strict=True):
                 seen.add(cell)
                 if len(seen) > MAX_VALUES and len(seen - BLANKS) > MAX_VALUES:
                     raise InputError(
                         f"{self._path}: the column {name} has more than {MAX_VALUES} values, too many for an "
                         "attribute; remove it, or put # before its name"
                     )
-        return self._kinds[cells]
+        return self._distinct_rows[cells]
 
     def finish(self) -> Labelling:
         """Returns the attributes, and each key's labels."""
-        read = {name: _read_column(self._path, name, cells) for name, cells in self._seen.items()}
+        read = {name: _read_column(self._path, name, cells) for name, cells in self._cells_by_column.items()}
         columns = {place: column for place, column in enumerate(read.values()) if column}
-        labels = {key: tuple(column.label(key[place]) for place, column in columns.items()) for key in self._kinds}
+        labels = {}
+        for cells in self._distinct_rows:
+            labels[cells] = tuple(column.label(cells[place]) for place, column in columns.items())
+        ticked = [column.attribute.name for column in columns.values() if column.is_ticked]
+        dropped = [name for name, column in read.items() if column is None]
         notes = []
-        if ticked := [column.attribute.name for column in columns.values() if column.is_ticked]:
+        if ticked:
             notes.append(f"These columns hold only ticks, so a blank in them means no: {abbreviate(ticked, 20)}.")
-        if dropped := [name for name, column in read.items() if column is None]:
+        if dropped:
             notes.append(f"These columns have under two values, and are left out: {abbreviate(dropped, 20)}.")
         attributes = tuple(column.attribute for column in columns.values())
         return Labelling(attributes, labels, notes, is_all_ticked=len(ticked) == len(columns))

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.errors import InputError
+from reid_sparse.setting import check_settings, setting
 
-DRAWS = 8  # random numbers an image
+DRAWS = 8  # random numbers for each image
 
 _FILL = (124, 116, 104)  # ImageNet's mean colour, which the model normalises to 0
 _ERASED_AREA = (0.02, 0.33)
@@ -17,34 +17,59 @@ _ERASED_ASPECT = 3.3
 
 @dataclass(frozen=True)
 class Augmentation:
-    flip: float = 0.5  # probability
-    shift: int = 10  # pad by this many pixels, and crop at random
-    erase: float = 0.5  # probability of erasing one rectangle
+    """Flips and shifts each image at random, and erases a rectangle from some."""
+
+    flip: float = setting(0.5, "The chance that an image is mirrored.", least=0, most=1)
+    shift: int = setting(10, "An image is moved at random by up to this many pixels each way.", least=0)
+    erase: float = setting(0.5, "The chance that one rectangle of an image is erased.", least=0, most=1)
 
     def __post_init__(self) -> None:
-        if not (0 <= self.flip <= 1 and 0 <= self.erase <= 1 and self.shift >= 0):
-            raise InputError("flip and erase must be from 0 to 1, and shift at least 0")
+        check_settings(self)
 
     def __call__(self, pixels: Tensor, draws: Tensor) -> Tensor:
-        """uint8 [n, height, width, 3] -> a new tensor of that shape. `draws` is [n, DRAWS], uniform from 0 to 1."""
-        n, height, width, _ = pixels.shape
-        device = pixels.device
-        flip, down, right, erase, area, aspect, top, left = draws.T[:, :, None]
-        ys, xs = torch.arange(height, device=device), torch.arange(width, device=device)
+        """Returns an augmented copy of a batch.
 
-        rows = ys + (down * (2 * self.shift + 1)).long() - self.shift
-        columns = torch.where(flip < self.flip, xs.flip(0), xs) + (right * (2 * self.shift + 1)).long() - self.shift
-        outside = ((rows < 0) | (rows >= height))[:, :, None] | ((columns < 0) | (columns >= width))[:, None]
-        rows, columns = rows.clamp(0, height - 1), columns.clamp(0, width - 1)
-        starts = (torch.arange(n, device=device)[:, None] * height + rows) * width
-        moved = pixels.reshape(-1, 3).index_select(0, (starts[:, :, None] + columns[:, None]).flatten()).view_as(pixels)
+        `pixels` and the result are uint8 [n, height, width, 3]. `draws` is [n, DRAWS], uniform from 0 to 1.
+        """
+        _, height, width, _ = pixels.shape
+        moved, is_outside = self._flip_and_shift(pixels, draws[:, :3])
+        is_erased = self._erased_pixels(height, width, draws[:, 3:])
+        fill = torch.tensor(_FILL, dtype=torch.uint8).to(pixels.device, non_blocking=True)
+        return torch.where((is_outside | is_erased)[..., None], fill, moved)
 
-        area = (_ERASED_AREA[0] + area * (_ERASED_AREA[1] - _ERASED_AREA[0])) * height * width
+    def _flip_and_shift(self, pixels: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the moved images, and whether each pixel comes from outside its image: [n, height, width]."""
+        count, height, width, _ = pixels.shape
+        flip, down, right = draws.T[:, :, None]
+        offsets = 2 * self.shift + 1  # from -shift to shift
+        rows = torch.arange(height, device=pixels.device)
+        rows = rows + (down * offsets).long() - self.shift
+        columns = torch.arange(width, device=pixels.device)
+        columns = torch.where(flip < self.flip, columns.flip(0), columns)
+        columns = columns + (right * offsets).long() - self.shift
+
+        is_row_outside = (rows < 0) | (rows >= height)
+        is_column_outside = (columns < 0) | (columns >= width)
+        rows = rows.clamp(0, height - 1)
+        columns = columns.clamp(0, width - 1)
+        row_starts = (torch.arange(count, device=pixels.device)[:, None] * height + rows) * width
+        sources = row_starts[:, :, None] + columns[:, None]
+        moved = pixels.reshape(-1, 3).index_select(0, sources.flatten()).view_as(pixels)
+        return moved, is_row_outside[:, :, None] | is_column_outside[:, None]
+
+    def _erased_pixels(self, height: int, width: int, draws: Tensor) -> Tensor:
+        """Returns whether each pixel lies in its image's erased rectangle: [n, height, width]."""
+        erase, area, aspect, top, left = draws.T[:, :, None]
+        least_area, most_area = _ERASED_AREA
+        area = (least_area + area * (most_area - least_area)) * height * width
         aspect = ((2 * aspect - 1) * math.log(_ERASED_ASPECT)).exp()
-        tall, wide = (area * aspect).sqrt().clamp(max=height), (area / aspect).sqrt().clamp(max=width)
-        top, left = top * (height - tall), left * (width - wide)
-        erased_rows = (erase < self.erase) & (ys >= top) & (ys < top + tall)
-        erased = erased_rows[:, :, None] & ((xs >= left) & (xs < left + wide))[:, None]
+        box_height = (area * aspect).sqrt().clamp(max=height)
+        box_width = (area / aspect).sqrt().clamp(max=width)
+        top = top * (height - box_height)
+        left = left * (width - box_width)
 
-        fill = torch.tensor(_FILL, dtype=torch.uint8).to(device, non_blocking=True)
-        return torch.where((outside | erased)[..., None], fill, moved)
+        rows = torch.arange(height, device=draws.device)
+        columns = torch.arange(width, device=draws.device)
+        is_row_erased = (erase < self.erase) & (rows >= top) & (rows < top + box_height)
+        is_column_erased = (columns >= left) & (columns < left + box_width)
+        return is_row_erased[:, :, None] & is_column_erased[:, None]

@@ -28,31 +28,41 @@ def camera_from_text(text: str) -> Camera | None:
 
 
 def camera_key(camera: Camera) -> str:
-    """The same for every spelling of one camera, such as 2, "02", "c2" and "Camera 2"."""
+    """Returns a text that is the same for every spelling of one camera, such as 2, "02", "c2" and "Camera 2"."""
     match = _WHOLE_NAME.fullmatch(str(camera))
     return essence(_label(match) if match else str(camera))
 
 
 def names_a_camera(name: str) -> bool:
+    """Returns whether a folder's name looks like a camera's, such as c1, Cam 02 or camera_door."""
     return bool(_WHOLE_NAME.fullmatch(name) or re.match(r"cam(era)?[-_ ]", name, re.IGNORECASE))
 
 
 def _label(match: re.Match) -> str:
+    """The camera's number or letter: the one group that has matched."""
     return next(filter(None, match.groups()))
 
 
 def _in_file_name(path: Path) -> Camera | None:
-    match = next(filter(None, (pattern.search(path.stem) for pattern in _IN_FILE_NAME)), None)
-    return camera_from_text(_label(match).lower()) if match else None
+    for pattern in _IN_FILE_NAME:
+        match = pattern.search(path.stem)
+        if match:
+            return camera_from_text(_label(match).lower())
+    return None
 
 
 def _in_folder_name(path: Path) -> Camera | None:
-    return next(filter(names_a_camera, reversed(path.parts[-1 - _FOLDERS_ABOVE : -1])), None)
+    folders = path.parts[-1 - _FOLDERS_ABOVE : -1]
+    for name in reversed(folders):
+        if names_a_camera(name):
+            return name
+    return None
 
 
 def cameras_in_names(paths: Sequence[Path], folders: bool = True) -> list[Camera | None]:
     """Returns the camera that each file's name holds, or else its folders. Most must hold one, or it may be chance."""
-    for read in (_in_file_name, _in_folder_name) if folders else (_in_file_name,):
+    readers = [_in_file_name, _in_folder_name] if folders else [_in_file_name]
+    for read in readers:
         cameras = [read(path) for path in paths]
         if 2 * cameras.count(None) <= len(cameras):
             return cameras
@@ -60,10 +70,15 @@ def cameras_in_names(paths: Sequence[Path], folders: bool = True) -> list[Camera
 
 
 def _in_one_spelling(samples: Sequence[Sample]) -> list[Sample]:
+    """Gives all samples of a camera the first of its spellings in sorted order."""
     cameras = {str(sample.camera): sample.camera for sample in samples if sample.camera is not None}
-    chosen = {cameras[text]: cameras[group[0]] for group in spellings(cameras, camera_key).values() for text in group}
-    changed = {camera: spelt for camera, spelt in chosen.items() if camera != spelt}
-    return [replace(s, camera=changed[s.camera]) if s.camera in changed else s for s in samples]
+    respelt = {}
+    for first, *others in spellings(cameras, camera_key).values():
+        for other in others:
+            respelt[cameras[other]] = cameras[first]
+    return [
+        replace(sample, camera=respelt[sample.camera]) if sample.camera in respelt else sample for sample in samples
+    ]
 
 
 def _people_on_two_cameras(samples: Sequence[Sample]) -> int:
@@ -86,7 +101,8 @@ def with_cameras(samples: Sequence[Sample], names_win: bool = False) -> tuple[li
     cameras = cameras_in_names([sample.path for sample in samples], folders=not is_labelled)
     if len(set(cameras) - {None}) < 2:
         return given, []
-    named = _in_one_spelling([replace(s, camera=camera) for s, camera in zip(samples, cameras, strict=True)])
+    named = [replace(sample, camera=camera) for sample, camera in zip(samples, cameras, strict=True)]
+    named = _in_one_spelling(named)
     if _people_on_two_cameras(named) < 2:
         return given, ["The names hold cameras, but under 2 people are seen by two of them, so they are left out."]
     return named, ["The cameras are read from the names of the files or their folders."]

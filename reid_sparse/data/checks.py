@@ -15,13 +15,17 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Findings:
+    """An error stops a run. A warning is only shown."""
+
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def label_matrix(samples: Split) -> np.ndarray:
-    """[samples, attributes]."""
-    return np.array([sample.labels for sample in samples], np.int8).reshape(len(samples), -1 if samples else 0)
+    """Returns the samples' attribute labels as int8 [samples, attributes]."""
+    if not samples:
+        return np.empty((0, 0), np.int8)
+    return np.array([sample.labels for sample in samples], np.int8)
 
 
 def _check_training(dataset: Dataset, findings: Findings) -> None:
@@ -29,13 +33,14 @@ def _check_training(dataset: Dataset, findings: Findings) -> None:
     if len(trained) < 2:
         findings.errors.append(f"training needs at least 2 identities, but there are {len(trained)}")
         return
-    if leaked := sorted(trained & {sample.identity for sample in dataset.test}):
+    leaked = sorted(trained & {sample.identity for sample in dataset.test})
+    if leaked:
         findings.errors.append(f"{len(leaked)} identities are in both train and test: {abbreviate(leaked)}")
     if len(trained) == len(dataset.train):
         findings.warnings.append("Each training identity has one image. Is that column the people, or row numbers?")
     columns = zip(dataset.attributes, label_matrix(dataset.train).T, strict=True)
     constant = [attribute.name for attribute, column in columns if len(np.unique(column[column >= 0])) < 2]
-    if constant and dataset.taught:
+    if constant and dataset.has_attribute_labels:
         findings.warnings.append(
             f"These attributes have fewer than two values in the training set: {abbreviate(constant)}."
         )
@@ -46,22 +51,26 @@ def _check_scoring(dataset: Dataset, findings: Findings) -> None:
     views = defaultdict(set)
     for identity, view in zip(gallery_ids, gallery_views, strict=True):
         views[identity].add(view)
-    queries = zip(dataset.query, query_ids, query_views, strict=True)
-    hopeless = [sample.path.name for sample, who, view in queries if not views.get(who, set()) - {view}]
+    unmatchable = []
+    for sample, identity, view in zip(dataset.query, query_ids, query_views, strict=True):
+        other_views = views.get(identity, set()) - {view}
+        if not other_views:
+            unmatchable.append(sample.path.name)
     by_camera = has_cameras(dataset.test)
-    if len(hopeless) == len(dataset.query):
+    if len(unmatchable) == len(dataset.query):
         elsewhere = "from another camera" if by_camera else "besides its own file and copies of it"
         findings.errors.append(f"no query has a gallery image of the same person {elsewhere}")
     elif len(views) < 2:
         findings.errors.append("the gallery holds one identity, so every score would be 100%")
-    elif hopeless:
+    elif unmatchable:
         findings.warnings.append(
-            f"{len(hopeless)} queries have no possible match and are left out: {abbreviate(hopeless)}."
+            f"{len(unmatchable)} queries have no possible match and are left out: {abbreviate(unmatchable)}."
         )
+    without_camera = sum(sample.camera is None for sample in dataset.test)
     if not by_camera:
         findings.warnings.append("The test set has no cameras to tell apart, so matches from one camera count too.")
-    elif unknown := sum(sample.camera is None for sample in dataset.test):
-        findings.warnings.append(f"{unknown} test image(s) have no camera, so they match those of any camera.")
+    elif without_camera:
+        findings.warnings.append(f"{without_camera} test image(s) have no camera, so they match those of any camera.")
 
 
 def inspect(dataset: Dataset, training: bool = True) -> Findings:
@@ -79,12 +88,13 @@ def inspect(dataset: Dataset, training: bool = True) -> Findings:
 
 
 def can_be_scored(dataset: Dataset) -> bool:
+    """Returns whether the test set can give a meaningful score."""
     return not inspect(dataset, training=False).errors
 
 
 def check(dataset: Dataset, training: bool = True) -> None:
     """Raises the errors, or else logs the warnings."""
-    findings = inspect(dataset, training)
+    findings = inspect(dataset, training=training)
     if findings.errors:
         raise InputError(f"{dataset.name}: {'; '.join(findings.errors)}")
     for warning in findings.warnings:

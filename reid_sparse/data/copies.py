@@ -48,7 +48,7 @@ def picture_key(sketch: np.ndarray) -> int:
 def read_sketches(paths: Sequence[Path]) -> dict[Path, np.ndarray]:
     """Returns each file's sketch. Broken files are passed over: they are reported where their pixels are needed."""
     sketches = read_each(paths, lambda path: sketch_of(open_image(path)))
-    shown = tqdm(sketches, "looking for copies", len(paths), leave=False, unit="image", disable=None)
+    shown = tqdm(sketches, desc="looking for copies", total=len(paths), leave=False, unit="image", disable=None)
     return {path: sketch for path, sketch in zip(paths, shown, strict=True) if not isinstance(sketch, InputError)}
 
 
@@ -62,5 +62,6 @@ def originals(sketches: Sequence[np.ndarray], tolerance: float) -> list[int]:
     for start in range(0, len(rows), _BLOCK):
         block = slice(start, start + _BLOCK)
         distances = squares[block, None] + squares - 2 * rows[block] @ rows.T
-        firsts += (distances <= tolerance**2 * contrast[block, None]).argmax(1).tolist()
+        is_near = distances <= tolerance**2 * contrast[block, None]
+        firsts += is_near.argmax(1).tolist()
     return firsts

@@ -1,6 +1,7 @@
 """Own data as a table: path,identity[,camera][,split][,one column an attribute]."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -15,7 +16,8 @@ from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 
 LAYOUT = "a CSV with the columns path and identity"
-SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES_IN_A_FOLDER = (".csv", ".tsv")  # a .txt file is read only if the user names it
+SUFFIXES = (*_SUFFIXES_IN_A_FOLDER, ".txt")
 DEMO_TABLE = "generated-pedestrians.csv"
 REQUIRED = ("path", "identity")
 RESERVED = (*REQUIRED, "camera", "split")
@@ -29,21 +31,22 @@ class _Row(NamedTuple):
     cells: Cells
 
 
-def tables_in(root: Path) -> tuple[list[Path], list[str]]:
-    """The CSV files in `root` that describe a dataset, and why each other one does not."""
-    found, reasons = [], []
+def tables_in(root: Path, required: Sequence[str] = REQUIRED) -> tuple[list[Path], list[str]]:
+    """Returns the CSV files in `root` that describe a dataset, and why each other one does not."""
+    found = []
+    reasons = []
     for path in sorted(root.iterdir()):
-        if path.suffix.lower() in SUFFIXES[:2] and not path.name.startswith("."):
+        if path.suffix.lower() in _SUFFIXES_IN_A_FOLDER and not path.name.startswith("."):
             try:
-                Table(path, REQUIRED)
+                Table(path, required)
                 found.append(path)
             except NoHeaderError as error:
                 reasons.append(f"{error}, so it is not used.")
     return found, reasons
 
 
-def _split_column(table: Table) -> str:
-    """The column split, or else one that holds nothing but the names of splits."""
+def split_column_of(table: Table) -> str:
+    """Returns the column split, or else one that holds nothing but the names of splits."""
     if "split" in table.columns:
         return "split"
     candidates = [name for name in table.columns if name not in RESERVED]
@@ -56,7 +59,9 @@ def _split_column(table: Table) -> str:
 
 def _unread_note(table: Table) -> list[str]:
     unread = sorted(table.unread | {_ROW_NUMBERS}.intersection(table.columns))
-    return [f"These columns have no name, or a comment's, and are left out: {abbreviate(unread)}."] if unread else []
+    if not unread:
+        return []
+    return [f"These columns have no name, or a comment's, and are left out: {abbreviate(unread)}."]
 
 
 def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tuple[dict[str, dict[Path, _Row]], int]:
@@ -76,10 +81,12 @@ def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tu
             continue
         if split and split not in SPLIT_NAMES:
             raise InputError(f"{where}: split must be train, val, query, gallery or test; got {cells[split_column]!r}")
-        first_without_split = first_without_split or (None if split else where)
+        if not split and first_without_split is None:
+            first_without_split = where
         row = _Row(identity, camera_from_text(cells.get("camera", "")), columns.add(cells))
-        earlier = rows[SPLIT_NAMES.get(split, UNSPLIT)].setdefault(image, row)
-        if people.setdefault(image, identity) != identity or earlier != row:
+        first_row = rows[SPLIT_NAMES.get(split, UNSPLIT)].setdefault(image, row)  # of this image, in this split
+        first_identity = people.setdefault(image, identity)  # in any split
+        if first_identity != identity or first_row != row:
             raise InputError(f"{where}: {image.name} is listed before, with another identity, camera or attribute")
     if not rows:
         raise InputError(f"{table.path} lists no images")
@@ -89,16 +96,18 @@ def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tu
 
 
 def load_table(path: Path, attributes: bool) -> Dataset:
+    """Reads a table of images and identities. With `attributes`, each column that is not RESERVED is an attribute."""
     table = Table(path, REQUIRED)
-    split_column = _split_column(table)
+    split_column = split_column_of(table)
     names = [name for name in table.columns if name not in (*RESERVED, split_column, _ROW_NUMBERS)]
     columns = AttributeColumns(path, names if attributes else [])
     rows, junk = _read_rows(table, columns, split_column)
     labelling = columns.finish()
-    parts = {
-        split: [Sample(image, row.identity, row.camera, labelling.labels[row.cells]) for image, row in listed.items()]
-        for split, listed in rows.items()
-    }
+    parts = {}
+    for split, listed in rows.items():
+        parts[split] = [
+            Sample(image, row.identity, row.camera, labelling.labels[row.cells]) for image, row in listed.items()
+        ]
     dataset = assemble(path.stem, parts).noting(*labelling.notes, *_unread_note(table))
     if junk:
         dataset = dataset.noting(f"{junk} row(s) have the identity -1, which means junk, and are left out.")
@@ -106,8 +115,8 @@ def load_table(path: Path, attributes: bool) -> Dataset:
 
 
 def load_labels(path: Path) -> Dataset:
-    """A table of path and attributes, as a training set whose identities mean nothing. Blank rows are left out."""
-    table = Table(path, REQUIRED[:1])
+    """Reads a table of paths and attributes as a training set whose identities mean nothing. It skips blank rows."""
+    table = Table(path, required=["path"])
     columns = AttributeColumns(path, [name for name in table.columns if name not in (*RESERVED, _ROW_NUMBERS)])
     rows = [(table.image(where, row), columns.add(row)) for where, row in table]
     labelling = columns.finish()
@@ -116,8 +125,10 @@ def load_labels(path: Path) -> Dataset:
     filled = [(image, cells) for image, cells in rows if labelling.is_all_ticked or set(cells) - BLANKS]
     listed = (Sample(image, str(image), None, labelling.labels[cells]) for image, cells in filled)
     samples = tuple(sample for sample in listed if sample.labelled)
-    dataset = Dataset(path.stem, samples, (), (), labelling.attributes).noting(*labelling.notes, *_unread_note(table))
-    if reserved := [name for name in RESERVED[1:] if name in table.columns]:
+    dataset = Dataset(path.stem, train=samples, query=(), gallery=(), attributes=labelling.attributes)
+    dataset = dataset.noting(*labelling.notes, *_unread_note(table))
+    reserved = [name for name in RESERVED if name != "path" and name in table.columns]
+    if reserved:
         dataset = dataset.noting(f"These columns are no attributes, and are left out: {', '.join(reserved)}.")
     if len(samples) < len(rows):
         dataset = dataset.noting(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")

@@ -27,6 +27,8 @@ class Attribute:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
+    """One image of one person."""
+
     path: Path
     identity: str
     camera: Camera | None = None
@@ -34,6 +36,7 @@ class Sample:
 
     @property
     def labelled(self) -> bool:
+        """Whether any of its attribute labels is known."""
         return max(self.labels, default=UNKNOWN) > UNKNOWN
 
 
@@ -44,8 +47,8 @@ Split = tuple[Sample, ...]
 class Draw:
     """How we chose the people to hold out, where the data does not say."""
 
-    share: float
-    salt: str
+    share: float  # of the people
+    salt: str  # hashed with each name, so that two draws hold out different people
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,8 @@ class Origin:
 
 @dataclass(frozen=True)
 class Dataset:
+    """Lists of images to train on and to score. The test set is the queries and the gallery that they search."""
+
     name: str
     train: Split
     query: Split
@@ -86,6 +91,7 @@ class Dataset:
 
     @property
     def paths(self) -> list[Path]:
+        """The files of the training set, the queries and the gallery, in that order."""
         return [sample.path for split in self.splits for sample in split]
 
     @property
@@ -93,17 +99,18 @@ class Dataset:
         return {attribute.name: attribute.values for attribute in self.attributes}
 
     @property
-    def taught(self) -> bool:
+    def has_attribute_labels(self) -> bool:
         """Whether any training image has an attribute label."""
         return any(sample.labelled for sample in self.train)
 
     @cached_property
     def test_sketches(self) -> dict[Path, np.ndarray]:
-        """Of the test images that can be read."""
+        """The sketch (see `copies`) of each test image that can be read."""
         return read_sketches(list(dict.fromkeys(sample.path for sample in self.test)))
 
     @cached_property
     def _test_views(self) -> list[Hashable]:
+        """Each test image's `viewpoint`. A copy of a picture takes that of its original."""
         test = self.test
         by_camera = has_cameras(test)
         views = [viewpoint(sample, by_camera) for sample in test]
@@ -114,8 +121,10 @@ class Dataset:
             if sample.identity in queried and sample.path in sketches:
                 rows_by_person[sample.identity].append(row)
         for rows in rows_by_person.values():
-            tolerance = 0 if by_camera and all(test[row].camera is not None for row in rows) else NEAR_COPY
-            for row, first in zip(rows, originals([sketches[test[row].path] for row in rows], tolerance), strict=True):
+            has_all_cameras = by_camera and all(test[row].camera is not None for row in rows)
+            tolerance = 0 if has_all_cameras else NEAR_COPY
+            firsts = originals([sketches[test[row].path] for row in rows], tolerance)
+            for row, first in zip(rows, firsts, strict=True):
                 views[row] = views[rows[first]]
         return views
 
@@ -130,9 +139,12 @@ class Dataset:
         return identities[:border], identities[border:], self._test_views[:border], self._test_views[border:]
 
     def noting(self, *notes: str) -> "Dataset":
+        """Returns a copy with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
     def relabelled(self, attributes: tuple[Attribute, ...], labels: Callable[[Sample], tuple[int, ...]]) -> "Dataset":
+        """Returns a copy with these attributes, in which each sample has the labels that `labels` gives for it."""
+
         def relabel(split: Split) -> Split:
             return tuple(replace(sample, labels=labels(sample)) for sample in split)
 
@@ -146,19 +158,22 @@ class Dataset:
         )
 
     def without_attributes(self) -> "Dataset":
-        origin = self.origin and replace(self.origin, attributes=False)
+        """Returns a copy that has no attributes and no attribute labels."""
+        origin = replace(self.origin, attributes=False) if self.origin else None
         return replace(self.relabelled((), lambda _: ()), origin=origin)
 
     def with_unknown_training_labels(self) -> "Dataset":
+        """Returns a copy in which every attribute label of the training set is UNKNOWN."""
         unknown = (UNKNOWN,) * len(self.attributes)
         return replace(self, train=tuple(replace(sample, labels=unknown) for sample in self.train))
 
     def fingerprint(self) -> str:
-        """Changes with the names, sizes, labels and order of the samples, but not with the folder that holds them."""
+        """Returns a hash of the samples' file names, sizes, labels and order. Moving their folder leaves it alone."""
         digest = hashlib.sha256(repr((self.attribute_values, *map(len, self.splits))).encode())
         for split in self.splits:
-            for s in split:
-                digest.update(repr((s.path.name, s.path.stat().st_size, s.identity, s.camera, s.labels)).encode())
+            for sample in split:
+                fields = (sample.path.name, sample.path.stat().st_size, sample.identity, sample.camera, sample.labels)
+                digest.update(repr(fields).encode())
         return digest.hexdigest()[:16]
 
 
@@ -168,5 +183,5 @@ def has_cameras(samples: Sequence[Sample]) -> bool:
 
 
 def viewpoint(sample: Sample, by_camera: bool) -> Hashable:
-    """Two images of a person count as a match only if this differs."""
+    """Returns the sample's camera, or else its file. Two images of a person count as a match only if this differs."""
     return sample.camera if by_camera and sample.camera is not None else sample.path

@@ -12,7 +12,9 @@ from reid_sparse.data.layouts import origin_of
 from reid_sparse.data.pedestrians import ATTRIBUTES, Camera, Person, photograph
 from reid_sparse.files import write_atomically
 
-_CAMERAS, _CAMERAS_A_PERSON, _SHOTS = 6, 4, 3
+_CAMERAS = 6
+_CAMERAS_PER_PERSON = 4
+_SHOTS = 3  # of a person on one camera
 
 
 def _write_if_new(path: Path, content: bytes) -> None:
@@ -32,6 +34,12 @@ def _write_table(folder: Path, splits: dict[str, list[Sample]]) -> None:
     _write_if_new(folder / DEMO_TABLE, text.getvalue().encode())
 
 
+def _split_of(is_trained: bool, shot: int) -> str:
+    if is_trained:
+        return "train"
+    return "query" if shot == 0 else "gallery"
+
+
 def generate_demo(folder: Path, train_identities: int = 300, test_identities: int = 150) -> Dataset:
     """Writes the same images at every call, and a CSV that lists them. Test identities are not in the training set."""
     rng = np.random.default_rng(0)
@@ -40,10 +48,12 @@ def generate_demo(folder: Path, train_identities: int = 300, test_identities: in
     for split in splits:
         (folder / split).mkdir(parents=True, exist_ok=True)
     for number in range(1, train_identities + test_identities + 1):
-        person, identity = Person.random(rng), f"{number:04d}"
-        for camera in sorted(rng.choice(_CAMERAS, _CAMERAS_A_PERSON, replace=False).tolist()):
+        person = Person.random(rng)
+        identity = f"{number:04d}"
+        seen_by = rng.choice(_CAMERAS, _CAMERAS_PER_PERSON, replace=False)
+        for camera in sorted(seen_by.tolist()):
             for shot in range(_SHOTS):
-                split = "train" if number <= train_identities else "gallery" if shot else "query"
+                split = _split_of(is_trained=number <= train_identities, shot=shot)
                 path = folder / split / f"{identity}_c{camera + 1}_{shot}.jpg"
                 jpeg = io.BytesIO()
                 photograph(person, cameras[camera], rng).save(jpeg, "jpeg", quality=85)

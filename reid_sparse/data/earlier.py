@@ -1,7 +1,7 @@
 """Data as releases up to 0.2.0 read and split it.
 
 Their checkpoints and models know their data by its fingerprint alone. So this is the only way to resume such a run, or
-to find whom such a model was trained on. Nothing here may change.
+to find whom such a model was trained on. What these functions return must never change.
 """
 
 import random
@@ -12,10 +12,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.data import box_folders, csv_dataset, duke, identity_folders, market1501
+from reid_sparse.data import csv_dataset
 from reid_sparse.data.cameras import with_cameras
 from reid_sparse.data.dataset import JUNK, UNKNOWN, Attribute, Dataset, Origin, Sample, Split
-from reid_sparse.data.layouts import find_layout
+from reid_sparse.data.layouts import Loader, box_folders, duke, find_layout, identity_folders, market1501
 from reid_sparse.data.listing import folders_in, images_in, images_under
 from reid_sparse.data.spelling import essence
 from reid_sparse.data.splits import (
@@ -44,7 +44,9 @@ _GROWTH_ORDERS: tuple[Callable[[Sample], Any], ...] = (
 
 
 def _camera(text: str) -> int | str | None:
-    return int(text) if text.isdecimal() and len(text) < 10 else text or None
+    if text.isdecimal() and len(text) < 10:
+        return int(text)
+    return text or None
 
 
 def _drawn(samples: Sequence[Sample], share: float) -> tuple[Split, Split, Split]:
@@ -52,7 +54,9 @@ def _drawn(samples: Sequence[Sample], share: float) -> tuple[Split, Split, Split
     candidates = matchable_people(people)
     if len(candidates) < 2:
         raise InputError("under 2 identities can be matched")
-    return split_off(people, set(random.Random(0).sample(candidates, max(2, round(share * len(candidates))))))
+    count = max(2, round(share * len(candidates)))
+    held_out = random.Random(0).sample(candidates, count)
+    return split_off(people, set(held_out))
 
 
 def _assembled(name: str, parts: Parts) -> Dataset:
@@ -70,7 +74,8 @@ def _read_table(path: Path, attributes: bool) -> Dataset:
     rows = [(table.image(where, row), row) for where, row in table if row["identity"] != JUNK]
     found = []
     codes = {}
-    for name in (name for name in table.columns if attributes and name not in csv_dataset.RESERVED):
+    names = [name for name in table.columns if name not in csv_dataset.RESERVED] if attributes else []
+    for name in names:
         seen = {row[name].lower() for _, row in rows} - _BLANKS
         if seen - {"-1"} == {"0", "1"} or (seen and seen <= _ANSWERS.keys()):
             found.append(Attribute(name))
@@ -82,7 +87,8 @@ def _read_table(path: Path, attributes: bool) -> Dataset:
     for image, row in rows:
         split = row.get("split", "").lower()
         labels = tuple(code.get(row[name].lower(), UNKNOWN) for name, code in codes.items())
-        parts[_SPLITS.get(split, split)][image] = Sample(image, row["identity"], _camera(row.get("camera", "")), labels)
+        camera = _camera(row.get("camera", ""))
+        parts[_SPLITS.get(split, split)][image] = Sample(image, row["identity"], camera, labels)
     dataset = _assembled(path.stem, {split: list(samples.values()) for split, samples in parts.items()})
     return replace(dataset, attributes=tuple(found), synthetic=path.name == csv_dataset.DEMO_TABLE)
 
@@ -103,21 +109,26 @@ def _read_folders(root: Path, attributes: bool) -> Dataset:
 
 
 def _read_boxes(root: Path, attributes: bool) -> Dataset:
-    train, query, gallery = (box_folders.list_boxes(root / name) for name in box_folders.FOLDERS.values())
-    listed = Dataset(root.name, train, query, gallery)
+    parts = {split: box_folders.list_boxes(root / name) for split, name in box_folders.FOLDERS.items()}
+    listed = Dataset(root.name, parts["train"], parts["query"], parts["gallery"])
     for known in (market1501, duke):
-        if known.IMAGE_NAME.search(train[0].path.name.lower()):
-            return known.finish(listed, root, attributes)
+        if known.IMAGE_NAME.search(listed.train[0].path.name.lower()):
+            return known.finish(listed, root, attributes=attributes)
     return listed
 
 
-_READERS = {csv_dataset.load_table: _read_table, identity_folders.load: _read_folders, box_folders.load: _read_boxes}
+# For each of today's loaders that has changed since, the loader of those releases.
+_EARLIER_LOADERS: dict[Loader, Loader] = {
+    csv_dataset.load_table: _read_table,
+    identity_folders.load: _read_folders,
+    box_folders.load: _read_boxes,
+}
 
 
 def _listed(origin: Origin) -> Dataset:
     found = find_layout(origin.path)
-    readers: Mapping[Callable, Callable] = _READERS
-    dataset = readers.get(found.load, found.load)(found.path, origin.attributes)
+    load = _EARLIER_LOADERS.get(found.load, found.load)
+    dataset = load(found.path, origin.attributes)
     return dataset if origin.attributes else dataset.without_attributes()
 
 
@@ -151,8 +162,9 @@ def _before_growing(listed: Dataset, count: int) -> Iterator[Dataset]:
 
 def is_named_alike(dataset: Dataset, described: Mapping[str, Any]) -> bool:
     """Whether `dataset` has the name in a model's header, but for validation splits."""
-    ours, theirs = (essence(name.replace(VALIDATION_SUFFIX, "")) for name in (dataset.name, described["name"]))
-    return ours == theirs
+    name = dataset.name.replace(VALIDATION_SUFFIX, "")
+    described_name = described["name"].replace(VALIDATION_SUFFIX, "")
+    return essence(name) == essence(described_name)
 
 
 def training_images(origin: Origin, described: Mapping[str, Any]) -> Collection[Path] | None:
@@ -161,8 +173,9 @@ def training_images(origin: Origin, described: Mapping[str, Any]) -> Collection[
     `described` is the `data` in the model's header.
     """
     sizes = [described[key] for key in ("training_images", "queries", "gallery_images")]
-    depth = described["name"].count(VALIDATION_SUFFIX)
-    holdouts = (*origin.holdouts, *[VALIDATION_SHARE] * depth)[:depth]
+    holdout_count = described["name"].count(VALIDATION_SUFFIX)
+    default_shares = (VALIDATION_SHARE,) * holdout_count  # for those that `origin` does not state
+    holdouts = (*origin.holdouts, *default_shares)[:holdout_count]
     with suppress(InputError, OSError):
         listed = _listed(replace(origin, attributes=bool(described["attributes"])))
         for candidate in _before_growing(listed, sum(sizes)):

@@ -23,6 +23,7 @@ THUMBNAIL_SIZE = (64, 128)  # width, height
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
 _CHUNK = 64  # images that a thread reads at a time
 _THREADS = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
+_CHUNKS_AHEAD = 4 * _THREADS
 _TURNS = {  # for each EXIF orientation, what makes the image upright
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -83,7 +84,8 @@ def open_image(path: Path, content: bytes | None = None) -> Image.Image:
     if content is None and not path.is_file():
         raise InputError(f"cannot read the image {path}: there is no such file")
     try:
-        with Image.open(path if content is None else io.BytesIO(content), formats=_FORMATS) as image:
+        source = path if content is None else io.BytesIO(content)
+        with Image.open(source, formats=_FORMATS) as image:
             return upright_rgb(image)
     except Image.UnidentifiedImageError as error:
         raise InputError(f"cannot read the image {path}: it is empty, or not one of {', '.join(_FORMATS)}") from error
@@ -100,12 +102,8 @@ def is_whole_frame(path: Path) -> bool:
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
-    """An RGB image at `size` = (height, width): uint8 [height, width, 3]."""
+    """Resizes an RGB image to `size` = (height, width). Returns uint8 [height, width, 3]."""
     return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
-
-
-def read_image(path: Path, size: tuple[int, int]) -> np.ndarray:
-    return resized(open_image(path), size)
 
 
 def read_each(sources: Sequence[Source], read: Callable[[Source], Result]) -> Iterator[Result | InputError]:
@@ -122,11 +120,11 @@ def read_each(sources: Sequence[Source], read: Callable[[Source], Result]) -> It
 
     starts = range(0, len(sources), _CHUNK)
     with ThreadPoolExecutor(_THREADS) as pool:
-        for first in range(0, len(starts), 4 * _THREADS):
-            for chunk in pool.map(read_chunk, starts[first : first + 4 * _THREADS]):
+        for first in range(0, len(starts), _CHUNKS_AHEAD):
+            for chunk in pool.map(read_chunk, starts[first : first + _CHUNKS_AHEAD]):
                 yield from chunk
 
 
 def to_model_input(pixels: Tensor) -> Tensor:
-    """uint8 [n, height, width, 3] -> float [n, 3, height, width] from 0 to 1, channels-last in memory."""
+    """Scales uint8 pixels [n, height, width, 3] to floats from 0 to 1: [n, 3, height, width], channels-last."""
     return pixels.permute(0, 3, 1, 2) / 255

@@ -20,23 +20,30 @@ def _is_image(name: str) -> bool:
 
 
 def images_in(folder: Path) -> list[Path]:
+    """Returns the images directly in `folder`, sorted by name."""
     with os.scandir(folder) as entries:
-        return [folder / name for name in sorted(e.name for e in entries if _is_image(e.name) and not e.is_dir())]
+        names = [entry.name for entry in entries if _is_image(entry.name) and not entry.is_dir()]
+    return [folder / name for name in sorted(names)]
 
 
 def folders_in(folder: Path) -> list[Path]:
+    """Returns the folders directly in `folder`, sorted by name."""
     with os.scandir(folder) as entries:
-        return [folder / name for name in sorted(e.name for e in entries if not _hidden(e.name) and e.is_dir())]
+        names = [entry.name for entry in entries if not _hidden(entry.name) and entry.is_dir()]
+    return [folder / name for name in sorted(names)]
 
 
 def images_under(folder: Path) -> list[Path]:
-    """At any depth. Links to folders are not followed."""
-    inner = [child for child in folders_in(folder) if not child.is_symlink()]
-    return images_in(folder) + [path for child in inner for path in images_under(child)]
+    """Returns the images in `folder` at any depth. Links to folders are not followed."""
+    images = images_in(folder)
+    for child in folders_in(folder):
+        if not child.is_symlink():
+            images += images_under(child)
+    return images
 
 
 def _unused(folder: str, files: set[str], folders: set[str]) -> Iterator[str]:
-    """A folder that nothing is taken from stands for all that it holds."""
+    """Yields what is not among the used `files`. A folder that nothing is taken from stands for all that it holds."""
     with os.scandir(folder) as entries:
         visible = sorted((entry for entry in entries if not _hidden(entry.name)), key=lambda entry: entry.name)
     for entry in visible:

@@ -18,8 +18,12 @@ SPLIT_NAMES = {
 }
 
 
+def _without_case_and_spacing(text: str) -> str:
+    return " ".join(text.casefold().split())
+
+
 def _check_spellings(name: str, samples: Sequence[Sample]) -> None:
-    groups = spellings((sample.identity for sample in samples), lambda text: " ".join(text.casefold().split()))
+    groups = spellings((sample.identity for sample in samples), key=_without_case_and_spacing)
     for first, *others in groups.values():
         if others:
             raise InputError(
@@ -52,11 +56,14 @@ def _from_parts(name: str, parts: Mapping[str, Split]) -> Dataset:
     if not validation:
         return _with_given_split(name, train, query, gallery)
     if {sample.identity for sample in validation} & {sample.identity for sample in train}:
-        dataset = _with_given_split(name, train, query, gallery) if query or gallery else _with_drawn_split(name, train)
-        return dataset.noting(f"The split val shows training people, so its {len(validation)} image(s) are left out.")
+        note = f"The split val shows training people, so its {len(validation)} image(s) are left out."
+        if query or gallery:
+            return _with_given_split(name, train, query, gallery).noting(note)
+        return _with_drawn_split(name, train).noting(note)
     if query or gallery:
         return _with_given_split(name, train, query, gallery, validation).noting("The split val is for --validate.")
-    return _with_given_split(name, train, (), validation).noting("There is no test split, so val is scored.")
+    dataset = _with_given_split(name, train, query=(), gallery=validation)
+    return dataset.noting("There is no test split, so val is scored.")
 
 
 def assemble(name: str, parts: Mapping[str, Sequence[Sample]], names_win: bool = False) -> Dataset:
@@ -66,7 +73,7 @@ def assemble(name: str, parts: Mapping[str, Sequence[Sample]], names_win: bool =
     """
     listed = [sample for samples in parts.values() for sample in samples]
     _check_spellings(name, listed)
-    completed, notes = with_cameras(listed, names_win)
+    completed, notes = with_cameras(listed, names_win=names_win)
     remaining = iter(completed)
     splits = {split: tuple(islice(remaining, len(samples))) for split, samples in parts.items()}
     return _from_parts(name, splits).noting(*notes)

@@ -21,7 +21,9 @@ _CLOTH = {
 }
 _SKIN = ((240, 200, 170), (205, 155, 115), (150, 100, 70), (95, 65, 45))
 _HAIR = ((25, 20, 20), (85, 55, 30), (200, 170, 90), (170, 170, 170))
-_WIDTH, _HEIGHT = 64, 128
+_WIDTH = 64
+_HEIGHT = 128
+_PATTERN_BARS = {"stripes": [(34, 36), (44, 46), (54, 56)], "band": [(42, 50)]}  # the top and bottom of each
 
 ATTRIBUTES = (
     Attribute("upper", tuple(_CLOTH)),
@@ -57,7 +59,9 @@ class Person:
         colours = {part: _near(rng, _CLOTH[traits[part]], 12) for part in ("upper", "lower")}
         colours |= {part: _any_colour(rng) for part in ("pattern", "shoes", "hat", "backpack")}
         colours |= {"skin": _SKIN[rng.integers(len(_SKIN))], "hair": _HAIR[rng.integers(len(_HAIR))]}
-        return cls(traits, colours, str(rng.choice(("plain", "stripes", "band", "logo"))), rng.uniform(0.85, 1.2))
+        pattern = str(rng.choice(("plain", "stripes", "band", "logo")))
+        build = rng.uniform(0.85, 1.2)
+        return cls(traits, colours, pattern, build)
 
     @property
     def labels(self) -> tuple[int, ...]:
@@ -66,6 +70,8 @@ class Person:
 
 @dataclass(frozen=True)
 class Camera:
+    """What all crops of one camera share."""
+
     wall: Colour
     ground: Colour
     gain: np.ndarray  # of red, green and blue: exposure and white balance
@@ -74,31 +80,42 @@ class Camera:
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Camera":
         gain = rng.uniform(0.8, 1.15) * rng.uniform(0.9, 1.1, 3)
-        return cls(_any_colour(rng, 70, 190), _any_colour(rng, 80, 150), gain, rng.uniform(0.4, 1.1))
+        wall = _any_colour(rng, low=70, high=190)
+        ground = _any_colour(rng, low=80, high=150)
+        blur = rng.uniform(0.4, 1.1)
+        return cls(wall, ground, gain, blur)
 
 
-def _draw_legs(draw: ImageDraw.ImageDraw, person: Person, half: float, stride: float) -> None:
-    kind, colours = person.traits["lower_type"], person.colours
+def _draw_legs(draw: ImageDraw.ImageDraw, person: Person, half_width: float, stride: float) -> None:
+    kind = person.traits["lower_type"]
+    colours = person.colours
     for side in (-1, 1):
-        hip, foot = (32 + side * half / 2, 64), (32 + side * (half / 2 + stride), 116)
+        hip = (32 + side * half_width / 2, 64)
+        foot = (32 + side * (half_width / 2 + stride), 116)
         knee = ((hip[0] + foot[0]) / 2, 90)
         draw.line([hip, foot], colours["lower" if kind == "trousers" else "skin"], round(8 * person.build))
         draw.line([hip, knee], colours["lower"], round(10 * person.build))
         draw.ellipse([foot[0] - 6, 113, foot[0] + 6, 121], colours["shoes"])
     if kind == "skirt":
-        draw.polygon([(32 - half, 64), (32 + half, 64), (38 + half, 94), (26 - half, 94)], colours["lower"])
+        corners = [(32 - half_width, 64), (32 + half_width, 64), (38 + half_width, 94), (26 - half_width, 94)]
+        draw.polygon(corners, colours["lower"])
 
 
-def _draw_torso(draw: ImageDraw.ImageDraw, person: Person, half: float, view: str, swing: float) -> None:
-    colours, left, right = person.colours, 32 - half, 32 + half
+def _draw_torso(draw: ImageDraw.ImageDraw, person: Person, half_width: float, view: str, swing: float) -> None:
+    colours = person.colours
+    left = 32 - half_width
+    right = 32 + half_width
     draw.rounded_rectangle([left, 27, right, 67], 4, colours["upper"])
-    for top, bottom in {"stripes": [(34, 36), (44, 46), (54, 56)], "band": [(42, 50)]}.get(person.pattern, []):
+    for top, bottom in _PATTERN_BARS.get(person.pattern, []):
         draw.rectangle([left, top, right, bottom], colours["pattern"])
     if person.pattern == "logo" and view == "front":
         draw.ellipse([27, 37, 37, 48], colours["pattern"])
-    for side in (1,) if view == "side" else (-1, 1):
-        x = 32 if view == "side" else 32 + side * (half + 2)
-        shoulder, elbow, hand = (x, 30), (x + side * swing / 2, 46), (x + side * swing, 66)
+    visible_arms = (1,) if view == "side" else (-1, 1)
+    for side in visible_arms:
+        x = 32 if view == "side" else 32 + side * (half_width + 2)
+        shoulder = (x, 30)
+        elbow = (x + side * swing / 2, 46)
+        hand = (x + side * swing, 66)
         draw.line([elbow, hand], colours["upper" if person.traits["sleeves"] == "long" else "skin"], 5)
         draw.line([shoulder, elbow], colours["upper"], 6)
     if person.traits["backpack"] == "yes":
@@ -123,23 +140,34 @@ def _draw_head(draw: ImageDraw.ImageDraw, person: Person, view: str) -> None:
         draw.rectangle([22, 11, 42, 13], colours["hat"])
 
 
+def draw_person(person: Person, view: str, stride: float, swing: float) -> Image.Image:
+    """Draws the person on a clear ground of 128 x 64 pixels. `view` is front, back or side, which faces right."""
+    figure = Image.new("RGBA", (_WIDTH, _HEIGHT))
+    draw = ImageDraw.Draw(figure)
+    half_width = person.build * (8 if view == "side" else 12)
+    _draw_legs(draw, person, half_width, stride)
+    _draw_torso(draw, person, half_width, view, swing)
+    _draw_head(draw, person, view)
+    return figure
+
+
 def _figure(person: Person, rng: np.random.Generator) -> Image.Image:
     """The person on a clear ground: in a random view and pose, and loosely framed, as by a detector."""
-    figure = Image.new("RGBA", (_WIDTH, _HEIGHT))
-    draw, view = ImageDraw.Draw(figure), str(rng.choice(("front", "back", "side")))
-    half = person.build * (8 if view == "side" else 12)
-    _draw_legs(draw, person, half, rng.uniform(-2, 14 if view == "side" else 5))
-    _draw_torso(draw, person, half, view, rng.uniform(-3, 8))
-    _draw_head(draw, person, view)
+    view = str(rng.choice(("front", "back", "side")))
+    stride = rng.uniform(-2, 14 if view == "side" else 5)
+    figure = draw_person(person, view, stride, swing=rng.uniform(-3, 8))
     if rng.random() < 0.5:
         figure = figure.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-    zoom, lean, dx, dy = rng.uniform(0.92, 1.2), rng.uniform(-0.07, 0.07), rng.uniform(-6, 6), rng.uniform(-6, 6)
-    affine = (zoom, lean, 32 * (1 - zoom) - 64 * lean + dx, 0, zoom, 64 * (1 - zoom) + dy)
+    zoom = rng.uniform(0.92, 1.2)
+    lean = rng.uniform(-0.07, 0.07)
+    shift_x = rng.uniform(-6, 6)
+    shift_y = rng.uniform(-6, 6)
+    affine = (zoom, lean, 32 * (1 - zoom) - 64 * lean + shift_x, 0, zoom, 64 * (1 - zoom) + shift_y)
     return figure.transform(figure.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
 
 
 def photograph(person: Person, camera: Camera, rng: np.random.Generator) -> Image.Image:
-    """One 128 x 64 crop, with clutter, uneven light, blur and noise. One in five is partly hidden."""
+    """Draws one 128 x 64 crop, with clutter, uneven light, blur and noise. One in five is partly hidden."""
     image = Image.new("RGB", (_WIDTH, _HEIGHT), _near(rng, camera.wall, 12))
     draw = ImageDraw.Draw(image)
     draw.rectangle([0, int(rng.integers(50, 100)), _WIDTH, _HEIGHT], _near(rng, camera.ground, 10))

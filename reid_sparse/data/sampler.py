@@ -17,17 +17,20 @@ class IdentitySampler:
         counts = np.bincount(labels)
         self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
         self._weights = np.sqrt(counts) / np.sqrt(counts).sum()
-        self.identities, self.images = min(identities, len(counts)), images
+        self.identities = min(identities, len(counts))
+        self.images = images
         self._batches = max(1, len(labels) // (self.identities * images))
 
     def __len__(self) -> int:
         return self._batches
 
     def epoch(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
-        """Yields the indices of each batch."""
+        """Yields the image indices of each batch: [P * K], with each identity's K images side by side."""
         members = [rng.permutation(images) for images in self._members]
         used = np.zeros(len(members), int)
         for _ in range(self._batches):
             chosen = rng.choice(len(members), self.identities, replace=False, p=self._weights)
-            yield np.concatenate([members[n].take(used[n] + np.arange(self.images), mode="wrap") for n in chosen])
+            turns = used[chosen, None] + np.arange(self.images)
+            batch = [members[identity].take(turn, mode="wrap") for identity, turn in zip(chosen, turns, strict=True)]
+            yield np.concatenate(batch)
             used[chosen] += self.images

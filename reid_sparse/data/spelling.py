@@ -25,7 +25,7 @@ def plain(text: str) -> str:
 
 
 def essence(text: str) -> str:
-    """What stays the same whatever the letter case and width, the separators, or the way a whole number is written."""
+    """Returns a form of the text that ignores letter case and width, separators, and how a whole number is written."""
     visible = "".join(filter(str.isprintable, unicodedata.normalize("NFKC", text)))
     text = plain(visible).casefold()
     if _INTEGER.fullmatch(text):

@@ -17,7 +17,7 @@ _LEAST_PEOPLE = 2  # on each side
 
 
 def by_identity(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
-    """In the order of the identities' names, and of the paths, so that the order of a table's rows does not count."""
+    """Groups samples by identity. Groups and their samples are sorted, so the order of a table's rows has no effect."""
     groups = defaultdict(list)
     for sample in samples:
         groups[sample.identity].append(sample)
@@ -28,36 +28,43 @@ def _matchable(images: Sequence[Sample], by_camera: bool) -> bool:
     return len({viewpoint(sample, by_camera) for sample in images}) > 1
 
 
-def choose_queries(samples: Sequence[Sample]) -> tuple[Split, Split]:
-    """Query and gallery. A person gives one query for each camera that holds two images of them, and at least one.
+def _queries_of_one_person(images: Sequence[Sample], rng: random.Random) -> list[Sample]:
+    by_camera = defaultdict(list)
+    for sample in images:
+        by_camera[sample.camera].append(sample)
+    chosen = [rng.choice(seen) for seen in by_camera.values() if len(seen) > 1]
+    return chosen or [rng.choice(images)]
 
-    A person with nothing to be matched with stays in the gallery.
+
+def choose_queries(samples: Sequence[Sample]) -> tuple[Split, Split]:
+    """Divides test samples into queries and a gallery.
+
+    A person gives one query for each camera that holds two images of them, and at least one. A person with nothing to
+    be matched with stays in the gallery.
     """
-    rng, by_camera = random.Random(0), has_cameras(samples)
+    rng = random.Random(0)
+    by_camera = has_cameras(samples)
     query: list[Sample] = []
     gallery: list[Sample] = []
     for images in by_identity(samples).values():
-        chosen = []
-        if _matchable(images, by_camera):
-            cameras = defaultdict(list)
-            for sample in images:
-                cameras[sample.camera].append(sample)
-            chosen = [rng.choice(seen) for seen in cameras.values() if len(seen) > 1] or [rng.choice(images)]
+        chosen = _queries_of_one_person(images, rng) if _matchable(images, by_camera) else []
         query += chosen
         gallery += [sample for sample in images if sample not in chosen]
     return tuple(query), tuple(gallery)
 
 
 def matchable_people(people: dict[str, list[Sample]]) -> list[str]:
-    """Those who can be a query: they have two images, from two cameras if there are cameras."""
+    """Returns those who can be a query: they have two images, from two cameras if there are cameras."""
     by_camera = has_cameras([sample for images in people.values() for sample in images])
     return [identity for identity, images in people.items() if _matchable(images, by_camera)]
 
 
 def split_off(people: dict[str, list[Sample]], held_out: Collection[str]) -> tuple[Split, Split, Split]:
-    """Returns train, query and gallery."""
+    """Returns train, query and gallery. The last two are made of the `held_out` people."""
     train = tuple(sample for identity, images in people.items() if identity not in held_out for sample in images)
-    return train, *choose_queries([sample for identity in held_out for sample in people[identity]])
+    test = [sample for identity in held_out for sample in people[identity]]
+    query, gallery = choose_queries(test)
+    return train, query, gallery
 
 
 def _lot(identity: str, salt: str) -> float:
@@ -69,9 +76,10 @@ def _lot(identity: str, salt: str) -> float:
 def split_identities(
     name: str, samples: Sequence[Sample], draw: Draw = TEST_DRAW, barred: Collection[str] = ()
 ) -> tuple[Split, Split, Split]:
-    """Returns train, query and gallery. A person is held out if their lot is under the draw's share.
+    """Returns train, query and gallery.
 
-    The next lots stand in for `barred` people, and make up the least number that can be scored.
+    A person's lot is a hash of their name, from 0 to 1. They are held out if it is under the draw's share. Those with
+    the next lots stand in for `barred` people, and make up the least number that can be scored.
     """
     people = by_identity(samples)
     if len(people) < 2 * _LEAST_PEOPLE:
@@ -84,9 +92,10 @@ def split_identities(
         need = "images from two cameras" if has_cameras(samples) else "two images"
         advice = " (leave the cameras out to match within one)" if has_cameras(samples) else ""
         raise InputError(f"{name}: scoring needs 2 identities with {need}{advice}, but there are {len(needed)}")
-    drawn = eligible[: sum(lot < draw.share for lot in lots.values())]
-    held_out = list(dict.fromkeys([*needed, *drawn]))[: len(people) - _LEAST_PEOPLE]
-    return split_off(people, set(held_out))
+    drawn_count = sum(lot < draw.share for lot in lots.values())
+    held_out = list(dict.fromkeys([*needed, *eligible[:drawn_count]]))
+    most_held_out = len(people) - _LEAST_PEOPLE
+    return split_off(people, set(held_out[:most_held_out]))
 
 
 def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
@@ -95,13 +104,17 @@ def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
     With no `share`, they are those that the data sets aside for this, or else a tenth.
     """
     name = dataset.name + VALIDATION_SUFFIX
-    origin = dataset.origin and replace(dataset.origin, holdouts=(*dataset.origin.holdouts, share or VALIDATION_SHARE))
+    origin = dataset.origin
+    if origin:
+        origin = replace(origin, holdouts=(*origin.holdouts, share or VALIDATION_SHARE))
     if dataset.validation and share is None:
         draw = None
         train = dataset.train
         query, gallery = choose_queries(dataset.validation)
     else:
-        draw = Draw(VALIDATION_SHARE if share is None else share, f"validation {name.count(VALIDATION_SUFFIX)}")
+        salt = f"validation {name.count(VALIDATION_SUFFIX)}"
+        draw = Draw(VALIDATION_SHARE if share is None else share, salt)
         train, query, gallery = split_identities(name, dataset.train, draw)
-    sides = replace(dataset, train=train, query=query, gallery=gallery, validation=())
-    return replace(sides, name=name, draw=draw, origin=origin)
+    return replace(
+        dataset, name=name, train=train, query=query, gallery=gallery, validation=(), draw=draw, origin=origin
+    )

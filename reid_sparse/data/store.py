@@ -32,38 +32,49 @@ def refuse_broken(broken: list[InputError]) -> None:
 
 
 def check_files(paths: Sequence[Path]) -> None:
+    """Raises an error if any of these files is missing. They are not read."""
     refuse_broken([InputError(f"there is no file {path}") for path in paths if not path.is_file()])
 
 
 class ImageStore:
-    """`store[indices]` is uint8 [n, height, width, 3]. Making one reads every image, and refuses broken ones.
+    """Decodes and resizes every image once, and refuses broken ones. `store[indices]` is uint8 [n, height, width, 3].
+
+    In place of a path, an image file's bytes may be given.
 
     Processes on one machine can share the work and the space: each passes the same `shared` file and its own
     `part` = (index, count), and none reads before all have finished.
     """
 
     def __init__(
-        self, paths: Sequence[Path], size: tuple[int, int], shared: Path | None = None, part: tuple[int, int] = (0, 1)
+        self,
+        paths: Sequence[Path | bytes],
+        size: tuple[int, int],
+        shared: Path | None = None,
+        part: tuple[int, int] = (0, 1),
     ) -> None:
         self.shape = (len(paths), *size, 3)
         self._image_bytes = math.prod(self.shape[1:])
         self._keys_start = math.prod(self.shape)  # in a file, the picture keys follow the images
         self._keys = np.zeros(len(paths), np.int64)
         self._memory = None
-        if shared is None and math.prod(self.shape) <= min(MEMORY_BYTES, psutil.virtual_memory().available // 4):
+        memory_budget = min(MEMORY_BYTES, psutil.virtual_memory().available // 4)
+        if shared is None and math.prod(self.shape) <= memory_budget:
             self._memory = np.empty(self.shape, np.uint8)
         else:
             self._open_file(shared, self._keys_start + self._keys.nbytes)
 
         def read(row: int) -> tuple[np.ndarray, int]:
-            image = open_image(paths[row])
+            source = paths[row]
+            image = open_image(source) if isinstance(source, Path) else open_image(Path("in memory"), source)
             return resized(image, size), picture_key(sketch_of(image))
 
-        mine = range(len(paths))[part[0] :: part[1]]
-        images = read_each(mine, read)
-        bar = tqdm(images, "reading images", len(mine), leave=False, unit="image", disable=part[0] > 0 or None)
+        part_index, part_count = part
+        own_rows = range(part_index, len(paths), part_count)
+        images = read_each(own_rows, read)
+        hide_bar = True if part_index > 0 else None  # with None, tqdm hides it unless it writes to a terminal
+        bar = tqdm(images, desc="reading images", total=len(own_rows), leave=False, unit="image", disable=hide_bar)
         broken = []
-        for row, result in zip(mine, bar, strict=True):
+        for row, result in zip(own_rows, bar, strict=True):
             if isinstance(result, InputError):
                 broken.append(result)
             else:
@@ -81,7 +92,7 @@ class ImageStore:
             raise InputError(f"the disk of {cache_folder()} is full; set REID_SPARSE_CACHE to another folder")
 
     def picture_keys(self) -> np.ndarray:
-        """Returns each image's picture key."""
+        """Returns each image's picture key (see `copies`): int64 [n]."""
         if self._memory is None:
             os.preadv(self._file.fileno(), [self._keys.data], self._keys_start)
         return self._keys
@@ -107,6 +118,6 @@ class ImageStore:
         if self._memory is not None:
             return torch.from_numpy(self._memory[np.asarray(indices, int)])
         pixels = np.empty((len(indices), *self.shape[1:]), np.uint8)
-        for image, n in zip(pixels, indices, strict=True):  # not mapped, so that the process's memory stays small
-            os.preadv(self._file.fileno(), [image.data], int(n) * self._image_bytes)
+        for image, row in zip(pixels, indices, strict=True):  # not mapped, so that the process's memory stays small
+            os.preadv(self._file.fileno(), [image.data], int(row) * self._image_bytes)
         return torch.from_numpy(pixels)

@@ -35,11 +35,11 @@ _LIKELY_NAMES = {
 
 
 class NoHeaderError(InputError):
-    pass
+    """No row at the top of a table names the required columns."""
 
 
 def read_text(path: Path) -> str:
-    """Only Unicode is read: a guess at an older code page could change names unseen."""
+    """Returns the text of a UTF-8 or UTF-16 file. A guess at an older code page could change names unseen."""
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     if path.stat().st_size > MAX_BYTES:
@@ -57,14 +57,21 @@ def path_cell(path: Path, folder: Path) -> str:
     """
     relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
     unsafe = f'{SEPARATORS}"=%\\'
-    letters = (c if c.isprintable() and c not in unsafe else quote(os.fsencode(c)) for c in relative)
-    return "./" + "".join(letters)
+    cell = "./"
+    for letter in relative:
+        is_safe = letter.isprintable() and letter not in unsafe
+        cell += letter if is_safe else quote(os.fsencode(letter))
+    return cell
 
 
 def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
-    names = [re.sub(r"\s+", "_", cell.strip().lower()) for cell in cells]
-    present = set(names)
-    names = [name if _OTHER_NAMES.get(name) in present else _OTHER_NAMES.get(name, name) for name in names]
+    """Returns a header's names in lower case. Other names of path, identity and camera are changed to these."""
+    written = [re.sub(r"\s+", "_", cell.strip().lower()) for cell in cells]
+    present = set(written)
+    names = []
+    for name in written:
+        usual_name = _OTHER_NAMES.get(name, name)
+        names.append(name if usual_name in present else usual_name)
     for meaning in guessed:
         found = next((name for name in _LIKELY_NAMES[meaning] if name in names), None)
         if found and meaning not in names:
@@ -85,9 +92,11 @@ class Table:
         self._folder = os.path.abspath(path.parent)  # noqa: PTH100  (links are kept as they are)
         if max(self._text.count("\n"), self._text.count("\r")) > MAX_ROWS + _HEADER_WITHIN:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-        for self._separator in SEPARATORS:
+        guessed = [*required, "camera"] if guess else []
+        for separator in SEPARATORS:
+            self._separator = separator
             for line, cells in islice(self._rows(strict=False), _HEADER_WITHIN):
-                names = _column_names(cells, [*required, "camera"] if guess else [])
+                names = _column_names(cells, guessed)
                 if set(required) <= set(names):
                     self._take_header(line, names)
                     return
@@ -99,11 +108,17 @@ class Table:
     def _take_header(self, line: int, names: list[str]) -> None:
         self._header_line = line
         self._width = len(names)
-        self._places = {name: n for n, name in enumerate(names) if name and not name.startswith("#")}
-        self._others = {n: name or f"number {n + 1}" for n, name in enumerate(names) if name not in self._places}
+        self._places = {}  # of the columns that are read, by name
+        self._skipped = {}  # what to call each other column, by place
+        for place, name in enumerate(names):
+            if name and not name.startswith("#"):
+                self._places[name] = place
+            else:
+                self._skipped[place] = name or f"number {place + 1}"
         if len(self._places) > MAX_COLUMNS:
             raise self._too_wide()
-        if twice := [name for name, count in Counter(names).items() if count > 1 and name in self._places]:
+        twice = [name for name, count in Counter(names).items() if count > 1 and name in self._places]
+        if twice:
             raise InputError(f"{self.path} has two columns for {twice[0]}; rename one, or put # before its name")
 
     def _rows(self, strict: bool) -> Iterator[tuple[int, list[str]]]:
@@ -125,20 +140,24 @@ class Table:
         return list(self._places)
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, str]]]:
-        """Each row that is not empty: where it is, for messages, and its cells by column."""
+        """Yields each row that is not empty: where it is, for messages, and its cells by column."""
         for line, cells in self._rows(strict=True):
-            if line > self._header_line:
-                where = f"{self.path}, line {line}"
-                if any(map(str.strip, cells[self._width :])):
-                    raise InputError(f"{where} has more cells than the header; quote a cell that holds a separator")
-                self.unread.update(name for n, name in self._others.items() if n < len(cells) and cells[n].strip())
-                yield where, {name: cells[n].strip() if n < len(cells) else "" for name, n in self._places.items()}
+            if line <= self._header_line:
+                continue
+            where = f"{self.path}, line {line}"
+            if any(map(str.strip, cells[self._width :])):
+                raise InputError(f"{where} has more cells than the header; quote a cell that holds a separator")
+            count = len(cells)  # a short row ends in blanks
+            for place, name in self._skipped.items():
+                if place < count and cells[place].strip():
+                    self.unread.add(name)
+            yield where, {name: cells[place].strip() if place < count else "" for name, place in self._places.items()}
 
     def _located(self, cell: str) -> Path:
         return Path(os.path.normpath(os.path.join(self._folder, cell)))  # noqa: PTH118
 
     def image(self, where: str, row: dict[str, str]) -> Path:
-        """The row's path, which starts at the table's folder."""
+        """Returns the absolute path of the row's image. A relative one starts at the table's folder."""
         if not row["path"] or re.search(r"[\0\r\n]", row["path"]):
             raise InputError(f"{where} has no path, or one with a line break")
         cell = row["path"].replace("\\", "/")

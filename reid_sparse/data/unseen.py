@@ -18,6 +18,8 @@ from reid_sparse.errors import InputError
 
 @dataclass(frozen=True)
 class Unseen:
+    """A dataset whose test set holds nobody whom the model was trained on."""
+
     dataset: Dataset  # its test set is empty if too few people are left to score
     left_out: int  # people
     reason: str = "the model has seen pictures of them in training"
@@ -34,7 +36,9 @@ def keys_of(paths: Collection[Path]) -> np.ndarray:
 
 
 def _among(sketches: Mapping[Path, np.ndarray], pictures: np.ndarray) -> set[Path]:
-    found = np.isin(np.array([picture_key(sketch) for sketch in sketches.values()], np.int64), pictures)
+    """The files whose picture key is in `pictures`."""
+    keys = np.array([picture_key(sketch) for sketch in sketches.values()], np.int64)
+    found = np.isin(keys, pictures)
     return {path for path, is_found in zip(sketches, found, strict=True) if is_found}
 
 
@@ -42,18 +46,21 @@ def _seen_people(dataset: Dataset, pictures: np.ndarray, everyone: bool = False)
     """Of the test people, or of `everyone`: those who have any of these pictures, in whichever split."""
     tested = {sample.identity for sample in dataset.test}
     others = [sample for sample in dataset.train if everyone or sample.identity in tested]
-    seen = _among(dataset.test_sketches | read_sketches([sample.path for sample in others]), pictures)
+    sketches = dataset.test_sketches | read_sketches([sample.path for sample in others])
+    seen = _among(sketches, pictures)
     return {sample.identity for sample in (*others, *dataset.test) if sample.path in seen}
 
 
 def without_people(dataset: Dataset, people: Collection[str]) -> Unseen:
     """Takes these people out of the test set."""
     if not people:
-        return Unseen(dataset, 0)
+        return Unseen(dataset, left_out=0)
     query = tuple(sample for sample in dataset.query if sample.identity not in people)
     gallery = tuple(sample for sample in dataset.gallery if sample.identity not in people)
     rest = replace(dataset, query=query, gallery=gallery)
-    return Unseen(rest if can_be_scored(rest) else replace(dataset, query=(), gallery=()), len(people))
+    if not can_be_scored(rest):
+        rest = replace(dataset, query=(), gallery=())
+    return Unseen(rest, left_out=len(people))
 
 
 def without_seen_people(dataset: Dataset, pictures: np.ndarray, redraw: bool = True) -> Unseen:
@@ -66,7 +73,7 @@ def without_seen_people(dataset: Dataset, pictures: np.ndarray, redraw: bool = T
         barred = _seen_people(dataset, pictures, everyone=True)
         with suppress(InputError):  # too few others
             train, query, gallery = split_identities(dataset.name, dataset.train + dataset.test, dataset.draw, barred)
-            return Unseen(replace(dataset, train=train, query=query, gallery=gallery), len(seen))
+            return Unseen(replace(dataset, train=train, query=query, gallery=gallery), left_out=len(seen))
     return without_people(dataset, seen)
 
 
@@ -80,7 +87,7 @@ def find_earlier_pictures(
     images: set[Path] = set()
     not_found = []
     for run in runs:
-        found = dataset.origin and earlier.training_images(dataset.origin, run)
+        found = earlier.training_images(dataset.origin, run) if dataset.origin else None
         if found:
             images.update(found)
         else:

@@ -30,13 +30,18 @@ _SAME_EMBEDDING = 0.9995  # the cosine of one picture's embeddings from two proc
 
 @dataclass
 class Decoded:
+    """An image that is read and resized for the model."""
+
     entry: Entry  # with the tags that were given
     pixels: np.ndarray
     row: np.ndarray | None = None  # [1], once it is embedded or is found in the index
 
 
 def decode_file(path: Path, size: tuple[int, int]) -> Decoded:
-    """The digest and the pixels come from one reading, so they belong together whatever happens to the file."""
+    """Reads an image file, and resizes it to `size` = (height, width).
+
+    The digest and the pixels come from one reading, so they belong together whatever happens to the file.
+    """
     try:
         stamp = stamp_of(path)
         if not path.is_file() or stamp[0] > _MAX_FILE_BYTES:
@@ -45,7 +50,14 @@ def decode_file(path: Path, size: tuple[int, int]) -> Decoded:
     except OSError as error:
         raise InputError(f"cannot read the image {path}: {error.strerror}") from error
     image = open_image(path, content)
-    return Decoded(Entry(str(path), stamp, digest_of(content), picture_key(sketch_of(image))), resized(image, size))
+    entry = Entry(str(path), stamp=stamp, digest=digest_of(content), picture_key=picture_key(sketch_of(image)))
+    return Decoded(entry, resized(image, size))
+
+
+def _default_name(digest: str, tags: Tags) -> str:
+    """For an image in memory. The same picture with the same tags gets the same name, and so stays one item."""
+    suffix = digest_of(f"{digest} {tags}".encode())[:16]
+    return f"memory/{suffix}"
 
 
 def _decode(offer: Offer, size: tuple[int, int]) -> Decoded:
@@ -54,10 +66,15 @@ def _decode(offer: Offer, size: tuple[int, int]) -> Decoded:
         return Decoded(replace(decoded.entry, tags=offer.tags), decoded.pixels)
     image = as_rgb(offer.image)
     digest = digest_of(f"{image.size}".encode() + image.tobytes())
-    name = offer.name or f"memory/{digest_of(f'{digest} {offer.tags}'.encode())[:16]}"
     thumbnail = io.BytesIO()
     image.resize(THUMBNAIL_SIZE).save(thumbnail, "jpeg", quality=85)
-    entry = Entry(name, None, digest, picture_key(sketch_of(image)), offer.tags, thumbnail.getvalue())
+    entry = Entry(
+        name=offer.name or _default_name(digest, offer.tags),
+        digest=digest,
+        picture_key=picture_key(sketch_of(image)),
+        tags=offer.tags,
+        thumbnail=thumbnail.getvalue(),
+    )
     return Decoded(entry, resized(image, size))
 
 
@@ -65,9 +82,10 @@ def _is_current(transaction: Transaction, offer: Offer) -> bool:
     """Whether the index holds the file as it is, with these tags."""
     if not isinstance(offer.image, Path) or not offer.image.exists():
         return False
-    for entry in transaction.named(str(offer.image)).values():
-        return entry.has_stamp(stamp_of(offer.image)) and overlaid(entry.tags, offer.tags) == entry.tags
-    return False
+    entry = transaction.entry_named(str(offer.image))
+    if entry is None:
+        return False
+    return entry.has_stamp(stamp_of(offer.image)) and overlaid(entry.tags, offer.tags) == entry.tags
 
 
 def _given_tags(entry: Entry) -> Tags:
@@ -78,6 +96,8 @@ def _given_tags(entry: Entry) -> Tags:
 
 @dataclass
 class Outcome:
+    """What became of the images that were offered."""
+
     added: int = 0  # new items, and those whose picture has changed
     moved: int = 0
     erased: int = 0  # passed over, since they were erased
@@ -85,6 +105,8 @@ class Outcome:
 
 
 class Adder:
+    """Carries out one call of `Gallery.add`. With `restore`, it also adds pictures that were erased."""
+
     def __init__(self, index: Index, extractor: Extractor, restore: bool) -> None:
         self._index = index
         self._extractor = extractor
@@ -94,8 +116,10 @@ class Adder:
         self._missing: dict[str, dict[int, Entry]] = {}  # in one transaction: items without their file, by content
 
     def add(self, offers: Sequence[Offer]) -> Outcome:
+        """Adds the images that are new or have changed, one batch in each transaction."""
         names = Counter(offer.name for offer in offers if offer.name)
-        if twice := [name for name, count in names.items() if count > 1]:
+        twice = [name for name, count in names.items() if count > 1]
+        if twice:
             raise InputError(f"several images have the name {twice[0]}; give each its own")
         paths = [offer.image for offer in offers if isinstance(offer.image, Path)]
         self._named_cameras = dict(zip(map(str, paths), cameras_in_names(paths), strict=True))
@@ -131,9 +155,9 @@ class Adder:
         return False
 
     def _known_row(self, transaction: Transaction, entry: Entry) -> np.ndarray | None:
-        for slot in transaction.with_content(entry.content, limit=1):
-            return transaction.rows([slot], self._index.layout)
-        return None
+        """The row of an item that has the same content, which saves embedding the image."""
+        slots = list(transaction.with_content(entry.content, limit=1))
+        return transaction.rows(slots, self._index.layout) if slots else None
 
     def _embed(self, images: Sequence[Decoded]) -> None:
         if images:
@@ -154,7 +178,9 @@ class Adder:
 
     def _take_moved(self, transaction: Transaction, entry: Entry, row: np.ndarray) -> Entry | None:
         """Removes and returns the item that this file was under another name, if there is one."""
-        for content in (entry.content, entry.size_mark) if entry.stamp else ():
+        if not entry.stamp:  # an image in memory
+            return None
+        for content in (entry.content, entry.size_mark):
             missing = self._missing_with(transaction, content)
             for slot, old in missing.items():
                 is_still_there = transaction.named(old.name).get(slot) == old
@@ -166,16 +192,20 @@ class Adder:
     def _store(self, transaction: Transaction, image: Decoded) -> None:
         assert image.row is not None
         entry = image.entry
-        same_name = next(iter(transaction.named(entry.name).values()), None)
-        if same_name and same_name.digest == entry.digest:
+        same_name = transaction.entry_named(entry.name)
+        is_unchanged = same_name is not None and same_name.digest == entry.digest
+        moved = None if is_unchanged else self._take_moved(transaction, entry, image.row)
+        if same_name and is_unchanged:
             kept = same_name.tags
-        elif moved := self._take_moved(transaction, entry, image.row):
+        elif moved:
             kept = _given_tags(moved)
             self._outcome.moved += 1
         else:
             kept = Tags(camera=same_name.tags.camera if same_name else None)
             self._outcome.added += 1
-        tags = overlaid(overlaid(Tags(camera=self._named_cameras.get(entry.name)), kept), entry.tags)
+        tags = Tags(camera=self._named_cameras.get(entry.name))
+        tags = overlaid(tags, kept)
+        tags = overlaid(tags, entry.tags)  # those that are given now win
         set_tags(image.row, [tags])
         if self._restore:
             transaction.unmark_erased([*entry.marks, entry.name_mark])

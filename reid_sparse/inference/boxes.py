@@ -17,7 +17,7 @@ _EMPTY_ROW_LENGTH = 1e-4  # trackers divide by it, so it cannot be 0
 
 
 def _rgb_view(frame: Any) -> np.ndarray:
-    """[height, width, 3], or [height, width] for a grey frame."""
+    """A view of a BGR or BGRA frame as RGB [height, width, 3], or of a grey one as [height, width]."""
     is_frame = isinstance(frame, np.ndarray) and frame.ndim >= 2 and frame.shape[2:] in ((), (1,), (3,), (4,))
     if not is_frame:
         raise InputError("a frame must be an array [height, width], or one with 1, 3 or 4 channels last")
@@ -51,7 +51,7 @@ def _oriented_crop(box: np.ndarray, frame: np.ndarray) -> Image.Image | None:
         return None
     corner = middle - across * width / 2 - down * height / 2 - bounds[:2].clip(0).astype(int)
     step = max(1, height / sum(frame.shape[:2]))  # frame pixels for one of the crop; a huge box gives no huge crop
-    size = max(1, round(width / step)), max(1, round(height / step))
+    size = (max(1, round(width / step)), max(1, round(height / step)))
     affine = np.column_stack([across * step, down * step, corner]).flatten().tolist()
     return as_rgb(around).transform(size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
 
@@ -62,7 +62,9 @@ def cut_out(boxes: Any, bgr_frame: np.ndarray) -> list[np.ndarray | Image.Image 
     A row of 4, 6 or 8 numbers starts with x1, y1, x2, y2, and is cut to the frame. One of 5, 7 or 9 is an oriented box,
     which starts with the centre's x and y, the width, the height and the angle in radians.
     """
-    rows = np.asarray(boxes.detach().cpu().float() if isinstance(boxes, Tensor) else boxes, float)
+    if isinstance(boxes, Tensor):
+        boxes = boxes.detach().cpu().float()
+    rows = np.asarray(boxes, float)
     if not rows.size:
         return []
     rows = np.atleast_2d(rows)
@@ -75,9 +77,9 @@ def cut_out(boxes: Any, bgr_frame: np.ndarray) -> list[np.ndarray | Image.Image 
 
 
 def unlike_anyone(count: int, embeddings: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Returns `count` very short rows in random directions. Where there is room, they are square to `embeddings`."""
+    """Returns `count` very short rows in random directions. If there is room, at right angles to `embeddings`."""
     rows = rng.standard_normal((count, embeddings.shape[1]))
     if count and 0 < len(embeddings) <= embeddings.shape[1] // 2:
-        basis = np.linalg.qr(embeddings.T)[0]
+        basis, _ = np.linalg.qr(embeddings.T)
         rows -= rows @ basis @ basis.T
     return rows * (_EMPTY_ROW_LENGTH / np.linalg.norm(rows, axis=1, keepdims=True))

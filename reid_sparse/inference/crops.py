@@ -45,7 +45,9 @@ Source = Picture | Crop | Iterable["Source"]
 
 
 def checked_label(what: str, label: Any) -> Label | None:
-    label = label.item() if isinstance(label, np.generic | Tensor) else label
+    """Returns a camera or a track as a whole number or a name. An error calls it `what`."""
+    if isinstance(label, np.generic | Tensor):
+        label = label.item()
     if isinstance(label, float) and label.is_integer():  # trackers give their numbers as floats
         return int(label)
     if label is not None and (not isinstance(label, int | str) or label == ""):
@@ -54,14 +56,18 @@ def checked_label(what: str, label: Any) -> Label | None:
 
 
 def checked_time(what: str, time: Any) -> float | None:
+    """Returns a time in seconds. An error calls it `what`."""
+    if time is None:
+        return None
     if isinstance(time, datetime):
         return time.timestamp()
-    if time is not None and not (isinstance(time, numbers.Real) and math.isfinite(time)):
+    if not (isinstance(time, numbers.Real) and math.isfinite(time)):
         raise InputError(f"{what} must be a number of seconds or a datetime; got {time!r}")
-    return None if time is None else float(time)
+    return float(time)
 
 
 def checked_box(what: str, box: Any) -> Box | None:
+    """Returns a box as four floats. An error calls it `what`."""
     if box is None:
         return None
     try:
@@ -79,6 +85,7 @@ def overlaid(below: Tags, above: Tags) -> Tags:
 
 
 def checked_tags(camera: Any, time: Any, track: Any, box: Any) -> Tags:
+    """Returns what a caller gave as tags, or raises InputError."""
     return Tags(
         checked_label("camera", camera),
         checked_time("time", time),
@@ -119,7 +126,7 @@ def offers(source: Source, tags: Tags, name: str | None = None) -> Iterator[Offe
             raise InputError(f"a name is for an image in memory; the file {source} is listed by its path")
         yield from (Offer(path, tags) for path in image_files(source))
     elif is_one_picture(source):
-        yield Offer(source, tags, name and os.path.normpath(name))  # type: ignore[arg-type]
+        yield Offer(source, tags, os.path.normpath(name) if name else None)  # type: ignore[arg-type]
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
         for inner in source:
             yield from offers(inner, tags, name)

@@ -1,5 +1,6 @@
 """A model as ONNX, in standard operators."""
 
+import copy
 import json
 import logging
 import warnings
@@ -9,12 +10,14 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
+from reid_sparse.data.images import to_model_input
 from reid_sparse.errors import InputError
 from reid_sparse.files import write_atomically
-from reid_sparse.inference.network import OUTPUTS, Deployed
+from reid_sparse.inference.embedding import embed_batches
 from reid_sparse.inference.plain_network import PlainNetwork
 from reid_sparse.model import TwoStreamModel
 
+OUTPUTS = ("embedding", "identity_part", "attribute_part", "attribute_probabilities")
 TOLERANCE = 1e-4  # of any entry of any output; all lie from -1 to 1
 _CHECKED_BATCHES = (1, 2, 5)
 _OPSET = 18
@@ -46,7 +49,8 @@ class _Exported(nn.Module):
     def __init__(self, model: TwoStreamModel, target: Target) -> None:
         super().__init__()
         self.network = PlainNetwork(model)
-        self.outputs = min(target.outputs, len(OUTPUTS) - (not model.attributes))
+        available = len(OUTPUTS) if model.attributes else len(OUTPUTS) - 1
+        self.outputs = min(target.outputs, available)
         inner = self.network.model  # its own normalisation takes up where the target's ends
         inner.mean = target.prepare(inner.mean)
         inner.std = inner.std / torch.tensor(target.std).view(3, 1, 1)
@@ -57,10 +61,12 @@ class _Exported(nn.Module):
 
 
 def _sample(model: TwoStreamModel, batch: int) -> Tensor:
-    """Blocks of colour with noise: nearer to a photograph than noise alone."""
-    generator, size = torch.Generator().manual_seed(batch), model.architecture.image_size
+    """Returns uint8 pixels: blocks of colour with noise, which is nearer to a photograph than noise alone."""
+    generator = torch.Generator().manual_seed(batch)
+    size = model.architecture.image_size
     blocks = torch.nn.functional.interpolate(torch.rand(batch, 3, 4, 2, generator=generator), size)
-    return blocks.lerp(torch.rand(batch, 3, *size, generator=generator), 0.2)
+    images = blocks.lerp(torch.rand(batch, 3, *size, generator=generator), 0.2)
+    return (255 * images).to(torch.uint8).permute(0, 2, 3, 1)
 
 
 def _metadata(model: TwoStreamModel, target: Target) -> dict[str, str]:
@@ -84,7 +90,7 @@ def _convert(model: TwoStreamModel, target: Target) -> bytes:
     with warnings.catch_warnings(action="ignore", category=FutureWarning):
         program = torch.onnx.export(
             network,
-            (_sample(model, 3),),
+            (to_model_input(_sample(model, 3)).contiguous(),),
             input_names=["images"],
             output_names=OUTPUTS[: network.outputs],
             dynamic_shapes=({0: torch.export.Dim("batch")},),
@@ -108,15 +114,19 @@ def export_onnx(model: TwoStreamModel, path: str | Path, target: str = "any", ov
     import onnxruntime
 
     content = _convert(model, TARGETS[target])
-    network = Deployed(model)
+    unchanged = copy.deepcopy(model).eval()  # not `for_inference`, or a fault of that would be on both sides
+    unchanged.fusion = unchanged.fusion.compact()
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     differences = []
     for batch in _CHECKED_BATCHES:
-        images = _sample(model, batch)
-        outputs = session.run(None, {"images": TARGETS[target].prepare(images).numpy()})
-        for found, expected in zip(outputs, network(images)[: TARGETS[target].outputs], strict=True):
-            differences.append((torch.from_numpy(found) - expected).abs().max())
-    if not (worst := float(torch.stack(differences).max())) <= TOLERANCE:
+        pixels = _sample(model, batch)
+        images = TARGETS[target].prepare(to_model_input(pixels)).contiguous()
+        outputs = session.run(None, {"images": images.numpy()})
+        expected = embed_batches(unchanged, [pixels], results_on=images.device).tensors()
+        for found, right in zip(outputs, expected, strict=False):  # a target may take only the first
+            differences.append((torch.from_numpy(found) - right).abs().max())
+    worst = float(torch.stack(differences).max())
+    if not worst <= TOLERANCE:
         raise InputError(
             f"onnxruntime differs from PyTorch by {worst:.2g}, more than {TOLERANCE:g}; nothing is written"
         )

@@ -1,8 +1,9 @@
-"""A searchable set of crops: an index, with a copy of the model that made it."""
+"""A searchable set of crops and sightings: an index, with a copy of the model that made it."""
 
 import logging
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ import torch
 from reid_sparse.errors import InputError
 from reid_sparse.inference import erasing
 from reid_sparse.inference.adding import Adder
+from reid_sparse.inference.copying import copy_sightings, crops_of
 from reid_sparse.inference.crops import (
     Label,
     Source,
@@ -25,24 +27,30 @@ from reid_sparse.inference.crops import (
 from reid_sparse.inference.extractor import Extractor
 from reid_sparse.inference.index_folder import IndexFolder
 from reid_sparse.inference.inputs import Pictures
+from reid_sparse.inference.sightings import find_sighting
 from reid_sparse.inference.strangers import calibrate_on
-from reid_sparse.retrieval import Calibration, TwoPart
+from reid_sparse.inference.untrained import is_untrained
+from reid_sparse.retrieval import Calibration
 from reid_sparse.retrieval.calibration import MAX_RATE
 from reid_sparse.retrieval.filters import Condition, Filter
-from reid_sparse.retrieval.index import Index
-from reid_sparse.retrieval.rows import row_type
+from reid_sparse.retrieval.index import Found, Hit, Index
+from reid_sparse.retrieval.rows import embeddings_in, row_type
 from reid_sparse.retrieval.verdict import Answer, answer_by_attributes, answer_by_images
 
 log = logging.getLogger(__name__)
 
+_COPIED_AT_A_TIME = 512  # crops
 _LARGE_ADDITION = 1000  # items; after so many, the score of absence is measured at once, and no search waits for it
 
 
 def _labels(what: str, given: Any) -> list[Label] | None:
+    """Returns one camera or track, or several, as a checked list."""
     if given is None:
         return None
     is_many = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
-    return [label for one in (given if is_many else [given]) if (label := checked_label(what, one)) is not None]
+    listed = given if is_many else [given]
+    labels = [checked_label(what, label) for label in listed]
+    return [label for label in labels if label is not None]
 
 
 def _row_layout(extractor: Extractor) -> np.dtype:
@@ -61,16 +69,21 @@ class Gallery:
     ) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self._files = IndexFolder(self.folder)
-        file, has_copy = self._files.find_model(None if model is None else Path(model).expanduser())
+        model_path = None if model is None else Path(model).expanduser()
+        file, has_copy = self._files.find_model(model_path)
         self.extractor = Extractor(file.model, device)
+        self.is_untrained = is_untrained(file.model)
         self._provenance = file.model.provenance
-        self._stored_calibration = Calibration(**file.header["calibration"]) if "calibration" in file.header else None
-        cohort = TwoPart(file.header["cohort_u"], file.header["cohort_v"]) if "cohort_u" in file.header else None
-        store = self._files.open_store(file, has_copy, may_create=model is not None)
-        self.index = Index(store, _row_layout(self.extractor), cohort)
+        self._stored_calibration = file.calibration()
+        store = self._files.open_store(file, has_copy=has_copy, may_create=model is not None)
+        self.index = Index(store, _row_layout(self.extractor), file.cohort())
 
     def __len__(self) -> int:
         return len(self.index)
+
+    def check_writable(self) -> None:
+        """Raises InputError unless the index can be changed."""
+        self._files.check_writable()
 
     def add(
         self,
@@ -87,9 +100,9 @@ class Gallery:
         A file that has changed replaces its item, and one that has moved keeps it. The tags are as in `Crop`, for all
         the images. Pictures that were erased are passed over, unless `restore` is set.
         """
-        self._files.check_writable()
+        self.check_writable()
         listed = list(offers(sources, checked_tags(camera, time, track, box), name))
-        outcome = Adder(self.index, self.extractor, restore).add(listed)
+        outcome = Adder(self.index, self.extractor, restore=restore).add(listed)
         if outcome.moved:
             log.info("%d file(s) have moved, and keep their items.", outcome.moved)
         if outcome.erased:
@@ -99,19 +112,50 @@ class Gallery:
             self.index.absence_score()
         return outcome.added, outcome.broken
 
+    def add_index(self, folder: str | Path) -> tuple[int, list[str]]:
+        """Adds the items of another index, embedded by this one's model. Returns what `add` does.
+
+        Sightings need no video for this. What the other index has erased cannot be added to this one either.
+        """
+        self.check_writable()
+        other = Gallery(folder, device="cpu")
+        if other.folder.samefile(self.folder):
+            raise InputError(f"{folder} cannot be added to itself; name a new folder for the new index")
+        added = copy_sightings(other.index.store, self.index.store, self.extractor)
+        broken = []
+        crops = crops_of(other.index.store)
+        while batch := list(islice(crops, _COPIED_AT_A_TIME)):
+            count, faults = self.add(batch)
+            added += count
+            broken += faults
+        return added, broken
+
     def erase(self, *paths: str | os.PathLike) -> int:
-        """Erases the items of these files or folders, whether or not they still exist. Returns their number.
+        """Erases the items of these files, videos or folders, whether or not they still exist. Returns their number.
 
         Their names, embeddings and pictures are overwritten in the index. The files themselves are not touched.
         """
-        self._files.check_writable()
+        self.check_writable()
         count = erasing.erase(self.index.store, paths)
         self.index.let_go_of_erased()
         return count
 
+    def erase_sightings(self, *sightings: str) -> int:
+        """Erases sightings, each named VIDEO:NUMBER, with their pictures. Returns their number."""
+        self.check_writable()
+        count = erasing.erase_sightings(self.index.store, sightings)
+        self.index.let_go_of_erased()
+        return count
+
+    def sighting(self, address: str) -> Hit:
+        """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7". Its score is 0."""
+        with self.index.store.transaction() as transaction:
+            _, entry = find_sighting(transaction, address)
+        return Found(entry, cosines=None, probability=None, fits=True).hit()
+
     def erase_missing(self) -> int:
         """Erases every item whose file is gone or holds another picture. Returns their number."""
-        self._files.check_writable()
+        self.check_writable()
         count = erasing.erase_missing(self.index.store)
         self.index.let_go_of_erased()
         return count
@@ -121,8 +165,9 @@ class Gallery:
 
         An earlier calibration that still holds, and shows lower rates, is replaced only with `overwrite`.
         """
-        self._files.check_writable()
-        if not (size := len(self)):
+        self.check_writable()
+        size = len(self)
+        if not size:
             raise InputError(f"{self.folder} is empty")
         before = None if overwrite else self._files.own_calibration()
         found = calibrate_on(Path(strangers).expanduser().resolve(), self.index, self.extractor, self._provenance)
@@ -136,11 +181,13 @@ class Gallery:
         return found
 
     def _conditions(self, attributes: Mapping[str, str]) -> list[Condition]:
+        """Finds each asked attribute and value among the columns of the model's probabilities."""
         known = {}
         first = 0
         for name, values in self.extractor.attribute_values.items():
-            known[name.lower()] = range(first, first + len(values)), values
-            first += len(values)
+            columns = range(first, first + len(values))
+            known[name.lower()] = (columns, values)
+            first = columns.stop
         conditions = []
         for name, value in attributes.items():
             if name.lower() not in known:
@@ -148,7 +195,8 @@ class Gallery:
             columns, values = known[name.lower()]
             if value.lower() not in values:
                 raise InputError(f"{name} must be one of {', '.join(values)}; got {value!r}")
-            conditions.append((columns, columns[values.index(value.lower())]))
+            wanted = columns[values.index(value.lower())]
+            conditions.append((columns, wanted))
         return conditions
 
     def search(
@@ -158,6 +206,7 @@ class Gallery:
         top: int = 10,
         false_accept_rate: float = 0.01,
         *,
+        sighting: str | None = None,
         camera: Label | Iterable[Label] | None = None,
         track: Label | Iterable[Label] | None = None,
         after: Time | None = None,
@@ -166,11 +215,14 @@ class Gallery:
     ) -> Answer:
         """Searches by one or several images of a person, by attributes such as {"backpack": "yes"}, or by both.
 
+        In place of images it takes one of the index's sightings, as "VIDEO:NUMBER", which is then never listed.
         It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
         """
         conditions = self._conditions(attributes or {})
-        if image is None and not conditions:
-            raise InputError("search by an image, by attributes, or by both")
+        if image is None and sighting is None and not conditions:
+            raise InputError("search by an image or a track, by attributes, or by both")
+        if image is not None and sighting is not None:
+            raise InputError("search by an image or by a track, not by both")
         if not 0 < false_accept_rate <= MAX_RATE or top < 1:
             raise InputError(f"the false-accept rate must be above 0 and at most {MAX_RATE}, and top at least 1")
         where = Filter(
@@ -180,9 +232,15 @@ class Gallery:
             before=checked_time("before", before),
             region=checked_box("region", region),
         )
-        if image is None:
-            return answer_by_attributes(self.index, conditions, where, top, false_accept_rate)
-        images = self.extractor.embed_two_part(image)
+        asked = None
+        if sighting is not None:
+            with self.index.store.transaction() as transaction:
+                slot, asked = find_sighting(transaction, sighting)
+                images = embeddings_in(transaction.rows([slot], self.index.layout))
+        elif image is not None:
+            images = self.extractor.embed_two_part(image)
+        else:
+            return answer_by_attributes(self.index, conditions, where, top=top, rate=false_accept_rate)
         if not len(images):
             raise InputError("the list of images to search by is empty")
         return answer_by_images(
@@ -194,4 +252,5 @@ class Gallery:
             where=where,
             top=top,
             rate=false_accept_rate,
+            asked=asked,
         )

@@ -16,14 +16,14 @@ from reid_sparse.data.cameras import cameras_in_names
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
 from reid_sparse.model import TwoStreamModel, read_model
-from reid_sparse.retrieval import Calibration, shards
+from reid_sparse.retrieval import Calibration, TwoPart, shards
 from reid_sparse.retrieval.entries import Tags
 from reid_sparse.retrieval.store import Store, damaged
 
 log = logging.getLogger(__name__)
 
 # Version 2 adds fields to the header, which are None where they are missing.
-CALIBRATION_FORMAT = Format("reid_sparse calibration", (dict,), private=True)
+CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict,), private=True)
 
 ITEMS = "items.sqlite"
 MODEL = "index-model.safetensors"
@@ -50,25 +50,53 @@ class ModelFile:
         digest.update(json.dumps([model.architecture.image_size, model.attributes]).encode())
         return cls(content, model, header, digest.hexdigest())
 
+    def calibration(self) -> Calibration | None:
+        """Returns the calibration that training stored with the model, if it did."""
+        if "calibration" not in self.header:
+            return None
+        return Calibration(**self.header["calibration"])
+
+    def cohort(self) -> TwoPart | None:
+        """Returns the mean embedding of each training person, if training stored them with the model."""
+        if "cohort_u" not in self.header:
+            return None
+        return TwoPart(self.header["cohort_u"], self.header["cohort_v"])
+
+
+def is_index(folder: Path) -> bool:
+    """Returns whether the folder holds an index, or what is left of one."""
+    return (folder / ITEMS).exists() or (folder / MODEL).exists() or bool(shards.shards_in(folder))
+
 
 def _tags_in_names(paths: Sequence[Path]) -> list[Tags]:
     return [Tags(camera) for camera in cameras_in_names(paths)]
 
 
 class IndexFolder:
+    """Finds, makes and migrates the files in an index's folder."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._scratch: tempfile.TemporaryDirectory | None = None
 
     def _maker(self) -> str | None:
         """The identity of the model that made the items, if there are any."""
-        for shard in () if (self.path / ITEMS).exists() else shards.shards_in(self.path).values():
-            with suppress(InputError, OSError):  # another process is moving it, or `move_shards` will name its fault
-                return shards.read_shard(shard)[1]
-        return Store(self.path / ITEMS, "").stored_model() if (self.path / ITEMS).exists() else None
+        items = self.path / ITEMS
+        if not items.exists():
+            for shard in shards.shards_in(self.path).values():
+                with suppress(InputError, OSError):  # another process is moving it, or `move_shards` will report it
+                    _, maker = shards.read_shard(shard)
+                    return maker
+        if items.exists():  # that process may have made it by now
+            return Store(items, model="").stored_model()
+        return None
+
+    def _is_in_use(self) -> bool:
+        """Whether the path is a file, or a folder with visible files that are not an index's."""
+        return self.path.is_file() or any(path.name not in (ITEMS, MODEL) for path in self.path.glob("[!.]*"))
 
     def _own_model(self, maker: str | None) -> ModelFile | None:
-        """None if the copy is lost, damaged, or another model's."""
+        """The folder's copy of the model. None if it is lost, damaged, or not the `maker` of the items."""
         with suppress(InputError):
             copy = ModelFile.read(self.path / MODEL)
             return copy if maker in (None, copy.identity) else None
@@ -77,10 +105,10 @@ class IndexFolder:
     def find_model(self, given: Path | None) -> tuple[ModelFile, bool]:
         """Returns the index's model, and whether the folder holds a good copy of it."""
         maker = self._maker()
-        is_index = maker is not None or (self.path / MODEL).exists()
-        if not is_index and given is None:
+        exists = maker is not None or (self.path / MODEL).exists()
+        if not exists and given is None:
             raise InputError(f"{self.path} is not an index; make one with `reid-sparse search index` and --model")
-        if not is_index and (self.path.is_file() or any(p.name not in (ITEMS, MODEL) for p in self.path.glob("[!.]*"))):
+        if not exists and self._is_in_use():
             raise InputError(f"{self.path} is neither an index nor an empty folder")
         own = self._own_model(maker)
         if given is None:
@@ -91,11 +119,16 @@ class IndexFolder:
                 )
             return own, True
         offered = ModelFile.read(given)
-        if offered.identity != (own.identity if own else maker or offered.identity):
-            raise InputError(f"{self.path} was made by another model than {given}; give that model a new index")
+        expected = own.identity if own else maker
+        if expected and offered.identity != expected:
+            raise InputError(
+                f"{self.path} was made by another model than {given}; give that model a new index. "
+                f"`reid-sparse search index NEW {self.path} --model {given}` fills it from this one"
+            )
         return own or offered, own is not None
 
     def _migrate_to_scratch(self, identity: str) -> Store:
+        """Migrates an index of version 1 that cannot be written to, into a temporary folder."""
         self._scratch = tempfile.TemporaryDirectory()
         store = Store(Path(self._scratch.name, ITEMS), identity)
         if (self.path / ITEMS).exists():
@@ -106,7 +139,8 @@ class IndexFolder:
         return store
 
     def _make_private(self) -> None:
-        for path in (self.path, *(self.path / name for name in (*INDEX_FILES, ".lock"))):
+        files = [self.path / name for name in (*INDEX_FILES, ".lock")]
+        for path in (self.path, *files):
             with suppress(FileNotFoundError, PermissionError):  # only its owner may change a file's mode
                 path.chmod(path.stat().st_mode & 0o700)
 
@@ -138,17 +172,20 @@ class IndexFolder:
         return store
 
     def check_writable(self) -> None:
+        """Raises InputError unless the index can be changed."""
         if self._scratch or not os.access(self.path, os.W_OK):
             raise InputError(f"cannot change the index: {self.path} is gone, or cannot be written to")
 
     def own_calibration(self) -> Calibration | None:
+        """Returns the calibration that was made on this index, if there is one."""
         path = self.path / CALIBRATION
         if not path.exists():
             return None
         try:
-            return Calibration(**CALIBRATION_FORMAT.read(path)[1])
+            _, header = CALIBRATION_FORMAT.read(path)
+            return Calibration(**header)
         except (InputError, TypeError) as error:
             raise InputError(f"cannot use {path} ({error}); delete it, and calibrate again") from error
 
     def save_calibration(self, calibration: Calibration) -> None:
-        CALIBRATION_FORMAT.write(self.path / CALIBRATION, {}, asdict(calibration))
+        CALIBRATION_FORMAT.write(self.path / CALIBRATION, tensors={}, header=asdict(calibration))

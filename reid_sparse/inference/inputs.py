@@ -24,7 +24,7 @@ def is_one_picture(images: Any) -> bool:
 
 
 def each_picture(images: Any) -> Iterable[Picture]:
-    """One picture counts as a list of one."""
+    """Returns the pictures of a batch or a list. One picture counts as a list of one."""
     return [images] if is_one_picture(images) else images
 
 
@@ -32,23 +32,36 @@ def _checked(image: Image.Image) -> Image.Image:
     try:
         return upright_rgb(image)
     except Exception as error:  # an image that was opened is decoded only now, and decoders' errors have no common base
-        raise InputError(f"cannot read the image {getattr(image, 'filename', '') or 'in memory'}: {error}") from error
+        name = getattr(image, "filename", "") or "in memory"
+        raise InputError(f"cannot read the image {name}: {error}") from error
+
+
+def _channels_last(image: Tensor) -> np.ndarray:
+    image = image.detach().cpu()
+    if image.is_floating_point():
+        image = image.float()  # NumPy has no bfloat16
+    pixels = image.numpy()
+    return np.moveaxis(pixels, 0, 2) if pixels.ndim == 3 else pixels
 
 
 def as_rgb(image: Picture) -> Image.Image:
-    """An array is [height, width, 3] and a tensor [3, height, width]: RGB, as uint8 or as floats from 0 to 1."""
+    """Returns a file, a PIL image, an array or a tensor as an upright RGB image.
+
+    An array is [height, width, 3] and a tensor [3, height, width]: RGB, as uint8 or as floats from 0 to 1.
+    """
     if isinstance(image, str | os.PathLike):
         return open_image(Path(image).expanduser())
     if isinstance(image, Image.Image):
         return _checked(image)
     if not isinstance(image, np.ndarray | Tensor):
         raise TypeError(f"an image must be a path, a PIL image, an array or a tensor, not {type(image).__name__}")
-    shape, layout = list(image.shape), "an array must be [height, width, 3]"
+    shape = list(image.shape)
+    layout = "an array must be [height, width, 3]"
     if isinstance(image, Tensor):
-        layout, image = "a tensor must be [3, height, width]", image.detach().cpu()
-        image = (image.float() if image.is_floating_point() else image).numpy()
-        image = np.moveaxis(image, 0, 2) if image.ndim == 3 else image
-    image = image[..., 0] if image.shape[2:] == (1,) else image
+        layout = "a tensor must be [3, height, width]"
+        image = _channels_last(image)
+    if image.shape[2:] == (1,):
+        image = image[..., 0]
     if not image.size or not (image.ndim == 2 or image.shape[2:] in ((3,), (4,))):
         raise InputError(f"{layout}, and not empty; got {shape}")
     if image.dtype.kind == "f" and image.min() >= -1e-3 and image.max() <= 1 + 1e-3:

@@ -1,13 +1,14 @@
 """A model in the few operators that every ONNX runtime has. OpenCV 4, for one, has no masks and no `Expand`."""
 
 from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.model.heads.base import ATTRIBUTES
 
 _PROBE = 1024.0  # the size of the inputs that measure a map: large, so that its bias costs them no precision
 
@@ -21,12 +22,17 @@ def _as_linear(affine_map: Callable[[Tensor], Tensor], width: int) -> nn.Linear:
     return layer
 
 
-def _unit(rows: Tensor) -> Tensor:
-    return rows / ((rows * rows).sum(1, keepdim=True) + 1e-24).sqrt()
+def _affine_part(model: TwoStreamModel, number: int, pooled: Tensor) -> Tensor:
+    """One of the head's parts. It depends on its own stream alone, so the others may be given the same features."""
+    return model.fusion.affine_parts(*(model.neck(stream)(pooled) for stream in model.streams))[number]
+
+
+def _all_attribute_logits(model: TwoStreamModel, pooled: Tensor) -> Tensor:
+    return torch.cat(model.attribute_logits(model.neck(ATTRIBUTES)(pooled)), dim=1)
 
 
 class PlainNetwork(nn.Module):
-    """Gives what `Deployed` does."""
+    """Gives z, u and v with rows of length 1; and if the model has attributes, every value's probability."""
 
     stripe_weights: Tensor
 
@@ -35,42 +41,24 @@ class PlainNetwork(nn.Module):
         super().__init__()
         model = model.for_inference().to(memory_format=torch.contiguous_format)
         self.model = model
-        width = max(model.widths)
-        stream = model.identity_stream or model.attribute_stream
-        height = stream(model.common_maps(torch.zeros(1, 3, *model.architecture.image_size))).shape[2]
-        stripes = functional.adaptive_avg_pool1d(torch.eye(height), model.architecture.stripes)
-        self.register_buffer("stripe_weights", stripes)
-
-        def heads(name: str, stream: int) -> Callable[[Tensor], Any]:
-            """One of the model's outputs, as a map of one stream's pooled features."""
-            padding = (0, model.widths[1]) if stream == 0 else (model.widths[0], 0)
-            return lambda pooled: getattr(model.heads(functional.pad(pooled, padding)), name)
-
-        names = ("u", "v") if model.fusion else ("f", "g")
-        self.parts = nn.ModuleList(_as_linear(heads(names[n], n), width) for n in range(2) if model.widths[n])
-        logits = heads("attribute_logits", 1)
-        self.predictor = _as_linear(lambda pooled: torch.cat(logits(pooled), 1), width) if model.attributes else None
+        common = model.common_maps(torch.zeros(1, 3, *model.architecture.image_size))
+        map_height = model.own_stages(model.streams[0])(common).shape[2]
+        stripe_weights = functional.adaptive_avg_pool1d(torch.eye(map_height), model.architecture.stripes)
+        self.register_buffer("stripe_weights", stripe_weights)
+        parts = [partial(_affine_part, model, number) for number in range(len(model.streams))]
+        self.parts = nn.ModuleList(_as_linear(part, model.width) for part in parts)
+        self.classifier = _as_linear(partial(_all_attribute_logits, model), model.width) if model.attributes else None
         self.eval()
 
-    def _pooled(self, maps: Tensor) -> Tensor:
+    def _pool(self, maps: Tensor) -> Tensor:
         return (maps.mean(3) @ self.stripe_weights).flatten(1)
-
-    def _embeddings(self, parts: list[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-        """z, u and v."""
-        if fusion := self.model.fusion:
-            u, v = parts
-            slabs = (u @ fusion.core.flatten(1)).reshape(-1, *fusion.ranks[1:])
-            return _unit((slabs * v.reshape(-1, 1, fusion.ranks[2])).sum(2)), _unit(u), _unit(v)
-        weights = (1, self.model.architecture.concat_weight)
-        z = _unit(torch.cat([_unit(part) * weight for part, weight in zip(parts, weights, strict=False)], 1))
-        return z, _unit(z), z.sum(1, keepdim=True) * 0 + 1
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         common = self.model.common_maps(images)
-        streams = (self.model.identity_stream, self.model.attribute_stream)
-        pooled = [self._pooled(stream(common)) for stream in streams if len(stream)]
-        outputs = self._embeddings([layer(features) for layer, features in zip(self.parts, pooled, strict=True)])
-        if self.predictor is None:
-            return outputs
-        logits = self.predictor(pooled[-1]).split(self.model.attribute_sizes, 1)
-        return *outputs, torch.cat([choice.softmax(1) for choice in logits], 1)
+        pooled = {stream: self._pool(self.model.own_stages(stream)(common)) for stream in self.model.streams}
+        parts = [layer(features) for layer, features in zip(self.parts, pooled.values(), strict=True)]
+        u, v, z = self.model.fusion.plain_embed(*parts)
+        if self.classifier is None:
+            return z, u, v
+        logits = self.classifier(pooled[ATTRIBUTES]).split(self.model.attribute_sizes, dim=1)
+        return z, u, v, torch.cat([own.softmax(1) for own in logits], dim=1)

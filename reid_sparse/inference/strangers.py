@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.data import earlier, identity_folders
+from reid_sparse.data import earlier
 from reid_sparse.data.images import read_each
-from reid_sparse.data.layouts import find_layout, origin_of
+from reid_sparse.data.layouts import find_layout, identity_folders, origin_of
 from reid_sparse.data.store import refuse_broken
 from reid_sparse.errors import InputError
 from reid_sparse.inference.adding import Decoded, decode_file
@@ -34,6 +34,7 @@ _TOO_ALIKE = 0.75  # likewise, for the median pair of strangers; with ten or mor
 
 
 def _label(path: Path, by_number: bool) -> str:
+    """The number that starts the file's name, or else the name of its folder."""
     match = _NUMBERED.match(path.name)
     return match[1] if by_number and match else path.parent.name
 
@@ -47,17 +48,21 @@ def _people_by_name(paths: Sequence[Path]) -> list[str] | None:
 
 
 def _people_by_looks(strangers: TwoPart, snapshot: Snapshot) -> list[int]:
+    """Numbers each crop's person, by clustering. Crops that are all alike are taken for one person."""
     from scipy.cluster.hierarchy import fcluster, linkage
 
     if len(strangers) < 2:
         return [0] * len(strangers)
-    items = snapshot.mirror.embeddings(snapshot.mirror.sample(snapshot.mirror.column("live"), _SAMPLE))
+    mirror = snapshot.mirror
+    items = mirror.embeddings(mirror.sample(mirror.column("live"), _SAMPLE))
     of_two_people = similarity(strangers, items).flatten()
     among_strangers = pair_cosines(strangers)
     if among_strangers.median() > of_two_people.quantile(_TOO_ALIKE):
         return [0] * len(strangers)
-    tree = linkage((1 - among_strangers).clamp(min=0).double().numpy(), "average")
-    return fcluster(tree, 1 - float(of_two_people.quantile(_SAME_PERSON)), "distance").tolist()
+    distances = (1 - among_strangers).clamp(min=0).double().numpy()
+    same_person_distance = 1 - float(of_two_people.quantile(_SAME_PERSON))
+    tree = linkage(distances, method="average")
+    return fcluster(tree, same_person_distance, criterion="distance").tolist()
 
 
 def _earlier_training_images(folder: Path, provenance: Provenance) -> set[Path]:
@@ -66,8 +71,10 @@ def _earlier_training_images(folder: Path, provenance: Provenance) -> set[Path]:
     for run in provenance.earlier_runs:
         for place in (folder, folder.parent):
             with suppress(InputError, OSError):
-                if find_layout(place).load is not identity_folders.load or run["name"].startswith(place.name):
-                    images.update(earlier.training_images(origin_of(place, attributes=True), run) or ())
+                is_plain_folders = find_layout(place).load is identity_folders.load
+                if not is_plain_folders or run["name"].startswith(place.name):
+                    found = earlier.training_images(origin_of(place, attributes=True), run)
+                    images.update(found or ())
     return images
 
 
@@ -82,9 +89,11 @@ def _read(folder: Path, size: tuple[int, int]) -> list[Decoded]:
 
 
 def _refuse_indexed(crops: Sequence[Decoded], index: Index) -> None:
+    indexed = []
     with index.store.transaction() as transaction:
-        entries = [crop.entry for crop in crops]
-        indexed = [e.name for e in entries if transaction.named(e.name) or transaction.with_content(e.content, limit=1)]
+        for crop in crops:
+            if transaction.named(crop.entry.name) or transaction.with_content(crop.entry.content, limit=1):
+                indexed.append(crop.entry.name)
     if indexed:
         raise InputError(f"strangers must not be in the index, but these are: {abbreviate(indexed, 3)}")
 
@@ -94,10 +103,13 @@ def _finds_own_name(paths: Sequence[Path], strangers: TwoPart, snapshot: Snapsho
     by_number = all(_NUMBERED.match(path.name) for path in paths)
     _, slots = snapshot.mirror.nearest(strangers)
     nearest = (Path(snapshot.transaction.entry(slot).name) for slot in slots.tolist())
-    return [_label(path, by_number) == _label(other, by_number) for path, other in zip(paths, nearest, strict=True)]
+    return [
+        _label(path, by_number=by_number) == _label(other, by_number=by_number)
+        for path, other in zip(paths, nearest, strict=True)
+    ]
 
 
-def _others(people: Sequence[Hashable], flags: Sequence[bool]) -> np.ndarray:
+def _of_unflagged_people(people: Sequence[Hashable], flags: Sequence[bool]) -> np.ndarray:
     """Whether each crop is of a person none of whose crops is flagged."""
     flagged = {person for person, flag in zip(people, flags, strict=True) if flag}
     return np.array([person not in flagged for person in people])
@@ -124,13 +136,15 @@ def calibrate_on(folder: Path, index: Index, extractor: Extractor, provenance: P
     with index.snapshot() as snapshot:
         named = _people_by_name(paths)
         people: Sequence[Hashable] = named or _people_by_looks(strangers, snapshot)
-        is_new = _others(people, is_trained.tolist())
-        is_outside = _others(people, _finds_own_name(paths, strangers, snapshot) if named else [False] * len(paths))
+        is_indexed = _finds_own_name(paths, strangers, snapshot) if named else [False] * len(paths)
+    is_new = _of_unflagged_people(people, is_trained.tolist())
+    is_outside = _of_unflagged_people(people, is_indexed)
     reasons = {"whom the model was trained on": ~is_new, "who are in the index": is_new & ~is_outside}
     left_out = [f"{flags.sum()} crop(s) show people {why}" for why, flags in reasons.items() if flags.any()]
     kept = np.flatnonzero(is_new & is_outside).tolist()
     kept_people = [people[row] for row in kept]
-    if (count := len(set(kept_people))) < MIN_PEOPLE:
+    count = len(set(kept_people))
+    if count < MIN_PEOPLE:
         shortage = f"calibration needs at least {MIN_PEOPLE} different strangers, and {folder} seems to show {count}"
         raise InputError("; ".join([shortage, *left_out]))
     for reason in left_out:

@@ -1,10 +1,12 @@
 """The two-stream model, its losses and its file."""
 
 from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.backbones import register_backbone
 from reid_sparse.model.decompose import decompose
 from reid_sparse.model.file import load_model, read_model, save_model
-from reid_sparse.model.losses import Objective
-from reid_sparse.model.two_stream import Outputs, TwoStreamModel
+from reid_sparse.model.objective import Objective
+from reid_sparse.model.outputs import Outputs
+from reid_sparse.model.two_stream import TwoStreamModel
 
 __all__ = [
     "Architecture",
@@ -14,5 +16,6 @@ __all__ = [
     "decompose",
     "load_model",
     "read_model",
+    "register_backbone",
     "save_model",
 ]

@@ -5,9 +5,12 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from reid_sparse.model.heads.tucker import FullTensorHead, TuckerHead
 from reid_sparse.model.two_stream import TwoStreamModel
 from reid_sparse.ops import mode_product
-from reid_sparse.tucker import SparseTuckerFusion, hooi
+from reid_sparse.tucker import hooi
+
+_OF_MODE_2 = ("fusion.factor_v", "fusion.norm_v.", "fusion.live_2")
 
 
 @torch.no_grad()
@@ -18,23 +21,31 @@ def decompose(model: TwoStreamModel, ranks: tuple[int, int], images: Tensor) -> 
     training set: they give the spread of the new u, so that its batch norm starts at the right scale.
     """
     full = model.fusion
-    if full is None or full.factor_out is not None:
+    if not isinstance(full, FullTensorHead):
         raise ValueError("model is not a full-tensor model")
     cut, (to_u, to_logits, to_v) = hooi(full.core, (*ranks, full.ranks[2]))
-    core = mode_product(cut, to_v, 2)
-    architecture = replace(model.architecture, fusion="tucker", ranks=(core.shape[0], core.shape[1], core.shape[2]))
+    core = mode_product(cut, to_v, mode=2)
+    r1, r2, r3 = core.shape
+    architecture = replace(model.architecture, fusion="tucker", ranks=(r1, r2, r3))
     small = TwoStreamModel(architecture, model.classes, model.attributes).to(model.device)
-    state = small.state_dict() | {name: x for name, x in model.state_dict().items() if not name.startswith("fusion.")}
-    state |= {f"fusion.{name}": x for name, x in full.state_dict().items() if "_v" in name or name == "live_2"}
-    if isinstance(norm := full.norm_u, nn.BatchNorm1d):
+
+    state = small.state_dict()
+    for name, tensor in model.state_dict().items():
+        if not name.startswith("fusion.") or name.startswith(_OF_MODE_2):
+            state[name] = tensor
+    norm = full.norm_u
+    if isinstance(norm, nn.BatchNorm1d):
         assert norm.running_mean is not None and norm.running_var is not None
         to_u = to_u * (norm.running_var + norm.eps).rsqrt()[:, None]
         variance = (model.eval()(images).f @ full.factor_u @ to_u).var(0)
-        state |= {"fusion.norm_u.running_mean": norm.running_mean @ to_u, "fusion.norm_u.running_var": variance}
+        state["fusion.norm_u.running_mean"] = norm.running_mean @ to_u
+        state["fusion.norm_u.running_var"] = variance
         core = core * (variance + norm.eps).sqrt()[:, None, None]
-    state |= {"fusion.factor_u": full.factor_u @ to_u, "fusion.factor_out": to_logits, "fusion.core": core}
+    state["fusion.factor_u"] = full.factor_u @ to_u
+    state["fusion.factor_out"] = to_logits
+    state["fusion.core"] = core
     small.load_state_dict(state)
     small.provenance = model.provenance
-    assert isinstance(small.fusion, SparseTuckerFusion)
-    small.fusion.prune(small.fusion.live)
+    assert isinstance(small.fusion, TuckerHead)
+    small.fusion.prune(small.fusion.live)  # puts zeros in the dead slices
     return small.eval()

@@ -1,5 +1,6 @@
 """The model file: every weight and mask, and all that is needed to rebuild the model around them."""
 
+import hashlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -43,6 +44,14 @@ def save_model(model: TwoStreamModel, path: str | Path, overwrite: bool = True, 
     MODEL_FORMAT.write(Path(path), model.state_dict() | named, header, overwrite)
 
 
+def weights_hash(model: TwoStreamModel) -> str:
+    """Returns a short hash of all of the model's tensors."""
+    digest = hashlib.sha256()
+    for _, tensor in sorted(model.state_dict().items()):
+        digest.update(tensor.cpu().contiguous().numpy().tobytes())
+    return digest.hexdigest()[:16]
+
+
 def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:
     """Refuses a missing, extra or misshapen tensor. (`load_state_dict` makes up some that are missing.)"""
     expected = module.state_dict()
@@ -51,13 +60,14 @@ def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> No
             raise InputError(f"{path} lacks the tensor {name}")
         if name not in expected:
             raise InputError(f"{path} holds a tensor that the model has no place for: {name}")
-        found, wanted = ((tensor.dtype, list(tensor.shape)) for tensor in (tensors[name], expected[name]))
+        found = tensors[name].dtype, list(tensors[name].shape)
+        wanted = expected[name].dtype, list(expected[name].shape)
         if found != wanted:
             raise InputError(f"{path}: the tensor {name} is {found}, but should be {wanted}")
 
 
 def load_model(path: str | Path) -> TwoStreamModel:
-    """On the CPU, in eval mode. Nothing is unpickled or downloaded."""
+    """Returns the model on the CPU, in eval mode. Nothing is unpickled or downloaded."""
     return read_model(path)[0]
 
 
@@ -66,14 +76,16 @@ def read_model(path: str | Path, content: bytes | None = None) -> tuple[TwoStrea
     path = Path(path).expanduser()
     tensors, header = MODEL_FORMAT.read(path, content)
     try:
-        with torch.device("meta"):
+        with torch.random.fork_rng(devices=[]), torch.device("meta"):
             model = TwoStreamModel(Architecture(**header["architecture"]), header["classes"], header["attributes"])
         header |= {name: tensors.pop(_RECORD + name) for name in header["records"]}
         model.provenance = Provenance(**header["provenance"])
+    except InputError as error:
+        raise InputError(f"{path} cannot be loaded: {error}") from error
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not describe a model ({type(error).__name__}: {error})") from error
     check_state(model, tensors, path)
-    model.to_empty(device="cpu").load_state_dict(tensors)
+    model.load_state_dict({name: tensor.clone() for name, tensor in tensors.items()}, assign=True)
     if "pictures" in header:
         model.provenance = model.provenance.with_pictures(header["pictures"].numpy())
     return model.eval(), header

@@ -1,51 +1,43 @@
-"""The answer to a search, in words and as a page."""
+"""The answer to a search, as a page."""
 
 from collections.abc import Mapping, Sequence
-from datetime import datetime
 from pathlib import Path
 
+from reid_sparse.report.hit_words import file_note, name_of, span_in_words, tags_in_words
 from reid_sparse.report.page import render
+from reid_sparse.report.time_line import Listed, box_in_scene, time_lines
 from reid_sparse.retrieval.index import Hit
 from reid_sparse.retrieval.verdict import Answer
 
-_FILE_NOTES = {
-    "gone": "the file is gone",
-    "changed": "the file has changed since it was indexed",
-    "unreadable": "the file cannot be read",
-}
-_DATES = (1e8, 1e11)  # seconds since 1970 in this range are shown as dates; fewer are a place in a recording
 
-
-def file_note(hit: Hit) -> str:
-    """Says what is wrong with the hit's file, if anything."""
-    return _FILE_NOTES.get(hit.file, "")
-
-
-def _time_in_words(seconds: float) -> str:
-    if _DATES[0] < seconds < _DATES[1]:
-        return datetime.fromtimestamp(seconds).isoformat(" ", "seconds")
-    return f"{seconds:.1f} s"
-
-
-def tags_in_words(hit: Hit) -> dict[str, str]:
-    """Returns the tags that the hit has, by their names."""
-    words = {
-        "camera": hit.camera,
-        "time": None if hit.time is None else _time_in_words(hit.time),
-        "track": hit.track,
-        "box": hit.box and ",".join(f"{edge:g}" for edge in hit.box),
-    }
-    return {name: str(text) for name, text in words.items() if text is not None}
-
-
-def render_search(answer: Answer, images: Sequence[Path], attributes: Mapping[str, str]) -> str:
-    """Returns a contact sheet. It names files without their folders, since it is made to be passed on."""
-    asked = [*(image.name for image in images), *map("=".join, attributes.items())]
+def render_search(
+    answer: Answer,
+    images: Sequence[Path],
+    attributes: Mapping[str, str],
+    asked_sighting: Hit | None = None,
+    is_untrained: bool = False,
+) -> str:
+    """Returns a page of the hits. It names files without their folders, since it is made to be passed on."""
+    asked = [image.name for image in images]
+    asked += [name_of(asked_sighting)] if asked_sighting else []
+    asked += [f"{name}={value}" for name, value in attributes.items()]
+    ranked = zip(answer.hits, answer.labels, strict=True)
+    listed = [Listed(hit, label, rank) for rank, (hit, label) in enumerate(ranked, start=1)]
+    sightings = [one for one in listed if one.hit.sighting]
+    query = [Listed(asked_sighting, "query", rank=0)] if asked_sighting else []
     return render(
         "search.html",
         title=f"Search: {' '.join(asked)}",
         answer=answer,
         images=images,
+        is_untrained=is_untrained,
+        query=query,
+        crops=[one for one in listed if not one.hit.sighting],
+        sightings=sightings,
+        time_lines=time_lines(query + sightings),
+        box_in_scene=box_in_scene,
         file_note=file_note,
+        name_of=name_of,
+        span_in_words=span_in_words,
         tags_in_words=tags_in_words,
     )

@@ -2,27 +2,72 @@
 
 from typing import Any
 
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+History = list[dict[str, Any]]
 
 _MODES = {"mode 0 (identity)": "-", "mode 1 (output)": "--", "mode 2 (attributes)": ":"}
+_PANEL_WIDTH = 4.6  # inches
+_PANEL_HEIGHT = 3.4
+_FEW_POINTS = 12  # a curve with no more gets markers
 
 
-def curves(history: list[dict[str, Any]]) -> Figure:
-    """Each term of the loss, and each mode's sparsity, over the epochs."""
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    losses, sparsity = figure.subplots(1, 2)
-    epochs, marker = [point["epoch"] for point in history], "." if len(history) < 10 else ""
+def _marker(points: History) -> str:
+    return "." if len(points) <= _FEW_POINTS else ""
+
+
+def _plot_losses(axes: Axes, history: History) -> None:
+    epochs = [point["epoch"] for point in history]
     for name in history[0]["losses"]:
-        losses.plot(epochs, [point["losses"][name] for point in history], marker=marker, label=name.replace("_", " "))
-    losses.set(title="Weighted terms of the loss", xlabel="epoch", yscale="log")
-    for mode, (name, style) in enumerate(_MODES.items() if history[0]["sparsity"] else ()):
-        sparsity.plot(epochs, [point["sparsity"][mode] for point in history], style, marker=marker, label=name)
-    sparsity.set(title="Dead slices", xlabel="epoch")
-    sparsity.yaxis.set_major_formatter(PercentFormatter(1))
-    sparsity.set_visible(bool(history[0]["sparsity"]))
-    for axes in (losses, sparsity):
-        if axes.lines:
-            axes.legend(fontsize="small")
+        losses = [point["losses"][name] for point in history]
+        axes.plot(epochs, losses, marker=_marker(history), label=name.replace("_", " ").replace("$", r"\$"))
+    axes.set(title="Weighted terms of the loss", yscale="log")
+
+
+def _plot_sparsity(axes: Axes, history: History) -> None:
+    epochs = [point["epoch"] for point in history]
+    for mode, (name, style) in enumerate(_MODES.items()):
+        axes.plot(epochs, [point["sparsity"][mode] for point in history], style, marker=_marker(history), label=name)
+    axes.set(title="Dead slices")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _plot_validation(axes: Axes, history: History) -> None:
+    points = [point for point in history if "validation" in point]
+    epochs = [point["epoch"] for point in points]
+    for key, name in (("rank1", "rank-1"), ("mAP", "mAP")):
+        axes.plot(epochs, [point["validation"][key] for point in points], marker=_marker(points), label=name)
+    axes.set(title="Validation, before the refit")
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def curves(history: History) -> Figure:
+    """Plots each term of the loss over the epochs; and the sparsity and the validation scores, if the run has them."""
+    panels = [_plot_losses]
+    if history[0]["sparsity"]:
+        panels.append(_plot_sparsity)
+    if any("validation" in point for point in history):
+        panels.append(_plot_validation)
+    figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="constrained")
+    for plot, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
+        plot(axes, history)
+        axes.set(xlabel="epoch")
+        axes.legend(fontsize="small")
         axes.grid(alpha=0.3)
+    return figure
+
+
+def cmc_curves(shares_by_name: dict[str, list[float]]) -> Figure:
+    """Plots, for each name, the share of queries with a match among their first k results."""
+    figure = Figure(figsize=(1.4 * _PANEL_WIDTH, _PANEL_HEIGHT), layout="constrained")
+    axes = figure.subplots()
+    for name, shares in shares_by_name.items():
+        axes.plot(range(1, len(shares) + 1), shares, marker=".", label=" " + name.replace("$", r"\$"))
+    axes.set(xlabel="results looked at", ylabel="queries with a match")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.legend(fontsize="small")
+    axes.grid(alpha=0.3)
     return figure

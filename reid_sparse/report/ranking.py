@@ -1,53 +1,62 @@
-"""Picks queries to show, and their nearest gallery images."""
+"""Picks queries to show, with their nearest gallery images and the true matches that were missed."""
 
-from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
-from itertools import islice
-from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.retrieval import Scores, TwoPart, similarity
+from reid_sparse.data import Sample
+from reid_sparse.inference.scoring import Evaluation
+from reid_sparse.retrieval import Scores, similarity
+
+_MOST_MISSED = 3  # that are shown for a query
 
 
-class Crop(Protocol):
-    @property
-    def path(self) -> Path: ...
-    @property
-    def identity(self) -> str: ...
+class Ranked(NamedTuple):
+    sample: Sample
+    cosine: float
+    rank: int  # from 1
 
 
 @dataclass(frozen=True)
 class RankedList:
-    query: Crop
+    query: Sample
     average_precision: float
-    results: list[tuple[Crop, float]]  # with their cosines
+    results: list[Ranked]
+    missed: list[Ranked]  # some of the true matches that rank after the results, the best and the worst among them
+    missed_count: int
+
+
+def _even_steps(length: int, count: int) -> list[int]:
+    """Returns up to `count` places in a sequence, from its first to its last."""
+    return np.linspace(0, length - 1, min(count, length)).round().astype(int).tolist()
 
 
 def worst_to_best(scores: Scores, count: int) -> list[int]:
-    """Queries at even steps from the worst AP to the best, so that the choice flatters nothing."""
+    """Returns queries at even steps from the worst AP to the best, so that the choice flatters nothing."""
     scored = np.flatnonzero(~np.isnan(scores.average_precision))
     by_precision = scored[np.argsort(scores.average_precision[scored], kind="stable")]
-    return by_precision[np.linspace(0, len(scored) - 1, min(count, len(scored))).round().astype(int)].tolist()
+    return by_precision[_even_steps(len(scored), count)].tolist()
 
 
-def ranked_lists(
-    chosen: list[int],
-    scores: Scores,
-    crops: Sequence[Sequence[Crop]],
-    embeddings: Sequence[TwoPart],
-    cameras: Sequence[Sequence[Hashable]],
-    length: int = 10,
-) -> list[RankedList]:
-    """For the `chosen` queries. `crops`, `embeddings` and `cameras` each hold the queries' and the gallery's."""
-    cosines = similarity(embeddings[0][chosen], embeddings[1]).cpu().numpy()
+def _ranking(scored: Evaluation, query: int, cosines: np.ndarray) -> list[Ranked]:
+    """Returns the gallery in its order for one query, without the images that the protocol gives no rank."""
+    query_ids, gallery_ids, query_views, gallery_views = scored.protocol
+    own_view = query_ids[query], query_views[query]
+    order = np.argsort(-cosines, kind="stable").tolist()
+    items = [item for item in order if (gallery_ids[item], gallery_views[item]) != own_view]
+    return [Ranked(scored.dataset.gallery[item], float(cosines[item]), rank) for rank, item in enumerate(items, 1)]
+
+
+def ranked_lists(scored: Evaluation, queries: list[int], length: int = 10) -> list[RankedList]:
+    """Returns a list for each of these queries, by the two-part embedding."""
+    all_cosines = similarity(scored.query.two_part[queries], scored.gallery.two_part).cpu().numpy()
     lists = []
-    for n, row in zip(chosen, cosines, strict=True):
-        own_view = crops[0][n].identity, cameras[0][n]
-        items = (
-            item for item in np.argsort(-row, kind="stable") if (crops[1][item].identity, cameras[1][item]) != own_view
-        )
-        results = [(crops[1][item], float(row[item])) for item in islice(items, length)]
-        lists.append(RankedList(crops[0][n], float(scores.average_precision[n]), results))
+    for query, cosines in zip(queries, all_cosines, strict=True):
+        sample = scored.dataset.query[query]
+        ranking = _ranking(scored, query, cosines)
+        missed = [ranked for ranked in ranking[length:] if ranked.sample.identity == sample.identity]
+        shown = [missed[place] for place in _even_steps(len(missed), _MOST_MISSED)]
+        precision = float(scored.two_part.average_precision[query])
+        lists.append(RankedList(sample, precision, ranking[:length], shown, len(missed)))
     return lists

@@ -16,7 +16,11 @@ def is_scored(metrics: dict[str, Any]) -> bool:
 
 
 def title(metrics: dict[str, Any]) -> str:
-    return f"{'Scores' if is_scored(metrics) else 'Trained'} on {data_name(metrics['dataset'], metrics['synthetic'])}"
+    name = data_name(metrics["dataset"], metrics["synthetic"])
+    if not is_scored(metrics):
+        return f"Trained on {name}"
+    first, *others = name.split(" + ")
+    return f"Scores on {first}, after training on {name}" if others else f"Scores on {name}"
 
 
 def _embedding_rows(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -27,15 +31,50 @@ def _embedding_rows(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def score_table(metrics: dict[str, Any]) -> Table:
-    """A header row, and one for each embedding. After fine-tuning, each is followed by what it scored before."""
+    """Returns a header row, and one for each embedding. After fine-tuning, each is followed by its scores before."""
     rows = list(_embedding_rows(metrics).items())
     if "before" in metrics:
         befores = [("  before fine-tuning", scores) for scores in _embedding_rows(metrics["before"]).values()]
         rows = [row for pair in zip(rows, befores, strict=True) for row in pair]
-    rows += [("re-ranked", metrics["reranked"])] if "reranked" in metrics else []
+    if "reranked" in metrics:
+        rows.append(("re-ranked", metrics["reranked"]))
     rows += [(f"stream: {name}", scores) for name, scores in metrics.get("streams", {}).items()]
     body = [[name, *(f"{scores[key]:.1%}" for key in _COLUMNS)] for name, scores in rows]
     return [["embedding", *_COLUMNS.values()], *body]
+
+
+def other_sets_table(metrics: dict[str, Any]) -> Table:
+    """Returns a row for each other test set, by the two-part embedding."""
+    rows = [["other test set", *_COLUMNS.values(), "flat mAP", "queries", "people left out"]]
+    for own in metrics["other_sets"]:
+        cells = ["-"] * (len(_COLUMNS) + 2)
+        if is_scored(own):
+            shares = [*(own[key] for key in _COLUMNS), own["flat"]["mAP"]]
+            cells = [*(f"{share:.1%}" for share in shares), str(own["queries"])]
+        rows.append([data_name(own["dataset"], own["synthetic"]), *cells, str(own["left_out_people"])])
+    return rows
+
+
+def cmc_by_name(metrics: dict[str, Any]) -> dict[str, list[float]]:
+    """Returns the CMC of each embedding on the run's own test set, and of the two-part one on each other set."""
+    rows = _embedding_rows(metrics) if is_scored(metrics) else {}
+    if "reranked" in metrics:
+        rows["re-ranked"] = metrics["reranked"]
+    rows |= {own["dataset"]: own for own in metrics.get("other_sets", ()) if is_scored(own)}
+    return {name: scores["cmc"] for name, scores in rows.items()}
+
+
+def camera_table(metrics: dict[str, Any]) -> Table:
+    """Returns a row for each camera of the queries, and a column for each of the gallery."""
+    pairs = metrics["camera_pairs"]
+    cells = {
+        (pair["query_camera"], pair["gallery_camera"]): f"{100 * pair['rank1']:.0f} / {100 * pair['mAP']:.0f}"
+        for pair in pairs
+    }
+    query_cameras = dict.fromkeys(pair["query_camera"] for pair in pairs)
+    gallery_cameras = sorted({pair["gallery_camera"] for pair in pairs}, key=lambda name: (len(name), name))
+    rows = ([own, *(cells.get((own, other), "-") for other in gallery_cameras)] for own in query_cameras)
+    return [["camera", *gallery_cameras], *rows]
 
 
 def attribute_table(attributes: dict[str, Any]) -> Table:
@@ -79,7 +118,8 @@ def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
         lines["left out"] = f"{metrics['left_out_people']} test people whom the model was, or may have been, trained on"
     if metrics["sparsity"]:
         shares = " / ".join(f"{share:.1%}" for share in metrics["sparsity"])
-        live, full = (" x ".join(map(str, metrics[key])) for key in ("live_ranks", "ranks"))
+        live = " x ".join(map(str, metrics["live_ranks"]))
+        full = " x ".join(map(str, metrics["ranks"]))
         source = f", {metrics['sparsity_source']}" if "sparsity_source" in metrics else ""
         lines["sparsity"] = f"{shares} by mode{source}; {live} of {full} is live"
     if "seconds" in metrics:
@@ -88,6 +128,11 @@ def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    table = [format_table(score_table(metrics))] if is_scored(metrics) else []
-    lines = (f"  {name:<12}{text}" for name, text in facts(metrics))
-    return "\n".join([printable(title(metrics)), *table, *lines])
+    """Returns what a command prints of a run or an evaluation."""
+    parts = [printable(title(metrics))]
+    if is_scored(metrics):
+        parts.append(format_table(score_table(metrics)))
+    parts += [f"  {name:<12}{text}" for name, text in facts(metrics)]
+    if metrics.get("other_sets"):
+        parts += ["", format_table(other_sets_table(metrics))]
+    return "\n".join(parts)

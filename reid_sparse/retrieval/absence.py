@@ -1,4 +1,4 @@
-"""The score under which a person is called absent. A score is a best cosine less the query's handicap.
+"""The score under which a person is called absent. A score is a best cosine less the query's handicap (see `cohort`).
 
 How low a present person may score depends on the cameras, and on how many crops of each person the index holds. So the
 index is asked, with no labels: some of its own items search the other cameras' items. Those whose person is on no other
@@ -25,14 +25,18 @@ _MOST_TRIALS = 1500
 
 
 def _low_score(scores: Tensor) -> float | None:
+    """The score that a share _AIMED_RATE of such scores fall under. None if they are too few."""
     if len(scores) < _LEAST_TRIALS:
         return None
-    return float(scores.kthvalue(math.floor(_AIMED_RATE * (len(scores) + 1))).values)
+    rank = math.floor(_AIMED_RATE * (len(scores) + 1))
+    return float(scores.kthvalue(rank).values)
 
 
 def _distinct_views(items: TwoPart, cameras: Tensor, likeness: float) -> list[int]:
     """One of each group of crops on a camera that are more alike than `likeness`, so that a long track counts once."""
-    repeats = ((similarity(items, items) > likeness) & (cameras[:, None] == cameras)).numpy()
+    is_alike = similarity(items, items) > likeness
+    is_same_camera = cameras[:, None] == cameras
+    repeats = (is_alike & is_same_camera).numpy()
     kept: list[int] = []
     for row, repeated in enumerate(repeats):
         if not repeated[kept].any():
@@ -50,7 +54,8 @@ def least_index_score(mirror: Mirror, cohort: TwoPart | None) -> float | None:
     queries = mirror.embeddings(slots)
     best, _ = mirror.nearest(queries, other_cameras_than=cameras[slots])
     views = _distinct_views(queries, cameras[slots], float(best.median()))
-    return _low_score((best - handicaps(queries, cohort))[views])
+    scores = best - handicaps(queries, cohort)
+    return _low_score(scores[views])
 
 
 def least_pair_score(
@@ -64,10 +69,15 @@ def least_pair_score(
     people = [list(by_camera.values()) for by_camera in crops.values() if len(by_camera) > 1]
     if len(people) < _LEAST_TRIALS:
         return None
-    pairs = []
+    query_rows = []
+    item_rows = []
     for views in people * math.ceil(_MOST_TRIALS / len(people)):
-        pairs.append([int(rng.choice(views[view])) for view in rng.permutation(len(views))[:2]])
-    queries, items = (embeddings[list(rows)] for rows in zip(*pairs, strict=True))
-    sides = zip(unit_parts("query", queries), unit_parts("gallery", items), strict=True)
-    identity_cosines, attribute_cosines = ((query * item).sum(1).cpu() for query, item in sides)
+        query_view, item_view = rng.permutation(len(views))[:2]
+        query_rows.append(int(rng.choice(views[query_view])))
+        item_rows.append(int(rng.choice(views[item_view])))
+    queries = embeddings[query_rows]
+    query_u, query_v = unit_parts("query", queries)
+    item_u, item_v = unit_parts("gallery", embeddings[item_rows])
+    identity_cosines = (query_u * item_u).sum(1).cpu()
+    attribute_cosines = (query_v * item_v).sum(1).cpu()
     return _low_score(identity_cosines * attribute_cosines - handicaps(queries, cohort))

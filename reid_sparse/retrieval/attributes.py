@@ -9,7 +9,7 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class OneAttribute:
-    """Over the images whose label is known, with the attribute taken as one choice."""
+    """The scores of one attribute, taken as one choice, over the images whose label is known."""
 
     images: int
     accuracy: float
@@ -34,31 +34,55 @@ def _mean(values: Tensor) -> float:
     return float(values.double().mean().nan_to_num())
 
 
-def score_attributes(predicted: Tensor, labels: Tensor, values: Mapping[str, Sequence[str]]) -> AttributeScores | None:
-    """`predicted` and `labels` are [n, attributes] indices into `values`, which maps each name to its values.
+def _score_one(guesses: Tensor, truths: Tensor, value_count: int) -> tuple[OneAttribute, Tensor]:
+    """Scores one attribute on known labels [n]. Returns its scores as a choice, and those of its binary columns.
 
-    A negative label is unknown and is left out. Returns None if no label is known.
+    The second are [4, columns]: accuracy, majority accuracy, balanced accuracy and F1, with NaN where one is undefined.
     """
-    columns, by_attribute = [], {}
+    count = len(truths)
+    values = torch.arange(value_count, device=truths.device)
+    is_guessed = guesses[:, None] == values
+    is_true = truths[:, None] == values
+    true_positives = (is_guessed & is_true).sum(0).double()
+    guessed = is_guessed.sum(0).double()
+    positives = is_true.sum(0).double()
+    negatives = count - positives
+    true_negatives = negatives - guessed + true_positives
+
+    recall = true_positives / positives
+    accuracy = (true_positives + true_negatives) / count
+    majority_accuracy = torch.maximum(positives, negatives) / count
+    balanced_accuracy = (recall + true_negatives / negatives) / 2
+    f1 = (2 * true_positives / (guessed + positives)).where(positives > 0, torch.nan)
+
+    columns = slice(1, None) if value_count == 2 else slice(None)  # two values make one column, that of the second
+    as_a_choice = OneAttribute(
+        images=count,
+        accuracy=_mean(true_positives.sum() / count),
+        majority_accuracy=_mean(positives.max() / count),
+        balanced_accuracy=_mean(recall.nanmean()),
+        f1=_mean(f1[columns].nanmean()),
+    )
+    return as_a_choice, torch.stack([accuracy, majority_accuracy, balanced_accuracy, f1])[:, columns]
+
+
+def score_attributes(predicted: Tensor, labels: Tensor, values: Mapping[str, Sequence[str]]) -> AttributeScores | None:
+    """Scores predicted attributes against their labels. Returns None if no label is known.
+
+    `values` maps each attribute's name to its values. `predicted` and `labels` are [n, attributes] indices into those.
+    A negative label is unknown, and is left out.
+    """
+    column_scores = []
+    by_attribute = {}
     for guesses, truths, (name, choices) in zip(predicted.T, labels.T, values.items(), strict=True):
         known = truths >= 0
-        if not (count := int(known.sum())):
-            continue
-        each = torch.arange(len(choices), device=labels.device)
-        said, true = guesses[known, None] == each, truths[known, None] == each
-        hits, claims, positives = (flags.sum(0).double() for flags in (said & true, said, true))
-        rejections = count - positives - claims + hits
-        recall, f1 = hits / positives, (2 * hits / (claims + positives)).where(positives > 0, torch.nan)
-        majority, balanced = (
-            torch.maximum(positives, count - positives),
-            (recall + rejections / (count - positives)) / 2,
-        )
-        first = 1 if len(choices) == 2 else 0
-        columns.append(torch.stack([(hits + rejections) / count, majority / count, balanced, f1])[:, first:])
-        shares = hits.sum() / count, positives.max() / count, recall.nanmean(), f1[first:].nanmean()
-        by_attribute[name] = OneAttribute(count, *map(_mean, shares))
-    if not columns:
+        if known.any():
+            by_attribute[name], of_columns = _score_one(guesses[known], truths[known], len(choices))
+            column_scores.append(of_columns)
+    if not column_scores:
         return None
-    accuracy, majority_accuracy, balanced_accuracy, f1_score = map(_mean, torch.cat(columns, 1).nanmean(1))
-    groups = _mean(((predicted == labels) & (labels >= 0))[(labels >= 0).any(1)])
-    return AttributeScores(accuracy, majority_accuracy, balanced_accuracy, f1_score, groups, by_attribute)
+    accuracy, majority_accuracy, balanced_accuracy, f1 = map(_mean, torch.cat(column_scores, 1).nanmean(1))
+    is_known = labels >= 0
+    is_right = (predicted == labels) & is_known
+    group_accuracy = _mean(is_right[is_known.any(1)])
+    return AttributeScores(accuracy, majority_accuracy, balanced_accuracy, f1, group_accuracy, by_attribute)

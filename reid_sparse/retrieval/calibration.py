@@ -1,7 +1,8 @@
 """The scores that strangers get, from which the threshold of a match is set.
 
-A score here is a cosine less the query's handicap. A stranger's best score rises with the size of the gallery, so
-strangers' best scores are kept for a ladder of sizes.
+A stranger is a person who is not in the gallery, and a trial is one query by a stranger. A score here is a cosine less
+the query's handicap (see `cohort`). A stranger's best score rises with the size of the gallery, so strangers' best
+scores are kept for a series of sizes.
 """
 
 import math
@@ -19,7 +20,7 @@ from reid_sparse.retrieval.embeddings import TwoPart, pooled, similarity
 MAX_RATE = 0.2  # only this top share of the scores is kept
 MAX_TRIALS = 4000
 
-TRIALS_A_PERSON = 2  # a person's crops fail together, so more of them show no lower a rate
+TRIALS_PER_PERSON = 2  # a person's crops fail together, so more of them show no lower a rate
 
 _ORDERS = 16  # random orders of the gallery, so that no one draw decides the small sizes
 _CHUNK = 16384  # gallery items that are compared at a time
@@ -30,7 +31,7 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class Calibration:
-    """The last five fields are None in a calibration of format 1."""
+    """A record of strangers' best scores. The last five fields are None in a calibration of format 1."""
 
     source: str  # who the strangers were
     trials: int  # queries by strangers
@@ -43,16 +44,19 @@ class Calibration:
     present_score: float | None = None  # see `least_pair_score`
 
     def _excess(self, size: int) -> float:
+        """How many times as large `size` is as the largest gallery that was tried, and at least 1."""
         return max(1, size / self.sizes[-1])
 
     def lowest_rate(self, size: int) -> float:
         """Returns the lowest rate that the trials can show: even the highest of n scores is passed by one in n + 1."""
-        return self._excess(size) / ((self.independent_trials or self.trials) + 1)
+        trials = self.independent_trials or self.trials
+        return self._excess(size) / (trials + 1)
 
     def threshold(self, size: int, rate: float, several_images: bool = False) -> float | None:
         """Returns the score that a stranger's best among `size` items is above in at most `rate` of queries.
 
-        Past the largest size, the rate is divided by the excess. None if the trials are too few to show that rate.
+        For 10 times the largest size that was tried, it is the threshold of a 10 times lower rate. Returns None if the
+        trials are too few to show the rate.
         """
         if not 0 < rate <= MAX_RATE:
             raise ValueError(f"rate must be above 0 and at most {MAX_RATE}; got {rate}")
@@ -73,16 +77,19 @@ class Calibration:
 
     def drift(self, typical_cosine: float) -> float:
         """Returns how much more alike such items are than the gallery's were. The threshold rises by as much."""
-        return 0 if self.typical_cosine is None else max(0, typical_cosine - self.typical_cosine)
+        if self.typical_cosine is None:
+            return 0
+        return max(0, typical_cosine - self.typical_cosine)
 
 
 def pair_cosines(items: TwoPart) -> Tensor:
-    """Returns the cosine of each pair of items, once."""
+    """Returns the cosine of each pair of n items, once: [n * (n - 1) / 2], on the CPU."""
     above_diagonal = torch.ones(len(items), len(items), dtype=torch.bool).triu(1)
     return similarity(items, items).cpu()[above_diagonal]
 
 
 def _ladder(size: int) -> list[int]:
+    """The sizes of gallery that scores are kept for: the rounded powers of the root of 2 under `size`, and `size`."""
     rungs = {round(2 ** (half_power / 2)) for half_power in range(2 * size.bit_length())}
     return [*sorted(rung for rung in rungs if rung < size), size]
 
@@ -105,14 +112,17 @@ def _best_by_size(
 def _highest_scores(
     queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, cohort: TwoPart | None
 ) -> list[list[float]]:
+    """Returns for each size of `_ladder` the top share MAX_RATE of the queries' best scores, falling."""
     generator = torch.Generator().manual_seed(0)
     blocks = []
     for rows in torch.arange(len(queries)).tensor_split(min(_ORDERS, len(queries))):
         order = torch.randperm(len(gallery), generator=generator)
         blocks.append(_best_by_size(queries[rows], query_people[rows], gallery, gallery_people, order))
     scores = torch.cat(blocks) - handicaps(queries, cohort)[:, None]
-    highest = scores.sort(0, descending=True).values[: math.ceil(MAX_RATE * (len(queries) + 1))]
-    return ((highest.T.double() * 1e5).ceil() / 1e5).tolist()
+    kept_count = math.ceil(MAX_RATE * (len(queries) + 1))
+    highest = scores.sort(0, descending=True).values[:kept_count]
+    rounded_up = (highest.T.double() * 1e5).ceil() / 1e5
+    return rounded_up.tolist()
 
 
 def _pooled_trials(strangers: TwoPart, people: list[int], trials: list[int]) -> TwoPart:
@@ -124,7 +134,8 @@ def _pooled_trials(strangers: TwoPart, people: list[int], trials: list[int]) -> 
     pools = []
     for row in trials:
         others = rng.permutation([other for other in crops_of[people[row]] if other != row])
-        members = [row, *others[: rng.integers(1, _MOST_POOLED)].tolist()]
+        other_count = rng.integers(1, _MOST_POOLED)
+        members = [row, *others[:other_count].tolist()]
         pools.append(pooled(strangers[members], torch.ones(1, len(members))))
     return TwoPart(torch.cat([pool.u for pool in pools]), torch.cat([pool.v for pool in pools]))
 
@@ -154,13 +165,14 @@ def calibrate(
     several = _pooled_trials(strangers, people, trials)
     sample = gallery[rng.permutation(len(gallery))[:_PAIR_SAMPLE].tolist()]
     pairs = pair_cosines(sample) if len(sample) > 1 else torch.ones(1)
+    trials_by_person = Counter(trial_people.tolist())
     return Calibration(
-        source,
-        len(trials),
-        _ladder(len(gallery)),
+        source=source,
+        trials=len(trials),
+        sizes=_ladder(len(gallery)),
         best_scores=_highest_scores(single, trial_people, gallery, gallery_people, cohort),
         pooled_scores=_highest_scores(several, trial_people, gallery, gallery_people, cohort),
-        independent_trials=sum(min(count, TRIALS_A_PERSON) for count in Counter(trial_people.tolist()).values()),
+        independent_trials=sum(min(count, TRIALS_PER_PERSON) for count in trials_by_person.values()),
         typical_cosine=float(pairs.median()),
         high_cosine=float(pairs.quantile(1 - MAX_RATE)),
     )

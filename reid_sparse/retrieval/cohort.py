@@ -1,6 +1,7 @@
 """How common a look is. Common looks score high against strangers, so their scores count for less.
 
-A cohort is a set of people to compare with: the mean embedding of each of the model's training people.
+A cohort is a set of people to compare with: the mean embedding of each of the model's training people. A query's
+handicap is a share of its mean cosine with the nearest of them.
 """
 
 from collections.abc import Hashable, Sequence
@@ -18,8 +19,9 @@ _WEIGHT = 0.5
 
 def make_cohort(embeddings: TwoPart, identities: Sequence[Hashable] | np.ndarray) -> TwoPart:
     """Returns each person's mean embedding, in half precision and on the CPU."""
-    people = torch.from_numpy(np.unique(np.asarray(identities), return_inverse=True)[1])
-    means = pooled(embeddings, torch.nn.functional.one_hot(people).T)
+    _, people = np.unique(np.asarray(identities), return_inverse=True)
+    membership = torch.nn.functional.one_hot(torch.from_numpy(people)).T  # [people, images]
+    means = pooled(embeddings, membership)
     return TwoPart(means.u.half().cpu(), means.v.half().cpu())
 
 
@@ -27,4 +29,5 @@ def handicaps(queries: TwoPart, cohort: TwoPart | None) -> Tensor:
     """Returns what is taken off each query's cosines before they meet a threshold. With no cohort, that is 0."""
     if cohort is None:
         return torch.zeros(len(queries))
-    return _WEIGHT * similarity(queries, cohort).topk(min(_NEAREST, len(cohort))).values.mean(1)
+    nearest = similarity(queries, cohort).topk(min(_NEAREST, len(cohort))).values
+    return _WEIGHT * nearest.mean(1)

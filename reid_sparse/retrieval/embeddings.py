@@ -13,8 +13,9 @@ from reid_sparse.errors import InputError
 
 @dataclass(frozen=True, eq=False)
 class TwoPart:
-    """Stands for the Kronecker product of u [n, r1] and v [n, r3], whose cosine is the product of their cosines.
+    """Embeddings in two parts: u [n, r1] for identity, and v [n, r3] for attributes.
 
+    A row stands for the Kronecker product of its parts, so the cosine of two rows is the product of two cosines.
     `len(parts)` is n, and `parts[rows]` takes rows of both. `u, v = parts` unpacks it.
     """
 
@@ -35,15 +36,17 @@ class TwoPart:
 
 Embeddings = Tensor | TwoPart
 
-# Cosines in a block, and its least and most rows. Fewer rows would leave the product waiting for the gallery's bytes.
-_BLOCK_ENTRIES, _BLOCK_ROWS = 1 << 25, (64, 256)
+_BLOCK_ENTRIES = 1 << 25  # cosines in a block
+_BLOCK_ROWS = (64, 256)  # the least and the most; fewer would leave the product waiting for the gallery's bytes
 
 
 def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
-    """The one or two checked parts, in at least float32, with rows of unit length. A zero row stays zero."""
-    parts = [
-        torch.as_tensor(part) for part in (embeddings if isinstance(embeddings, TwoPart | tuple) else [embeddings])
-    ]
+    """Checks embeddings, which errors call `name`. Returns their one or two parts [n, d], with rows of unit length.
+
+    The parts are in at least float32. A zero row stays zero.
+    """
+    given = embeddings if isinstance(embeddings, TwoPart | tuple) else [embeddings]
+    parts = [torch.as_tensor(part) for part in given]
     if len(parts) > 2 or any(part.dim() != 2 or part.shape[1] == 0 or len(part) != len(parts[0]) for part in parts):
         raise ValueError(f"{name} must be [n, d], or two such parts; got {[list(part.shape) for part in parts]}")
     units = []
@@ -51,7 +54,8 @@ def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
         part = part.detach().to(torch.promote_types(part.dtype, torch.float32))
         peak = torch.maximum(part.amax(1, keepdim=True), -part.amin(1, keepdim=True))
         if not peak.isfinite().all():
-            raise InputError(f"{name} embedding {int((~peak.isfinite()).nonzero()[0, 0])} holds NaN or infinity")
+            first_bad_row = int((~peak.isfinite()).nonzero()[0, 0])
+            raise InputError(f"{name} embedding {first_bad_row} holds NaN or infinity")
         scaled = part / peak.where(peak > 0, 1)  # so that the squares neither overflow nor vanish
         units.append(scaled.div_(scaled.norm(dim=1, keepdim=True).clamp(min=1)))
     return units
@@ -65,27 +69,38 @@ def pooled(embeddings: TwoPart, weights: Tensor) -> TwoPart:
 
 
 def comparable_parts(query: Embeddings, gallery: Embeddings) -> tuple[list[Tensor], list[Tensor]]:
-    """The unit parts of both, in one dtype on the gallery's device."""
-    queries, items = unit_parts("query", query), unit_parts("gallery", gallery)
-    widths = [[part.shape[1] for part in parts] for parts in (queries, items)]
-    if widths[0] != widths[1]:
-        raise ValueError(f"query has parts of widths {widths[0]}, but gallery has {widths[1]}")
+    """Returns the `unit_parts` of both, in one dtype on the gallery's device."""
+    queries = unit_parts("query", query)
+    items = unit_parts("gallery", gallery)
+    query_widths = [part.shape[1] for part in queries]
+    item_widths = [part.shape[1] for part in items]
+    if query_widths != item_widths:
+        raise ValueError(f"query has parts of widths {query_widths}, but gallery has {item_widths}")
     return [part.to(items[0]) for part in queries], [part.to(items[0]) for part in items]
 
 
 def cosine_blocks(queries: list[Tensor], items: list[Tensor]) -> Iterator[Tensor]:
-    """[some queries, items], from unit parts. Each block is written over by the next."""
-    size = len(items[0])
-    rows = min(max(_BLOCK_ENTRIES // max(size, 1), _BLOCK_ROWS[0]), _BLOCK_ROWS[1])
-    buffers = items[0].new_empty(len(items), min(rows, len(queries[0])), size)
-    for start in range(0, len(queries[0]), rows):
-        block = buffers[:, : len(queries[0]) - start]
+    """Yields the cosines of unit parts, in blocks [some queries, items]. Each block is written over by the next."""
+    query_count = len(queries[0])
+    item_count = len(items[0])
+    least_rows, most_rows = _BLOCK_ROWS
+    rows = _BLOCK_ENTRIES // max(item_count, 1)
+    rows = min(max(rows, least_rows), most_rows)
+    buffers = items[0].new_empty(len(items), min(rows, query_count), item_count)  # one for each part
+    for start in range(0, query_count, rows):
+        block = buffers[:, : query_count - start]
         for query, item, out in zip(queries, items, block, strict=True):
             torch.mm(query[start : start + rows], item.T, out=out)  # with `out`, autocast leaves it alone
         yield block[0] if len(block) == 1 else block[0].mul_(block[1])
 
 
 def similarity(query: Embeddings, gallery: Embeddings) -> Tensor:
-    """The cosine of every query with every gallery item: [queries, items]."""
+    """Returns the cosine of every query with every gallery item: [queries, items].
+
+    Both are [n, d] tensors, or both are two-part embeddings. The result is on the gallery's device.
+    """
     queries, items = comparable_parts(query, gallery)
-    return torch.cat([items[0].new_empty(0, len(items[0])), *(b.clone() for b in cosine_blocks(queries, items))])
+    blocks = [block.clone() for block in cosine_blocks(queries, items)]
+    if not blocks:
+        return items[0].new_empty(0, len(items[0]))
+    return torch.cat(blocks)

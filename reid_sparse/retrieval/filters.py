@@ -9,13 +9,14 @@ from torch import Tensor
 from reid_sparse.retrieval.entries import Box
 from reid_sparse.retrieval.mirror import Mirror
 from reid_sparse.retrieval.rows import label_key
+from reid_sparse.retrieval.store import Transaction
 
 Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
 
 
 @dataclass(frozen=True)
 class Filter:
-    """An item that lacks a tag passes no filter on it."""
+    """Limits a search to items with certain tags. An item that lacks a tag passes no filter on it."""
 
     cameras: Collection[int | str] | None = None
     tracks: Collection[int | str] | None = None
@@ -23,15 +24,17 @@ class Filter:
     before: float | None = None
     region: Box | None = None  # that holds the middle of the item's box
 
-    def passes(self, mirror: Mirror) -> Tensor:
-        """Returns whether each slot holds an item that passes."""
+    def passes(self, mirror: Mirror, transaction: Transaction) -> Tensor:
+        """Returns whether each slot holds an item that passes. For a sighting, any part of its time counts."""
         passing = mirror.column("live")
         for field, labels in (("camera", self.cameras), ("track", self.tracks)):
             if labels is not None:
                 keys = torch.tensor([label_key(label) for label in labels], dtype=torch.long)
                 passing &= torch.isin(mirror.column(field), keys)
         if self.after is not None:
-            passing &= mirror.column("time") >= self.after
+            is_late_enough = mirror.column("time") >= self.after
+            is_late_enough[transaction.sightings_lasting_until(self.after)] = True
+            passing &= is_late_enough
         if self.before is not None:
             passing &= mirror.column("time") <= self.before
         if self.region is not None:
@@ -42,7 +45,10 @@ class Filter:
 
 
 def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
-    """Returns each slot's probability of all the conditions, and whether each wanted value is its likeliest."""
+    """Returns each slot's probability of all the conditions, and whether it fits them. Both are [slots].
+
+    An item fits if each wanted value is the likeliest of its attribute.
+    """
     pieces = mirror.pieces("probabilities")
     sizes = [len(piece) for piece in pieces]
     chances = torch.ones(sum(sizes))
@@ -50,6 +56,7 @@ def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tens
     for probabilities, its_chances, its_fits in zip(pieces, chances.split(sizes), fits.split(sizes), strict=True):
         for columns, wanted in conditions:
             values = probabilities.T[columns.start : columns.stop].float()
-            its_chances *= values[wanted - columns.start]
-            its_fits &= values[wanted - columns.start] >= values.amax(0)
+            of_wanted = values[wanted - columns.start]
+            its_chances *= of_wanted
+            its_fits &= of_wanted >= values.amax(0)
     return chances, fits

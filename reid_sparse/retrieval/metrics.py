@@ -21,11 +21,11 @@ class Scores:
     first_match: np.ndarray = field(repr=False, compare=False)  # its rank, from 1; NaN where skipped
 
     def rank(self, k: int) -> float:
-        """The share of queries with a match among their first k results."""
+        """Returns the share of queries with a match among their first k results."""
         return float(np.mean(self.first_match[~np.isnan(self.first_match)] <= k))
 
     def cmc(self, length: int = 20) -> list[float]:
-        """Ranks 1 to `length`, which may be more than the gallery holds."""
+        """Returns `rank(k)` for each k from 1 to `length`, which may be more than the gallery holds."""
         return [self.rank(k) for k in range(1, length + 1)]
 
 
@@ -33,10 +33,11 @@ def _match_ranks(scores: np.ndarray, matches: list[int]) -> np.ndarray:
     """The ranks of the matches, from 1, in rising order. Of equal scores, the earlier gallery item ranks first."""
     own = scores[matches]
     rivals = np.sort(scores[scores >= own.min()])
-    below, not_above = rivals.searchsorted(own, "left"), rivals.searchsorted(own, "right")
+    below = rivals.searchsorted(own, side="left")
+    not_above = rivals.searchsorted(own, side="right")
     ranks = len(rivals) - not_above + 1
-    for n in np.flatnonzero(not_above - below > 1):
-        ranks[n] += np.count_nonzero(scores[: matches[n]] == own[n])
+    for tied in np.flatnonzero(not_above - below > 1):
+        ranks[tied] += np.count_nonzero(scores[: matches[tied]] == own[tied])
     return np.sort(ranks)
 
 
@@ -55,21 +56,24 @@ def evaluate(
     A gallery item takes no rank if its identity is -1 (junk), or if both its identity and its camera are the query's.
     """
     protocol = Protocol(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras)
-    first, stepwise, trapezoid, penalty = np.full((4, protocol.count), np.nan)
-    for n, scores, matches in protocol.rows(rerank):
-        ranks, found = _match_ranks(scores, matches), np.arange(1, len(matches) + 1)
+    first_match, stepwise, trapezoid, last_precision = np.full((4, protocol.query_count), np.nan)
+    for row, scores, matches in protocol.rows(rerank=rerank):
+        ranks = _match_ranks(scores, matches)
+        found = np.arange(1, len(matches) + 1)
         precisions = found / ranks
-        just_before = np.where(ranks > 1, (found - 1) / np.maximum(ranks - 1, 1), 1)
-        first[n], stepwise[n], penalty[n] = ranks[0], precisions.mean(), precisions[-1]
-        trapezoid[n] = (stepwise[n] + just_before.mean()) / 2
+        precisions_before = np.where(ranks > 1, (found - 1) / np.maximum(ranks - 1, 1), 1)  # one rank earlier
+        first_match[row] = ranks[0]
+        stepwise[row] = precisions.mean()
+        trapezoid[row] = (stepwise[row] + precisions_before.mean()) / 2
+        last_precision[row] = precisions[-1]
 
-    scored = ~np.isnan(first)
+    scored = ~np.isnan(first_match)
     return Scores(
-        rank1=float(np.mean(first[scored] == 1)),
+        rank1=float(np.mean(first_match[scored] == 1)),
         mAP=float(stepwise[scored].mean()),
         mAP_trapezoid=float(trapezoid[scored].mean()),
-        mINP=float(penalty[scored].mean()),
+        mINP=float(last_precision[scored].mean()),
         skipped_queries=int((~scored).sum()),
         average_precision=stepwise,
-        first_match=first,
+        first_match=first_match,
     )

@@ -1,4 +1,7 @@
-"""The summaries of an index's items in memory, kept in step with its file."""
+"""A copy in memory of the summaries (see `rows`) of an index's items, kept in step with its file.
+
+A slot is the place of one item. It is "live" while it holds one.
+"""
 
 import numpy as np
 import torch
@@ -16,7 +19,7 @@ _FLOAT32_ERROR = 1e-5
 
 
 class Mirror:
-    """Each field is kept apart, in blocks of slots, so that a search reads only what it needs. `layout` is a row's."""
+    """Holds the summaries of rows of this `layout`. Each field is kept apart, so a search reads only what it needs."""
 
     def __init__(self, layout: np.dtype) -> None:
         self.commit: Commit | None = None  # that it mirrors
@@ -35,12 +38,12 @@ class Mirror:
         for name in self._layout.names or ():
             field = self._layout[name]
             by_columns = name in ("probabilities", "v")  # a search reads few of the first, and short rows are slow
-            block[name] = np.zeros((_BLOCK, *field.shape), field.base, "F" if by_columns else "C")
+            block[name] = np.zeros((_BLOCK, *field.shape), field.base, order="F" if by_columns else "C")
             torch.from_numpy(block[name]).zero_()  # all threads fetch its pages, which is most of the time of opening
         return block
 
     def _store(self, first: int, data: bytes) -> None:
-        """The rows must lie in one block."""
+        """Copies summaries to the slots from `first` on, which must lie in one block."""
         rows = np.frombuffer(data, self._layout)
         number, start = divmod(first, _BLOCK)
         while len(self._blocks) <= number:
@@ -61,8 +64,9 @@ class Mirror:
             self._slots = 0
             for data in transaction.summaries():
                 self._store(self._slots, data)
-        for slot in changed or ():
-            self._store(slot, transaction.summary(slot))
+        else:
+            for slot in changed:
+                self._store(slot, transaction.summary(slot))
         self.commit = latest
         return changed is None
 
@@ -78,15 +82,17 @@ class Mirror:
     def cosine_bounds(self, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the least and the most that each slot's cosine with a query of unit parts can be.
 
-        They are valid until the next call.
+        The parts are u [r1] and v [r3]. Both results are [slots], and are valid until the next call.
         """
-        padded = functional.pad(u, (0, self._layout["coarse_u"].shape[0] - self._width)).bfloat16()[None]
+        padding = self._layout["coarse_u"].shape[0] - self._width
+        padded = functional.pad(u, (0, padding)).bfloat16()[None]
         ones = torch.ones(_BLOCK, dtype=torch.bfloat16)
         u_error = float(u.abs().sum()) / 2  # in steps: each number is off by at most half of one
         if self._bounds.shape[1] != self._slots:
             self._bounds = torch.empty(2, self._slots)
-        widened = torch.empty(len(v), _BLOCK).T
-        blocks = zip(*map(self.pieces, ("coarse_u", "step", "v")), self._bounds.split(_BLOCK, 1), strict=True)
+        widened = torch.empty(len(v), _BLOCK).T  # room for one block's v in float32
+        bounds = self._bounds.split(_BLOCK, dim=1)
+        blocks = zip(self.pieces("coarse_u"), self.pieces("step"), self.pieces("v"), bounds, strict=True)
         for coarse_u, steps, item_v, (lows, highs) in blocks:
             identity = torch._weight_int8pack_mm(padded, coarse_u, ones[: len(steps)])[0] * steps
             attributes = torch.mv(widened[: len(steps)].copy_(item_v), v)
@@ -98,10 +104,11 @@ class Mirror:
 
     def _embeddings(self, number: int, rows: Tensor | slice) -> TwoPart:
         block = {name: torch.from_numpy(self._blocks[number][name])[rows] for name in ("coarse_u", "step", "v")}
-        return TwoPart(block["coarse_u"][:, : self._width] * block["step"][:, None], block["v"].float())
+        u = block["coarse_u"][:, : self._width] * block["step"][:, None]
+        return TwoPart(u, block["v"].float())
 
     def embeddings(self, slots: Tensor) -> TwoPart:
-        """Returns those of some slots, which must be in rising order, in half precision and from their 8 bits."""
+        """Returns the embeddings in `slots`, which must rise. They are float16, and u is rebuilt from its 8 bits."""
         u = torch.empty(len(slots), self._width, dtype=torch.half)
         v = torch.empty(len(slots), *self._layout["v"].shape, dtype=torch.half)
         done = 0
@@ -119,7 +126,8 @@ class Mirror:
         """
         best = torch.full((len(queries),), -1.0)
         slots = torch.zeros(len(queries), dtype=torch.long)
-        u, v = (part.float() for part in queries)
+        u = queries.u.float()
+        v = queries.v.float()
         for number, (live, cameras) in enumerate(zip(self.pieces("live"), self.pieces("camera"), strict=True)):
             for start in range(0, len(live), _COMPARED_AT_A_TIME):
                 rows = slice(start, min(start + _COMPARED_AT_A_TIME, len(live)))

@@ -27,7 +27,10 @@ def _as_list(name: str, labels: Labels | None, count: int) -> list:
 
 
 class Protocol:
-    """Takes the arguments of `evaluate`. Junk is taken out of the gallery at once, so it changes nothing."""
+    """Pairs each query with its scores and its matches. It takes the arguments of `evaluate`.
+
+    Junk is taken out of the gallery at once, so it changes nothing. `kept` lists the other gallery items.
+    """
 
     def __init__(
         self,
@@ -41,20 +44,20 @@ class Protocol:
         if (query_cameras is None) != (gallery_cameras is None):
             raise ValueError("give both query_cameras and gallery_cameras, or neither")
         self._queries, self._items = comparable_parts(query, gallery)
-        self.count, size = len(self._queries[0]), len(self._items[0])
-        self._identities = _as_list("query_ids", query_ids, self.count)
-        self._cameras = _as_list("query_cameras", query_cameras, self.count)
-        identities, cameras = (
-            _as_list("gallery_ids", gallery_ids, size),
-            _as_list("gallery_cameras", gallery_cameras, size),
-        )
+        self.query_count = len(self._queries[0])
+        gallery_size = len(self._items[0])
+        self._identities = _as_list("query_ids", query_ids, self.query_count)
+        self._cameras = _as_list("query_cameras", query_cameras, self.query_count)
+        identities = _as_list("gallery_ids", gallery_ids, gallery_size)
+        cameras = _as_list("gallery_cameras", gallery_cameras, gallery_size)
         self.kept = [item for item, identity in enumerate(identities) if identity not in _JUNK]
-        if len(self.kept) < size:
+        if len(self.kept) < gallery_size:
             self._items = [part[self.kept] for part in self._items]
-        self._members = defaultdict(list)
+        self._members = defaultdict(list)  # by identity: the place in `kept` and the camera of each item
         for place, item in enumerate(self.kept):
             self._members[identities[item]].append((place, cameras[item]))
-        if not any(self._same_person(n)[0] for n in range(self.count)):
+        same_people = map(self._same_person, range(self.query_count))
+        if not any(matches for matches, _ in same_people):
             raise ValueError("no query has a possible match: a gallery item of its identity from another camera")
 
     def _same_person(self, query: int) -> tuple[list[int], list[int]]:
@@ -62,19 +65,24 @@ class Protocol:
         matches: list[int] = []
         left_out: list[int] = []
         for item, camera in self._members.get(self._identities[query], ()):
-            (left_out if camera is not None and camera == self._cameras[query] else matches).append(item)
+            if camera is not None and camera == self._cameras[query]:
+                left_out.append(item)
+            else:
+                matches.append(item)
         return matches, left_out
 
     def rows(self, rerank: bool = False) -> Iterator[tuple[int, np.ndarray, list[int]]]:
-        """Each query that has a match: its number, its scores (-inf where an item takes no rank), and its matches.
+        """Yields each query that has a match: its number, its scores [items], and its matches.
 
-        Items are numbered by their place in `kept`. The scores are valid until the next row is taken.
+        Items are numbered by their place in `kept`. One that takes no rank scores -inf. The scores are valid until the
+        next row is taken.
         """
+        score_blocks = reranked_blocks if rerank else cosine_blocks
         first = 0
-        for block in (reranked_blocks if rerank else cosine_blocks)(self._queries, self._items):
-            for n, scores in enumerate(block.cpu().numpy(), first):
-                matches, left_out = self._same_person(n)
+        for block in score_blocks(self._queries, self._items):
+            for query, scores in enumerate(block.cpu().numpy(), start=first):
+                matches, left_out = self._same_person(query)
                 if matches:
                     scores[left_out] = -np.inf
-                    yield n, scores, matches
+                    yield query, scores, matches
             first += len(block)

@@ -13,17 +13,21 @@ from torch import Tensor
 from reid_sparse.retrieval.embeddings import cosine_blocks
 
 if TYPE_CHECKING:
-    from scipy.sparse import csr_array
+    from scipy.sparse import csc_array, csr_array
 
-K1, K2, LAMBDA = 20, 6, 0.3
+K1 = 20  # nearest images, among which an image's reciprocal neighbours are found
+K2 = 6  # nearest images, whose codes are averaged
+LAMBDA = 0.3  # the weight of the original distance; the Jaccard distance has the rest
 
 _PAIRS = 4096  # whose embeddings are gathered at a time
 
 
 def _neighbours(parts: list[Tensor], k: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each image's k nearest, itself first; and the largest 1 - cos in its row."""
+    """Returns each image's k nearest, itself first: [images, k]. Also its span, the largest 1 - cos in its row."""
     size = len(parts[0])
-    nearest, spans, first = np.empty((size, k), np.int64), np.empty(size, np.float32), 0
+    nearest = np.empty((size, k), np.int64)
+    spans = np.empty(size, np.float32)
+    first = 0
     for block in cosine_blocks(parts, parts):
         rows = slice(first, first + len(block))
         spans[rows] = (1 - block.amin(1)).clamp(min=1e-6).cpu().numpy()
@@ -34,10 +38,13 @@ def _neighbours(parts: list[Tensor], k: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _links(nearest: np.ndarray) -> "csr_array":
+    """A matrix [images, images] that is 1 where the column is among the row's `nearest`."""
     from scipy.sparse import csr_array
 
     size, k = nearest.shape
-    return csr_array((np.ones(size * k, np.float32), nearest.flatten(), np.arange(size + 1) * k), (size, size))
+    ones = np.ones(size * k, np.float32)
+    row_starts = np.arange(size + 1) * k
+    return csr_array((ones, nearest.flatten(), row_starts), shape=(size, size))
 
 
 def _reciprocal(nearest: np.ndarray, k: int) -> "csr_array":
@@ -46,43 +53,67 @@ def _reciprocal(nearest: np.ndarray, k: int) -> "csr_array":
     return links.multiply(links.T).tocsr()
 
 
-def _encode(parts: list[Tensor], nearest: np.ndarray, spans: np.ndarray) -> "csr_array":
-    """Each image as weights over its expanded reciprocal neighbours, averaged with those of its K2 nearest."""
-    wide, narrow = _reciprocal(nearest, K1), _reciprocal(nearest, round(K1 / 2))
+def _expanded_neighbours(nearest: np.ndarray) -> "csr_array":
+    """A matrix whose stored entries are each image's reciprocal neighbours, and the images that those bring in."""
+    wide = _reciprocal(nearest, K1)
+    narrow = _reciprocal(nearest, round(K1 / 2))
     # A neighbour brings in its own narrow set if more than two thirds of that are neighbours already.
-    trusted = (wide @ narrow).multiply(wide).tocsr()
-    trusted.data = (3 * trusted.data > 2 * np.diff(narrow.indptr)[trusted.indices]).astype(np.float32)
+    trusted = (wide @ narrow).multiply(wide).tocsr()  # for now, how many of them are
+    narrow_sizes = np.diff(narrow.indptr)[trusted.indices]
+    trusted.data = (3 * trusted.data > 2 * narrow_sizes).astype(np.float32)
     trusted.eliminate_zeros()
-    weights = (wide + trusted @ narrow).tocsr()
+    return (wide + trusted @ narrow).tocsr()
 
-    rows, columns = np.repeat(np.arange(len(spans)), np.diff(weights.indptr)), weights.indices
+
+def _cosines_at(parts: list[Tensor], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The cosine of each image in `rows` with the image at the same place in `columns`."""
     cosines = np.ones(len(rows), np.float32)
     for start in range(0, len(rows), _PAIRS):
-        left, right = (torch.from_numpy(side[start : start + _PAIRS]).to(parts[0].device) for side in (rows, columns))
+        pairs = slice(start, start + _PAIRS)
+        left = torch.from_numpy(rows[pairs]).to(parts[0].device)
+        right = torch.from_numpy(columns[pairs]).to(parts[0].device)
         for part in parts:
-            cosines[start : start + _PAIRS] *= (part[left] * part[right]).sum(1).cpu().numpy()
+            cosines[pairs] *= (part[left] * part[right]).sum(1).cpu().numpy()
+    return cosines
+
+
+def _encode(parts: list[Tensor], nearest: np.ndarray, spans: np.ndarray) -> "csr_array":
+    """Each image's code: weights over its expanded neighbours, averaged with those of its K2 nearest."""
+    weights = _expanded_neighbours(nearest)
+    rows = np.repeat(np.arange(len(spans)), np.diff(weights.indptr))
+    columns = weights.indices
+    cosines = _cosines_at(parts, rows, columns)
     closeness = np.exp(np.where(rows == columns, 0, cosines - 1).clip(max=0) / spans[rows])
-    weights.data = (closeness / np.bincount(rows, closeness)[rows]).astype(np.float32)
-    return (_links(nearest[:, :K2]) @ weights / nearest[:, :K2].shape[1]).tocsr()
+    row_sums = np.bincount(rows, weights=closeness)
+    weights.data = (closeness / row_sums[rows]).astype(np.float32)
+    averaged = nearest[:, :K2]
+    return (_links(averaged) @ weights / averaged.shape[1]).tocsr()
+
+
+def _overlaps(codes: "csr_array", query: int, gallery_codes: "csc_array") -> tuple[np.ndarray, np.ndarray]:
+    """Returns the gallery items whose code shares an image with the query's, and the weight that each one shares."""
+    own = slice(codes.indptr[query], codes.indptr[query + 1])
+    theirs = gallery_codes[:, codes.indices[own]]
+    own_weights = np.repeat(codes.data[own], np.diff(theirs.indptr))
+    shared = np.minimum(theirs.data, own_weights)
+    items, places = np.unique(theirs.indices, return_inverse=True)
+    return items, np.bincount(places, weights=shared)
 
 
 def reranked_blocks(queries: list[Tensor], items: list[Tensor]) -> Iterator[Tensor]:
-    """Like `cosine_blocks`, but each score is minus the re-ranked distance."""
-    count, size = len(queries[0]), len(items[0])
+    """Yields minus the re-ranked distances, in blocks [some queries, items] as `cosine_blocks` does, on the CPU."""
+    query_count = len(queries[0])
     parts = [torch.cat(pair) for pair in zip(queries, items, strict=True)]
-    nearest, spans = _neighbours(parts, min(K1 + 1, count + size))
+    nearest, spans = _neighbours(parts, k=min(K1 + 1, len(parts[0])))
     codes = _encode(parts, nearest, spans)
     del parts
-    by_neighbour, first = codes[count:].tocsc(), 0
+    gallery_codes = codes[query_count:].tocsc()
+    first = 0
     for block in cosine_blocks(queries, items):
         block = block.cpu()
-        for n, scores in enumerate(block.numpy(), first):
-            own = slice(codes.indptr[n], codes.indptr[n + 1])
-            theirs = by_neighbour[:, codes.indices[own]]
-            common = np.minimum(theirs.data, np.repeat(codes.data[own], np.diff(theirs.indptr)))
-            touched, places = np.unique(theirs.indices, return_inverse=True)
-            overlap = np.bincount(places, common)
-            scores[:] = (scores - 1) * (LAMBDA / spans[n]) - (1 - LAMBDA)
-            scores[touched] += (1 - LAMBDA) * overlap / (2 - overlap)  # 1 - the Jaccard distance
+        for query, scores in enumerate(block.numpy(), start=first):
+            overlapping, overlap = _overlaps(codes, query, gallery_codes)
+            scores[:] = (scores - 1) * (LAMBDA / spans[query]) - (1 - LAMBDA)  # as if each Jaccard distance were 1
+            scores[overlapping] += (1 - LAMBDA) * overlap / (2 - overlap)  # 1 - the Jaccard distance
         first += len(block)
         yield block

@@ -27,11 +27,13 @@ def label_key(label: int | str | None) -> int:
     if label is None:
         return UNKNOWN_KEY
     text = _BEFORE_A_NUMBER.sub("", str(label).casefold())
-    return int.from_bytes(hashlib.blake2b(os.fsencode(text), digest_size=8).digest(), "little", signed=True)
+    digest = hashlib.blake2b(os.fsencode(text), digest_size=8).digest()
+    return int.from_bytes(digest, "little", signed=True)
 
 
 def row_type(identity_width: int, attribute_width: int, values: int) -> np.dtype:
     """Returns the layout of a row. `values` counts those of all attributes."""
+    padded_width = identity_width + -identity_width % _PADDING
     summary = [
         ("live", "?"),
         ("camera", "<i8"),
@@ -39,7 +41,7 @@ def row_type(identity_width: int, attribute_width: int, values: int) -> np.dtype
         ("time", "<f8"),  # NaN if unknown
         ("box", "<f4", (4,)),  # likewise
         ("step", "<f4"),
-        ("coarse_u", "i1", (identity_width + -identity_width % _PADDING,)),
+        ("coarse_u", "i1", (padded_width,)),
         ("v", "<f2", (attribute_width,)),
         ("probabilities", "<f2", (values,)),
     ]
@@ -47,6 +49,7 @@ def row_type(identity_width: int, attribute_width: int, values: int) -> np.dtype
 
 
 def set_tags(rows: np.ndarray, tags: Sequence[Tags]) -> None:
+    """Writes each item's tags into its row."""
     summary = rows["summary"]
     summary["camera"] = [label_key(each.camera) for each in tags]
     summary["track"] = [label_key(each.track) for each in tags]
@@ -55,8 +58,9 @@ def set_tags(rows: np.ndarray, tags: Sequence[Tags]) -> None:
 
 
 def make_rows(embeddings: TwoPart, probabilities: Tensor, tags: Sequence[Tags]) -> np.ndarray:
-    """Returns the rows of items whose parts have unit length."""
-    u, v = (part.half() for part in embeddings)
+    """Returns the rows [n] of items whose parts have unit length. `probabilities` is [n, values]."""
+    u = embeddings.u.half()
+    v = embeddings.v.half()
     rows = np.zeros(len(u), row_type(u.shape[1], v.shape[1], probabilities.shape[1]))
     steps = (u.float().abs().amax(1, keepdim=True) / 127).clamp(min=1e-12)
     summary = rows["summary"]
@@ -72,4 +76,6 @@ def make_rows(embeddings: TwoPart, probabilities: Tensor, tags: Sequence[Tags]) 
 
 def embeddings_in(rows: np.ndarray) -> TwoPart:
     """Returns the exact embeddings of some rows, in float32."""
-    return TwoPart(*(torch.from_numpy(part.astype(np.float32)) for part in (rows["u"], rows["summary"]["v"])))
+    u = rows["u"].astype(np.float32)
+    v = rows["summary"]["v"].astype(np.float32)
+    return TwoPart(torch.from_numpy(u), torch.from_numpy(v))

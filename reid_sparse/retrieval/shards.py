@@ -24,12 +24,16 @@ TagsOf = Callable[[Sequence[Path]], Sequence[Tags]]
 
 def shards_in(folder: Path) -> dict[int, Path]:
     """Returns the shards by their numbers, which start at 1, in order."""
-    matches = (re.fullmatch(r"items-(\d{6})\.safetensors", path.name) for path in sorted(folder.glob("items-*")))
-    return {int(match[1]): folder / match[0] for match in matches if match}
+    shards = {}
+    for path in sorted(folder.glob("items-*")):
+        match = re.fullmatch(r"items-(\d{6})\.safetensors", path.name)
+        if match:
+            shards[int(match[1])] = path
+    return shards
 
 
 def read_shard(path: Path) -> tuple[dict[str, Tensor], str]:
-    """Returns its tensors, and the name of the model that made them."""
+    """Returns a shard's tensors, and the name of the model that made them."""
     try:
         tensors, header = SHARD_FORMAT.read(path)
     except InputError as error:
@@ -42,14 +46,14 @@ def read_shard(path: Path) -> tuple[dict[str, Tensor], str]:
 def check_numbers(folder: Path, moved: int) -> None:
     """Refuses a folder from which a shard is lost. The first `moved` are in the store."""
     waiting = [number for number in shards_in(folder) if number > moved]
-    for expected, number in enumerate(waiting, moved + 1):
+    for expected, number in enumerate(waiting, start=moved + 1):
         if number != expected:
             lost = folder / f"items-{expected:06d}.safetensors"
             raise damaged(lost, f"{lost.name} is lost")
 
 
 def _put_all(transaction: Transaction, tensors: dict[str, Tensor], tags_of: TagsOf) -> None:
-    """A row that a later shard replaces has the same path, so `put` replaces it as well."""
+    """Stores a shard's items. A row that a later shard replaces has the same path, so `put` replaces it as well."""
     names = [os.fsdecode(name) for name in tensors["paths"].numpy().tobytes().split(b"\0")]
     tags = tags_of([Path(name) for name in names])
     rows = make_rows(TwoPart(tensors["u"], tensors["v"]), tensors["probabilities"].T, tags)
@@ -68,18 +72,18 @@ def move_shards(folder: Path, store: Store, tags_of: TagsOf, keep: bool = False)
     """
     with store.transaction() as transaction:
         model = transaction.setting("model")
-        moved = transaction.setting("moved_shards") or []  # the size of each
-    check_numbers(folder, len(moved))
+        moved_sizes = transaction.setting("moved_shards") or []
+    check_numbers(folder, moved=len(moved_sizes))
     for number, path in shards_in(folder).items():
-        if number > len(moved):
+        if number > len(moved_sizes):
             tensors, made_by = read_shard(path)
             if made_by != model:
                 raise damaged(path, f"{path.name} was made by another model")
-            moved.append(path.stat().st_size)
+            moved_sizes.append(path.stat().st_size)
             with store.transaction(writing=True) as transaction:
                 _put_all(transaction, tensors, tags_of)
-                transaction.set("moved_shards", moved)
-        elif path.stat().st_size != moved[number - 1]:
+                transaction.set("moved_shards", moved_sizes)
+        elif path.stat().st_size != moved_sizes[number - 1]:
             raise InputError(f"an older release has written {path} since the upgrade; delete it, and index again")
         if not keep:
             path.unlink()

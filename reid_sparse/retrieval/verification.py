@@ -26,10 +26,21 @@ class Roc:
         return fpr * self.false_pairs >= _LEAST_FALSE_ACCEPTS
 
     def tpr_at(self, fpr: float) -> float:
-        """At the lowest threshold that lets no more than this share of false pairs through. NaN unless `can_show`."""
+        """Returns the true-positive rate at a false-positive rate, or NaN unless `can_show(fpr)`.
+
+        It is that of the lowest threshold that lets no more than this share of false pairs through.
+        """
         if not 0 <= fpr <= 1:
             raise ValueError(f"fpr must be from 0 to 1; got {fpr}")
-        return float(self.tpr[self.fpr.searchsorted(fpr, "right") - 1]) if self.can_show(fpr) else math.nan
+        if not self.can_show(fpr):
+            return math.nan
+        last_allowed = self.fpr.searchsorted(fpr, side="right") - 1
+        return float(self.tpr[last_allowed])
+
+
+def _at_or_above(histogram: np.ndarray) -> np.ndarray:
+    """The number of pairs at or above each threshold, from infinity down."""
+    return np.r_[0, histogram[::-1].cumsum()]
 
 
 def roc(
@@ -40,13 +51,23 @@ def roc(
     query_cameras: Labels | None = None,
     gallery_cameras: Labels | None = None,
 ) -> Roc:
-    """Over all the pairs that `evaluate` ranks. They are counted in bins of cosine, so memory does not grow."""
-    every, true = np.zeros((2, 2 * _STEPS + 2), np.int64)  # bin 0 takes the items without a rank
-    for _, scores, matches in Protocol(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras).rows():
-        bins = (np.floor(scores.clip(-1, 1) * _STEPS) + (_STEPS + 1)).astype(np.intp) * (scores > -np.inf)
-        np.add.at(every, bins, 1)
-        np.add.at(true, bins[matches], 1)
-    false_counts, true_counts = (np.r_[0, counts[:0:-1].cumsum()] for counts in (every - true, true))
-    thresholds = np.r_[np.inf, np.arange(_STEPS, -_STEPS - 1, -1) / _STEPS]
+    """Returns the ROC curve over all the pairs that `evaluate` ranks, whose arguments it takes.
+
+    The pairs are counted in bins of cosine, so memory does not grow with their number.
+    """
+    protocol = Protocol(query, gallery, query_ids, gallery_ids, query_cameras, gallery_cameras)
+    all_pairs, true_pairs = np.zeros((2, 2 * _STEPS + 2), np.int64)
+    for _, scores, matches in protocol.rows():
+        bins = (np.floor(scores.clip(-1, 1) * _STEPS) + (_STEPS + 1)).astype(np.intp)  # from 1
+        bins *= scores > -np.inf  # bin 0 takes the items without a rank, and is dropped below
+        np.add.at(all_pairs, bins, 1)
+        np.add.at(true_pairs, bins[matches], 1)
+    false_counts = _at_or_above(all_pairs[1:] - true_pairs[1:])
+    true_counts = _at_or_above(true_pairs[1:])
     false_pairs = int(false_counts[-1])
-    return Roc(thresholds, false_counts / max(false_pairs, 1), true_counts / true_counts[-1], false_pairs)
+    return Roc(
+        thresholds=np.r_[np.inf, np.arange(_STEPS, -_STEPS - 1, -1) / _STEPS],
+        fpr=false_counts / max(false_pairs, 1),
+        tpr=true_counts / true_counts[-1],
+        false_pairs=false_pairs,
+    )

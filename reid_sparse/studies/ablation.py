@@ -22,7 +22,8 @@ from reid_sparse.studies.lab import (
 )
 
 _CLAIMED = {"Market-1501": "98.38 / 90.16", "DukeMTMC-reID": "95.42 / 84.74"}
-_WHOLE, _CONCAT = "whole model", "concatenated, no fusion layer"
+_WHOLE = "whole model"
+_CONCAT = "concatenated, no fusion layer"
 _SAMPLE = 256  # images that set the scale of the decomposed layer
 
 
@@ -38,15 +39,15 @@ def _decomposed(lab: Lab, full: Trial, seed: int) -> Trial:
 
 
 def _parameters(trial: Trial) -> tuple[int, int]:
-    """Live ones: of the fusion layer, and of all that an embedding needs."""
+    """Counts the live ones: of the fusion layer, and of all that an embedding needs."""
     model = trial.model().for_inference()
-    fusion = sum(parameter.numel() for parameter in model.fusion.parameters()) if model.fusion else 0
+    fusion = sum(parameter.numel() for parameter in model.fusion.parameters())
     return fusion, fusion + sum(parameter.numel() for stage in model.stages for parameter in stage.parameters())
 
 
 def study(lab: Lab) -> Section:
     models = {"identity only": lab.trials(IDENTITY)}
-    if lab.dataset.taught:
+    if lab.dataset.has_attribute_labels:
         models["attributes only"] = lab.trials(ATTRIBUTES)
     models[_CONCAT] = lab.trials({"fusion": "concat"})
     models["without SSL"] = lab.trials(NO_SSL)
@@ -56,7 +57,8 @@ def study(lab: Lab) -> Section:
     fulls = zip(models["without both"], lab.seeds, strict=True)
     models["'without both', then HOOI, then SSL"] = [_decomposed(lab, full, seed) for full, seed in fulls]
 
-    rows, results = [["model", *SCORE_COLUMNS, "fusion", "all", "minutes", "paper"]], {}
+    rows = [["model", *SCORE_COLUMNS, "fusion", "all", "minutes", "paper"]]
+    results = {}
     for name, trials in models.items():
         fusion, total = _parameters(trials[0])
         minutes = statistics.mean(trial.metrics["seconds"] for trial in trials) / 60
@@ -65,7 +67,8 @@ def study(lab: Lab) -> Section:
             [name, *score_cells(trials), f"{fusion / 1e6:.2f}M", f"{total / 1e6:.2f}M", f"{minutes:.1f}", claimed]
         )
         results[name] = {"fusion_parameters": fusion, "parameters": total, "runs": [t.figures() for t in trials]}
-    controls, concatenations = [["f and g side by side, of", "best weight of g", "rank-1", "mAP"]], {}
+    controls = [["f and g side by side, of", "best weight of g", "rank-1", "mAP"]]
+    concatenations = {}
     for name in (_CONCAT, _WHOLE):
         weight, scores = best_concatenation(models[name])
         controls.append([name, weight, *(percent(seed[key] for seed in scores) for key in ("rank1", "mAP"))])

@@ -5,17 +5,17 @@ import random
 import numpy as np
 from matplotlib.figure import Figure
 
+from reid_sparse.inference.scoring import Evaluation
 from reid_sparse.report.section import Section
 from reid_sparse.retrieval.protocol import Protocol
 from reid_sparse.studies.lab import FULL, NO_SSL, Lab
-from reid_sparse.training.scoring import Evaluation
 
 _PAIRS = 500
 _MODELS = {"without reduction": (FULL, NO_SSL), "with SSL and decomposition": ()}
 
 
 def right_pairs(scored: Evaluation) -> dict[tuple[int, int], tuple[float, float]]:
-    """The true pairs that rank above every wrong image: their cosine, and their lead over the best wrong one."""
+    """Returns the true pairs that rank above every wrong image, with their cosine and their lead over the best."""
     pairs: dict[tuple[int, int], tuple[float, float]] = {}
     for n, scores, matches in Protocol(scored.query.two_part, scored.gallery.two_part, *scored.protocol).rows():
         rival = np.delete(scores, matches).max(initial=-1)

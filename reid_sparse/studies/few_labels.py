@@ -1,22 +1,25 @@
 """The paper's way with data that has no attribute labels: MoCo, and 250 labelled images."""
 
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.csv_dataset import load_labels
-from reid_sparse.model import TwoStreamModel, load_model, save_model
+from reid_sparse.model import TwoStreamModel
 from reid_sparse.report.section import Section
 from reid_sparse.studies.lab import IDENTITY, SCORE_COLUMNS, Lab, percent, score_cells
 from reid_sparse.training import Recipe, override
-from reid_sparse.training.pretrain import Moco, attribute_model, finetune_stream, pick_images, pretrain_stream
-from reid_sparse.training.pretrain.moco import RATE_SHARE
+from reid_sparse.training.config import lasting_settings
+from reid_sparse.training.pretrain import attribute_model, finetune_stream, pick_images, pretrain_stream
+from reid_sparse.training.stream_file import StreamFile
+from reid_sparse.training.tasks.moco import RATE_SHARE, Moco
 
-LABELS, EPOCHS = 250, 20
+LABELS = 250
+EPOCHS = 20
 
 
 def _labelled(lab: Lab) -> Dataset:
-    """The user's labels, or the dataset's own on the images that `pretrain pick` would choose."""
+    """Returns the user's labels, or the dataset's own on the images that `pretrain pick` would choose."""
     if lab.labels:
         return load_labels(lab.labels)
     known = {sample.path: sample for sample in lab.dataset.train if sample.labelled}
@@ -25,20 +28,19 @@ def _labelled(lab: Lab) -> Dataset:
 
 
 def _moco(lab: Lab) -> TwoStreamModel:
-    """One for all seeds, with as many epochs as the recipe has."""
-    file = lab.file("moco", asdict(lab.recipe)).with_suffix(".safetensors")
-    if not file.exists():
-        paths = [sample.path for sample in lab.dataset.train]
-        recipe = replace(lab.recipe, learning_rate=RATE_SHARE * lab.recipe.learning_rate)
-        save_model(pretrain_stream(paths, recipe, Moco(lab.recipe.epochs), lab.device), file)
-    return load_model(file)
+    """Returns the one stream for all seeds, with as many epochs as the recipe has."""
+    path = lab.file("moco", lasting_settings(lab.recipe)).with_suffix(".safetensors")
+    recipe = replace(lab.recipe, learning_rate=RATE_SHARE * lab.recipe.learning_rate)
+    crops = [sample.path for sample in lab.dataset.train]
+    return pretrain_stream(crops, recipe, Moco(), lab.device, StreamFile(path, resume=True))
 
 
 def _stream(lab: Lab, recipe: Recipe, labelled: Dataset, with_moco: bool) -> Path:
-    file = lab.file("stream", asdict(recipe), labelled.fingerprint(), with_moco).with_suffix(".safetensors")
-    if not file.exists():
-        save_model(finetune_stream(labelled, recipe, lab.device, EPOCHS, _moco(lab) if with_moco else None), file)
-    return file
+    path = lab.file("stream", lasting_settings(recipe), labelled.fingerprint(), with_moco).with_suffix(".safetensors")
+    if not path.exists():
+        start = _moco(lab) if with_moco else None
+        finetune_stream(labelled, replace(recipe, epochs=EPOCHS), lab.device, StreamFile(path, resume=True), start)
+    return path
 
 
 def study(lab: Lab) -> Section:
@@ -51,7 +53,7 @@ def study(lab: Lab) -> Section:
         models[f"{name} + {len(labelled.train)} labels"] = [
             lab.trial({"seed": seed, "attribute_weights": str(file)}, dataset=hidden) for seed, file in streams.items()
         ]
-    if lab.dataset.taught:
+    if lab.dataset.has_attribute_labels:
         models["all labels, trained together"] = lab.trials()
     rows = [["attribute stream", *SCORE_COLUMNS, "attribute F1"]]
     for name, trials in models.items():

@@ -5,7 +5,7 @@ import json
 import logging
 import statistics
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,15 +15,18 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
+from reid_sparse.inference.scoring import Evaluation
 from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.processes import World
 from reid_sparse.training import Recipe, folder, override, train
-from reid_sparse.training.scoring import Evaluation
-from reid_sparse.training.world import World
+from reid_sparse.training.config import lasting_settings
 
 log = logging.getLogger(__name__)
 
 NO_SSL = {"sparsity": None, "ssl": 0, "threshold": 0}
-FULL, IDENTITY, ATTRIBUTES = {"fusion": "full"}, {"fusion": "identity"}, {"fusion": "attributes"}
+FULL = {"fusion": "full"}
+IDENTITY = {"fusion": "identity"}
+ATTRIBUTES = {"fusion": "attributes"}
 
 SCORE_COLUMNS = ["rank-1", "mAP", "flat mAP"]
 
@@ -42,18 +45,18 @@ class Trial:
 
 
 def percent(shares: Iterable[float]) -> str:
-    """The mean, and over several seeds the standard deviation."""
+    """Returns the mean in percent, and over several seeds the standard deviation."""
     values = [100 * share for share in shares]
     return f"{statistics.mean(values):.1f}" + (f" ± {statistics.stdev(values):.1f}" if len(values) > 1 else "")
 
 
 def score_cells(trials: list[Trial]) -> list[str]:
-    """Under SCORE_COLUMNS."""
+    """Returns the cells under SCORE_COLUMNS."""
     return [percent(trial.figures()[key] for trial in trials) for key in ("rank1", "mAP", "flat_mAP")]
 
 
 def best_concatenation(trials: list[Trial]) -> tuple[str, list[dict]]:
-    """The weight of g at which f and g side by side score best over all seeds, and each seed's scores there."""
+    """Returns the weight of g at which f and g side by side score best over all seeds, and each seed's scores."""
     weights = [name for name in trials[0].metrics["streams"] if name.startswith("concat")]
     best = max(weights, key=lambda name: sum(trial.metrics["streams"][name]["mAP"] for trial in trials))
     return best.split()[1], [trial.metrics["streams"][best] for trial in trials]
@@ -73,8 +76,12 @@ class Lab:
             raise InputError(
                 "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
             )
-        self.dataset, self.recipe, self.out, self.labels = dataset, recipe, out, labels
-        self.device, self.seeds = pick_device(device), range(recipe.seed, recipe.seed + seeds)
+        self.dataset = dataset
+        self.recipe = recipe
+        self.out = out
+        self.labels = labels
+        self.device = pick_device(device)
+        self.seeds = range(recipe.seed, recipe.seed + seeds)
         self._evaluations: dict[Path, Evaluation] = {}
 
     @cached_property
@@ -82,15 +89,16 @@ class Lab:
         return self.dataset.fingerprint()
 
     def file(self, kind: str, *key: object) -> Path:
-        """A place in the study's folder for whatever `key` determines."""
+        """Returns a place in the study's folder for whatever `key` determines."""
         (self.out / "runs").mkdir(parents=True, exist_ok=True)
         return self.out / "runs" / f"{kind}-{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:10]}"
 
     def trial(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> Trial:
-        """The study's recipe with `changes`: finished before, resumed, or trained now."""
-        recipe, data = override(self.recipe, *changes), dataset or self.dataset
+        """Returns the run of the study's recipe with `changes`: finished before, resumed, or trained now."""
+        recipe = override(self.recipe, *changes)
+        data = dataset or self.dataset
         fingerprint = dataset.fingerprint() if dataset else self.fingerprint
-        out = self.file(recipe.architecture.fusion, asdict(recipe), fingerprint)
+        out = self.file(recipe.architecture.fusion, lasting_settings(recipe), fingerprint)
         if not (out / folder.METRICS).exists():
             log.info("\nRun %s: %s", out.name, {key: value for change in changes for key, value in change.items()})
             plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
@@ -100,7 +108,7 @@ class Lab:
         return Trial(out, json.loads((out / folder.METRICS).read_bytes()))
 
     def trials(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> list[Trial]:
-        """One for each seed."""
+        """Returns a trial for each seed."""
         return [self.trial(*changes, {"seed": seed}, dataset=dataset) for seed in self.seeds]
 
     @cached_property
@@ -114,7 +122,7 @@ class Lab:
         return ImageStore([sample.path for sample in self.scored.test], self.recipe.architecture.image_size)
 
     def evaluation(self, *changes: Mapping[str, Any]) -> Evaluation:
-        """The embeddings of the first seed's model."""
+        """Returns the embeddings of the first seed's model."""
         trial = self.trial(*changes)
         if trial.folder not in self._evaluations:
             model = trial.model().to(self.device)

@@ -11,13 +11,16 @@ _WEIGHTS = {"contrastive": "λ1, contrastive", "ssl": "λ2, SSL", "attributes": 
 
 def study(lab: Lab) -> Section:
     validation = holdout(lab.dataset)
-    grid, best, rows = {}, {}, [["rank-1 / mAP on validation", *(f"{value:g}" for value in VALUES), "chosen"]]
+    grid = {}
+    best = {}
+    rows = [["rank-1 / mAP on validation", *(f"{value:g}" for value in VALUES), "chosen"]]
     for name, label in _WEIGHTS.items():
-        if name == "attributes" and not lab.dataset.taught:
+        if name == "attributes" and not lab.dataset.has_attribute_labels:
             continue
         runs = {value: [t.figures() for t in lab.trials({name: value}, dataset=validation)] for value in VALUES}
         scores = {value: [[run[key] for run in runs[value]] for key in ("rank1", "mAP")] for value in VALUES}
-        *_, best[name] = max((*map(sum, scores[value]), value) for value in VALUES)
+        totals = {value: [sum(over_seeds) for over_seeds in scores[value]] for value in VALUES}
+        best[name] = max(reversed(VALUES), key=totals.__getitem__)
         grid[name] = runs
         rows.append([label, *(" / ".join(map(percent, scores[value])) for value in VALUES), f"{best[name]:g}"])
     final = lab.trials(best)

@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from pathlib import Path
 
 from reid_sparse.data.checks import check
 from reid_sparse.data.csv_dataset import load_labels
@@ -17,6 +17,7 @@ from reid_sparse.report.summary import data_name
 from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
 from reid_sparse.studies.lab import Lab
 from reid_sparse.training import folder
+from reid_sparse.training.config import READING, completed_config, differences, make_config
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +43,11 @@ def _check(names: Sequence[str], lab: Lab) -> None:
         raise InputError(f"{dataset.name}: studies compare scores, but every image is in the split train")
     check_files(dataset.paths)
     scored = any(sample.labelled for sample in dataset.gallery)
-    if lacking := [name for name in names if name in ("attributes", "cam") and not (dataset.taught and scored)]:
+    if lacking := [
+        name for name in names if name in ("attributes", "cam") and not (dataset.has_attribute_labels and scored)
+    ]:
         raise InputError(f"the study {lacking[0]} needs attribute labels in the training set and in the gallery")
-    if "few-labels" in names and not (lab.labels or dataset.taught):
+    if "few-labels" in names and not (lab.labels or dataset.has_attribute_labels):
         raise InputError(
             "the study few-labels needs attribute labels: give --labels, a CSV from `reid-sparse pretrain pick`"
         )
@@ -56,30 +59,44 @@ def _check(names: Sequence[str], lab: Lab) -> None:
             raise InputError(f"{lab.labels} labels images of {leaked} test people")
     for name in names:
         stored = lab.out / f"{name}.json"
-        if stored.exists() and (seeds := len(json.loads(stored.read_bytes())["seeds"])) > len(lab.seeds):
+        seeds = len(json.loads(stored.read_bytes())["seeds"]) if stored.exists() else 0
+        if seeds > len(lab.seeds):
             raise InputError(f"{stored} is from {seeds} seeds, and would be replaced by fewer; give --seeds {seeds}")
 
 
 def _claim(lab: Lab) -> None:
     """A folder's studies share their data and their recipe."""
-    config = {
-        "recipe": asdict(lab.recipe),
-        "data": {"name": lab.dataset.name, "fingerprint": lab.fingerprint, "reading": folder.READING},
-    }
-    if not (lab.out / _CONFIG).exists():
+    data = {"name": lab.dataset.name, "fingerprint": lab.fingerprint, "reading": READING}
+    config = make_config(lab.recipe, data)
+    path = lab.out / _CONFIG
+    if not path.exists():
         if (lab.out / folder.REPORT).exists() or (lab.out / folder.CONFIG).exists():
             raise InputError(f"{lab.out} holds a run or a report that is not a study's; name another --out")
-        write_json(lab.out / _CONFIG, config)
-    if changes := folder.differences(json.loads((lab.out / _CONFIG).read_bytes()), json.loads(json.dumps(config))):
+        write_json(path, config)
+    if changes := differences(completed_config(json.loads(path.read_bytes()), path), config):
         raise InputError(
             f"{lab.out} holds studies with other data or settings ({'; '.join(changes)}); name another --out"
         )
 
 
+def _write_report(lab: Lab, fragments: Path) -> None:
+    files = {name: fragments / f"{name}.html" for name in STUDIES}
+    sections = {name: file.read_text("utf-8") for name, file in files.items() if file.exists()}
+    page = render(
+        "studies.html",
+        title=f"Studies on {data_name(lab.dataset.name, lab.dataset.synthetic)}",
+        recipe=lab.recipe.shareable(),
+        synthetic=lab.dataset.synthetic,
+        sections=sections,
+    )
+    write_atomically(lab.out / folder.REPORT, page)
+
+
 def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
     """Writes NAME.json and the report to the lab's folder as each study ends."""
     _check(names, lab)
-    dataset, fragments = lab.dataset, lab.out / "sections"
+    dataset = lab.dataset
+    fragments = lab.out / "sections"
     lab.out.mkdir(parents=True, exist_ok=True)
     with locked(lab.out):
         _claim(lab)
@@ -89,10 +106,5 @@ def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
             about = {"study": name, "dataset": dataset.name, "synthetic": dataset.synthetic, "seeds": list(lab.seeds)}
             write_json(lab.out / f"{name}.json", about | {"results": section.results})
             write_atomically(fragments / f"{name}.html", render("section.html", name=name, section=section))
-            done = {name: file.read_text("utf-8") for name in STUDIES if (file := fragments / f"{name}.html").exists()}
-            title = f"Studies on {data_name(dataset.name, dataset.synthetic)}"
-            page = render(
-                "studies.html", title=title, recipe=lab.recipe.shareable(), synthetic=dataset.synthetic, sections=done
-            )
-            write_atomically(lab.out / folder.REPORT, page)
+            _write_report(lab, fragments)
             yield section

@@ -20,5 +20,7 @@ def board(folder: Path | None, steps_done: int) -> Iterator[Callable[[dict], Non
                 writer.add_scalar(f"loss/{name}", loss, point["step"])
             for mode, share in enumerate(point["sparsity"]):
                 writer.add_scalar(f"sparsity/mode {mode}", share, point["step"])
+            for name, score in point.get("validation", {}).items():
+                writer.add_scalar(f"validation/{name}", score, point["step"])
 
         yield log

@@ -1,7 +1,8 @@
-"""The checkpoint file: all that a run needs to go on from a step."""
+"""The checkpoint file: all that a task needs to go on from a step."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,74 +13,110 @@ from torch.optim import Optimizer
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
 from reid_sparse.model.file import check_state
-from reid_sparse.training.folder import upgrade_config
+from reid_sparse.training.config import Config, completed_config
 from reid_sparse.training.loop import Trainer
+from reid_sparse.training.optimizers import parameters_of
+from reid_sparse.tucker import CoreAdam, SparsitySchedule
+
+START_PICTURES = "start/pictures"
+
+_MODEL = "model."  # starts the names of the model's tensors within a task
 
 
 def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    return header | {"config": upgrade_config(header["config"])}
+    return header  # it lacks some settings, which `completed_config` adds
 
 
 def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
     start: dict[str, Any] = {"classes": None, "attributes": None, "provenance": {}, "scores": {}}
-    return header | {"config": upgrade_config(header["config"]), "loss_scaler": {}, "start": start}
+    return header | {"loss_scaler": {}, "start": start}
 
 
 CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2))
-START_PICTURES = "start/pictures"
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
-    names = {parameter: name for name, parameter in trainer.model.named_parameters()}
+    """Yields each parameter's section of the file, the parameter, and its optimizer."""
+    names = {parameter: name.removeprefix(_MODEL) for name, parameter in trainer.task.named_parameters()}
     for optimizer in trainer.optimizers:
-        for group in optimizer.param_groups:
-            yield from ((names[parameter], parameter, optimizer) for parameter in group["params"])
+        for parameter in parameters_of(optimizer):
+            yield f"adam:{names[parameter]}", parameter, optimizer
 
 
-def save_checkpoint(
-    path: Path, trainer: Trainer, config: dict[str, Any], seconds: float, start_scores: dict[str, Any]
-) -> None:
+def _schedule(trainer: Trainer) -> SparsitySchedule | None:
+    return next((optimizer.schedule for optimizer in trainer.optimizers if isinstance(optimizer, CoreAdam)), None)
+
+
+def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float, start_scores: dict[str, Any]) -> None:
     """Writes the trainer's state, and all that the run took from the files that it started from."""
-    model = trainer.model
-    tensors = {f"model/{name}": tensor for name, tensor in model.state_dict().items()}
+    model = trainer.task.model
+    schedule = _schedule(trainer)
+    sections = {
+        "model": model.state_dict(),
+        "task": {name: value for name, value in trainer.task.state_dict().items() if not name.startswith(_MODEL)},
+        "pending": trainer.pending,
+        "schedule": schedule.state_dict() if schedule else {},
+        **{section: optimizer.state.get(parameter, {}) for section, parameter, optimizer in _optimized(trainer)},
+    }
+    tensors = {f"{section}/{name}": tensor for section, own in sections.items() for name, tensor in own.items()}
     tensors[START_PICTURES] = torch.from_numpy(model.provenance.pictures)
-    tensors |= {f"pending/{name}": total for name, total in trainer.pending.items()}
-    for name, parameter, optimizer in _optimized(trainer):
-        tensors |= {f"adam:{name}/{key}": value for key, value in optimizer.state.get(parameter, {}).items()}
-    if trainer.schedule:
-        tensors |= {f"schedule/{name}": tensor for name, tensor in trainer.schedule.state_dict().items()}
     if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
         raise TrainingError(f"{broken[0]} is not finite after step {trainer.steps}; the last checkpoint is kept")
-    header = {"config": config, "steps": trainer.steps, "seconds": seconds, "history": trainer.history}
-    header["loss_scaler"] = trainer.precision.scaler.state_dict()
-    header["start"] = {
-        "classes": model.classes,
-        "attributes": model.attributes,
-        "provenance": model.provenance.describe(),
-        "scores": start_scores,
+    header = {
+        "config": config,
+        "steps": trainer.steps,
+        "seconds": seconds,
+        "history": trainer.history,
+        "loss_scaler": trainer.task.precision.scaler.state_dict(),
+        "start": {
+            "classes": model.classes,
+            "attributes": model.attributes,
+            "provenance": model.provenance.describe(),
+            "scores": start_scores,
+        },
+        "tensors": len(tensors),
     }
-    CHECKPOINT_FORMAT.write(path, tensors, header | {"tensors": len(tensors)})
+    CHECKPOINT_FORMAT.write(path, tensors, header)
 
 
-def restore_checkpoint(path: Path, trainer: Trainer, tensors: dict[str, Tensor], header: dict[str, Any]) -> None:
-    """Takes what `CHECKPOINT_FORMAT.read(path)` gave."""
-    if len(tensors) != header["tensors"]:
-        raise InputError(f"{path} holds {len(tensors)} tensors, but was written with {header['tensors']}")
-    sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
-    for key, tensor in tensors.items():
-        section, name = key.split("/")
-        sections[section][name] = tensor
-    check_state(trainer.model, sections["model"], path)
-    trainer.model.load_state_dict(sections["model"])
-    for name, parameter, optimizer in _optimized(trainer):
-        for key, saved in sections[f"adam:{name}"].items():
-            if key.startswith("exp_avg"):  # fused Adam pairs entries by address: take the parameter's memory format
-                saved = torch.empty_like(parameter).copy_(saved)
-            on_host = key == "step" and not optimizer.defaults.get("fused")
-            optimizer.state[parameter][key] = saved.to("cpu" if on_host else parameter.device, copy=True)
-    if trainer.schedule:
-        trainer.schedule.load_state_dict(sections["schedule"])
-    if header["loss_scaler"]:  # empty unless the run was in float16
-        trainer.precision.scaler.load_state_dict(header["loss_scaler"])
-    trainer.pending = {name: total.to(trainer.model.device) for name, total in sections["pending"].items()}
-    trainer.steps, trainer.history = header["steps"], header["history"]
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    tensors: dict[str, Tensor]
+    header: dict[str, Any]
+
+    @classmethod
+    def read(cls, path: Path) -> "Checkpoint":
+        tensors, header = CHECKPOINT_FORMAT.read(path)
+        if len(tensors) != header["tensors"]:
+            raise InputError(f"{path} holds {len(tensors)} tensors, but was written with {header['tensors']}")
+        return cls(path, tensors, header | {"config": completed_config(header["config"], path)})
+
+    def move_into(self, trainer: Trainer) -> None:
+        """Gives the trainer this state, and lets go of the tensors."""
+        sections: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in self.tensors.items():
+            section, _, name = key.partition("/")
+            sections[section][name] = tensor
+        self.tensors.clear()
+        state = {_MODEL + name: tensor for name, tensor in sections["model"].items()} | sections["task"]
+        check_state(trainer.task, state, self.path)
+        trainer.task.load_state_dict(state)
+        for section, parameter, optimizer in _optimized(trainer):
+            for name, saved in sections[section].items():
+                optimizer.state[parameter][name] = _placed(name, saved, parameter, optimizer)
+        if schedule := _schedule(trainer):
+            schedule.load_state_dict(sections["schedule"])
+        if self.header["loss_scaler"]:  # empty unless the run was in float16
+            trainer.task.precision.scaler.load_state_dict(self.header["loss_scaler"])
+        trainer.pending = {name: total.to(trainer.device) for name, total in sections["pending"].items()}
+        trainer.steps = self.header["steps"]
+        trainer.history = self.header["history"]
+
+
+def _placed(name: str, saved: Tensor, parameter: Tensor, optimizer: Optimizer) -> Tensor:
+    """Returns a copy of an entry of an optimizer's state, as that optimizer keeps it."""
+    if name.startswith("exp_avg"):  # fused Adam pairs entries by address, so they need the parameter's memory format
+        return torch.empty_like(parameter).copy_(saved)
+    is_on_the_host = name == "step" and not optimizer.defaults.get("fused")
+    return saved.to("cpu" if is_on_the_host else parameter.device, copy=True)

@@ -5,47 +5,41 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from reid_sparse.data import Sample
+from reid_sparse.inference.scoring import Evaluation
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.processes import World
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
 from reid_sparse.retrieval.cohort import make_cohort
-from reid_sparse.training.batches import TrainingSet
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.refit import MIN_PEOPLE, embed_sample, refit
-from reid_sparse.training.scoring import Embedded, Evaluation
-from reid_sparse.training.world import World
-from reid_sparse.tucker import prune_weak_slices
+from reid_sparse.training.refit import MIN_PEOPLE, TrainingSample, embed_sample, refit
+from reid_sparse.training.tasks.identities import TrainingSet
 
 log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def _cohort(model: TwoStreamModel, sample: Embedded, identities: np.ndarray) -> TwoPart:
-    """The sample was embedded before the refit, so u and v are made again from its streams."""
-    parts = TwoPart(*model.fusion.compact().project(sample.f, sample.g)) if model.fusion else sample.two_part
-    return make_cohort(parts, identities)
+def _cohort(model: TwoStreamModel, sample: TrainingSample) -> TwoPart:
+    u, v, _ = model.fusion.compact().embed(*sample.features)
+    return make_cohort(TwoPart(u, v), sample.identities)
 
 
 def finish_model(model: TwoStreamModel, recipe: Recipe, data: TrainingSet, world: World) -> TwoPart | None:
     """Prunes and refits a trained model. Returns its cohort, unless it has too few training people."""
-    if model.fusion and recipe.sparsity is None:
-        prune_weak_slices(model.fusion, recipe.threshold)
-    model.eval().zero_grad()
-    wants_refit = recipe.refit and model.fusion is not None
-    embedded = embed_sample(model, data, world)
-    if embedded is None:
+    model.fusion.finish(recipe.core_training)
+    wants_refit = recipe.refit and model.fusion.can_refit
+    sample = embed_sample(model, data, world)
+    if sample is None:
         if wants_refit:
             log.info("The fusion layer is not refitted: that needs %d training people.", MIN_PEOPLE)
         return None
-    sample, identities = embedded
     if wants_refit:
         log.info("Refitting the fusion layer.")
         refit(model, sample, world)
-    return _cohort(model, sample, identities)
+    return _cohort(model, sample)
 
 
 def held_out_calibration(

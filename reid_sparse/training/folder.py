@@ -1,6 +1,5 @@
 """The folder of a run, which is never written over unasked."""
 
-import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,13 +9,13 @@ from typing import Any
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
 
-CONFIG, CHECKPOINT, MODEL = "config.json", "checkpoint.safetensors", "model.safetensors"
-METRICS, REPORT, BOARD = "metrics.json", "report.html", "tensorboard"
+CONFIG = "config.json"
+CHECKPOINT = "checkpoint.safetensors"
+MODEL = "model.safetensors"
+METRICS = "metrics.json"
+REPORT = "report.html"
+BOARD = "tensorboard"
 _RUN_FILES = (MODEL, CHECKPOINT, METRICS, REPORT, CONFIG)
-
-# The rules by which a run's data was read and split: those up to release 0.2.0, and today's.
-EARLIER_READING = 1
-READING = 2
 
 
 def _numbered_runs(root: Path, name: str) -> dict[int, Path]:
@@ -46,7 +45,7 @@ def new_folder(root: Path, name: str) -> Iterator[Path]:
 
 
 def latest_folder(root: Path, name: str | None) -> Path:
-    """The run that was started last: of the recipe `name`, or of any."""
+    """Returns the run that was started last: of the recipe `name`, or of any."""
     folders = _numbered_runs(root, name).values() if name else root.glob("*")
     configs = [folder / CONFIG for folder in folders if (folder / CONFIG).is_file()]
     if not configs:
@@ -55,6 +54,7 @@ def latest_folder(root: Path, name: str | None) -> Path:
 
 
 def check_free(folder: Path, may_hold_a_run: bool) -> None:
+    """Refuses a place that a new run must not write to."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, not a folder")
     if not may_hold_a_run and (found := [name for name in _RUN_FILES if (folder / name).exists()]):
@@ -74,29 +74,3 @@ def claimed(folder: Path, config: dict[str, Any], resume: bool, overwrite: bool)
                 path.unlink(missing_ok=True)
         write_json(folder / CONFIG, config)
         yield
-
-
-def upgrade_config(config: dict[str, Any]) -> dict[str, Any]:
-    """A run that was started before a setting existed goes on without it, and reads its data as it did then."""
-    recipe = {"refit": False} | config["recipe"]
-    recipe["objective"] = {"rescale_logits": False} | recipe.get("objective", {})
-    return config | {"recipe": recipe, "data": {"reading": EARLIER_READING} | config["data"]}
-
-
-def read_config(folder: Path) -> dict[str, Any] | None:
-    """None if no run has got as far as writing it."""
-    if not (folder / CONFIG).exists():
-        return None
-    try:
-        config = json.loads((folder / CONFIG).read_bytes())
-        return upgrade_config({key: dict(config[key]) for key in ("recipe", "data", "source")})
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{folder / CONFIG} is damaged or is not a run's ({type(error).__name__}: {error})") from error
-
-
-def differences(stored: Any, given: Any, name: str = "") -> list[str]:
-    """Names each setting in which two configs differ."""
-    if isinstance(stored, dict) and isinstance(given, dict):
-        keys = sorted(stored.keys() | given.keys())
-        return [line for key in keys for line in differences(stored.get(key), given.get(key), key)]
-    return [] if stored == given else [f"{name} was {stored} and is now {given}"]

@@ -10,15 +10,16 @@ from torch import Tensor
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.model import Architecture, TwoStreamModel
 from reid_sparse.precision import MixedPrecision
+from reid_sparse.processes import World
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.world import World
 
 _MAX_FLAT_SIZE = 4096
 _COPIES_IN_TRAINING = 4  # of a weight: itself, its gradient, and Adam's two moments
 
 
 def _advice(recipe: Recipe) -> str:
-    people, (height, width) = recipe.batch_identities, recipe.architecture.image_size
+    people = recipe.batch_identities
+    height, width = recipe.architecture.image_size
     return (
         f"a batch of {people} x {recipe.batch_images} images of {height} x {width} does not fit in memory; "
         f"lower batch_identities (--set batch_identities={max(2, people // 2)}), batch_images or image_size"
@@ -26,6 +27,7 @@ def _advice(recipe: Recipe) -> str:
 
 
 def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
+    """Returns what the streams keep for the backward pass of so many images."""
     storages = {}
 
     def note(tensor: Tensor) -> Tensor:
@@ -35,6 +37,7 @@ def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
     precision = MixedPrecision(model.device, recipe.bfloat16)
     with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), precision.autocast():
         model.eval().pooled_streams(torch.zeros(images, 3, *recipe.architecture.image_size))
+    model.train()  # some networks keep tensors from a pass in eval mode, until they are back in training
     return sum(storages.values())
 
 
@@ -44,9 +47,11 @@ def check_model_fits(architecture: Architecture, classes: int) -> None:
         raise InputError(f"stripes must be at most the image's height, {architecture.image_size[0]}")
     if architecture.ranks[1] > _MAX_FLAT_SIZE:
         raise InputError(f"the second of ranks, the size of the flat embedding, must be at most {_MAX_FLAT_SIZE}")
-    with torch.device("meta"):
+    with torch.random.fork_rng(devices=[]), torch.device("meta"):
         weights = sum(parameter.nbytes for parameter in TwoStreamModel(architecture, classes, {}).parameters())
-    if (needed := _COPIES_IN_TRAINING * weights) > (total := psutil.virtual_memory().total):
+    needed = _COPIES_IN_TRAINING * weights
+    total = psutil.virtual_memory().total
+    if needed > total:
         raise InputError(
             f"training this model takes {needed / 1e9:,.1f} GB for its weights alone, and the machine has "
             f"{total / 1e9:.1f} GB; lower ranks or stripes"
@@ -60,13 +65,15 @@ def check_batch_fits(model: TwoStreamModel, recipe: Recipe, world: World) -> Non
     images = recipe.batch_identities * recipe.batch_images
     each = _saved_bytes(model, recipe, 2) - _saved_bytes(model, recipe, 1)
     moments = 3 * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
-    needed, free = (each * images // world.size + moments) * world.local[1], psutil.virtual_memory().available
+    needed = (each * images // world.size + moments) * world.local_size
+    free = psutil.virtual_memory().available
     if needed > free:
         raise TrainingError(f"{_advice(recipe)} (it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free)")
 
 
 @contextmanager
 def explaining_lack_of_memory(recipe: Recipe) -> Iterator[None]:
+    """Turns an error for lack of memory into advice on what to lower."""
     try:
         yield
     except (MemoryError, RuntimeError) as error:

@@ -1,40 +1,82 @@
 """The optimizers of a run, and the course of their learning rates."""
 
 import math
+from collections import defaultdict
+from typing import Any
 
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.precision import MixedPrecision
+from reid_sparse.training.muon import Muon, matrices_in
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.tucker import CoreAdam, SparsitySchedule
+
+_MUON_SHARE = 0.5  # of the rate: Adam moves a weight by much less than its rate, and Muon by all of it
 
 
-def make_optimizers(model: TwoStreamModel, recipe: Recipe, schedule: SparsitySchedule | None) -> list[Optimizer]:
-    """One for all but the core, then one for the core. Each group's `lr` is the peak of its rate."""
-    fusion, rate, betas = model.fusion, recipe.learning_rate, (0.9, recipe.beta2)
-    streams = [parameter for stage in model.stages for parameter in stage.parameters()]
-    undecayed = [fusion.factor_out] if fusion and fusion.factor_out is not None else []
-    placed = {*streams, *undecayed, fusion and fusion.core}
-    groups: list[dict] = [
-        {"params": streams, "lr": rate},
-        {"params": [parameter for parameter in model.parameters() if parameter not in placed]},
-        {"params": undecayed, "weight_decay": 0},
-    ]
-    adam = torch.optim.Adam(groups, rate * recipe.head_rate, betas, weight_decay=recipe.weight_decay, fused=True)
-    return [adam, CoreAdam(fusion, rate * recipe.core_rate, betas, schedule=schedule)] if fusion else [adam]
+def parameters_of(optimizer: Optimizer) -> list[nn.Parameter]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _stream_rates(model: TwoStreamModel, recipe: Recipe) -> dict[nn.Parameter, float]:
+    """A stream's last layer has the recipe's rate, and each before it `layer_decay` of the next one's."""
+    rates: dict[nn.Parameter, float] = {}
+    for stream in model.streams:
+        layers = model.backbone.layers(model.stages_of(stream))
+        for depth, layer in enumerate(reversed(layers)):
+            rates |= dict.fromkeys(layer, recipe.learning_rate * recipe.layer_decay**depth)
+    return rates
+
+
+def _groups(settings: dict[nn.Parameter, tuple[float, float]]) -> list[dict[str, Any]]:
+    """Takes each parameter's rate and weight decay. Returns them as an optimizer's groups."""
+    by_settings = defaultdict(list)
+    for parameter, own in settings.items():
+        by_settings[own].append(parameter)
+    return [{"params": group, "lr": rate, "weight_decay": decay} for (rate, decay), group in by_settings.items()]
+
+
+def make_optimizers(trained: nn.Module, model: TwoStreamModel, recipe: Recipe, total_steps: int) -> list[Optimizer]:
+    """Returns the optimizers of `trained`, which holds the model. The last are those that the head has of its own."""
+    own = model.fusion.own_optimizers(recipe.core_training, total_steps)
+    taken = {parameter for optimizer in own for parameter in parameters_of(optimizer)}
+    matrices = matrices_in(model.stages) if recipe.optimizer == "muon" else set()
+    undecayed = set(model.fusion.undecayed_parameters())
+    if recipe.optimizer != "adam":  # as is usual with AdamW: biases and the scales of norms
+        undecayed |= {parameter for parameter in trained.parameters() if parameter.dim() <= 1}
+    rates = _stream_rates(model, recipe)
+    for_adam = {}
+    for_muon = {}
+    for parameter in trained.parameters():
+        rate = rates.get(parameter, recipe.learning_rate * recipe.head_rate)
+        decay = 0 if parameter in undecayed else recipe.weight_decay
+        if parameter in matrices:
+            for_muon[parameter] = rate * _MUON_SHARE, decay
+        elif parameter not in taken:
+            for_adam[parameter] = rate, decay
+    adam_kind = torch.optim.Adam if recipe.optimizer == "adam" else torch.optim.AdamW
+    optimizers: list[Optimizer] = [adam_kind(_groups(for_adam), betas=recipe.betas, fused=True)]
+    if for_muon:
+        optimizers.append(Muon(_groups(for_muon), MixedPrecision(model.device, recipe.bfloat16).dtype))
+    return optimizers + own
 
 
 class RateSchedule:
     """A linear warm-up over a share of the run, and then a cosine down to 0, or the peak throughout."""
 
-    def __init__(self, optimizers: list[Optimizer], steps: int, warmup: float, cosine: bool = True) -> None:
+    def __init__(self, optimizers: list[Optimizer], total_steps: int, warmup: float, cosine: bool) -> None:
         self._peaks = [(group, group["lr"]) for optimizer in optimizers for group in optimizer.param_groups]
-        self._steps, self._warmup, self._cosine = steps, int(warmup * steps), cosine
+        self._total_steps = total_steps
+        self._warmup_steps = int(warmup * total_steps)
+        self._cosine = cosine
 
     def set(self, step: int) -> None:
-        factor = min(1, (step + 1) / (self._warmup + 1))
-        if self._cosine and step > self._warmup:
-            factor = (1 + math.cos(math.pi * (step - self._warmup) / (self._steps - self._warmup))) / 2
+        """Gives every group its rate for this step, counted from 0."""
+        factor = min(1, (step + 1) / (self._warmup_steps + 1))
+        if self._cosine and step > self._warmup_steps:
+            angle = math.pi * (step - self._warmup_steps) / (self._total_steps - self._warmup_steps)
+            factor = (1 + math.cos(angle)) / 2
         for group, peak in self._peaks:
             group["lr"] = peak * factor

@@ -1,6 +1,7 @@
 """All that is decided and checked before the first step of a run."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,19 @@ from reid_sparse.data import Dataset
 from reid_sparse.data.checks import check
 from reid_sparse.data.earlier import with_test_cameras
 from reid_sparse.data.store import ImageStore
-from reid_sparse.data.unseen import without_seen_people
+from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.errors import InputError
+from reid_sparse.inference import held_out
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.ops import describe_choice
-from reid_sparse.training import folder, held_out
+from reid_sparse.model.provenance import Provenance
+from reid_sparse.processes import World
+from reid_sparse.training import folder
+from reid_sparse.training.config import describe_data
 from reid_sparse.training.memory import check_batch_fits
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.resuming import StoredRun, describe_data
-from reid_sparse.training.start import start_model, start_provenance
+from reid_sparse.training.resuming import StoredRun
+from reid_sparse.training.start import Source, start_model
 from reid_sparse.training.unused import unused_settings
-from reid_sparse.training.world import World
 
 log = logging.getLogger(__name__)
 
@@ -35,39 +38,53 @@ class Plan:
     dataset: Dataset  # without the test people that it had seen
     left_out: int  # how many those are
     data: dict[str, Any]  # describes the dataset as it was given
+    source: Source | None  # None for a run that goes on from a checkpoint, too
 
 
-def make_plan(given: Dataset, recipe: Recipe, out: Path, stored: StoredRun | None) -> Plan:
-    """Checks the data, chooses whom to score, and makes the model. `stored` is the run that is resumed, if any."""
+def _refuse_start_as_result(recipe: Recipe, out: Path) -> None:
     for name in filter(None, (recipe.finetune, recipe.attribute_weights, recipe.weights)):
         if Path(name).resolve() == (out / folder.MODEL).resolve():
             raise InputError(f"{name} is this run's start, so it cannot be its result too; name another --out")
-    check(given)
-    data = stored.config["data"] if stored else describe_data(given)
-    if stored and stored.checkpoint:
-        model = stored.empty_model(recipe, given)
-        provenance = model.provenance
-    else:
-        provenance = held_out.completed(start_provenance(recipe), given)
+
+
+def _people_to_score(given: Dataset, provenance: Provenance, stored: StoredRun | None) -> Unseen:
     if stored and stored.is_earlier:  # its sides were fixed when it started
         unseen = without_seen_people(with_test_cameras(given), provenance.pictures, redraw=False)
     else:
         unseen = held_out.unseen_part(given, provenance)
     if unseen.left_out:
         log.warning(unseen.explain())
-    if not (stored and stored.checkpoint):
-        recipe, model = start_model(recipe, unseen.dataset, data["fingerprint"])
+    return unseen
+
+
+def make_plan(given: Dataset, recipe: Recipe, out: Path, stored: StoredRun | None, tests: Sequence[Dataset]) -> Plan:
+    """Checks the data, chooses whom to score, and makes the model. `stored` is the run that is resumed, if any."""
+    _refuse_start_as_result(recipe, out)
+    check(given)
+    for test in tests:
+        check(test, training=False)
+    data = stored.config["data"] if stored else describe_data(given)
+    source = None
+    if stored and stored.checkpoint:
+        model = stored.empty_model(recipe, given)
+        unseen = _people_to_score(given, model.provenance, stored)
+    else:
+        source = Source.of(recipe)
+        provenance = held_out.completed(source.provenance if source else Provenance(), given)
+        unseen = _people_to_score(given, provenance, stored)
+        recipe, model = start_model(recipe, unseen.dataset, source, data["fingerprint"])
         model.provenance = provenance
     for note in unused_settings(recipe, unseen.dataset, model):
         log.warning(note)
-    return Plan(recipe, model, unseen.dataset, unseen.left_out, data)
+    return Plan(recipe, model, unseen.dataset, unseen.left_out, data, source)
 
 
 def place_model(plan: Plan, device: torch.device, world: World) -> None:
     """Moves the model to the device, and refuses a batch that cannot be trained there."""
-    if (batch := plan.recipe.batch_identities * plan.recipe.batch_images) < world.size:
+    images = plan.recipe.batch_identities * plan.recipe.batch_images
+    if images < world.size:
         raise InputError(
-            f"a batch of {batch} images cannot be shared by {world.size} processes; raise batch_identities"
+            f"a batch of {images} images cannot be shared by {world.size} processes; raise batch_identities"
         )
     plan.model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     check_batch_fits(plan.model, plan.recipe, world)
@@ -85,10 +102,13 @@ def log_start(plan: Plan, out: Path, world: World) -> None:
     dataset = plan.dataset
     log.info(
         "%s: %d training images of %d people, %d queries, %d gallery images, %d attributes.",
-        *(dataset.name, len(dataset.train), len(dataset.train_identities), len(dataset.query), len(dataset.gallery)),
+        dataset.name,
+        len(dataset.train),
+        len(dataset.train_identities),
+        len(dataset.query),
+        len(dataset.gallery),
         len(dataset.attributes),
     )
-    device = plan.model.device
-    backend = describe_choice("auto", device) if plan.model.fusion else "none"
-    processes = f" in {world.size} processes" if world.size > 1 else ""
-    log.info("Recipe %s on %s%s. Fusion backend: %s. Writing to %s.", plan.recipe.name, device, processes, backend, out)
+    where = f"{plan.model.device} in {world.size} processes" if world.size > 1 else plan.model.device
+    backend = plan.model.fusion.describe()["backend"]
+    log.info("Recipe %s on %s. Fusion backend: %s. Writing to %s.", plan.recipe.name, where, backend, out)

@@ -7,54 +7,95 @@ from typing import Any
 from reid_sparse.data.augment import Augmentation
 from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, Objective
-from reid_sparse.tucker.sparsity import mode_targets
+from reid_sparse.model.backbones import find_backbone
+from reid_sparse.model.heads.base import CoreTraining
+from reid_sparse.setting import check_settings, setting
+from reid_sparse.tucker.pruning import mode_targets
 
 FILE_SETTINGS = ("weights", "finetune", "attribute_weights")
+
+_MOST = 2**32
 
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str = "default"
+    name: str = setting("default", "The named recipe that this one comes from.")
     architecture: Architecture = field(default_factory=Architecture)
     objective: Objective = field(default_factory=Objective)
     augmentation: Augmentation = field(default_factory=Augmentation)
-    weights: str = "imagenet"  # "imagenet", "none", or a safetensors file with torchvision's names
-    attribute_weights: str = ""  # a model file whose attribute stream this run starts from
-    finetune: str = ""  # a model file that this run starts from as a whole; `override` takes its architecture
-    frozen_stages: int = 0  # leading stages that keep those weights; the stem counts as one
-    epochs: int = 120
-    batch_identities: int = 16
-    batch_images: int = 4  # of each identity
-    learning_rate: float = 3.5e-4
-    head_rate: float = 3.0  # multiplies the rate of everything after the streams, except the core
-    core_rate: float = 0.03  # multiplies the core's
-    beta2: float = 0.999
-    weight_decay: float = 5e-4  # Adam's L2 term; never on the core or on A2
-    warmup: float = 0.08  # share of the run
-    cosine: bool = True  # after the warm-up, the rate falls to 0; otherwise it stays
-    sparsity: tuple[float, ...] | None = (0.22, 0.22, 0.22)  # steered to; None: what the SSL penalty learns
-    shrink: float = 0.02  # see SparsitySchedule
-    threshold: float = 0.01  # with no steering: see prune_weak_slices
-    refit: bool = True  # after the last step, fit u and the core to their use as embeddings
-    bfloat16: bool = True  # autocast, on hardware that multiplies it; to float16 on a GPU that has only that
-    compile: bool = True  # the streams, into CUDA graphs; only in a long run on one GPU
-    seed: int = 0
+    weights: str = setting(
+        "imagenet",
+        "What the streams start from: `imagenet` for the backbone's own pretrained weights, `none`, or a safetensors "
+        "file with the backbone's names.",
+    )
+    attribute_weights: str = setting("", "A model file whose attribute stream this run starts from.")
+    finetune: str = setting("", "A model file that this run starts from as a whole, with its architecture.")
+    frozen_stages: int = setting(
+        0,
+        "How many leading stages keep their starting weights, the stem included. For a backbone that is no ResNet, "
+        "how many fifths of its layers do.",
+        least=0,
+        most=5,
+    )
+    epochs: int = setting(
+        120, "The length of the run. An epoch draws as many images as there are.", least=1, under=_MOST
+    )
+    batch_identities: int = setting(16, "How many people a batch holds.", least=2, under=_MOST)
+    batch_images: int = setting(4, "How many images of each person a batch holds.", least=2, under=_MOST)
+    optimizer: str = setting(
+        "adam",
+        "AdamW keeps the weight decay apart from the gradient, as transformers want. Muon learns more in few steps; it "
+        "takes the streams' convolutions and linear layers, and leaves the rest to AdamW.",
+        choices=("adam", "adamw", "muon"),
+    )
+    learning_rate: float = setting(3.5e-4, "The peak rate of the streams.", least=0)
+    head_rate: float = setting(3.0, "Multiplies the rate of everything after the streams, except the core.", least=0)
+    core_rate: float = setting(0.03, "Multiplies the rate of the core.", least=0)
+    layer_decay: float = setting(
+        1.0, "Each layer of a stream learns at this share of the next one's rate.", above=0, most=1
+    )
+    beta2: float = setting(0.999, "How slowly Adam's mean of squared gradients changes.", least=0, under=1)
+    weight_decay: float = setting(
+        5e-4, "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms.", least=0
+    )
+    clip_gradients: float = setting(0.0, "The largest norm of all gradients together. 0 sets no limit.", least=0)
+    warmup: float = setting(0.08, "The share of the run in which the rate rises to its peak.", least=0, under=1)
+    cosine: bool = setting(True, "After the warm-up, the rate falls to 0 along a cosine. Otherwise it stays.")
+    sparsity: tuple[float, ...] | None = setting(
+        (0.22, 0.22, 0.22),
+        "The share of dead slices to steer to: one for all modes, or three. `none` leaves it to the loss `ssl`.",
+    )
+    shrink: float = setting(0.02, "How hard each slice is pulled to zero, as a share of its own step.", least=0)
+    threshold: float = setting(
+        0.01,
+        "With sparsity=none: slices under this share of their mode's largest norm are pruned at the end.",
+        least=0,
+        under=1,
+    )
+    refit: bool = setting(True, "After the last step, fit u and the core to their use as embeddings.")
+    bfloat16: bool = setting(True, "Train in half precision, where the hardware multiplies it.")
+    compile: bool = setting(True, "Compile the streams into CUDA graphs, in a run of 3,000 steps or more on one GPU.")
+    seed: int = setting(0, "Of the starting weights, the batches, augmentation and dropout.", least=0, under=_MOST)
 
     def __post_init__(self) -> None:
-        for name, least in (("epochs", 1), ("batch_identities", 2), ("batch_images", 2), ("seed", 0)):
-            if not least <= getattr(self, name) < 2**32:
-                raise InputError(f"{name} must be at least {least} and under 2^32; got {getattr(self, name)}")
-        rates = "learning_rate", "head_rate", "core_rate", "weight_decay", "shrink"
-        if negative := [name for name in rates if not getattr(self, name) >= 0]:
-            raise InputError(f"{negative[0]} must be at least 0")
-        if outside := [name for name in ("beta2", "warmup", "threshold") if not 0 <= getattr(self, name) < 1]:
-            raise InputError(f"{outside[0]} must be at least 0 and under 1")
-        if not 0 <= self.frozen_stages <= self.architecture.last_stage + 1:
-            raise InputError(f"frozen_stages must be from 0 to {self.architecture.last_stage + 1}")
+        check_settings(self)
+        backbone = find_backbone(self.architecture)
+        if backbone.whole_frozen_stages(self.frozen_stages) > backbone.stage_count:
+            raise InputError(f"frozen_stages must be from 0 to {backbone.stage_count}")
         if self.finetune and self.attribute_weights:
             raise InputError("finetune brings an attribute stream of its own; leave out attribute_weights")
         if self.sparsity is not None:
             object.__setattr__(self, "sparsity", mode_targets(self.sparsity))
+
+    @property
+    def betas(self) -> tuple[float, float]:
+        """Adam's."""
+        return 0.9, self.beta2
+
+    @property
+    def core_training(self) -> CoreTraining:
+        rate = self.learning_rate * self.core_rate
+        return CoreTraining(rate, self.betas, self.sparsity, self.shrink, self.threshold)
 
     def shareable(self) -> dict[str, Any]:
         """Returns the settings for a file that may be passed on. It names files without their folders."""
@@ -87,7 +128,10 @@ _CPU = Recipe(
     augmentation=Augmentation(shift=4, erase=0),
     frozen_stages=2,
     epochs=8,
-    learning_rate=1e-3,
+    optimizer="muon",
+    learning_rate=7e-4,
+    head_rate=4,
+    core_rate=0.04,
     beta2=0.99,
     weight_decay=0,
 )
@@ -107,3 +151,9 @@ _DEMO = Recipe(
 )
 
 RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _DEMO)}
+
+
+def named_recipe(name: str) -> Recipe:
+    if name not in RECIPES:
+        raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
+    return RECIPES[name]

@@ -1,12 +1,9 @@
 """A run that is in its folder already: whether it is the one that is asked for, and how it goes on."""
 
-import json
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
-
-from torch import Tensor
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.earlier import read_as_before
@@ -14,22 +11,21 @@ from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, START_PICTURES
+from reid_sparse.training.checkpoint import START_PICTURES, Checkpoint
+from reid_sparse.training.config import EARLIER_READING, Config, as_stored, describe_data, differences, read_config
 from reid_sparse.training.recipes import FILE_SETTINGS, Recipe
 from reid_sparse.training.settings import override
 from reid_sparse.training.start import adapt_recipe
 
-Checkpoint = tuple[dict[str, Tensor], dict[str, Any]]
 
-
-def stored_config(out: Path) -> dict[str, Any] | None:
+def stored_config(out: Path) -> Config | None:
     """Returns the config of the run in `out`: from config.json, or from the checkpoint if that is lost or damaged."""
     if not (out / folder.CHECKPOINT).exists():
-        return folder.read_config(out)
+        return read_config(out / folder.CONFIG)
     with suppress(InputError):
-        if config := folder.read_config(out):
+        if config := read_config(out / folder.CONFIG):
             return config
-    return CHECKPOINT_FORMAT.read(out / folder.CHECKPOINT)[1]["config"]
+    return Checkpoint.read(out / folder.CHECKPOINT).header["config"]
 
 
 def _has_moved(stored_file: str) -> bool:
@@ -39,17 +35,17 @@ def _has_moved(stored_file: str) -> bool:
 @dataclass(frozen=True)
 class StoredRun:
     out: Path
-    config: dict[str, Any]
+    config: Config
     checkpoint: Checkpoint | None  # None if the run is finished, or stopped before its first
     is_finished: bool
 
     @classmethod
     def read(cls, out: Path) -> "StoredRun | None":
-        """None if `out` holds no run."""
+        """Returns None if `out` holds no run."""
         is_finished = (out / folder.MODEL).exists()
         if not is_finished and (out / folder.CHECKPOINT).exists():
-            checkpoint = CHECKPOINT_FORMAT.read(out / folder.CHECKPOINT)
-            return cls(out, checkpoint[1]["config"], checkpoint, is_finished)
+            checkpoint = Checkpoint.read(out / folder.CHECKPOINT)
+            return cls(out, checkpoint.header["config"], checkpoint, is_finished)
         config = stored_config(out)
         if config is None and is_finished:
             raise InputError(f"{out} holds a model, but no {folder.CONFIG} or checkpoint; there is nothing to resume")
@@ -57,7 +53,8 @@ class StoredRun:
 
     @property
     def is_earlier(self) -> bool:
-        return self.config["data"]["reading"] == folder.EARLIER_READING
+        """Whether it read its data by the rules of release 0.2.0 or older."""
+        return self.config["data"]["reading"] == EARLIER_READING
 
     def own_dataset(self, given: Dataset) -> Dataset:
         """Returns the data as the run read it."""
@@ -66,13 +63,13 @@ class StoredRun:
                 return read_as_before(given.origin)
         return given
 
-    def own_recipe(self, given: Recipe, dataset: Dataset) -> Recipe:
-        """Returns the recipe as the run ran it. Other data or settings are refused, and the differences named.
+    def own_recipe(self, given: Recipe, dataset: Dataset, losses: list[str]) -> Recipe:
+        """Returns the recipe as the run ran it. Other data, settings or names of own losses are refused.
 
         The files that the run started from may have moved or gone, with what they decided of its architecture.
         """
         stored = self.config["recipe"]
-        asked = json.loads(json.dumps(asdict(adapt_recipe(given, dataset))))
+        asked = as_stored(asdict(adapt_recipe(given, dataset)))
         moved = [name for name in FILE_SETTINGS if asked[name] and _has_moved(stored[name])]
         expected = stored | {name: asked[name] for name in moved}
         if _has_moved(given.finetune):
@@ -81,19 +78,20 @@ class StoredRun:
             asked["architecture"]["ranks"] = stored["architecture"]["ranks"]
         if given.attribute_weights:
             asked["architecture"]["shared_stages"] = stored["architecture"]["shared_stages"]
-        changes = folder.differences(expected, asked)
+        changes = differences(expected, asked) + differences(self.config.get("losses", []), losses, "losses")
         if dataset.fingerprint() != self.config["data"]["fingerprint"]:
             described = describe_data(dataset) | {key: self.config["data"][key] for key in ("name", "reading")}
-            changes += folder.differences(self.config["data"], described)
+            changes += differences(self.config["data"], described)
         if changes:
             raise InputError(f"cannot resume {self.out} with other data or settings: {'; '.join(changes)}")
         return override(given, expected)
 
-    def _attributes(self, recipe: Recipe, dataset: Dataset, tensors: dict[str, Tensor]) -> dict[str, Any]:
+    def _attributes(self, recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
         """A checkpoint before version 3 does not name them."""
-        if not len(tensors["model/attribute_bias"]):
+        assert self.checkpoint is not None
+        if len(self.checkpoint.tensors["model/attribute_bias"]) == 0:
             return {}
-        if dataset.taught:
+        if dataset.has_attribute_labels:
             return dataset.attribute_values
         start = Path(recipe.finetune or recipe.attribute_weights)
         if not start.is_file():
@@ -106,28 +104,15 @@ class StoredRun:
     def empty_model(self, recipe: Recipe, dataset: Dataset) -> TwoStreamModel:
         """Returns a model that the checkpoint's weights fit into, with the provenance that the run started from."""
         assert self.checkpoint is not None
-        tensors, header = self.checkpoint
-        start = header["start"]
+        tensors = self.checkpoint.tensors
+        start = self.checkpoint.header["start"]
         if start["classes"] is None:
             classes = len(tensors["model/identity_classifier"]) or len(dataset.train_identities)
-            model = TwoStreamModel(recipe.architecture, classes, self._attributes(recipe, dataset, tensors))
+            model = TwoStreamModel(recipe.architecture, classes, self._attributes(recipe, dataset))
             if Path(recipe.finetune).is_file():
                 model.provenance = load_model(recipe.finetune).provenance
         else:
             model = TwoStreamModel(recipe.architecture, start["classes"], start["attributes"])
             model.provenance = Provenance(tensors[START_PICTURES].numpy(), **start["provenance"])
-        model.freeze(recipe.frozen_stages, attribute_stream=not dataset.taught)
+        model.freeze(recipe.frozen_stages, attribute_stream=not dataset.has_attribute_labels)
         return model
-
-
-def describe_data(dataset: Dataset) -> dict[str, Any]:
-    """Returns what a config and a model keep of their data."""
-    return {
-        "name": dataset.name,
-        "training_images": len(dataset.train),
-        "queries": len(dataset.query),
-        "gallery_images": len(dataset.gallery),
-        "attributes": list(dataset.attribute_values),
-        "fingerprint": dataset.fingerprint(),
-        "reading": folder.READING,
-    }

@@ -3,9 +3,9 @@
 import json
 import logging
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,33 +14,36 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.earlier import with_test_cameras
-from reid_sparse.data.store import ImageStore, check_files
+from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.files import write_json
+from reid_sparse.inference import held_out
+from reid_sparse.inference.scoring import Evaluation, describe, read_images, read_test_images
 from reid_sparse.model import TwoStreamModel, load_model, save_model
-from reid_sparse.ops import describe_choice
-from reid_sparse.training import folder, held_out
-from reid_sparse.training.batches import TrainingSet
-from reid_sparse.training.board import board
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, restore_checkpoint, save_checkpoint
+from reid_sparse.processes import World
+from reid_sparse.training import folder
+from reid_sparse.training.checkpoint import Checkpoint
+from reid_sparse.training.config import Config, make_config
 from reid_sparse.training.finish import finish_model, search_records
-from reid_sparse.training.loop import Trainer
+from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.memory import explaining_lack_of_memory
-from reid_sparse.training.plan import Plan, log_start, make_plan, place_model, without_copied_people
+from reid_sparse.training.plan import log_start, make_plan, place_model, without_copied_people
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.resuming import StoredRun
-from reid_sparse.training.scoring import Evaluation, describe, read_images
-from reid_sparse.training.world import World
+from reid_sparse.training.side_scores import OtherSet, start_scores, validation_set
+from reid_sparse.training.tasks.identities import IdentityTask, Loss, TrainingSet
 
 log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Run:
+    """What `train` returns: the trained model, and what metrics.json and config.json hold."""
+
     model: TwoStreamModel
-    metrics: dict[str, Any]  # as in metrics.json
-    config: dict[str, Any]  # as in config.json
+    metrics: dict[str, Any]
+    config: Config
     evaluate: Callable[[], Evaluation | None] = field(repr=False)
 
     @property
@@ -49,57 +52,40 @@ class Run:
         return self.evaluate()
 
 
-def _test_paths(dataset: Dataset) -> list[Path]:
-    return [sample.path for sample in dataset.test]
-
-
-def _evaluation(model: TwoStreamModel, dataset: Dataset, world: World) -> Evaluation | None:
-    if not dataset.test:
-        return None
-    return Evaluation(model, dataset, read_images(_test_paths(dataset), model.architecture.image_size, world), world)
-
-
-def _start_scores(plan: Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
-    """What the result is set beside: the model that is fine-tuned; or on generated data, the untrained one."""
-    if plan.dataset.test and plan.recipe.finetune:
-        start = load_model(plan.recipe.finetune).to(plan.model.device)
-        if start.architecture.image_size != plan.model.architecture.image_size:
-            test_images = read_images(_test_paths(plan.dataset), start.architecture.image_size, world)
-        return {"before": Evaluation(start, plan.dataset, test_images, world).metrics()}
-    if plan.dataset.test and plan.dataset.synthetic:
-        return {"untrained_mAP": Evaluation(plan.model, plan.dataset, test_images, world).two_part.mAP}
-    return {}
-
-
-def _metrics(
-    model: TwoStreamModel, dataset: Dataset, evaluation: Evaluation | None, recipe: Recipe, progress: dict[str, Any]
-) -> dict[str, Any]:
+def _metrics(model: TwoStreamModel, dataset: Dataset, evaluation: Evaluation | None, recipe: Recipe) -> dict[str, Any]:
     metrics = evaluation.metrics() if evaluation else describe(model, dataset)
     metrics["recipe"] = recipe.name
-    metrics["backend"] = describe_choice("auto", model.device) if model.fusion else "none"
-    metrics["sparsity_source"] = "steered" if model.fusion and recipe.sparsity is not None else "learned"
-    return metrics | progress
+    metrics["sparsity_source"] = "steered" if metrics["sparsity"] and recipe.sparsity is not None else "learned"
+    return metrics
 
 
-def _finished_run(stored: StoredRun, dataset: Dataset, recipe: Recipe, device: torch.device, world: World) -> Run:
+def _progress_in_checkpoint(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        return {"history": []}
+    header = Checkpoint.read(path).header
+    return header["start"]["scores"] | {"seconds": header["seconds"], "history": header["history"]}
+
+
+def _finished_run(
+    stored: StoredRun, dataset: Dataset, tests: Sequence[Dataset], recipe: Recipe, device: torch.device, world: World
+) -> Run:
     """Nothing is written but a metrics.json that is missing."""
     log.info("The run in %s is finished, and stays as it is.", stored.out)
     model = load_model(stored.out / folder.MODEL).to(device)
+    alone = World()
 
     @cache
     def evaluate() -> Evaluation | None:
         given = with_test_cameras(dataset) if stored.is_earlier else dataset
-        provenance = held_out.completed(model.provenance, given)
-        return _evaluation(model, held_out.unseen_part(given, provenance).dataset, World())
+        unseen = held_out.unseen_test_set(given, model.provenance).dataset
+        return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:
         path = stored.out / folder.METRICS
         if not path.exists():
-            progress: dict[str, Any] = {"history": []}
-            if (stored.out / folder.CHECKPOINT).exists():
-                _, header = CHECKPOINT_FORMAT.read(stored.out / folder.CHECKPOINT)
-                progress = header["start"]["scores"] | {key: header[key] for key in ("seconds", "history")}
-            write_json(path, _metrics(model, dataset, evaluate(), recipe, progress))
+            metrics = _metrics(model, dataset, evaluate(), recipe)
+            metrics["other_sets"] = [OtherSet.read(test, model, model.provenance, alone).metrics() for test in tests]
+            write_json(path, metrics | _progress_in_checkpoint(stored.out / folder.CHECKPOINT))
         return json.loads(path.read_bytes())
 
     return Run(model, world.by_leader(read_metrics), stored.config, evaluate)
@@ -114,71 +100,77 @@ def train(
     overwrite: bool = False,
     source: dict[str, Any] | None = None,
     streams: bool = False,
+    tests: Sequence[Dataset] = (),
+    losses: Mapping[str, Loss] | None = None,
 ) -> Run:
     """Trains, scores, and writes the config, checkpoints, the model and the metrics to `out`.
 
-    Every check, the reading of every image included, comes before anything in `out` is touched. With `resume`, a run
-    that is finished is only returned. `source` is kept in the config as a record of where the dataset came from. With
-    `streams`, f and g are scored too. Where a process group has been set up, all its processes call this together.
+    Every check, the reading of every image included, comes before anything in `out` is touched. Where a process group
+    has been set up, all its processes call this together.
+
+    Args:
+        resume: go on with the run in `out`. One that is finished is only returned.
+        overwrite: replace the run in `out`.
+        source: a record of where the dataset came from, which is kept in the config.
+        streams: score f and g too.
+        tests: other datasets, whose test sets are scored too.
+        losses: terms to add to the loss, by name. Each takes the model's `Outputs` and the batch's people as numbers,
+            and returns one number. A module's parameters are trained too.
     """
     if resume and overwrite:
         raise InputError("resume goes on with a run, and overwrite replaces it; choose one")
     started = time.monotonic()
     out = Path(out)
-    where = pick_device(device)
+    own_device = pick_device(device)
     world = World.current()
-    world.by_leader(lambda: folder.check_free(out, overwrite or resume))
-    world.together(lambda: check_files(dataset.paths))
+    loss_names = list(losses or ())
+    world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
+    world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
     stored = world.by_leader(lambda: StoredRun.read(out)) if resume else None
     if stored:
         dataset = stored.own_dataset(dataset)
-        recipe = world.together(lambda: stored.own_recipe(recipe, dataset))
+        recipe = world.together(lambda: stored.own_recipe(recipe, dataset, loss_names))
         if stored.is_finished:
-            return _finished_run(stored, dataset, recipe, where, world)
-    plan = world.together(lambda: make_plan(dataset, recipe, out, stored))
-    world.together(lambda: place_model(plan, where, world))
+            return _finished_run(stored, dataset, tests, recipe, own_device, world)
+        source = source or stored.config["source"]
+
+    plan = world.together(lambda: make_plan(dataset, recipe, out, stored, tests))
+    world.together(lambda: place_model(plan, own_device, world))
     if world.by_leader(lambda: plan.data) != plan.data:
         raise InputError(f"process {world.rank} finds other data than the first process")
     recipe = plan.recipe
     model = plan.model
-    source = source or (stored.config["source"] if stored else {})
-    config = json.loads(json.dumps({"recipe": asdict(recipe), "data": plan.data, "source": source}))
-
+    config = make_config(recipe, plan.data, source=source or {}, losses=loss_names)
     log_start(plan, out, world)
+
     images = read_images([sample.path for sample in plan.dataset.train], recipe.architecture.image_size, world)
+    final_provenance = model.provenance.with_pictures(images.picture_keys())
     plan = without_copied_people(plan, images)
-    test_images = read_images(_test_paths(plan.dataset), recipe.architecture.image_size, world)
+    test_images = read_test_images(plan.dataset, model, world)
+    other_sets = [OtherSet.read(test, model, final_provenance, world) for test in tests]
+    validation = validation_set(plan, test_images, final_provenance, world)
+
+    checkpoint = stored.checkpoint if stored else None
+    scores_before = checkpoint.header["start"]["scores"] if checkpoint else start_scores(plan, test_images, world)
     training_set = TrainingSet.of(plan.dataset, images)
-    checkpoint = stored and stored.checkpoint
-    start_scores = checkpoint[1]["start"]["scores"] if checkpoint else _start_scores(plan, test_images, world)
-    trainer = Trainer(model, training_set, recipe, world)
-    if checkpoint:
-        restore_checkpoint(out / folder.CHECKPOINT, trainer, *checkpoint)
-        started -= checkpoint[1]["seconds"]
-        log.info("Resuming after step %d of %d.", trainer.steps, trainer.total_steps)
-        checkpoint[0].clear()
-
-    def save() -> None:
-        seconds = time.monotonic() - started
-        world.by_leader(lambda: save_checkpoint(out / folder.CHECKPOINT, trainer, config, seconds, start_scores))
-
+    task = IdentityTask(model, recipe, world, training_set, losses, validation)
+    fitting = Fitting(task, out, config, started, checkpoint, scores_before)
     with ExitStack() as stack:
         world.by_leader(lambda: stack.enter_context(folder.claimed(out, config, resume, overwrite)))
-        with (
-            explaining_lack_of_memory(recipe),
-            board(out / folder.BOARD if world.leads else None, trainer.steps) as logged,
-        ):
-            trainer.fit(save, logged)
+        with explaining_lack_of_memory(recipe):
+            fitting.run()
         cohort = finish_model(model, recipe, training_set, world)
         model.provenance = model.provenance.with_pictures(images.picture_keys())
-        evaluation = None
-        if plan.dataset.test:
+
+        if plan.dataset.test or other_sets:
             log.info("Scoring.")
-            evaluation = Evaluation(model, plan.dataset, test_images, world, streams)
+        evaluation = Evaluation(model, plan.dataset, test_images, world, streams) if plan.dataset.test else None
+        metrics = _metrics(model, plan.dataset, evaluation, recipe) | scores_before
+        metrics["other_sets"] = [other.metrics() for other in other_sets]
+        metrics["left_out_people"] = plan.left_out
+        metrics["history"] = fitting.trainer.history
         records = {"recipe": recipe.shareable(), "data": plan.data, **search_records(evaluation, cohort)}
-        progress = start_scores | {"left_out_people": plan.left_out, "history": trainer.history}
-        metrics = _metrics(model, plan.dataset, evaluation, recipe, progress)
-        metrics["seconds"] = time.monotonic() - started
+        metrics["seconds"] = fitting.seconds
         world.by_leader(lambda: save_model(model, out / folder.MODEL, **records))
         world.by_leader(lambda: write_json(out / folder.METRICS, metrics))
     return Run(model, metrics, config, lambda: evaluation)

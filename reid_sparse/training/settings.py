@@ -9,12 +9,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, fields, is_dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError
 from reid_sparse.model import load_model
-from reid_sparse.training.folder import upgrade_config
+from reid_sparse.setting import rule_of
+from reid_sparse.training.config import completed_config
 from reid_sparse.training.recipes import RECIPES, Recipe
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
@@ -49,18 +50,38 @@ def _places(recipe: Recipe) -> dict[str, tuple[str, Any]]:
 
 def _flattened(changes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
     for key, value in changes.items():
-        yield from ((f"{key}.{k}", v) for k, v in value.items()) if isinstance(value, Mapping) else [(key, value)]
+        if isinstance(value, Mapping):
+            yield from ((f"{key}.{name}", inner) for name, inner in value.items())
+        else:
+            yield key, value
 
 
-def flat_settings(recipe: Recipe) -> dict[str, Any]:
-    """Returns every setting by its name alone."""
-    return {key.rpartition(".")[2]: value for key, value in _flattened(asdict(recipe))}
+def flat_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Takes a recipe as a table with parts. Returns every setting by its name alone."""
+    return {key.rpartition(".")[2]: value for key, value in _flattened(settings)}
 
 
 def changed_settings(recipe: Recipe) -> list[str]:
     """Returns the names of the settings that differ from those of the named recipe that it comes from."""
-    usual = flat_settings(RECIPES.get(recipe.name, Recipe()))
-    return [name for name, value in flat_settings(recipe).items() if value != usual[name]]
+    usual = flat_settings(asdict(RECIPES.get(recipe.name, Recipe())))
+    return [name for name, value in flat_settings(asdict(recipe)).items() if value != usual[name]]
+
+
+class Explained(NamedTuple):
+    part: str  # of the recipe; "" is the top
+    name: str
+    value: Any
+    explanation: str
+
+
+def explained_settings(recipe: Recipe) -> Iterator[Explained]:
+    """Yields every setting of the recipe, part by part."""
+    parts = {own.name: getattr(recipe, own.name) for own in fields(recipe) if rule_of(own) is None}
+    for part, group in {"": recipe, **parts}.items():
+        for own in fields(group):
+            if rule := rule_of(own):
+                limits = f" It must be {rule.limits()}." if rule.limits() else ""
+                yield Explained(part, own.name, getattr(group, own.name), rule.help + limits)
 
 
 def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) -> dict[str, Any]:
@@ -73,13 +94,13 @@ def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) 
     own = asdict(model.architecture)
     changed = changed_settings(recipe)
     asked = {name: value for name, value in asdict(recipe.architecture).items() if name in changed} | given
-    if model.fusion and own["fusion"] == "tucker" and asked.get("ranks", own["ranks"]) == own["ranks"]:
-        asked["ranks"] = model.fusion.ranks  # they may have been cut to what the streams and the classes give
+    if asked.get("ranks", own["ranks"]) == own["ranks"]:  # they may have been cut to what streams and classes give
+        asked["ranks"] = model.fusion.fitted(model.architecture).ranks
     return own | asked
 
 
 def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
-    """Returns a changed copy. Later changes win.
+    """Returns a copy of the recipe with other settings. Later changes win.
 
     A key is a setting's name, alone or under its part: "stripes" or "architecture.stripes". Setting `finetune` also
     takes that model's architecture, but for those of its settings that have been changed.
@@ -95,11 +116,12 @@ def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
     top = by_part.pop("")
     if top.get("finetune") and not recipe.finetune:
         by_part["architecture"] = _architecture_to_finetune(recipe, top["finetune"], by_part.get("architecture", {}))
-    return replace(recipe, **top, **{part: replace(getattr(recipe, part), **new) for part, new in by_part.items()})
+    parts = {part: replace(getattr(recipe, part), **settings) for part, settings in by_part.items()}
+    return replace(recipe, **top, **parts)
 
 
 def parse_setting(text: str) -> dict[str, Any]:
-    """KEY=VALUE, where the value is a number, true, false, numbers between commas, or else text."""
+    """Reads KEY=VALUE, where the value is a number, true, false, numbers between commas, or else text."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals:
         raise InputError(f"a setting is KEY=VALUE; got {text!r}")
@@ -111,17 +133,16 @@ def parse_setting(text: str) -> dict[str, Any]:
 
 
 def read_settings(path: Path) -> dict[str, Any]:
-    """TOML, or JSON such as a run's config.json."""
+    """Reads TOML, or JSON such as a run's config.json."""
+    is_json = path.suffix.lower() == ".json"
     try:
-        settings = (json.loads if path.suffix.lower() == ".json" else tomllib.loads)(read_text(path))
+        settings = json.loads(read_text(path)) if is_json else tomllib.loads(read_text(path))
     except (json.JSONDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(
-            f"{path} is not valid {'JSON' if path.suffix.lower() == '.json' else 'TOML'}: {error}"
-        ) from error
+        raise InputError(f"{path} is not valid {'JSON' if is_json else 'TOML'}: {error}") from error
     if not isinstance(settings, dict):
         raise InputError(f"{path} must hold a table of settings")
     if not isinstance(settings.get("recipe"), dict):
         return settings
     if "data" in settings:  # a run's, which may be from before some settings existed
-        return upgrade_config(settings)["recipe"]
+        return completed_config(settings, path)["recipe"]
     return settings.pop("recipe") | settings

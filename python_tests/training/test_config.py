@@ -1,0 +1,47 @@
+"""Settings that are added must not orphan what is stored."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from reid_sparse.errors import InputError
+from reid_sparse.training import RECIPES, override
+from reid_sparse.training.config import as_stored, lasting_settings, read_config
+from reid_sparse.training.settings import explained_settings, flat_settings
+
+FIRST_CONFIG = Path(__file__).parents[1] / "released/0.1.0/run/config.json"
+
+
+def test_every_setting_since_the_first_release_has_its_older_value():
+    today = flat_settings(asdict(RECIPES["demo"]))
+    assert flat_settings(read_config(FIRST_CONFIG)["recipe"]).keys() == today.keys(), "add it to SETTINGS_BEFORE"
+    assert {own.name for own in explained_settings(RECIPES["demo"])} == today.keys()
+
+
+def test_a_study_knows_a_run_by_the_settings_that_do_something_new():
+    stored = json.loads(FIRST_CONFIG.read_text())["recipe"]
+    recipe = override(RECIPES["demo"], read_config(FIRST_CONFIG)["recipe"])
+    assert as_stored(lasting_settings(recipe)) == stored
+    assert lasting_settings(override(recipe, {"layer_decay": 0.9}))["layer_decay"] == 0.9
+
+
+def test_a_config_of_a_newer_version_is_refused(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(json.loads(FIRST_CONFIG.read_text()) | {"version": 2}))
+    with pytest.raises(InputError, match="has format version 2"):
+        read_config(tmp_path / "config.json")
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"layer_decay": 0}, "layer_decay must be above 0 and at most 1; got 0.0"),
+        ({"ranks": (8, 0, 8)}, r"ranks must be at least 1; got \(8, 0, 8\)"),
+        ({"optimizer": "sgd"}, "optimizer must be one of adam, adamw"),
+        ({"flip": 2}, "flip must be at least 0 and at most 1"),
+    ],
+)
+def test_a_setting_past_its_limits(change, message):
+    with pytest.raises(InputError, match=message):
+        override(RECIPES["demo"], change)

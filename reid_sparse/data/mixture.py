@@ -1,0 +1,102 @@
+"""Several datasets as one, and a dataset with all of its people in training."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import chain
+
+import numpy as np
+
+from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset, Sample, Split
+from reid_sparse.errors import InputError
+
+_MOST_VALUES = np.iinfo(np.int8).max  # of an attribute, since labels are kept in a byte
+
+
+def _spelling(text: str) -> str:
+    return text.strip().casefold()
+
+
+def _joined_attributes(datasets: Sequence[Dataset]) -> tuple[Attribute, ...]:
+    """Attributes of one name become one, with all their values. The first spelling of each is kept."""
+    names: dict[str, str] = {}
+    values: dict[str, dict[str, str]] = {}
+    for attribute in chain.from_iterable(dataset.attributes for dataset in datasets):
+        name = names.setdefault(_spelling(attribute.name), attribute.name)
+        for value in attribute.values:
+            values.setdefault(name, {}).setdefault(_spelling(value), value)
+    for name, own in values.items():
+        if len(own) > _MOST_VALUES:
+            raise InputError(f"the attribute {name} has {len(own)} values in all sets; the most is {_MOST_VALUES}")
+    return tuple(Attribute(name, tuple(own.values())) for name, own in values.items())
+
+
+def _with_attributes(dataset: Dataset, attributes: tuple[Attribute, ...]) -> Dataset:
+    """Relabels the dataset. An attribute that it lacks is unknown."""
+    columns = {_spelling(attribute.name): column for column, attribute in enumerate(attributes)}
+    moves = []  # for each own attribute: its new column, and the new number of each value
+    for own in dataset.attributes:
+        column = columns[_spelling(own.name)]
+        spellings = [_spelling(value) for value in attributes[column].values]
+        moves.append((column, [spellings.index(_spelling(value)) for value in own.values]))
+
+    def new_labels(sample: Sample) -> tuple[int, ...]:
+        labels = [UNKNOWN] * len(attributes)
+        for label, (column, numbers) in zip(sample.labels, moves, strict=True):
+            labels[column] = UNKNOWN if label == UNKNOWN else numbers[label]
+        return tuple(labels)
+
+    return dataset.relabelled(attributes, new_labels)
+
+
+def _kept_apart(split: Split, set_number: int) -> Split:
+    def marked(sample: Sample) -> Sample:
+        camera = None if sample.camera is None else f"{set_number}/{sample.camera}"
+        return replace(sample, identity=f"{set_number}/{sample.identity}", camera=camera)
+
+    return tuple(map(marked, split))
+
+
+def _refuse_shared_files(datasets: Sequence[Dataset]) -> None:
+    owners: dict[object, int] = {}
+    for number, dataset in enumerate(datasets):
+        for path in dataset.paths:
+            if (owner := owners.setdefault(path.resolve(), number)) != number:
+                raise InputError(
+                    f"{path} is in both {datasets[owner].name} and {dataset.name}, so one person would count as two"
+                )
+
+
+def mix(datasets: Sequence[Dataset]) -> Dataset:
+    """Returns a dataset with the training images of all, and the test set and validation split of the first.
+
+    People and cameras of different sets stay apart, whatever their names. Attributes are joined by name.
+    """
+    if len(datasets) == 1:
+        return datasets[0]
+    _refuse_shared_files(datasets)
+    attributes = _joined_attributes(datasets)
+    relabelled = [_with_attributes(dataset, attributes) for dataset in datasets]
+    first = relabelled[0]
+    trains = (_kept_apart(dataset.train, number) for number, dataset in enumerate(relabelled, 1))
+    return Dataset(
+        name=" + ".join(dataset.name for dataset in datasets),
+        train=tuple(chain.from_iterable(trains)),
+        query=_kept_apart(first.query, 1),
+        gallery=_kept_apart(first.gallery, 1),
+        attributes=attributes,
+        synthetic=first.synthetic,
+        notes=tuple(f"{dataset.name}: {note}" for dataset in datasets for note in dataset.notes),
+        validation=_kept_apart(first.validation, 1),
+        published=first.published,
+    )
+
+
+def all_for_training(dataset: Dataset) -> Dataset:
+    """Returns the dataset with its test and validation people in the training set, and nobody to score.
+
+    A published gallery may hold false detections under one name. So its people who are no query are left out.
+    """
+    queried = {sample.identity for sample in dataset.query}
+    test = [sample for sample in dataset.test if sample.identity in queried or not dataset.published]
+    by_path = {sample.path: sample for sample in (*dataset.train, *dataset.validation, *test)}
+    return replace(dataset, train=tuple(by_path.values()), query=(), gallery=(), validation=(), draw=None)

@@ -1,0 +1,81 @@
+"""The one loop that takes images through a model. Scoring, the refit, `Extractor` and the check of ONNX all use it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+from tqdm import tqdm
+
+from reid_sparse.data.images import to_model_input
+from reid_sparse.data.store import ImageStore
+from reid_sparse.model import Outputs, TwoStreamModel
+from reid_sparse.precision import exact_float32
+from reid_sparse.processes import World
+from reid_sparse.retrieval import TwoPart
+
+BATCH = 64
+
+
+@dataclass(frozen=True)
+class Features:
+    """Each tensor has a row for each image. Embeddings have length 1."""
+
+    flat: Tensor
+    two_part: TwoPart
+    probabilities: Tensor  # of every value of every attribute, in the model's order
+    streams: tuple[Tensor, ...] = ()  # if they were asked for: f and g, as far as the model has them
+
+    @classmethod
+    def of(cls, out: Outputs, with_streams: bool = False) -> "Features":
+        z, u, v = (functional.normalize(embedding, dim=1) for embedding in (out.z, out.u, out.v))
+        chances = [logits.softmax(1) for logits in out.attribute_logits]
+        probabilities = torch.cat(chances, dim=1) if chances else z.new_empty(len(z), 0)
+        streams = tuple(features for features in (out.f, out.g) if with_streams and features is not None)
+        return cls(z, TwoPart(u, v), probabilities, streams)
+
+    @classmethod
+    def from_tensors(cls, tensors: Iterable[Tensor]) -> "Features":
+        flat, u, v, probabilities, *streams = tensors
+        return cls(flat, TwoPart(u, v), probabilities, tuple(streams))
+
+    def tensors(self) -> list[Tensor]:
+        return [self.flat, *self.two_part, self.probabilities, *self.streams]
+
+
+@torch.no_grad()
+def embed_batches(
+    model: TwoStreamModel,
+    batches: Iterable[Tensor],
+    results_on: torch.device,
+    with_streams: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Features:
+    """Runs the model in `dtype` on at least one batch of uint8 pixels [n, height, width, 3], which may be empty."""
+    pieces = []
+    for pixels in batches:
+        images = to_model_input(pixels.to(model.device))
+        with exact_float32(model.device) if dtype == torch.float32 else torch.autocast(model.device.type, dtype):
+            at_least_one = images if len(images) else images.new_zeros(1, *images.shape[1:])  # some backbones need it
+            out = model(at_least_one).in_float32()
+        pieces.append([tensor[: len(images)].to(results_on) for tensor in Features.of(out, with_streams).tensors()])
+    return Features.from_tensors(map(torch.cat, zip(*pieces, strict=True)))
+
+
+def embed_rows(
+    model: TwoStreamModel,
+    images: ImageStore,
+    rows: range | np.ndarray,
+    world: World,
+    with_streams: bool = False,
+    dtype: torch.dtype = torch.float32,
+) -> Features:
+    """Embeds some stored images, on the model's device. Each process takes whole batches, and all get the result."""
+    all_starts = range(0, len(rows), BATCH)
+    starts = [all_starts[number] for number in world.share(len(all_starts))] or [len(rows)]
+    shown = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.leads or None)
+    batches = (images[rows[start : start + BATCH]] for start in shown)
+    own = embed_batches(model, batches, model.device, with_streams, dtype)
+    return Features.from_tensors(world.gather(tensor, starts[0], len(rows)) for tensor in own.tensors())

@@ -1,0 +1,79 @@
+"""Lays out sightings by camera and time. Places and lengths are in per cent of the room that there is."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from reid_sparse.report.hit_words import clock_time, is_date
+from reid_sparse.retrieval.index import Hit
+
+_LEAST_LENGTH = 7.0  # of a bar, so that its number fits on a narrow screen
+
+
+@dataclass(frozen=True)
+class Listed:
+    """A hit on the page."""
+
+    hit: Hit
+    label: str
+    rank: int  # 0 for the query's own sighting
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.hit.time or 0, self.hit.last_time or 0
+
+
+@dataclass(frozen=True)
+class Bar:
+    listed: Listed
+    left: float
+    length: float
+
+
+@dataclass(frozen=True)
+class TimeLine:
+    ticks: list[str]  # the times at its start, middle and end
+    lanes: dict[str, list[list[Bar]]]  # for each camera, rows of bars that do not overlap
+
+
+def _in_lanes(bars: Sequence[Bar]) -> list[list[Bar]]:
+    """Puts each bar into the first lane that has room for it, so the best hits are on top."""
+    lanes: list[list[Bar]] = []
+    for bar in bars:
+        for lane in lanes:
+            if all(bar.left >= other.left + other.length or other.left >= bar.left + bar.length for other in lane):
+                lane.append(bar)
+                break
+        else:
+            lanes.append([bar])
+    return lanes
+
+
+def _time_line(sightings: Sequence[Listed]) -> TimeLine:
+    start = min(one.span[0] for one in sightings)
+    end = max(one.span[1] for one in sightings)
+    scale = 100 / (end - start or 1)
+    by_camera = defaultdict(list)
+    for one in sightings:
+        first, last = one.span
+        length = max(_LEAST_LENGTH, (last - first) * scale)
+        left = min((first - start) * scale, 100 - length)
+        by_camera[str(one.hit.camera)].append(Bar(one, left, length))
+    ticks = [clock_time(time) for time in (start, (start + end) / 2, end)]
+    return TimeLine(ticks, {camera: _in_lanes(bars) for camera, bars in sorted(by_camera.items())})
+
+
+def time_lines(sightings: Sequence[Listed]) -> list[TimeLine]:
+    """Returns one for the sightings that have a date, and one for those that have only a place in their video."""
+    dated = [one for one in sightings if is_date(one.span[0])]
+    undated = [one for one in sightings if not is_date(one.span[0])]
+    return [_time_line(some) for some in (dated, undated) if some]
+
+
+def box_in_scene(hit: Hit) -> dict[str, float]:
+    """Returns where a sighting's box lies in its scene, as CSS has it."""
+    assert hit.sighting is not None
+    width, height = hit.sighting.frame_size
+    left, top, right, bottom = hit.sighting.best.box
+    shares = {"left": left / width, "top": top / height, "right": 1 - right / width, "bottom": 1 - bottom / height}
+    return {side: round(100 * max(0, share), 2) for side, share in shares.items()}

@@ -1,0 +1,96 @@
+"""Learns from clusters what varies within one person, and clusters again without it.
+
+A metric here is a matrix that rows are multiplied by before their cosines are taken.
+"""
+
+from collections.abc import Sequence
+from math import ceil
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from reid_sparse.retrieval.clustering import Clusters, group_and_link, means_by
+
+# These were chosen on the training people of CUHK01 and CUHK03.
+_DIMENSIONS = 300  # that clustering works in
+_PASSES = 3  # of clustering; each but the first has the metric that is learned from the one before
+_CAMERA_WEIGHT = 20  # of the differences between cameras, beside those within a person
+
+_LEAST_FOR_A_MEAN = 20  # crops; a camera with fewer is centred mostly by the mean of all
+_ROWS_AT_A_TIME = 8192
+_EPS = 1e-12
+
+
+def _camera_centres(rows: Tensor, cameras: Tensor) -> Tensor:
+    """Returns the mean of each camera's rows: [cameras, d]."""
+    counts = cameras.bincount()[:, None]
+    return rows.mean(0).lerp(means_by(rows, cameras), counts / (counts + _LEAST_FOR_A_MEAN))
+
+
+def _even_sample(count: int) -> slice:
+    return slice(0, count, ceil(count / _ROWS_AT_A_TIME))
+
+
+def _leading_directions(rows: Tensor, count: int) -> Tensor:
+    """Returns the `count` directions in which the rows are longest: [d, count]."""
+    _, directions = torch.linalg.eigh(rows.T @ rows)
+    return directions.flip(1)[:, :count]
+
+
+def _scatter(differences: Tensor) -> Tensor:
+    """Returns the second moment of the rows, scaled to a trace of 1. It is 0 if they are."""
+    moment = differences.T @ differences
+    return moment / moment.trace().clamp(min=_EPS)
+
+
+def _within_people(rows: Tensor, clusters: Clusters) -> Tensor:
+    """Returns how the rows of one person vary, within groups and across links: [d, d]."""
+    means = means_by(rows, clusters.groups)
+    within = _scatter(means[clusters.groups].sub_(rows))
+    across = _scatter(means[clusters.links[:, 0]] - means[clusters.links[:, 1]])
+    return within + across
+
+
+def _damping(moment: Tensor, power: float = 0.5, ridge: float = 0.5) -> Tensor:
+    """Returns the matrix that divides each direction by this power of its variance. `ridge` is in mean variances."""
+    variances, directions = torch.linalg.eigh(moment)
+    relative = variances.clamp(min=0) / variances.mean().clamp(min=_EPS)
+    return directions * (relative + ridge).pow(-power) @ directions.T
+
+
+def _narrowed(streams: Sequence[Tensor], cameras: Tensor) -> Tensor:
+    """Returns the streams without their cameras' means, side by side, in their leading directions and of length 1."""
+    centres = [_camera_centres(functional.normalize(own, dim=1), cameras) for own in streams]
+
+    def joined(rows: slice) -> Tensor:
+        parts = []
+        for features, own_centres in zip(streams, centres, strict=True):
+            centred = functional.normalize(features[rows], dim=1) - own_centres[cameras[rows]]
+            parts.append(functional.normalize(centred, dim=1))
+        return torch.cat(parts, dim=1)
+
+    directions = _leading_directions(joined(_even_sample(len(cameras))), _DIMENSIONS)
+    pieces = [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, len(cameras), _ROWS_AT_A_TIME)]
+    return torch.cat([functional.normalize(joined(rows) @ directions, dim=1) for rows in pieces])
+
+
+def cluster(streams: Sequence[Tensor], cameras: Tensor, tracks: Tensor) -> Clusters:
+    """Clusters crops by the features of a model's streams, each [crops, d]. The rest is as in `group_and_link`."""
+    rows = _narrowed(streams, cameras)
+    metric = _damping(_scatter(rows), power=0.25, ridge=0.1)
+    for _ in range(_PASSES):
+        clusters = group_and_link(functional.normalize(rows @ metric, dim=1), cameras, tracks)
+        metric = _damping(_within_people(rows, clusters))
+    return clusters
+
+
+def person_metric(rows: Tensor, clusters: Clusters, cameras: Tensor, size: int) -> Tensor:
+    """Returns a metric [d, size] that damps what varies within one person, and between cameras."""
+    centres = _camera_centres(rows, cameras)
+    sample = _even_sample(len(rows))
+    directions = _leading_directions(rows[sample] - centres[cameras[sample]], size)
+    projected = (rows @ directions).sub_((centres @ directions)[cameras])
+    offsets = (centres - rows.mean(0)) @ directions
+    between_cameras = offsets.T @ (offsets * cameras.bincount()[:, None]) / projected.norm().square().clamp(min=_EPS)
+    return directions @ _damping(_within_people(projected, clusters) + _CAMERA_WEIGHT * between_cameras)

@@ -1,0 +1,197 @@
+"""One run that adapts a model to new cameras, from unlabelled crops to a saved model."""
+
+import json
+import logging
+import math
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from reid_sparse.data.store import check_files
+from reid_sparse.data.unlabelled import Unlabelled
+from reid_sparse.devices import pick_device
+from reid_sparse.errors import InputError
+from reid_sparse.files import write_json
+from reid_sparse.inference.scoring import read_images
+from reid_sparse.model import TwoStreamModel, load_model, read_model, save_model
+from reid_sparse.model.file import weights_hash
+from reid_sparse.model.heads import HEADS
+from reid_sparse.processes import World
+from reid_sparse.retrieval.metric import person_metric
+from reid_sparse.training import folder
+from reid_sparse.training.checkpoint import Checkpoint
+from reid_sparse.training.config import Config, differences, make_config
+from reid_sparse.training.fitting import Fitting
+from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
+from reid_sparse.training.recipes import RECIPES, Recipe
+from reid_sparse.training.resuming import stored_config
+from reid_sparse.training.settings import override
+from reid_sparse.training.start import new_model
+from reid_sparse.training.tasks.clusters import ClusterTask
+
+log = logging.getLogger(__name__)
+
+# On the training people of CUHK01 and CUHK03, 100 crops gain nothing, and a refit on a few hundred does harm.
+LEAST_CROPS = 150
+LEAST_TRACKS = 20
+LEAST_FOR_THE_REFIT = 1000  # crops
+
+# What suits a model's backbone is kept from the run that made it.
+_KEPT_SETTINGS = ("frozen_stages", "layer_decay", "clip_gradients", "beta2")
+_SETTINGS = {
+    "epochs": 12,
+    "batch_identities": 32,
+    "batch_images": 2,
+    "head_rate": 1,
+    "temperature": 0.07,
+    "erase": 0.5,
+    "optimizer": "muon",
+}
+_MOST_FOR_THE_REFIT = 4096  # crops
+_RATE_SHARE = 0.4  # of the rate at which a model was trained
+
+
+@dataclass(frozen=True)
+class Adapted:
+    """What `adapt` returns: the new model, and what metrics.json holds."""
+
+    model: TwoStreamModel
+    metrics: dict[str, Any]
+
+
+def recipe_for_adapting(base: Recipe, model: str | Path | None = None) -> Recipe:
+    """Returns the settings of `adapt`: for a model file, or else for `base`'s architecture and starting weights."""
+    if model is None:
+        return override(base, _SETTINGS)
+    start, header = read_model(model)
+    stored = header.get("recipe", {})
+    named = RECIPES.get(stored.get("name"), base)
+    kept = {name: stored[name] for name in _KEPT_SETTINGS if name in stored}
+    rate = stored.get("learning_rate", named.learning_rate)
+    if not header.get("adapted_from_model"):  # such a run has lowered the rate already
+        rate *= _RATE_SHARE
+    file = str(Path(model).expanduser().absolute())
+    recipe = replace(named, architecture=start.architecture, frozen_stages=0, finetune=file, attribute_weights="")
+    return override(recipe, kept, _SETTINGS, {"learning_rate": rate})
+
+
+def _check_crops(crops: Unlabelled) -> None:
+    tracks = len(crops.tracks.unique())
+    if len(crops) < LEAST_CROPS:
+        raise InputError(f"adapting needs at least {LEAST_CROPS} crops, and {crops.name} has {len(crops)}")
+    if tracks < LEAST_TRACKS:
+        raise InputError(f"adapting needs crops of at least {LEAST_TRACKS} tracks, and {crops.name} has {tracks}")
+    check_files(crops.files)
+
+
+def _start_model(recipe: Recipe) -> TwoStreamModel:
+    if recipe.finetune:
+        model = load_model(recipe.finetune)
+    else:
+        model = new_model(recipe, HEADS[recipe.architecture.fusion].least_classes(recipe.architecture), {})
+    if not model.has_identity_stream:
+        raise InputError(f"fusion {model.architecture.fusion!r} has no identity stream to adapt")
+    model.freeze(recipe.frozen_stages)
+    return model
+
+
+def _refuse_changes(out: Path, stored: Config, config: Config) -> None:
+    """The starting model may have moved, since its hash is compared."""
+    if "adapted" not in stored["source"]:
+        raise InputError(f"the run in {out} is not one of `adapt`; name another --out")
+    stored_recipe = stored["recipe"] | {"finetune": config["recipe"]["finetune"]}
+    data = config["data"] | {"name": stored["data"]["name"]}
+    changes = differences(stored_recipe, config["recipe"]) + differences(stored["source"], config["source"])
+    changes += differences({name: stored["data"][name] for name in data}, data)
+    if changes:
+        raise InputError(f"cannot resume {out} with another model, other data or settings: {'; '.join(changes)}")
+
+
+def _refit(task: ClusterTask, crops: Unlabelled) -> None:
+    """Makes u blind to what differs between the crops of one person, and between cameras."""
+    model = task.model
+    clusters, features = task.clustered()
+    f = features.streams[0].cpu()
+    sample = [own[:: math.ceil(len(crops) / _MOST_FOR_THE_REFIT)] for own in features.streams]
+    model.fusion.refit_to(sample, lambda size: person_metric(f, clusters, crops.cameras, size).to(model.device))
+    model.provenance = replace(model.provenance, whitened=True)
+    for tensor in model.fusion.state_dict().values():
+        if tensor.is_floating_point():
+            task.world.follow_leader(tensor)
+
+
+def _log_start(crops: Unlabelled, data: dict[str, Any], out: Path) -> None:
+    tracks = f" in {data['tracks']} tracks" if data["tracks"] < len(crops) else ""
+    log.info("%s: %d crops%s, from %d camera(s). Writing to %s.", crops.name, len(crops), tracks, data["cameras"], out)
+    if data["cameras"] == 1:
+        log.warning("If the crops come from several cameras, name them in a CSV or by folders, for a larger gain.")
+
+
+def adapt(
+    crops: Unlabelled,
+    recipe: Recipe,
+    out: str | Path,
+    device: str | None = None,
+    resume: bool = False,
+    overwrite: bool = False,
+) -> Adapted:
+    """Trains a model on unlabelled crops, and writes the config, checkpoints, the model and the metrics to `out`.
+
+    `recipe` is from `recipe_for_adapting`. `resume` and `overwrite` are as in `train`. The new model has no
+    calibration, since its cosines are not the old one's.
+    """
+    if resume and overwrite:
+        raise InputError("resume goes on with a run, and overwrite replaces it; choose one")
+    started = time.monotonic()
+    out = Path(out)
+    world = World.current()
+    own_device = pick_device(device)
+    if Path(recipe.finetune or recipe.weights).resolve() == (out / folder.MODEL).resolve():
+        raise InputError(
+            f"{out / folder.MODEL} is this run's start, so it cannot be its result too; name another --out"
+        )
+    world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
+    world.together(lambda: _check_crops(crops))
+    model = world.together(lambda: _start_model(recipe))
+    data = crops.describe()
+    config = make_config(recipe, data, source={"adapted": weights_hash(model)})
+    checkpoint = None
+    if resume and (stored := world.by_leader(lambda: stored_config(out))):
+        _refuse_changes(out, stored, config)
+        if (out / folder.MODEL).exists():
+            log.info("The run in %s is finished, and stays as it is.", out)
+            return Adapted(load_model(out / folder.MODEL), json.loads((out / folder.METRICS).read_bytes()))
+        if (out / folder.CHECKPOINT).exists():
+            checkpoint = Checkpoint.read(out / folder.CHECKPOINT)
+    model.to(own_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    world.together(lambda: check_batch_fits(model, recipe, world))
+    _log_start(crops, data, out)
+
+    images = read_images(crops.pictures, model.architecture.image_size, world)
+    model.provenance = model.provenance.with_pictures(images.picture_keys())
+    task = ClusterTask(model, recipe, world, crops, images)
+    fitting = Fitting(task, out, config, started, checkpoint)
+    with ExitStack() as stack:
+        world.by_leader(lambda: stack.enter_context(folder.claimed(out, config, resume, overwrite)))
+        with explaining_lack_of_memory(recipe):
+            fitting.run()
+        if model.fusion.can_refit and len(crops) >= LEAST_FOR_THE_REFIT:
+            _refit(task, crops)
+        metrics = {"data": data, "seconds": fitting.seconds, "history": fitting.trainer.history}
+
+        def save() -> None:
+            write_json(out / folder.METRICS, metrics)
+            records: dict[str, Any] = {
+                "recipe": recipe.shareable(),
+                "data": data,
+                "adapted_from_model": bool(recipe.finetune),
+            }
+            save_model(model, out / folder.MODEL, **records)
+            (out / folder.CHECKPOINT).unlink()  # it holds embeddings of the people
+
+        world.by_leader(save)
+    return Adapted(model, metrics)

@@ -1,0 +1,56 @@
+"""Trains a task in a folder, which gives it checkpoints, TensorBoard logs, and a way to go on after a stop."""
+
+import logging
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from reid_sparse.training import folder
+from reid_sparse.training.board import board
+from reid_sparse.training.checkpoint import Checkpoint, save_checkpoint
+from reid_sparse.training.config import Config
+from reid_sparse.training.loop import Trainer
+from reid_sparse.training.tasks.base import Task
+
+log = logging.getLogger(__name__)
+
+
+class Fitting:
+    """`started` is the `time.monotonic()` at which this try began. `start_scores` are only kept in the checkpoints."""
+
+    def __init__(
+        self,
+        task: Task,
+        out: Path,
+        config: Config,
+        started: float,
+        checkpoint: Checkpoint | None = None,
+        start_scores: dict[str, Any] | None = None,
+    ) -> None:
+        self.trainer = Trainer(task)
+        self._out = out
+        self._config = config
+        self._started = started
+        self._start_scores = start_scores or {}
+        if checkpoint:
+            checkpoint.move_into(self.trainer)
+            self._started -= checkpoint.header["seconds"]
+            log.info("Resuming after step %d of %d.", self.trainer.steps, self.trainer.total_steps)
+
+    @property
+    def seconds(self) -> float:
+        """The time of all tries so far."""
+        return time.monotonic() - self._started
+
+    def run(self, after_saving: Callable[[], None] = lambda: None) -> None:
+        """Trains to the end. The folder must have been claimed. Only the leader calls `after_saving`."""
+        world = self.trainer.task.world
+
+        def save() -> None:
+            path = self._out / folder.CHECKPOINT
+            save_checkpoint(path, self.trainer, self._config, self.seconds, self._start_scores)
+            after_saving()
+
+        with board(self._out / folder.BOARD if world.leads else None, self.trainer.steps) as logged:
+            self.trainer.fit(lambda: world.by_leader(save), logged)

@@ -1,0 +1,122 @@
+"""An attribute stream for data without attribute labels: MoCo, and then a few labelled images.
+
+The stream is a model of its own, whose `fusion` is "attributes".
+"""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from itertools import groupby
+from math import ceil
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.cluster.vq import kmeans2
+from torch.nn import functional
+
+from reid_sparse.data import Dataset, Sample
+from reid_sparse.data.checks import label_matrix
+from reid_sparse.data.store import ImageStore, check_files
+from reid_sparse.errors import InputError
+from reid_sparse.inference.embedding import embed_rows
+from reid_sparse.inference.scoring import read_images
+from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.model.file import weights_hash
+from reid_sparse.model.heads.base import ATTRIBUTES
+from reid_sparse.processes import World
+from reid_sparse.training.config import describe_data, make_config
+from reid_sparse.training.loop import Point
+from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.start import new_model
+from reid_sparse.training.stream_file import StreamFile
+from reid_sparse.training.tasks.attributes import AttributeTask
+from reid_sparse.training.tasks.moco import Moco, MocoTask
+
+_CANDIDATES = 16  # images looked at for each one that is picked
+
+
+def attribute_model(
+    recipe: Recipe, device: torch.device, attributes: Mapping[str, Sequence[str]], start: TwoStreamModel | None = None
+) -> TwoStreamModel:
+    """Returns a model of one stream, with new classifiers: `start`'s attribute stream, or else the recipe's."""
+    if start is not None and not start.has_attribute_stream:
+        raise InputError("the model to start from has no attribute stream")
+    architecture = replace((start or recipe).architecture, fusion="attributes", shared_stages=0)
+    model = new_model(replace(recipe, architecture=architecture), 0, attributes, with_weights=start is None)
+    if start is not None:
+        for mine, theirs in zip(model.attribute_stream, start.stages_of(ATTRIBUTES), strict=True):
+            mine.load_state_dict(theirs.state_dict())
+        model.provenance = replace(start.provenance, whitened=False)
+    model.freeze(recipe.frozen_stages)
+    return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+
+def pick_images(paths: Sequence[Path], model: TwoStreamModel, count: int, seed: int = 0) -> list[Path]:
+    """Returns images that are typical and unlike each other: the nearest to the centres of `count` clusters."""
+    if count >= len(paths):
+        return list(paths)
+    pool = [paths[row] for row in np.random.default_rng(seed).permutation(len(paths))[: count * _CANDIDATES]]
+    images = ImageStore(pool, model.architecture.image_size)
+    features = embed_rows(model.for_inference(), images, range(len(pool)), World()).flat.cpu()
+    points = functional.normalize(features - features.mean(0), dim=1).numpy()
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of an empty cluster, which keeps its centre
+        centres, _ = kmeans2(points, points[:count], minit="matrix")
+    is_free = np.ones(len(pool), bool)
+    for closeness in centres @ points.T:
+        is_free[np.where(is_free, closeness, -np.inf).argmax()] = False
+    return sorted(pool[row] for row in np.flatnonzero(~is_free))
+
+
+def _read_training_images(dataset: Dataset, model: TwoStreamModel, world: World) -> ImageStore:
+    """The model notes that it has seen them."""
+    images = read_images([sample.path for sample in dataset.train], model.architecture.image_size, world)
+    model.provenance = model.provenance.with_pictures(images.picture_keys())
+    return images
+
+
+def _epoch_losses(history: list[Point]) -> list[float]:
+    by_epoch = groupby(history, lambda point: ceil(point["epoch"]))
+    return [fmean(sum(point["losses"].values()) for point in points) for _, points in by_epoch]
+
+
+def pretrain_stream(
+    paths: Sequence[Path], recipe: Recipe, moco: Moco, device: torch.device, file: StreamFile
+) -> TwoStreamModel:
+    """Trains the recipe's attribute stream on unlabelled crops. The file is written after each epoch."""
+    world = World.current()
+    world.together(lambda: check_files(paths))
+    crops = Dataset("crops", tuple(Sample(path, identity="") for path in paths), query=(), gallery=())
+    config = make_config(recipe, describe_data(crops), source={}, moco=asdict(moco))
+    if world.by_leader(lambda: file.is_finished(config)):
+        return load_model(file.path)
+    model = world.together(lambda: attribute_model(recipe, device, {}))
+    images = _read_training_images(crops, model, world)
+
+    def records(history: list[Point]) -> dict[str, Any]:
+        return {"moco": asdict(moco) | {"epochs": recipe.epochs, "losses": _epoch_losses(history)}}
+
+    file.train(MocoTask(model, recipe, world, images, moco), config, records, writes_each_epoch=True)
+    return model
+
+
+def finetune_stream(
+    labelled: Dataset, recipe: Recipe, device: torch.device, file: StreamFile, start: TwoStreamModel | None = None
+) -> TwoStreamModel:
+    """Trains the stream of `start`, or else the recipe's, with classifiers for the attributes of `labelled.train`."""
+    world = World.current()
+    if len(labelled.train) < 2:
+        raise InputError(f"{labelled.name}: fine-tuning needs at least 2 labelled images")
+    world.together(lambda: check_files(labelled.paths))
+    config = make_config(recipe, describe_data(labelled), source={"stream": start and weights_hash(start)})
+    if world.by_leader(lambda: file.is_finished(config)):
+        return load_model(file.path)
+    model = world.together(lambda: attribute_model(recipe, device, labelled.attribute_values, start))
+    images = _read_training_images(labelled, model, world)
+    labels = label_matrix(labelled.train)
+    model.start_attributes_at_prior(torch.from_numpy(labels))
+    task = AttributeTask(model, recipe, world, images, labels)
+    file.train(task, config, lambda _: {"labelled_images": len(labels)}, writes_each_epoch=False)
+    return model

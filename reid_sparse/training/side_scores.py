@@ -1,0 +1,76 @@
+"""What a run scores beside its result on its own test set."""
+
+import logging
+from dataclasses import dataclass, replace
+from typing import Any
+
+from reid_sparse.data import Dataset, holdout
+from reid_sparse.data.checks import can_be_scored
+from reid_sparse.data.splits import VALIDATION_SUFFIX
+from reid_sparse.data.store import ImageStore
+from reid_sparse.data.unseen import Unseen, without_seen_people
+from reid_sparse.inference import held_out
+from reid_sparse.inference.scoring import Evaluation, describe, read_test_images
+from reid_sparse.model import TwoStreamModel
+from reid_sparse.model.provenance import Provenance
+from reid_sparse.processes import World
+from reid_sparse.training.plan import Plan
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class OtherSet:
+    """The test set of another dataset, decoded before training so that a broken image costs no run."""
+
+    unseen: Unseen
+    images: ImageStore
+    model: TwoStreamModel
+    world: World
+
+    @classmethod
+    def read(cls, dataset: Dataset, model: TwoStreamModel, provenance: Provenance, world: World) -> "OtherSet":
+        """`provenance` is what the model's will be after training."""
+        unseen = held_out.unseen_test_set(dataset, provenance)
+        if unseen.left_out:
+            log.warning("%s: %s", dataset.name, unseen.explain())
+        return cls(unseen, read_test_images(unseen.dataset, model, world), model, world)
+
+    def metrics(self) -> dict[str, Any]:
+        """Scores the model as it is now."""
+        dataset = self.unseen.dataset
+        if dataset.test:
+            metrics = Evaluation(self.model, dataset, self.images, self.world).metrics()
+        else:
+            metrics = describe(self.model, dataset)
+        return metrics | {"left_out_people": self.unseen.left_out}
+
+
+def validation_set(
+    plan: Plan, test_images: ImageStore, provenance: Provenance, world: World
+) -> tuple[Dataset, ImageStore] | None:
+    """Returns the people to score while training, if some are set aside for that. A test set never is.
+
+    `provenance` is what the model's will be after training.
+    """
+    if VALIDATION_SUFFIX in plan.dataset.name:
+        return (plan.dataset, test_images) if plan.dataset.test else None
+    if not plan.dataset.validation:
+        return None
+    split = replace(holdout(plan.dataset), train=())
+    split = without_seen_people(split, provenance.pictures, redraw=False).dataset
+    return (split, read_test_images(split, plan.model, world)) if can_be_scored(split) else None
+
+
+def start_scores(plan: Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
+    """Returns what the result is set beside: the model that is fine-tuned; or on generated data, the untrained one."""
+    if not plan.dataset.test:
+        return {}
+    if plan.source and plan.recipe.finetune:
+        start = plan.source.model.to(plan.model.device)
+        if start.architecture.image_size != plan.model.architecture.image_size:
+            test_images = read_test_images(plan.dataset, start, world)
+        return {"before": Evaluation(start, plan.dataset, test_images, world).metrics()}
+    if plan.dataset.synthetic:
+        return {"untrained_mAP": Evaluation(plan.model, plan.dataset, test_images, world).two_part.mAP}
+    return {}

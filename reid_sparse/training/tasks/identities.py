@@ -1,0 +1,112 @@
+"""Learning to tell labelled people apart, and their attributes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from reid_sparse.data import Dataset
+from reid_sparse.data.augment import DRAWS
+from reid_sparse.data.checks import label_matrix
+from reid_sparse.data.images import to_model_input
+from reid_sparse.data.sampler import IdentitySampler
+from reid_sparse.data.store import ImageStore
+from reid_sparse.errors import InputError
+from reid_sparse.inference.scoring import Evaluation
+from reid_sparse.model import Outputs, TwoStreamModel
+from reid_sparse.processes import World
+from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.tasks.base import Batch, Task
+
+# Takes the model's outputs, and each image's person as a number from 0. Returns a weighted term of the loss.
+Loss = Callable[[Outputs, Tensor], Tensor]
+
+_SAMPLING = 0  # the purposes of random numbers
+_AUGMENTING = 1
+_COMPILE_FROM = 3000  # steps; a shorter run would not earn the compilation back
+_MOST_VALIDATIONS = 10  # in a run
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    images: ImageStore
+    identities: np.ndarray  # [n], numbered from 0
+    labels: np.ndarray | None  # [n, attributes]
+
+    @classmethod
+    def of(cls, dataset: Dataset, images: ImageStore) -> "TrainingSet":
+        numbers = {identity: number for number, identity in enumerate(dataset.train_identities)}
+        identities = np.array([numbers[sample.identity] for sample in dataset.train])
+        return cls(images, identities, label_matrix(dataset.train) if dataset.has_attribute_labels else None)
+
+
+class IdentityTask(Task):
+    """`losses` are the user's own. One that is a module is trained too. `validation` is scored as training goes on."""
+
+    def __init__(
+        self,
+        model: TwoStreamModel,
+        recipe: Recipe,
+        world: World,
+        data: TrainingSet,
+        losses: Mapping[str, Loss] | None = None,
+        validation: tuple[Dataset, ImageStore] | None = None,
+    ) -> None:
+        super().__init__(model, recipe, world)
+        self._data = data
+        self._validation = validation
+        self._losses = dict(losses or {})
+        self.losses = nn.ModuleList(loss for loss in self._losses.values() if isinstance(loss, nn.Module))
+        self.losses.to(model.device)
+        self._sampler = IdentitySampler(data.identities, recipe.batch_identities, recipe.batch_images)
+        self.steps_per_epoch = len(self._sampler)
+        is_long = recipe.epochs * self.steps_per_epoch >= _COMPILE_FROM
+        if recipe.compile and is_long and model.device.type == "cuda" and world.size == 1:
+            self.run_streams = torch.compile(model.pooled_streams, mode="reduce-overhead")
+
+    def batches(self, epoch: int, first: int) -> Iterator[Batch]:
+        numbered = enumerate(self._sampler.epoch(self.random(_SAMPLING, epoch)), epoch * self.steps_per_epoch)
+        for step, rows in islice(numbered, first, None):
+            mine = self.world.share(len(rows))
+            draws = self.random(_AUGMENTING, step).random((len(rows), DRAWS), np.float32)
+            batch = {
+                "pixels": self._data.images[rows[mine]],
+                "draws": torch.from_numpy(draws[mine]),
+                "identities": torch.from_numpy(self._data.identities[rows]),
+            }
+            if self._data.labels is not None:
+                batch["labels"] = torch.from_numpy(self._data.labels[rows]).long()
+            yield batch
+
+    def forward(
+        self, pixels: Tensor, draws: Tensor, identities: Tensor, labels: Tensor | None = None
+    ) -> dict[str, Tensor]:
+        """`pixels` and the `draws` that augment them are this process's share. The labels are of the whole batch."""
+        images = to_model_input(self.recipe.augmentation(pixels, draws))
+        with self.precision.autocast():
+            out = self.model.from_pooled(self.pooled_streams_of_all(images, len(identities)))
+        terms = self.recipe.objective.terms(self.model, out, identities, labels)
+        for name, loss in self._losses.items():
+            if name in terms:
+                raise InputError(f"the recipe has a loss named {name!r} already; give yours another name")
+            terms[name] = _checked_term(name, loss(out.in_float32(), identities))
+        return terms
+
+    def end_epoch(self, epoch: int) -> dict[str, Any]:
+        epochs_left = self.recipe.epochs - 1 - epoch
+        if self._validation is None or epochs_left % math.ceil(self.recipe.epochs / _MOST_VALIDATIONS):
+            return {}
+        scores = Evaluation(self.model, *self._validation, self.world).two_part
+        return {"validation": {"rank1": scores.rank1, "mAP": scores.mAP}}
+
+
+def _checked_term(name: str, term: object) -> Tensor:
+    if not isinstance(term, Tensor) or term.dim() != 0:
+        found = f"one of shape {list(term.shape)}" if isinstance(term, Tensor) else f"a {type(term).__name__}"
+        raise InputError(f"the loss {name!r} must return a tensor of one number, but returned {found}")
+    return term
