@@ -1,0 +1,108 @@
+"""Speed and peak memory of `reid-sparse search index` on a sequence in MOTChallenge's layout, and on a longer one."""
+
+import argparse
+import statistics
+import tempfile
+import time
+from fractions import Fraction
+from pathlib import Path
+
+import av
+import numpy as np
+from command_line import make_parser, print_table, write_json
+from timing import describe, in_new_process
+
+from reid_sparse.cli.main import main as run_command
+from reid_sparse.cli.options import positive
+from reid_sparse.video.detect import DEFAULT_DETECTOR, Detector
+from reid_sparse.video.frames import FrameFolder
+from reid_sparse.video.mot_text import read_rows
+
+_DETECTED_FRAMES = 4  # the first is not timed
+
+
+def encode(frames: FrameFolder, path: Path) -> None:
+    """Writes the frames as H.264."""
+    with av.open(path, "w") as container, frames.reading() as read:
+        rate = Fraction(frames.frame_rate).limit_denominator(1001)
+        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "18"})
+        for number in range(1, frames.frame_count + 1):
+            frame = read(number)
+            assert frame is not None and frame.image is not None
+            if number == 1:
+                stream.width, stream.height = frame.image.size
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame.image), format="rgb24")))
+        container.mux(stream.encode())
+
+
+def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
+    """Writes a video that plays this one so many times, and its detections. Returns both paths."""
+    longer = video.with_stem(f"{times}-times")
+    with av.open(longer, "w") as container, longer.with_suffix(".txt").open("w") as text:
+        for turn in range(times):
+            with av.open(video) as once:
+                source = once.streams.video[0]
+                stream = container.streams.video[0] if turn else container.add_stream_from_template(source)
+                shift = round(turn * frames.frame_count / frames.frame_rate / (source.time_base or 1))
+                for packet in once.demux(source):
+                    if packet.pts is not None and packet.dts is not None:
+                        packet.pts += shift
+                        packet.dts += shift
+                        packet.stream = stream
+                        container.mux(packet)
+            for row in read_rows(detections):
+                print(*row._replace(frame=row.frame + turn * frames.frame_count), sep=",", file=text)
+    return longer, longer.with_suffix(".txt")
+
+
+def measure_index(args: argparse.Namespace, video: Path, detections: Path) -> tuple[float, int]:
+    """Returns the seconds of the whole command, with Python's start, and its peak memory."""
+    words = ["search", "index", video.with_suffix(""), video, "--detections", detections, "--model", args.model]
+    before = time.perf_counter()
+    status, peak = in_new_process(run_command, [*map(str, words), "--device", str(args.device)])
+    if status:
+        raise SystemExit("error: the command failed; nothing is timed")
+    return time.perf_counter() - before, peak
+
+
+def measure_detector(args: argparse.Namespace, frames: FrameFolder) -> float:
+    """Returns the detector's seconds for one frame."""
+    detector = Detector(args.detector, args.device)
+    seconds = []
+    with frames.reading() as read:
+        for frame in filter(None, map(read, range(1, _DETECTED_FRAMES + 1))):
+            before = time.perf_counter()
+            detector.find(frame)
+            seconds.append(time.perf_counter() - before)
+    return statistics.median(seconds[1:])
+
+
+def main() -> None:
+    parser = make_parser(__doc__)
+    add = parser.add_argument
+    add("model", type=Path, help="a run's model.safetensors")
+    add("sequence", type=Path, help="a folder with img1/ and seqinfo.ini")
+    add("detections", type=Path, help="its detections")
+    add("--times", type=positive, nargs="+", default=[1, 10], help="how often it is played (default: 1 10)")
+    add("--detector", default=DEFAULT_DETECTOR, help="the detector that is timed apart, or none (default: %(default)s)")
+    args = parser.parse_args()
+    frames = FrameFolder(args.sequence)
+    results = []
+    rows = [["frames", "footage, s", "command, s", "times real time", "peak memory, GB"]]
+    with tempfile.TemporaryDirectory() as folder:
+        encode(frames, Path(folder, "once.mp4"))
+        for times in args.times:
+            seconds, peak = measure_index(args, *repeat(Path(folder, "once.mp4"), args.detections, frames, times))
+            count = times * frames.frame_count
+            length = count / frames.frame_rate
+            results.append({"frames": count, "seconds": seconds, "peak_bytes": peak})
+            rows.append([str(count), f"{length:.0f}", f"{seconds:.0f}", f"{length / seconds:.1f}", f"{peak / 1e9:.2f}"])
+    print_table(f"{describe(args.device)}; detections given", rows)
+    detector_seconds = None if args.detector == "none" else measure_detector(args, frames)
+    if detector_seconds:
+        print(f"\n{args.detector}: {detector_seconds:.2f} s a frame")
+    write_json(args, runs=results, detector_seconds=detector_seconds)
+
+
+if __name__ == "__main__":
+    main()

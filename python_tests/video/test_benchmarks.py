@@ -1,0 +1,67 @@
+"""Each benchmark of video runs at a toy size. Nothing here depends on how fast."""
+
+import importlib
+import json
+import re
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from reid_sparse.retrieval import TwoPart
+from reid_sparse.video.boxes import Boxes
+from reid_sparse.video.mot_text import lines_of
+from reid_sparse.video.smoothing import boxes_in_gaps
+
+
+@pytest.fixture
+def sequence(clip, tmp_path):
+    """The clip in MOTChallenge's layout."""
+    folder = tmp_path / "sequence"
+    for name in ("img1", "det", "gt"):
+        (folder / name).mkdir(parents=True)
+    for number, shot in enumerate(clip.shots, start=1):
+        shot.image.save(folder / f"img1/{number:06d}.jpg")
+    (folder / "seqinfo.ini").write_text("[Sequence]\nframeRate=10\n")
+    (folder / "det/det.txt").write_text(clip.text)
+    (folder / "gt/gt.txt").write_text("".join(lines_of(Boxes.concatenated([clip.boxes, boxes_in_gaps(clip.boxes)]))))
+    return folder
+
+
+@pytest.fixture
+def run(model, monkeypatch, tmp_path):
+    def run(name, *words, **replaced):
+        module = importlib.import_module(name)
+        for attribute, value in replaced.items():
+            monkeypatch.setattr(module, attribute, value)
+        words = name, model, *words, "--device", "cpu", "--json", tmp_path / "x.json"
+        monkeypatch.setattr(sys, "argv", list(map(str, words)))
+        module.main()
+        return json.loads((tmp_path / "x.json").read_text())
+
+    return run
+
+
+def test_tracking(run, sequence):
+    (scores,) = run("tracking", sequence / "det/det.txt", _LEAST_SCORES=[0.4])["idf1"].values()
+    assert scores["ours"] > 95 and 40 < scores["motion alone"] < scores["smoothed and filled"] <= scores["ours"]
+
+
+def test_video(run, sequence, capsys):
+    flags = "--times", 2, "--detector", "none"
+    result = run("video", sequence, sequence / "det/det.txt", *flags, in_new_process=lambda job, words: (job(words), 1))
+    assert [row["frames"] for row in result["runs"]] == [140]
+    assert int(re.search(r"Added (\d+) sighting", capsys.readouterr().out)[1]) > 4  # the clip has 4
+
+
+def test_sighting_verdicts(run, crowd):
+    def embed_two_part(paths):
+        """Knows each person, by the number that starts the file's name."""
+        u = torch.eye(10)[[int(path.name[:4]) % 10 for path in paths]] + 0.05 * torch.randn(len(paths), 10)
+        return TwoPart(u, torch.ones(len(paths), 1))
+
+    knowing = SimpleNamespace(load=lambda *_: SimpleNamespace(embed_two_part=embed_two_part))
+    data = crowd.train[0].path.parents[1]
+    (rates,) = run("sighting_verdicts", data, "--people", 8, _DEALS=10, Extractor=knowing)["results"].values()
+    assert rates["strangers, a track"] < 0.05 and rates["present, one crop"] == 1

@@ -1,0 +1,92 @@
+from types import SimpleNamespace
+
+import pytest
+
+from reid_sparse.errors import InputError
+from reid_sparse.video.box_file import BoxFile
+from reid_sparse.video.frames import Frame
+
+ROWS = ["1,-1,10.5,20,30,60,0.9,-1,-1,-1", "1,-1,50,20,30,60,0.45,-1,-1,-1", "3,-1,12,20,30,60.25,0.9,-1,-1,-1"]
+CLEAN = "\n".join(ROWS)
+FOOTAGE = SimpleNamespace(path="door.mp4", frame_count=3, is_cut_short=False)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", footage=FOOTAGE, **options):
+        (tmp_path / "det.txt").write_bytes(text.encode(encoding))
+        file = BoxFile(tmp_path / "det.txt", **options)
+        file.check_against(footage, (100, 100))
+        tables = [file.find(Frame(number, 0, None)) for number in (1, 2, 3)]
+        rows = [zip(own.frames, own.tracks, *own.corners.T, own.scores.round(3), strict=True) for own in tables]
+        return [row for of_frame in rows for row in of_frame]
+
+    return read
+
+
+def test_a_clean_file(read):
+    assert read(CLEAN) == [(1, -1, 10.5, 20, 40.5, 80, 1), (1, -1, 50, 20, 80, 80, 0.5), (3, -1, 12, 20, 42, 80.25, 1)]
+    assert read("") == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ", "),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace(",", "  "),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", "\t").replace(".", ","),
+        CLEAN.replace(",", ";").replace(".", ","),
+        CLEAN.replace("\n", ",\r\n\r\n,,,\r\n"),
+        "\ufeffframe,id,bb_left,bb_top,bb_width,bb_height,conf,x,y,z\n" + CLEAN,
+        "# made yesterday\n\nframe id x y w h score\n" + CLEAN,
+        "\n".join(reversed(ROWS)),
+        CLEAN + "\n" + CLEAN,
+        CLEAN.replace("0.9", "90").replace("0.45", "45"),
+        "\n".join(",".join(f'"{float(cell):e}"' for cell in row.split(",")) for row in ROWS),
+    ],
+)
+def test_other_ways_of_saving_it_give_the_same(text, read):
+    assert read(text) == read(CLEAN) == read(text.lstrip("\ufeff"), encoding="utf-16")
+
+
+@pytest.mark.parametrize(
+    ("high", "low", "options", "scores"),
+    [("2.5", "-0.5", {}, [1, 0, 1]), ("-1.0", "-1.0", {}, [1, 1, 1]), ("7", "3", {"min_score": 4}, [1, 1])],
+)
+def test_scores_of_any_range(high, low, options, scores, read):
+    assert [row[-1] for row in read(CLEAN.replace("0.9", high).replace("0.45", low), **options)] == scores
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "\n4,-1,1,1,5,9,1", r"det.txt has boxes for frame 4, but the frames of door.mp4 are 1 to 3"),
+        (CLEAN + "\n0,-1,1,1,5,9,1", "det.txt has boxes for frame 0"),
+        (CLEAN + "\n2,-1,1,1", "line 4 of .*det.txt: it has 4 column"),
+        (CLEAN + "\n2,-1,1,nan,5,9,1", "line 4 of .*NaN"),
+        (CLEAN + "\n2,-1,,1,5,9,1", "line 4 of"),
+        ("frame,id,x1,y1,x2,y2,score\n" + CLEAN, "column 5 has the title 'x2'"),
+        ("id,frame,x,y,w,h,score\n" + CLEAN, "column 2 has the title 'frame'"),
+        ("1,-1,0.1,0.1,0.2,0.5,1", "must be in pixels"),
+        ("1,-1,300,200,30,60,1", "lie outside the upright frames of door.mp4, which are 100 x 100"),
+    ],
+)
+def test_a_file_that_cannot_be_right_is_refused(text, message, read):
+    with pytest.raises(InputError, match=message):
+        read(text)
+
+
+def test_boxes_beyond_the_end_of_a_truncated_video_are_passed_over(read):
+    cut_short = SimpleNamespace(**vars(FOOTAGE) | {"is_cut_short": True})
+    assert read(CLEAN + "\n9,-1,1,1,5,9,0.9", footage=cut_short) == read(CLEAN)
+
+
+def test_tracks(read):
+    true_tracks = "1,7,10,20,30,60,1,1,1\n1,8,50,20,30,60,0,7,1\n2,7,11,20,30,60,1,1,1"
+    assert [row[:2] for row in read(true_tracks, has_tracks=True)] == [(1, 7), (2, 7)]
+    with pytest.raises(InputError, match="no track numbers"):
+        read(CLEAN, has_tracks=True)
+    with pytest.raises(InputError, match="track 7 two boxes in frame 2"):
+        read(true_tracks + "\n2,7,40,20,30,60,1,1,1", has_tracks=True)

@@ -1,0 +1,269 @@
+import io
+import sqlite3
+from contextlib import closing
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from reid_sparse.errors import InputError
+from reid_sparse.inference import Gallery
+from reid_sparse.inference.index_crops import crops_in
+from reid_sparse.inference.unfinished import working_on
+from reid_sparse.model import load_model, save_model
+from reid_sparse.retrieval import similarity
+from reid_sparse.retrieval.embeddings import pooled
+from reid_sparse.retrieval.same_frame import SameFrameCalibration
+from reid_sparse.video import TrackingSettings, add_videos, stretches
+from reid_sparse.video.box_file import BoxFile
+
+ANYONE = np.zeros((32, 16, 3), np.uint8)
+
+
+def hits_of(gallery, **filters):
+    return sorted(gallery.search(ANYONE, top=99, **filters).hits, key=lambda hit: (hit.path, hit.track))
+
+
+def spans_of(gallery):
+    return [(hit.track, hit.sighting.first_frame, hit.sighting.last_frame) for hit in hits_of(gallery)]
+
+
+def stored_bytes(gallery):
+    return b"".join(path.read_bytes() for path in gallery.folder.rglob("*") if path.is_file())
+
+
+def picture(jpeg):
+    return Image.open(io.BytesIO(jpeg))
+
+
+@pytest.fixture
+def short_stretches(monkeypatch):
+    monkeypatch.setattr(stretches, "_MOST_FRAMES", 30)
+    monkeypatch.setattr(stretches, "_MOST_WAITING", 12)
+
+
+@pytest.fixture
+def killed(gallery, door, detected, short_stretches, monkeypatch):
+    """Indexes the clip, and is stopped at frame 50. Returns the frames that are looked at from then on."""
+    looked_at = []
+    kills = []
+    find = BoxFile.find
+
+    def find_until_killed(file, frame):
+        looked_at.append(frame.number)
+        if frame.number == 50 and not kills:
+            kills.append(frame.number)
+            raise KeyboardInterrupt
+        return find(file, frame)
+
+    monkeypatch.setattr(BoxFile, "find", find_until_killed)
+    with pytest.raises(KeyboardInterrupt):
+        add_videos(gallery, [door], detected)
+    looked_at.clear()
+    return looked_at
+
+
+def true_spans(clip):
+    frames = [clip.boxes.frames[rows] for rows in clip.boxes.by_track()]
+    return [(track, own[0], own[-1]) for track, own in enumerate(frames, start=1)]
+
+
+def test_a_sighting_holds_one_passage(people, clip, door):
+    assert spans_of(people) == true_spans(clip)
+    for hit in hits_of(people):
+        sighting = hit.sighting
+        assert (hit.path, hit.camera, hit.file) == (door, "door", "present")
+        assert [hit.time, hit.last_time] == pytest.approx(
+            [(sighting.first_frame - 1) / 10, (sighting.last_frame - 1) / 10]
+        )
+        for frame, box in sighting.boxes.items():
+            assert box == pytest.approx(clip.shots[frame - 1].boxes[hit.track - 1], abs=6)
+        assert 5 <= len(sighting.stills) <= 8
+        for still in sighting.stills:
+            true_crop = clip.shots[still.frame - 1].image.crop(still.box).resize((64, 128))
+            assert np.abs(np.asarray(picture(still.jpeg), int) - true_crop).mean() < 12
+        stills = people.extractor.embed_two_part([picture(still.jpeg) for still in sighting.stills])
+        expected = similarity(people.extractor.embed_two_part(ANYONE), pooled(stills, torch.ones(1, len(stills))))
+        assert hit.score == pytest.approx(float(expected), abs=2e-3)
+
+
+def test_a_scene_shows_no_other_person_who_was_detected(people, clip):
+    hidden = 0
+    for hit in hits_of(people):
+        best = hit.sighting.best
+        scene = np.asarray(picture(hit.sighting.scene), int)
+        for row in np.flatnonzero(clip.boxes.frames == best.frame):
+            x, y = clip.boxes.middles[row].astype(int)
+            is_grey = np.abs(scene[y - 9 : y + 9, x - 3 : x + 3] - 128).max() < 16
+            assert is_grey == (clip.boxes.tracks[row] != hit.track)
+            hidden += is_grey
+    assert hidden
+
+
+def test_a_track_finds_its_person_elsewhere_and_never_itself(people, door, detected):
+    hall = door.with_name("hall.mp4")
+    hall.write_bytes(door.read_bytes())
+    add_videos(people, [hall], detected)
+    answer = people.search(sighting="door.mp4:2", top=99)
+    listed = [(hit.path.name, hit.track) for hit in answer.hits]
+    assert listed[0] == ("hall.mp4", 2) and len(set(listed)) == len(listed) == 7 and ("door.mp4", 2) not in listed
+    assert dict(zip(listed, answer.labels, strict=True))["door.mp4", 1] == "unlikely"  # they share a frame
+    assert {hit.camera for hit in people.search(sighting=f"{door}:2", camera="hall").hits} == {"hall"}
+    for address, message in {
+        "door:9": "no track 9",
+        "gate:1": "no sightings from gate",
+        "door": "VIDEO:NUMBER",
+    }.items():
+        with pytest.raises(InputError, match=message):
+            people.search(sighting=address)
+
+
+def test_people_in_one_frame_set_the_threshold(people, door, detected):
+    assert "too few people were seen in one frame" in people.search(sighting="door:1").verdict
+    copies = [door.with_name(f"{name}.mp4") for name in ("hall", "gate")]
+    for copy in copies:
+        copy.write_bytes(door.read_bytes())
+        add_videos(people, [copy], detected)
+    answer = people.search(sighting="door:1", false_accept_rate=0.2)
+    assert "18 pairs of people" in answer.verdict
+    assert {(hit.camera, hit.track) for hit, is_match in zip(answer.hits, answer.matches, strict=True) if is_match} == {
+        ("hall", 1),
+        ("gate", 1),
+    }
+
+
+def test_the_estimated_threshold_keeps_its_rate_on_a_heavy_tail():
+    def cosines(*shape):
+        return (0.1 * torch.distributions.Gumbel(0.0, 1.0).sample(shape)).tanh()
+
+    thresholds = torch.tensor([SameFrameCalibration.fit(cosines(100)).threshold(30, 0.05) for _ in range(50)])
+    assert 0.001 < (cosines(2000, 30).amax(1)[:, None] > thresholds).float().mean() <= 0.05
+
+
+def test_any_part_of_its_time_passes_a_filter(people, door):
+    add_videos(people, [door], camera="front", time=1000)
+    hits = hits_of(people, camera="front")
+    assert len(hits) == 4 and hits[0].time == 1000 + hits[0].sighting.first_second
+    middle = hits[0].last_time - 0.05
+    assert 1 in [hit.track for hit in hits_of(people, after=middle, before=middle)]
+    assert [hit.track for hit in hits_of(people, after=hits[0].last_time + 0.05)] == [2, 3, 4]
+    assert [hit.track for hit in hits_of(people, before=hits[1].time - 0.05)] == [1]
+
+
+def test_given_tracks_keep_their_numbers(gallery, door, clip, short_stretches):
+    rows = [line.split(",") for line in clip.text.splitlines()]
+    door.with_suffix(".txt").write_text(
+        "\n".join(",".join([frame, f"{track}0", *rest]) for frame, track, *rest in rows)
+    )
+    assert add_videos(gallery, [door], TrackingSettings(tracks=door.with_suffix(".txt"))) == 4
+    assert spans_of(gallery) == [(10 * track, first, last) for track, first, last in true_spans(clip)]
+
+
+def test_a_video_with_nobody_in_it(gallery, door, detected):
+    door.with_suffix(".txt").write_text("")
+    assert add_videos(gallery, [door], detected) == len(gallery) == 0
+    assert add_videos(gallery, [door]) == 0  # it is known to be done, so no detector is loaded
+
+
+def test_a_moved_video_keeps_its_sightings_and_a_changed_one_loses_them(people, door, detected):
+    moved = door.rename(door.with_name("old.mp4"))
+    assert {hit.file for hit in hits_of(people)} == {"gone"}
+    assert add_videos(people, [moved]) == 0
+    assert [(hit.path, hit.camera, hit.file) for hit in hits_of(people)] == [(moved, "door", "present")] * 4
+    moved.write_bytes(moved.read_bytes() + bytes(8))
+    assert {hit.file for hit in hits_of(people)} == {"changed"}
+    door.with_suffix(".txt").write_text("")
+    assert add_videos(people, [moved], detected) == len(people) == 0
+
+
+def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, clip):
+    assert len(gallery) > 0 and max(last for _, _, last in spans_of(gallery)) <= 30
+    assert not [path for path in gallery.folder.rglob("*") if path.stat().st_mode & 0o077]
+    add_videos(gallery, [door], detected)
+    assert 44 <= killed[0] <= 50 and killed[-1] == 70
+    assert np.abs(np.subtract(spans_of(gallery), true_spans(clip))).max() <= 1  # one person comes in as a stretch ends
+    assert not list(gallery.folder.glob("unfinished/*"))
+
+
+def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, caplog):
+    sighting = people.sighting("door:2").sighting
+    with people.index.store.transaction() as transaction:
+        (row,) = transaction.rows(transaction.named(f"{door}/2"), people.index.layout)
+    traces = [jpeg[-300:-260] for jpeg in (sighting.scene, *(still.jpeg for still in sighting.stills))]
+    traces += [row["u"].tobytes(), f"{door}/2".encode()]
+    assert sum(trace in stored_bytes(people) for trace in traces) >= len(traces) - 1  # one may lie across two pages
+    assert people.erase_sightings("door.mp4:2") == 1
+    assert not any(trace in stored_bytes(people) for trace in traces)
+    other_settings = TrackingSettings(detections=detected.detections, every=2)
+    assert add_videos(people, [door], detected) == add_videos(people, [door], other_settings) == 0
+    assert "--restore" in caplog.text and [hit.track for hit in hits_of(people)] == [1, 3, 4]
+    add_videos(people, [door], detected, restore=True)
+    assert len(people) == 4
+
+
+@pytest.mark.parametrize("how", ["file", "folder", "moved", "missing"])
+def test_erasing_a_video_takes_its_unfinished_work_too(how, killed, gallery, door, detected):
+    count = len(gallery)
+    assert list(gallery.folder.glob("unfinished/*/found-*"))
+    if how in ("moved", "missing"):
+        door = door.rename(door.with_name("other.mp4"))
+    erased = gallery.erase_missing() if how == "missing" else gallery.erase(door.parent if how == "folder" else door)
+    assert (erased, len(gallery)) == (count, 0)
+    assert b"door" not in stored_bytes(gallery) and not list(gallery.folder.glob("unfinished/*"))
+    assert add_videos(gallery, [door], detected) == (4 if how == "missing" else 0)
+
+
+def test_an_erased_track_of_an_unfinished_video_does_not_go_on(gallery, door, short_stretches, monkeypatch):
+    tracks = TrackingSettings(tracks=door.with_suffix(".txt"))
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(stretches.Journal, "forget", lambda *_, **__: 1 / 0)  # it is called after the first stretch
+        add_videos(gallery, [door], tracks)
+    with working_on(gallery.folder, door) as folder:
+        with pytest.raises(InputError, match="another process is indexing"):
+            gallery.erase_sightings("door:1")
+        assert list(folder.glob("recent-*"))
+    gallery.erase_sightings("door:1")
+    add_videos(gallery, [door], tracks)
+    assert [hit.track for hit in hits_of(gallery)] == [2, 3, 4]
+
+
+def test_an_index_is_made_again_with_another_model_and_no_video(people, door, detected, model, tiny_data, tmp_path):
+    people.add(tiny_data.gallery[0].path, track=5)
+    people.erase_sightings("door:3")
+    content = door.read_bytes()
+    door.unlink()
+    other = load_model(model)
+    other.identity_neck.running_mean += 0.3
+    save_model(other, tmp_path / "other.safetensors")
+    new = Gallery(tmp_path / "new", tmp_path / "other.safetensors", "cpu")
+    assert new.add_index(people.folder) == (4, [])
+    assert new.add_index(people.folder) == (0, [])
+    for old_hit, new_hit in zip(hits_of(people), hits_of(new), strict=True):
+        assert (new_hit.path, new_hit.track, new_hit.sighting) == (old_hit.path, old_hit.track, old_hit.sighting)
+        assert new_hit.score != old_hit.score
+    door.write_bytes(content)
+    assert add_videos(new, [door], detected) == 0
+    assert add_videos(new, [door], TrackingSettings(detections=detected.detections, every=2)) == 0
+
+
+def test_its_stills_are_there_to_learn_from(people, door):
+    door.unlink()
+    crops = list(crops_in(people.folder))
+    assert len(crops) == sum(len(hit.sighting.stills) for hit in hits_of(people))
+    assert len({crop.track for crop in crops}) == 4 and {crop.camera for crop in crops} == {"door"}
+    assert {picture(crop.picture).size for crop in crops} == {(64, 128)}
+
+
+def test_an_index_of_version_2_is_read_and_is_raised_by_its_first_sighting(gallery, door, detected, tiny_data):
+    def run(script):
+        with closing(sqlite3.connect(gallery.index.store.path)) as connection:
+            connection.executescript(script)
+            return connection.execute("PRAGMA user_version").fetchone()[0]
+
+    gallery.add([sample.path for sample in tiny_data.gallery[:3]], time=5)
+    run("DROP TABLE sightings; PRAGMA user_version = 2")  # nothing else differs
+    assert len(gallery.search(ANYONE, after=1).hits) == 3
+    assert gallery.erase(tiny_data.gallery[0].path) == 1 and run("") == 2
+    assert add_videos(gallery, [door], detected) == 4
+    assert run("") == 3 and len(gallery.search(ANYONE, after=1).hits) == 6

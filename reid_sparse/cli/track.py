@@ -1,0 +1,40 @@
+"""Follow the people in a video, and write their tracks as MOTChallenge text. After a kill, the same command goes on."""
+
+import argparse
+import logging
+
+from reid_sparse.cli import options, video_options
+from reid_sparse.tables import printable
+
+log = logging.getLogger(__name__)
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("video", type=options.user_path, metavar="VIDEO_OR_FRAMES", help="a video file, or a folder of frames")
+    add("--model", type=options.user_path, help="a run's model.safetensors (default: ImageNet's weights)")
+    add("--out", type=options.user_path, required=True, metavar="FILE", help="write the tracks here")
+    options.add_overwrite(parser)
+    options.add_device(parser)
+    video_options.add_tracking(parser, takes_tracks=False)
+
+
+def run(args: argparse.Namespace) -> None:
+    from reid_sparse.files import check_output
+    from reid_sparse.inference import Extractor
+    from reid_sparse.inference.untrained import ROUGHNESS, imagenet_model
+    from reid_sparse.model import load_model
+    from reid_sparse.model.file import weights_hash
+    from reid_sparse.video.sources import check_local
+    from reid_sparse.video.track_file import write_tracks
+
+    check_local(args.video)
+    check_output(args.out, overwrite=args.overwrite, inputs=[args.video, args.model, *args.detections])
+    settings = video_options.tracking_settings(args)
+    settings.check_count(videos=1)
+    if args.model is None:
+        log.warning(ROUGHNESS)
+    model = imagenet_model() if args.model is None else load_model(args.model)
+    tracking = settings.tracking(args.video, Extractor(model, args.device))
+    count = write_tracks(tracking, weights_hash(model), args.out, overwrite=args.overwrite)
+    print(printable(f"Wrote {count} track(s) in {tracking.footage.frame_count} frames to {args.out}."))

@@ -1,0 +1,42 @@
+"""The slow work on a video, kept on disk so that a kill loses little. Any of it may be deleted at any time."""
+
+from pathlib import Path
+
+import torch
+
+from reid_sparse.files import Format
+from reid_sparse.video.boxes import Boxes
+
+_FORMAT = Format("reid_sparse boxes", private=True)
+
+
+class Journal:
+    """Tables of boxes in a folder. Each is filed under a kind, and under the last frame that was done before it."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def _path(self, kind: str, after_frame: int) -> Path:
+        return self._folder / f"{kind}-{after_frame}.safetensors"
+
+    def write(self, kind: str, after_frame: int, boxes: Boxes, last_frame: int = 0) -> None:
+        """Stores a table. `last_frame` is the last that was looked at for it."""
+        tensors = {name: torch.tensor(column) for name, column in boxes.columns().items()}
+        _FORMAT.write(self._path(kind, after_frame), tensors, {"last_frame": last_frame})
+
+    def read(self, kind: str, after_frame: int) -> tuple[Boxes, int] | None:
+        """Returns a table and its `last_frame`, if it is there."""
+        if not self._path(kind, after_frame).exists():
+            return None
+        tensors, header = _FORMAT.read(self._path(kind, after_frame))
+        return Boxes(**{name: tensor.numpy() for name, tensor in tensors.items()}), header["last_frame"]
+
+    def forget(self, kind: str, before_frame: int) -> None:
+        """Deletes the tables of this kind that are filed under an earlier frame."""
+        for path in self._folder.glob(f"{kind}-*.safetensors"):
+            if int(path.stem.rpartition("-")[2]) < before_frame:
+                path.unlink()
+
+    def clear(self) -> None:
+        for path in self._folder.glob("*.safetensors"):
+            path.unlink()
