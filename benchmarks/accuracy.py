@@ -7,6 +7,7 @@ from typing import Any
 from command_line import make_parser, print_table, write_json
 
 from reid_sparse.cli import options
+from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.errors import InputError
 from reid_sparse.report.summary import data_name
 from reid_sparse.studies import Lab
@@ -40,7 +41,7 @@ def measure(lab: Lab) -> dict[str, list[dict[str, Any]]]:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    options.add_data(parser)
+    add_data(parser)
     parser.add_argument("--out", type=options.user_path, default=Path("runs/accuracy"), help="runs here are reused")
     parser.add_argument("--seeds", type=options.positive, default=1, metavar="N", help="default: 1")
     options.add_recipe(parser)
@@ -48,7 +49,7 @@ def main() -> None:
     options.log_to_console()
     try:
         recipe = options.make_recipe(args, args.data is None, args.device.type == "cuda")
-        dataset = options.open_data(options.data_source(args), args.out)
+        dataset = DataSource.of(args).open(args.out)
         scores = measure(Lab(dataset, recipe, args.out, str(args.device), args.seeds))
     except InputError as error:
         parser.error(str(error))
@@ -56,10 +57,12 @@ def main() -> None:
     rows = ([name, *(percent(run[key] for run in runs) for key in ("rank1", "mAP"))] for name, runs in scores.items())
     title = f"{data_name(dataset.name, dataset.synthetic)}; recipe {recipe.name}; {args.seeds} seed(s)"
     print_table(title, [["model", "rank-1", "mAP"], *rows])
-    margins, table = [], [["difference in mAP", "by seed", "mean", "target", ""]]
+    margins = []
+    table = [["difference in mAP", "by seed", "mean", "target", ""]]
     for ours, theirs, target in TARGETS:
         gaps = [100 * (a["mAP"] - b["mAP"]) for a, b in zip(scores[ours], scores[theirs], strict=True)]
-        met = (mean := statistics.mean(gaps)) >= target
+        mean = statistics.mean(gaps)
+        met = mean >= target
         margins.append({"of": ours, "against": theirs, "mAP": mean, "target": target, "met": met})
         cells = " ".join(f"{gap:+.2f}" for gap in gaps), f"{mean:+.2f}", f"{target:+.1f}"
         table.append([f"{ours} - {theirs}", *cells, "met" if met else "missed"])

@@ -13,6 +13,7 @@ from reid_sparse.tables import format_table
 
 
 def output_file(text: str) -> Path:
+    """Parses an option that names a file to write. A path that cannot be one is refused before any timing."""
     path = Path(text)
     if path.is_dir() or not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"cannot write {path}: it must be a file in a folder that exists")
@@ -20,6 +21,7 @@ def output_file(text: str) -> Path:
 
 
 def picture_file(text: str) -> Path:
+    """Parses an option that names a picture to write."""
     if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise argparse.ArgumentTypeError("the name must end in .png, .svg or .pdf")
     return output_file(text)
@@ -34,7 +36,7 @@ def _device(text: str) -> torch.device:
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
-    """With --device and --json."""
+    """Returns a parser that has the options --device and --json."""
     parser = argparse.ArgumentParser(description=description)
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", type=_device, default=default, help="cpu or cuda (default: a GPU if there is one)")
@@ -43,10 +45,15 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
 
 
 def write_json(args: argparse.Namespace, **figures: Any) -> None:
+    """Writes the figures, with the device's name and torch's version, if --json was given."""
     if args.json:
         machine = {"device": describe(args.device), "torch": torch.__version__}
         args.json.write_text(json.dumps(machine | figures, indent=2) + "\n")
 
 
 def print_table(title: str, rows: Sequence[Sequence[str]]) -> None:
-    print(f"\n{title}" if title else "", format_table(rows), sep="\n", flush=True)
+    """Prints an empty line, the title if there is one, and the table."""
+    print()
+    if title:
+        print(title)
+    print(format_table(rows), flush=True)

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import lru_cache
 from typing import Any
@@ -75,6 +76,40 @@ class Entry:
     extra_bytes: int
 
 
+def race_teams(
+    teams: Mapping[str, Mapping[str, rivals.Contender]],
+    which: str,
+    device: torch.device,
+    seconds: float,
+    graphs: bool = False,
+    alongside: Mapping[str, Call] | None = None,
+) -> tuple[dict[str, Entry], dict[str, Timing]]:
+    """Times the pass `which`, a key of PASSES. Returns each team's fastest form, and all timings by name."""
+    calls = dict(alongside or {})
+    finalists = {}
+    for team, forms in teams.items():
+        trial: dict[str, Call] = {form: getattr(contender, PASSES[which]) for form, contender in forms.items()}
+        if graphs:
+            trial = {form: as_cuda_graph(call) for form, call in trial.items()}
+        finalists[team] = _near_the_fastest(trial, device, seconds / 20)
+        calls |= {f"{team}/{form}": trial[form] for form in finalists[team]}
+    times = interleave(calls, device, seconds)
+    entries = {}
+    for team, names in finalists.items():
+        _, form = min((times[f"{team}/{form}"].median, form) for form in names)
+        memory = extra_bytes(getattr(teams[team][form], PASSES[which]), device)
+        entries[team] = Entry(form, times[f"{team}/{form}"], memory)
+    return entries, times
+
+
+def _near_the_fastest(calls: Mapping[str, Call], device: torch.device, seconds: float) -> list[str]:
+    if len(calls) == 1:
+        return list(calls)
+    times = interleave(calls, device, seconds, rounds=3)
+    fastest = min(timing.low for timing in times.values())
+    return [name for name, timing in times.items() if timing.low <= _CLOSE * fastest]
+
+
 @dataclass(frozen=True)
 class Comparison:
     entries: dict[str, Entry]  # "ours", and each baseline's fastest form
@@ -112,7 +147,9 @@ class Race:
     """All contenders for one batch size and live set, checked against float64."""
 
     def __init__(self, setup: Setup, batch: int, live: LiveSlices) -> None:
-        self._setup, self._batch, self._live = setup, batch, live
+        self._setup = setup
+        self._batch = batch
+        self._live = live
         operands, dense = _dense(setup, batch, tuple(len(mask) for mask in live.masks))
         self._operands = operands
         self._teams = dense | {
@@ -128,22 +165,10 @@ class Race:
 
     def run(self, which: str, graphs: bool = False, times_as_long: int = 1) -> Comparison:
         """Times the pass `which`, a key of PASSES."""
-        device, ceilings = self._setup.device, _ceilings(self._setup)
-        calls: dict[str, Call] = dict(ceilings.calls)
-        finalists = {}
-        for team, forms in self._teams.items():
-            trial: dict[str, Call] = {form: getattr(contender, PASSES[which]) for form, contender in forms.items()}
-            if graphs:
-                trial = {form: as_cuda_graph(call) for form, call in trial.items()}
-            times = interleave(trial, device, seconds=self._setup.seconds / 20, rounds=3)
-            finalists[team] = [form for form in forms if times[form].low <= _CLOSE * min(t.low for t in times.values())]
-            calls |= {f"{team}/{form}": trial[form] for form in finalists[team]}
-        times = interleave(calls, device, times_as_long * self._setup.seconds)
-        entries = {}
-        for team, names in finalists.items():
-            _, form = min((times[f"{team}/{form}"].median, form) for form in names)
-            memory = extra_bytes(getattr(self._teams[team][form], PASSES[which]), device)
-            entries[team] = Entry(form, times[f"{team}/{form}"], memory)
+        device = self._setup.device
+        ceilings = _ceilings(self._setup)
+        seconds = times_as_long * self._setup.seconds
+        entries, times = race_teams(self._teams, which, device, seconds, graphs, ceilings.calls)
         return Comparison(
             entries, ceilings.floor(times, *self._work(which.endswith("backward"))), *ceilings.rates(times)
         )

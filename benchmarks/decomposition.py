@@ -11,13 +11,15 @@ from timing import describe
 from reid_sparse import SparseTuckerFusion, mode_product
 from reid_sparse.tucker import hooi
 
-SHAPE, RANKS = (2048, 751, 32), (256, 128, 16)
+SHAPE = (2048, 751, 32)
+RANKS = (256, 128, 16)
 
 
 def make_tensor(device: torch.device) -> torch.Tensor:
-    """A tensor of those ranks, under noise of half its norm."""
+    """Returns a tensor of SHAPE and RANKS, under noise of half its norm."""
     torch.manual_seed(0)
-    signal = SparseTuckerFusion((SHAPE[0], SHAPE[2]), SHAPE[1], RANKS, normalize=False).to_dense().detach()
+    layer = SparseTuckerFusion((SHAPE[0], SHAPE[2]), SHAPE[1], RANKS, normalize=False)
+    signal = layer.to_dense().detach()
     return (signal / signal.std() + torch.randn(SHAPE) / 2).to(device)
 
 
@@ -29,8 +31,11 @@ def main() -> None:
         with tensorly.backend_context(backend):
             return tucker(tensor.cpu().numpy() if backend == "numpy" else tensor, list(RANKS))
 
-    contenders = {"ours": lambda: hooi(tensor, RANKS)}
-    contenders |= {f"TensorLy on {name}": lambda name=name: theirs(name) for name in ("numpy", "pytorch")}
+    contenders = {
+        "ours": lambda: hooi(tensor, RANKS),
+        "TensorLy on numpy": lambda: theirs("numpy"),
+        "TensorLy on pytorch": lambda: theirs("pytorch"),
+    }
     rows = {}
     for name, decompose in contenders.items():
         before = time.perf_counter()
@@ -41,8 +46,10 @@ def main() -> None:
             rebuilt = mode_product(rebuilt, torch.as_tensor(factor).to(tensor), mode)
         error = (rebuilt - tensor).double().norm() / tensor.double().norm()
         rows[name] = {"seconds": seconds, "relative_error": float(error)}
-    cells = ([name, f"{row['seconds']:.1f}", f"{row['relative_error']:.6f}"] for name, row in rows.items())
-    print_table(f"{describe(args.device)}; float32; {SHAPE} to {RANKS}", [["", "seconds", "relative error"], *cells])
+    table = [["", "seconds", "relative error"]]
+    for name, row in rows.items():
+        table.append([name, f"{row['seconds']:.1f}", f"{row['relative_error']:.6f}"])
+    print_table(f"{describe(args.device)}; float32; {SHAPE} to {RANKS}", table)
     write_json(args, rows=rows)
 
 

@@ -5,7 +5,6 @@ stock's kernels take next to no time; stock then has no launches to pay for eith
 """
 
 import argparse
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -22,6 +21,8 @@ from reid_sparse.ops import backends, cuda, gpu, native
 CPU = torch.device("cpu")
 BATCH = 2
 RANKS = (4, 4, 4)
+SPARSITY = 0.226
+GPU_BACKENDS = ("cuda", "triton")
 
 
 class _StubbedCuda(cuda.CudaLauncher):
@@ -45,29 +46,28 @@ class _StubbedCuda(cuda.CudaLauncher):
 def measure(seconds: float) -> dict[str, Timing]:
     """Times forward + backward, under autocast with a float32 core."""
     operands = rivals.Operands.random(BATCH, RANKS, CPU, torch.bfloat16)
-    live = rivals.random_slices(RANKS, 0.226, CPU)
+    live = rivals.random_slices(RANKS, SPARSITY, CPU)
     forms = {name: form for name, form in rivals.stock_forms(CPU, with_compile=False).items() if "oneDNN" not in name}
-    for backend in ("cuda", "triton"):
+    for backend in GPU_BACKENDS:
         forms[backend] = rivals.Form(partial(core_product, live=live, backend=backend))
     calls = {name: rivals.Contender(form, operands).forward_backward for name, form in forms.items()}
     StandInDriver.install(architecture=90, records=False)
-    with ExitStack() as stack:
-        stack.enter_context(patch.object(backends, "obstacle", lambda *_: None))
-        stack.enter_context(patch.object(cuda, "LAUNCHER", _StubbedCuda()))
-        stack.enter_context(
-            torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
-        )  # a GPU has none of its overhead
+    with (
+        patch.object(backends, "obstacle", lambda *_: None),
+        patch.object(cuda, "LAUNCHER", _StubbedCuda()),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # a GPU has none of its overhead
+    ):
         return interleave(calls, CPU, seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=3, help="of timing (default: %(default)s)")
+    parser.add_argument("--seconds", type=float, default=3, help="how long to time for (default: %(default)s)")
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure here")
     parser.set_defaults(device=CPU)
     args = parser.parse_args()
     times = measure(args.seconds)
-    stock = min(timing.median for name, timing in times.items() if name not in ("cuda", "triton"))
+    stock = min(timing.median for name, timing in times.items() if name not in GPU_BACKENDS)
     rows: list[dict] = [
         {"name": name, "microseconds": 1e3 * timing.median, "of_stock": timing.median / stock}
         for name, timing in times.items()

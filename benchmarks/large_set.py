@@ -20,23 +20,32 @@ from timing import describe, peak_bytes
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
 
-_EACH = 10  # images of an identity
+_IMAGES_PER_IDENTITY = 10
+_SOURCE_PEOPLE = 100  # generated people, whose images all the identities link to
 
 
 def write_set(folder: Path, identities: int) -> Path:
-    demo = generate_demo(folder / "source", min(identities, 100), 10)
-    with (folder / "large.csv").open("w") as table:
+    """Writes a dataset of this many training identities, and returns the path of its table."""
+    demo = generate_demo(folder / "source", train_identities=min(identities, _SOURCE_PEOPLE), test_identities=10)
+    hat = list(demo.attribute_values).index("hat")
+    images_per_source = len(demo.train) // len(demo.train_identities)
+    path = folder / "large.csv"
+    with path.open("w") as table:
         table.write("path,identity,camera,split,hat\n")
-        table.writelines(f"{s.path},test {s.identity},{s.camera},test,{s.labels[-2]}\n" for s in demo.gallery)
+        for sample in demo.gallery:
+            table.write(f"{sample.path},test {sample.identity},{sample.camera},test,{sample.labels[hat]}\n")
         for person in range(identities):
             (folder / str(person)).mkdir()
-            for n, sample in enumerate(demo.train[person % 100 * 12 :][:_EACH]):
-                (folder / f"{person}/{n}.jpg").hardlink_to(sample.path)
-                table.write(f"{person}/{n}.jpg,{person},{sample.camera},train,{sample.labels[-2]}\n")
-    return folder / "large.csv"
+            first = person % _SOURCE_PEOPLE * images_per_source
+            for number, sample in enumerate(demo.train[first : first + _IMAGES_PER_IDENTITY]):
+                name = f"{person}/{number}.jpg"
+                (folder / name).hardlink_to(sample.path)
+                table.write(f"{name},{person},{sample.camera},train,{sample.labels[hat]}\n")
+    return path
 
 
 def watch(run: subprocess.Popen, peaks: list[int], until: Callable[[], bool]) -> None:
+    """Appends the run's peak memory to `peaks` again and again, until the run ends or `until()` is true."""
     while run.poll() is None and not until():
         with contextlib.suppress(IndexError, OSError):  # it has just ended
             peaks.append(peak_bytes(run.pid))
@@ -46,14 +55,19 @@ def watch(run: subprocess.Popen, peaks: list[int], until: Callable[[], bool]) ->
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument(
-        "--identities", type=positive, default=100_000, help=f"of {_EACH} images each (default: 100000)"
+        "--identities",
+        type=positive,
+        default=100_000,
+        help=f"training identities, of {_IMAGES_PER_IDENTITY} images each (default: 100000)",
     )
-    parser.add_argument("--seconds", type=float, default=60, help="of training (default: 60)")
+    parser.add_argument("--seconds", type=float, default=60, help="how long to train for (default: 60)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        out, table = Path(name) / "run", write_set(Path(name), args.identities)
-        flags = "--data", table, "--recipe", "demo", "--epochs", 1000, "--device", args.device, "--out", out
-        started, peaks = time.monotonic(), list[int]()
+        out = Path(name) / "run"
+        table = write_set(Path(name), args.identities)
+        flags = ["--data", table, "--recipe", "demo", "--epochs", 1000, "--device", args.device, "--out", out]
+        peaks: list[int] = []
+        started = time.monotonic()
         with subprocess.Popen([sys.executable, "-m", "reid_sparse.train", *map(str, flags)]) as run:
             watch(run, peaks, until=lambda: any(out.glob("tensorboard/*")))
             first_step = time.monotonic()
@@ -64,8 +78,9 @@ def main() -> None:
             raise SystemExit(f"error: the run ended with status {run.returncode}")
         with safetensors.safe_open(out / "checkpoint.safetensors", "pt") as checkpoint:
             steps = json.loads(checkpoint.metadata()["header"])["steps"]
+    images = args.identities * _IMAGES_PER_IDENTITY
     print(
-        f"{describe(args.device)}; recipe demo; {args.identities * _EACH:,} images of {args.identities:,} identities\n"
+        f"{describe(args.device)}; recipe demo; {images:,} images of {args.identities:,} identities\n"
         f"First step after {first_step - started:.0f} s. "
         f"{steps} steps and a checkpoint: peak memory {max(peaks) / 1e9:.2f} GB."
     )

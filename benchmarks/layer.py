@@ -42,7 +42,7 @@ class _StockLayer(nn.Module):
 def _training_step(
     setup: Setup, function: Callable[..., Tensor], inputs: list[Tensor], optimizers: list[Optimizer]
 ) -> Call:
-    """The optimizers' learning rate is 0, so every step does the same work."""
+    """Returns a call that runs one step. The optimizers' learning rate is 0, so every step does the same work."""
     gradient = torch.randn_like(function(*inputs), dtype=setup.dtype)
 
     def step() -> None:
@@ -62,7 +62,9 @@ def _adam(parameters: Iterable[Tensor]) -> Optimizer:
 
 
 def _projections(setup: Setup, ranks: Sequence[int]) -> list[Tensor]:
-    return [torch.randn(BATCH, ranks[mode], device=setup.device, requires_grad=True) for mode in (0, 2)]
+    """Random u and v for a core of these ranks."""
+    u_rank, _, v_rank = ranks
+    return [torch.randn(BATCH, rank, device=setup.device, requires_grad=True) for rank in (u_rank, v_rank)]
 
 
 def compare(setup: Setup, sparsity: float) -> list[dict]:
@@ -89,8 +91,14 @@ def compare(setup: Setup, sparsity: float) -> list[dict]:
         ours = times.pop("ours")
         stock_time = min(times.values(), key=lambda timing: timing.median)
         rows.append(
-            {"precision": setup.precision, "sparsity": sparsity, "part": part}
-            | {"ours": asdict(ours), "stock": asdict(stock_time), "speedup": stock_time.median / ours.median}
+            {
+                "precision": setup.precision,
+                "sparsity": sparsity,
+                "part": part,
+                "ours": asdict(ours),
+                "stock": asdict(stock_time),
+                "speedup": stock_time.median / ours.median,
+            }
         )
     return rows
 

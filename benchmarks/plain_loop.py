@@ -21,13 +21,19 @@ from reid_sparse.training import Recipe
 
 class Crops(torch.utils.data.Dataset):
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
-        size, augmentation = recipe.architecture.image_size, recipe.augmentation
+        size = recipe.architecture.image_size
+        augmentation = recipe.augmentation
         numbers = {identity: n for n, identity in enumerate(dataset.train_identities)}
-        self.samples, self.identities = dataset.train, [numbers[sample.identity] for sample in dataset.train]
+        self.samples = dataset.train
+        self.identities = [numbers[sample.identity] for sample in dataset.train]
         self.transform = v2.Compose(
             [
-                *(v2.Resize(size), v2.RandomHorizontalFlip(augmentation.flip), v2.RandomCrop(size, augmentation.shift)),
-                *(v2.ToImage(), v2.ToDtype(torch.float32, scale=True), v2.RandomErasing(augmentation.erase)),
+                v2.Resize(size),
+                v2.RandomHorizontalFlip(augmentation.flip),
+                v2.RandomCrop(size, augmentation.shift),
+                v2.ToImage(),
+                v2.ToDtype(torch.float32, scale=True),
+                v2.RandomErasing(augmentation.erase),
             ]
         )
 
@@ -50,7 +56,8 @@ class PlainLoop:
         crops = Crops(dataset, recipe)
         sampler = IdentitySampler(crops.identities, recipe.batch_identities, recipe.batch_images)
         batches = (batch.tolist() for epoch in count() for batch in sampler.epoch(np.random.default_rng(epoch)))
-        workers, pinned = min(8, os.cpu_count() or 1), model.device.type == "cuda"
+        workers = min(8, os.cpu_count() or 1)
+        pinned = model.device.type == "cuda"
         self._batches: Iterator = iter(
             torch.utils.data.DataLoader(crops, batch_sampler=batches, num_workers=workers, pin_memory=pinned)
         )

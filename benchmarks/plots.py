@@ -1,5 +1,6 @@
 """Pictures of the op's speed-ups, from the rows of the JSON files."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,6 +9,7 @@ from matplotlib.figure import Figure
 
 Row = dict[str, Any]
 
+_BAR_WIDTH = 0.27
 _AXIS_LABELS = {
     "paper": "the paper's sparsities",
     "sparsity": "dead slices in each mode",
@@ -23,17 +25,19 @@ def _distinct(rows: list[Row], key: str) -> list[str]:
 
 
 def plot_bars(panels: dict[str, list[Row]], heading: str, path: Path, columns: int = 2) -> None:
-    """A panel for each title, with a group of bars for each row."""
-    lines = -(-len(panels) // columns)
+    """Draws a panel for each title, with a group of bars for each row, and saves the picture."""
+    lines = math.ceil(len(panels) / columns)
     figure = Figure(figsize=(4.6 * columns, 0.7 + 3 * lines), layout="constrained")
     figure.suptitle(heading, fontsize="medium")
     grid = figure.subplots(lines, columns, sharey=True, squeeze=False)
     for axes, (title, rows) in zip(grid.flat, panels.items(), strict=False):
-        for n, name in enumerate(BASELINES):
-            places = [x + (n - 1) * 0.27 for x in range(len(rows))]
-            bars = axes.bar(places, [row["speedup"][name] for row in rows], 0.27, label=f"against {name}")
+        for offset, name in enumerate(BASELINES, start=-1):
+            places = [x + offset * _BAR_WIDTH for x in range(len(rows))]
+            speedups = [row["speedup"][name] for row in rows]
+            bars = axes.bar(places, speedups, width=_BAR_WIDTH, label=f"against {name}")
             axes.bar_label(bars, fmt="%.1f", fontsize="small")
-        if claims := [(x, row["paper_speedup"]) for x, row in enumerate(rows) if row["paper_speedup"]]:
+        claims = [(x, row["paper_speedup"]) for x, row in enumerate(rows) if row["paper_speedup"]]
+        if claims:
             axes.plot(*zip(*claims, strict=True), "kD", label="the paper's figure")
         axes.axhline(1, color="gray", linewidth=0.8)
         axes.set_xticks(range(len(rows)), [row["name"] for row in rows], parse_math=False)
@@ -45,7 +49,7 @@ def plot_bars(panels: dict[str, list[Row]], heading: str, path: Path, columns: i
 
 
 def plot_sweeps(rows: list[Row], heading: str, path: Path) -> None:
-    """A column for each sweep, and a line of panels for each precision."""
+    """Draws a column of panels for each sweep and a line of them for each precision, and saves the picture."""
     sweeps = _distinct(rows, "sweep")
     precisions = _distinct(rows, "precision")
     figure = Figure(figsize=(max(4 * len(sweeps), 7), 0.8 + 3 * len(precisions)), layout="constrained")

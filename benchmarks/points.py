@@ -35,7 +35,7 @@ _HEADLINE_TIMES = 8  # the paper's rows are timed this many times as long as the
 
 @dataclass(frozen=True)
 class Point:
-    """Points that leave the same live counts are equal."""
+    """One problem to time. Two whose sparsities leave the same numbers of live slices are equal."""
 
     label: str = field(compare=False)
     batch: int
@@ -49,16 +49,18 @@ class Point:
 
 
 def shape(ranks: tuple[int, ...]) -> str:
+    """Returns a core's shape as text, such as 256 x 256 x 64."""
     return " x ".join(map(str, ranks))
 
 
 def sweeps(device: str) -> dict[str, list[Point]]:
+    """Returns the points of each sweep, which is a series of problems that differ in one respect."""
     ranks = DEFAULT_RANKS[device]
     return {
         "paper": [Point(name, BATCH, ranks, sparsity) for name, (sparsity, _) in PAPER.items()],
         "sparsity": [Point(f"{share:.1%}", BATCH, ranks, share) for share in SPARSITIES],
         "batch": [Point(str(batch), batch, ranks, SPARSITY) for batch in BATCHES],
-        "inference": [Point(str(batch), batch, ranks, SPARSITY, "inference") for batch in TRACKER_BATCHES],
+        "inference": [Point(str(batch), batch, ranks, SPARSITY, timed="inference") for batch in TRACKER_BATCHES],
         "rank": [Point(shape(core), BATCH, core, SPARSITY) for core in (ranks, *OTHER_CORES)],
         "corner": [Point(f"{shape(core)}, batch {batch}", batch, core, SPARSITY) for batch, core in CORNERS],
     }
@@ -66,12 +68,14 @@ def sweeps(device: str) -> dict[str, list[Point]]:
 
 @cache
 def measure(setup: Setup, point: Point, graphs: bool = False) -> Comparison:
+    """Times the op and its baselines at one point. With `graphs`, the calls are replays of CUDA graphs."""
     torch.manual_seed(0)
     live = rivals.random_slices(point.ranks, point.sparsity, setup.device)
     is_headline = point in sweeps(setup.device.type)["paper"]
-    return Race(setup, point.batch, live).run(point.timed, graphs, _HEADLINE_TIMES if is_headline else 1)
+    times_as_long = _HEADLINE_TIMES if is_headline else 1
+    return Race(setup, point.batch, live).run(point.timed, graphs=graphs, times_as_long=times_as_long)
 
 
 def row(sweep: str, setup: Setup, point: Point, found: Comparison) -> dict[str, Any]:
-    """A point's figures, for a JSON file."""
+    """Returns a point's figures, for a JSON file."""
     return {"sweep": sweep, "precision": setup.precision} | asdict(point) | found.figures()

@@ -57,7 +57,14 @@ def headline(results: Results) -> str:
     for precision in PRECISIONS:
         rows = [row for (_, own), rows in _paper_rows(results).items() if own == precision for row in rows]
         lines.append([precision, *(_span([row["speedup"][name] for row in rows]) for name in BASELINES[:2])])
-    return _table(["The op, forward + backward", "Against stock PyTorch", "Against it on a core cut down first"], lines)
+    return _table(
+        [
+            "A fifth of the slices dead, forward + backward",
+            "Against stock PyTorch",
+            "Against it on a core cut down first",
+        ],
+        lines,
+    )
 
 
 def paper(results: Results) -> str:
@@ -180,12 +187,56 @@ def host_time(results: Results) -> str:
     return _table(["Forward + backward", "Host time, microseconds", "Of the fastest stock form"], lines)
 
 
+def bilinear(results: Results) -> str:
+    lines = []
+    for row in results[MAIN]["bilinear"]["rows"]:
+        ms = row["milliseconds"]
+        gains = [_times(ms[team] / ms["ours"]) for team in ("nn.Bilinear", "einsum", "any stock")]
+        megabytes = " / ".join(f"{row['extra_bytes'][team] / 1e6:.1f}" for team in ("ours", "nn.Bilinear", "einsum"))
+        lines.append([str(row["size"]), str(row["batch"]), f"{ms['ours']:.3g}", *gains, megabytes])
+    against = ["vs `nn.Bilinear`", "vs einsum", "vs any stock form"]
+    return _table(["Size", "Batch", "Ours, ms", *against, "Extra MB: ours / `nn.Bilinear` / einsum"], lines)
+
+
+def broadcast(results: Results) -> str:
+    lines = []
+    for row in results[MAIN]["broadcast"]["rows"]:
+        rows = f"{row['groups']} x {row['u_rows']} x {row['v_rows']}"
+        problem = [row["name"], rows, " x ".join(map(str, row["ranks"])), row["precision"]]
+        lines.append([*problem, f"{row['milliseconds']['stock dense']:.3g}", *map(_times, row["speedup"].values())])
+    gains = ["Nothing dead", "22% dead", "22% dead, vs stock pruned"]
+    return _table(["", "Groups x rows x rows", "Core", "Precision", "Stock, ms", *gains], lines)
+
+
+def tucker_epoch(results: Results) -> str:
+    lines = (
+        [f"{row['dead']:.0%}", f"{row['milliseconds']:.0f}", *map(_times, row["speedup"].values())]
+        for row in results[MAIN]["tucker_epoch"]["rows"]
+    )
+    return _table(["Dead", "An epoch, ms", "vs einsum", "vs stock dense", "vs stock pruned"], lines)
+
+
+def layer_headline(results: Results) -> str:
+    def against(team: str) -> str:
+        times = [row["milliseconds"] for row in results[MAIN]["bilinear"]["rows"]]
+        return _span([ms[team] / ms["ours"] for ms in times])
+
+    shared = [row["speedup"]["nothing dead"] for row in _rows(results[MAIN]["broadcast"], precision="float32")]
+    lines = [
+        ["`Bilinear` against `nn.Bilinear`", against("nn.Bilinear")],
+        ["`Bilinear` against the fastest stock form", against("any stock")],
+        ["A shared side or all pairs, against the fastest stock form", _span(shared)],
+    ]
+    return _table(["Nothing dead, float32, forward + backward", "Speed-up"], lines)
+
+
 BLOCKS = {
     block.__name__: block
     for block in (
         *(headline, paper, fresh_memory, memory),
         *(cores, batches, corners, sparsities),
         *(layer, update, share, loops, host_time),
+        *(bilinear, broadcast, tucker_epoch, layer_headline),
     )
 }
 

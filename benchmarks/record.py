@@ -22,6 +22,8 @@ PARTS = {
     "update": ["update.py"],
     "training": ["training.py"],
     "host_time": ["host_time.py"],
+    "bilinear": ["bilinear.py"],
+    "broadcast": ["broadcast.py"],
 }
 
 
@@ -37,8 +39,11 @@ def main() -> None:
     parser.add_argument("file", type=output_file, help="such as benchmarks/results/NAME.json")
     parser.add_argument("--title", required=True, help="what the docs call this machine")
     parser.add_argument("--paper-only", action="store_true", help="time only the paper's three rows, in float32")
+    parser.add_argument("--graph", metavar="FOLDER", help="also time an epoch of TuckER on this knowledge graph")
     args = parser.parse_args()
     parts = {"op": [*PARTS["op"], "--over", "paper", "--precision", "float32"]} if args.paper_only else PARTS
+    if args.graph:
+        parts = parts | {"tucker_epoch": ["tucker_epoch.py", args.graph]}
     stored = json.loads(args.file.read_text()) if args.file.exists() else {}
     stored["title"] = args.title
     for name, command in parts.items():

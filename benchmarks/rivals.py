@@ -1,7 +1,7 @@
 """The core product in each way that stock PyTorch offers, and ours, as calls that are checked and ready to time."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cache, partial
@@ -69,10 +69,10 @@ def _bilinear(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
 
 
 @cache
-def _compiled() -> Product:
+def compiled(product: Product) -> Product:
     torch._dynamo.config.recompile_limit = 1024  # once a shape; past the limit it would fall back to eager unseen
     torch._dynamo.config.accumulated_recompile_limit = 1024
-    return torch.compile(_matmul_sum, dynamic=False, fullgraph=True)
+    return torch.compile(product, dynamic=False, fullgraph=True)
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def stock_forms(device: torch.device, with_compile: bool) -> dict[str, Form]:
         forms["oneDNN + bmm"] = Form(_convolution_bmm, (2, 1, 0))
         forms["outer + oneDNN"] = Form(_outer_convolution, (1, 0, 2))
     if with_compile:
-        forms["torch.compile"] = Form(_compiled())
+        forms["torch.compile"] = Form(compiled(_matmul_sum))
     return forms
 
 
@@ -119,7 +119,7 @@ class Operands:
         """Without the dead slices, and with each rank padded to a multiple."""
         pads = [-count % multiple for count in live.counts]
         u, dz, v = (
-            functional.pad(matrix[:, mask], (0, pad)).contiguous()
+            functional.pad(matrix[..., mask], (0, pad)).contiguous()
             for matrix, mask, pad in zip((self.u, self.dz, self.v), live.masks, pads, strict=True)
         )
         return Operands(u, functional.pad(live.select(self.core), (0, pads[2], 0, pads[1], 0, pads[0])), v, dz)
@@ -166,8 +166,8 @@ class Contender:
                 )
 
 
-def stock(operands: Operands, with_compile: bool) -> dict[str, Contender]:
-    forms = stock_forms(operands.core.device, with_compile)
+def checked(forms: Mapping[str, Form], operands: Operands) -> dict[str, Contender]:
+    """Makes a contender of each form, and checks it against float64."""
     contenders = {name: Contender(form, operands) for name, form in forms.items()}
     expected = operands.expected(None)
     for name, contender in contenders.items():
@@ -175,13 +175,21 @@ def stock(operands: Operands, with_compile: bool) -> dict[str, Contender]:
     return contenders
 
 
-def stock_pruned(operands: Operands, live: LiveSlices, with_compile: bool) -> dict[str, Contender]:
-    """Stock's forms on the live slices alone, both as they are and padded to a multiple of 8."""
-    contenders = stock(operands.cut(live, multiple=1), with_compile)
+def checked_pruned(forms: Mapping[str, Form], operands: Operands, live: LiveSlices) -> dict[str, Contender]:
+    """The same on the live slices alone, both as they are and padded to a multiple of 8."""
+    contenders = checked(forms, operands.cut(live, multiple=1))
     if any(count % 8 for count in live.counts):
-        padded = stock(operands.cut(live, multiple=8), with_compile)
+        padded = checked(forms, operands.cut(live, multiple=8))
         contenders |= {f"{name}, padded": contender for name, contender in padded.items()}
     return contenders
+
+
+def stock(operands: Operands, with_compile: bool) -> dict[str, Contender]:
+    return checked(stock_forms(operands.core.device, with_compile), operands)
+
+
+def stock_pruned(operands: Operands, live: LiveSlices, with_compile: bool) -> dict[str, Contender]:
+    return checked_pruned(stock_forms(operands.core.device, with_compile), operands, live)
 
 
 def bilinear(operands: Operands) -> Contender:

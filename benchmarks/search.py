@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from command_line import make_parser, print_table, write_json
 from timing import describe, in_new_process
+from torch.nn import functional
 
 from reid_sparse.cli.options import positive
 from reid_sparse.inference import Gallery
@@ -28,7 +29,9 @@ _SMALL_INDEX = 1000  # items
 
 
 def _embeddings(count: int) -> TwoPart:
-    return TwoPart(*(torch.nn.functional.normalize(torch.randn(count, width)) for width in (512, 64)))
+    u = functional.normalize(torch.randn(count, 512))
+    v = functional.normalize(torch.randn(count, 64))
+    return TwoPart(u, v)
 
 
 def _picture(seed: int) -> np.ndarray:
@@ -40,16 +43,18 @@ def build(folder: Path, items: int) -> None:
     torch.manual_seed(0)
     calibration = calibrate("random numbers", _embeddings(200), _embeddings(200))
     save_model(TwoStreamModel(_ARCHITECTURE, 8, _ATTRIBUTES), folder / "model", calibration=asdict(calibration))
-    gallery = Gallery(folder / "index", folder / "model", "cpu")
+    gallery = Gallery(folder / "index", model=folder / "model", device="cpu")
     gallery.add(_picture(0), name="wanted")
     for first in range(1, items, _BATCH):
         numbers = range(first, min(first + _BATCH, items))
-        tags = [Tags(n % 12, n / 25, n // 50, (10, 20, 74, 148)) for n in numbers]
+        tags = [Tags(camera=n % 12, time=n / 25, track=n // 50, box=(10, 20, 74, 148)) for n in numbers]
         rows = make_rows(_embeddings(len(numbers)), torch.rand(len(numbers), 3 * len(_ATTRIBUTES)), tags)
         with gallery.index.store.transaction(writing=True) as transaction:
-            for n, row_tags, row in zip(numbers, tags, rows, strict=True):
-                name = f"/crops/camera-{n % 12}/{n // 50}/{n:07d}.jpg"
-                transaction.put(Entry(name, (2000, n, n), digest_of(name.encode()), n, row_tags), row)
+            for number, row_tags, row in zip(numbers, tags, rows, strict=True):
+                name = f"/crops/camera-{row_tags.camera}/{row_tags.track}/{number:07d}.jpg"
+                digest = digest_of(name.encode())
+                entry = Entry(name, stamp=(2000, number, number), digest=digest, picture_key=number, tags=row_tags)
+                transaction.put(entry, row)
     gallery.index.absence_score()  # as a large `add` does
 
 
@@ -84,7 +89,7 @@ def measure(folder: Path) -> dict[str, float]:
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument(
-        "--items", type=positive, default=1_000_000, help="default: a million, which take 2.2 GB of disk"
+        "--items", type=positive, default=1_000_000, help="items in the index (default: a million, 2.2 GB of disk)"
     )
     args = parser.parse_args()
     args.device = torch.device("cpu")  # search always runs there
@@ -95,8 +100,9 @@ def main() -> None:
             in_new_process(build, Path(folder), items)
             seconds[items], peaks[items] = in_new_process(measure, Path(folder))
     rows = [["ms", *(f"{items:,} items" for items in seconds)]]
-    rows += [[job, *(f"{1e3 * times[job]:.0f}" for times in seconds.values())] for job in seconds[args.items]]
-    rows += [["peak memory, GB", *(f"{peak / 1e9:.2f}" for peak in peaks.values())]]
+    for job in seconds[args.items]:
+        rows.append([job, *(f"{1e3 * times[job]:.0f}" for times in seconds.values())])
+    rows.append(["peak memory, GB", *(f"{peak / 1e9:.2f}" for peak in peaks.values())])
     print_table(f"{describe(args.device)}; items of 512 + 64 numbers; top 10", rows)
     write_json(args, items=args.items, peak_bytes=peaks[args.items], seconds=seconds[args.items])
 

@@ -12,7 +12,7 @@ from plots import plot_bars
 from points import BATCH, PAPER, shape
 from timing import describe
 
-from reid_sparse import LiveSlices
+from reid_sparse import LiveSlices, SparseTuckerFusion
 from reid_sparse.cli.options import positive
 from reid_sparse.errors import InputError
 
@@ -47,7 +47,8 @@ def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
 
         cases = []
         for path in args.model:
-            if (fusion := load_model(path).fusion) is None:
+            fusion = load_model(path).fusion
+            if not isinstance(fusion, SparseTuckerFusion):
                 raise InputError(f"{path} has no fusion layer")
             cases.append(Case(str(path), fusion.live.to(device)))
         return cases

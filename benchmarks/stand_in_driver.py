@@ -35,12 +35,13 @@ class StandInDriver:
 
     @classmethod
     def install(cls, architecture: int, records: bool = True) -> "StandInDriver":
-        driver = cls(architecture, records)
+        """Makes a new stand-in Triton's active driver, and returns it. `architecture` is such as 90, for sm_90."""
+        driver = cls(architecture, records=records)
         triton.runtime.driver.set_active(driver)
         return driver
 
     def get_current_target(self) -> GPUTarget:
-        return GPUTarget("cuda", self._architecture, 32)
+        return GPUTarget("cuda", self._architecture, warp_size=32)
 
     def get_current_device(self) -> int:
         return self._architecture  # Triton keeps its compiled kernels by device
@@ -53,7 +54,8 @@ class StandInDriver:
 
     def load_binary(self, name: str, cubin: bytes, shared: int, device: int) -> tuple:
         """Returns the module, the function, the counts of registers and of spills, and the most threads."""
-        self.binaries.append(binary := Binary(name, cubin))
+        binary = Binary(name, cubin)
+        self.binaries.append(binary)
         return binary, binary, 0, 0, _MOST_THREADS
 
     def unload_module(self, module: Binary) -> None:

@@ -8,9 +8,13 @@ from timing import describe
 
 
 def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None:
-    rows = [[name, "ms", *(f"vs {b}" for b in BASELINES), "of floor", "nothing dead vs stock", "MB, stock's"]]
+    """Prints one sweep as a table, with a row for each point."""
+    speedup_headings = [f"vs {baseline}" for baseline in BASELINES]
+    rows = [[name, "ms", *speedup_headings, "of floor", "nothing dead vs stock", "MB, stock's"]]
     for point, found in sweep:
-        ours, stock, dense = (found.entries[team] for team in ("ours", "stock dense", "ours dense"))
+        ours = found.entries["ours"]
+        stock = found.entries["stock dense"]
+        dense = found.entries["ours dense"]
         rows.append(
             [
                 point.label,
@@ -26,12 +30,16 @@ def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--over", nargs="+", choices=list(points.sweeps("cpu")), help="default: all")
+    parser.add_argument(
+        "--over", nargs="+", choices=list(points.sweeps("cpu")), help="the sweeps to run (default: all)"
+    )
     parser.add_argument("--plot", type=picture_file, metavar="FILE", help="draw the speed-ups here")
     parser.add_argument("--graphs", action="store_true", help="on a GPU, time CUDA graphs instead of eager calls")
     args, setups = parse_setups(parser, seconds=2)
     graphs = args.graphs and args.device.type == "cuda"
-    sweeps = {name: line for name, line in points.sweeps(args.device.type).items() if name in (args.over or [name])}
+    sweeps = points.sweeps(args.device.type)
+    if args.over:
+        sweeps = {name: line for name, line in sweeps.items() if name in args.over}
     print(
         f"Unless varied: forward + backward{' in CUDA graphs' if graphs else ''}, batch {points.BATCH}, "
         f"core {points.shape(DEFAULT_RANKS[args.device.type])}, {points.SPARSITY:.1%} of each mode dead."
@@ -40,7 +48,7 @@ def main() -> None:
     for setup in setups:
         print(f"\n{setup}", flush=True)
         for name, line in sweeps.items():
-            sweep = [(point, points.measure(setup, point, graphs)) for point in line]
+            sweep = [(point, points.measure(setup, point, graphs=graphs)) for point in line]
             print_sweep(name, sweep)
             rows += [points.row(name, setup, point, found) for point, found in sweep]
     write_json(args, graphs=graphs, fresh_memory=args.fresh_memory, rows=rows)

@@ -36,14 +36,20 @@ class Timing:
         return f"{digits} ±{(self.high - self.low) / 2 / self.median:.0%}"
 
 
+def _processor_name() -> str:
+    info = Path("/proc/cpuinfo")
+    if info.exists():
+        for line in info.read_text().splitlines():
+            if "model name" in line:
+                return line.split(":")[1].strip()
+    return platform.machine()
+
+
 def describe(device: torch.device) -> str:
+    """Returns the GPU's name, or the processor's with torch's number of threads."""
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    names = (
-        [line.split(":")[1] for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
-    )
-    return f"{(names[0] if names else platform.machine()).strip()}, {torch.get_num_threads()} threads"
+    return f"{_processor_name()}, {torch.get_num_threads()} threads"
 
 
 @cache
@@ -57,7 +63,8 @@ def _milliseconds(call: Call, device: torch.device, burst: int = 1) -> float:
         for _ in range(burst):
             call()
         return (time.perf_counter() - before) * 1e3 / burst
-    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    start = torch.cuda.Event(enable_timing=True)
+    end = torch.cuda.Event(enable_timing=True)
     _flush_buffer(device).zero_()
     torch.cuda.synchronize(device)  # or the host would launch the call's kernels unseen, behind the flush
     start.record()
@@ -69,7 +76,9 @@ def _milliseconds(call: Call, device: torch.device, burst: int = 1) -> float:
 
 def _shortest_milliseconds(call: Call, device: torch.device) -> float:
     first = _milliseconds(call, device)
-    return first if first > 2 * _BURST_MILLISECONDS else min(_milliseconds(call, device) for _ in range(3))
+    if first > 2 * _BURST_MILLISECONDS:
+        return first
+    return min(_milliseconds(call, device) for _ in range(3))
 
 
 def interleave(calls: Mapping[str, Call], device: torch.device, seconds: float, rounds: int = 5) -> dict[str, Timing]:
@@ -83,13 +92,18 @@ def interleave(calls: Mapping[str, Call], device: torch.device, seconds: float, 
         call()
         bursts[name] = max(1, int(_BURST_MILLISECONDS / _shortest_milliseconds(call, device)))
     samples: dict[str, list[float]] = {name: [] for name in calls}
-    order, deadline, done = random.Random(0), time.monotonic() + seconds, 0
-    while done < rounds or time.monotonic() < deadline:
-        for name in order.sample(list(calls), len(calls)):
-            samples[name].append(_milliseconds(calls[name], device, bursts[name]))
-        done += 1
-    quartiles = {name: statistics.quantiles(times, n=4, method="inclusive") for name, times in samples.items()}
-    return {name: Timing(median, low, high) for name, (low, median, high) in quartiles.items()}
+    rng = random.Random(0)
+    deadline = time.monotonic() + seconds
+    rounds_done = 0
+    while rounds_done < rounds or time.monotonic() < deadline:
+        for name in rng.sample(list(calls), len(calls)):
+            samples[name].append(_milliseconds(calls[name], device, burst=bursts[name]))
+        rounds_done += 1
+    timings = {}
+    for name, times in samples.items():
+        low, median, high = statistics.quantiles(times, n=4, method="inclusive")
+        timings[name] = Timing(median, low, high)
+    return timings
 
 
 def as_cuda_graph(call: Call) -> Call:
@@ -107,7 +121,7 @@ def as_cuda_graph(call: Call) -> Call:
 
 
 def extra_bytes(call: Call, device: torch.device) -> int:
-    """The most memory that torch holds during the call, beyond what it held before and what the call returns."""
+    """Returns the most memory that torch holds during the call, beyond what it held before and the call's results."""
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats(device)
         _results = call()
@@ -125,9 +139,10 @@ def extra_bytes(call: Call, device: torch.device) -> int:
 
 
 def peak_bytes(process: int | str = "self") -> int:
-    """The most that a process has held in memory, mapped files and torch's own libraries included. Linux only."""
+    """Returns the most memory that a process has held, mapped files and torch's libraries included. Linux only."""
     status = Path(f"/proc/{process}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+    kibibytes = status.split("VmHWM:")[1].split()[0]
+    return int(kibibytes) * 1024
 
 
 def _with_peak(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
@@ -135,29 +150,33 @@ def _with_peak(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
 
 
 def in_new_process(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
-    """The job's result, and the peak memory of a process that did nothing else."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    """Runs the job in a process that does nothing else. Returns its result, and that process's peak memory."""
+    with ProcessPoolExecutor(max_workers=1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, job, *arguments).result()
 
 
 class Ceilings:
-    """A large matrix product and a large copy. Timed among the rivals, they give the floor of any job."""
+    """A large matrix product and a large copy, whose times show the machine's peak arithmetic and bandwidth.
+
+    A job's floor is the time that it would take at those peak rates.
+    """
 
     def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
         side, copied = _CEILING_SIZES[device.type]
         a, b, c = torch.randn(3, side, side, device=device, dtype=dtype)
         source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
-        self._flops, self._bytes = 2 * side**3, 2 * copied
+        self._flops = 2 * side**3
+        self._bytes = 2 * copied
         self.calls: dict[str, Call] = {"matmul": lambda: torch.mm(a, b, out=c), "copy": lambda: target.copy_(source)}
         if device.type == "cpu":  # on AMD processors torch's BLAS reaches half of oneDNN's rate
             self.calls["convolution"] = lambda: convolve(a, b)
 
     def rates(self, timings: Mapping[str, Timing]) -> tuple[float, float]:
-        """GFLOP/s, and GB/s counting bytes read and written."""
+        """Returns the peak rates: GFLOP/s, and GB/s counting bytes read and written."""
         product = min(timings[name].median for name in self.calls if name != "copy")
         return self._flops / product / 1e6, self._bytes / timings["copy"].median / 1e6
 
     def floor(self, timings: Mapping[str, Timing], flops: float, moved_bytes: float) -> float:
-        """Milliseconds: the longer of the arithmetic and the traffic."""
+        """Returns a job's floor in milliseconds: the longer of the arithmetic and the traffic."""
         arithmetic, bandwidth = self.rates(timings)
         return max(flops / arithmetic, moved_bytes / bandwidth) / 1e6

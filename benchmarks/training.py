@@ -1,5 +1,6 @@
 """Images a second in training, beside a plain PyTorch loop; and the fusion's share of a step. On generated images."""
 
+import statistics
 import tempfile
 import time
 from pathlib import Path
@@ -14,20 +15,22 @@ from timing import Call, describe, interleave
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.store import ImageStore
+from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
-from reid_sparse.training.batches import TrainingSet
 from reid_sparse.training.loop import Trainer
 from reid_sparse.training.start import start_model
-from reid_sparse.training.world import World
+from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 PEOPLE = 260  # more than any recipe's r2
+SETTINGS = {"weights": "none", "epochs": 1000, "optimizer": "adam"}  # the plain loop has Adam
 
 
 class OurLoop:
     def __init__(self, trainer: Trainer) -> None:
-        self._trainer, self._batches = trainer, trainer.batches.starting_at(0)
+        self._trainer = trainer
+        self._batches = trainer.remaining_batches()
         self.waits: list[float] = []
-        trainer.model.train()
+        trainer.task.train()
 
     def step(self) -> None:
         before = time.perf_counter()
@@ -36,12 +39,11 @@ class OurLoop:
         self._trainer.step(batch)
 
 
-def fusion_calls(trainer: Trainer, batch: int) -> dict[str, Call]:
+def fusion_calls(task: IdentityTask, batch: int) -> dict[str, Call]:
     """The core product in the step's batch and dtype: ours at its sparsity, and stock's forms on the whole core."""
-    fusion = trainer.model.fusion
-    assert fusion is not None
-    operands = rivals.Operands.random(batch, fusion.ranks, trainer.model.device, trainer.precision.dtype)
-    live = rivals.random_slices(fusion.ranks, 0.22, trainer.model.device)
+    ranks = task.model.fusion.describe()["ranks"]
+    operands = rivals.Operands.random(batch, ranks, task.model.device, task.precision.dtype)
+    live = rivals.random_slices(ranks, 0.22, task.model.device)
     contenders = rivals.stock(operands, with_compile=False) | {"ours": rivals.ours(operands, live, "auto")}
     return {name: contender.forward_backward for name, contender in contenders.items()}
 
@@ -51,33 +53,38 @@ def main() -> None:
     parser.add_argument("--recipe", choices=RECIPES, help="default: `default` on a GPU and `cpu` without")
     parser.add_argument("--steps", type=positive, help="in each of 5 turns (default: 40 on a GPU and 4 without)")
     args = parser.parse_args()
-    device, on_gpu = args.device, args.device.type == "cuda"
+    device = args.device
+    on_gpu = device.type == "cuda"
     torch.backends.cudnn.benchmark = True
-    steps, name = args.steps or (40 if on_gpu else 4), args.recipe or ("default" if on_gpu else "cpu")
+    steps = args.steps or (40 if on_gpu else 4)
+    name = args.recipe or ("default" if on_gpu else "cpu")
 
     def turn(step: Call) -> Call:
         return lambda: [step() for _ in range(steps)]
 
     with tempfile.TemporaryDirectory() as folder:
         dataset = generate_demo(Path(folder), PEOPLE, 0)
-        recipe, model = start_model(override(RECIPES[name], {"weights": "none", "epochs": 1000}), dataset, "")
+        recipe, model = start_model(override(RECIPES[name], SETTINGS), dataset)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         loops = {
-            "plain": PlainLoop(model, dataset, recipe, False),
-            "plain, autocast and channels-last": PlainLoop(model, dataset, recipe, True),
+            "plain": PlainLoop(model, dataset, recipe, tuned=False),
+            "plain, autocast and channels-last": PlainLoop(model, dataset, recipe, tuned=True),
         }
         images = ImageStore([sample.path for sample in dataset.train], recipe.architecture.image_size)
-        ours = OurLoop(trainer := Trainer(model, TrainingSet.of(dataset, images), recipe, World()))
-        times = interleave({k: turn(loop.step) for k, loop in loops.items()} | {"ours": turn(ours.step)}, device, 0)
-        del loops
-    batch, step_ms = recipe.batch_identities * recipe.batch_images, {k: t.median / steps for k, t in times.items()}
+        task = IdentityTask(model, recipe, World(), TrainingSet.of(dataset, images))
+        ours = OurLoop(Trainer(task))
+        turns = {title: turn(loop.step) for title, loop in loops.items()} | {"ours": turn(ours.step)}
+        step_ms = {title: timing.median / steps for title, timing in interleave(turns, device, seconds=0).items()}
+        del loops, turns
+    batch = recipe.batch_identities * recipe.batch_images
     keep_freed_memory()  # only now, so that the loops are timed as users run them
-    fusion = {k: t.median for k, t in interleave(fusion_calls(trainer, batch), device, seconds=0, rounds=20).items()}
+    fusion_times = interleave(fusion_calls(task, batch), device, seconds=0, rounds=20)
+    fusion = {form: timing.median for form, timing in fusion_times.items()}
     shares = {"ours": fusion.pop("ours") / step_ms["ours"], "stock": min(fusion.values()) / step_ms["ours"]}
-    waiting = 1e3 * sum(ours.waits[steps:]) / len(ours.waits[steps:]) / step_ms["ours"]
+    waiting = 1e3 * statistics.mean(ours.waits[steps:]) / step_ms["ours"]
 
-    precision = str(trainer.precision.dtype).removeprefix("torch.")
-    rows = ([k, f"{batch / ms * 1e3:.1f}", f"{ms / step_ms['ours']:.2f}x"] for k, ms in step_ms.items())
+    precision = str(task.precision.dtype).removeprefix("torch.")
+    rows = ([title, f"{batch / ms * 1e3:.1f}", f"{ms / step_ms['ours']:.2f}x"] for title, ms in step_ms.items())
     print_table(f"{describe(device)}; recipe {name}; {precision}", [["loop", "images/s", "ours is"], *rows])
     print(f"\nOur step takes {step_ms['ours']:.0f} ms, and waits for data for {waiting:.1%} of it.")
     print(

@@ -19,13 +19,18 @@ SPARSITY = 0.226
 
 
 def checked_updates(ranks: Sequence[int], device: torch.device) -> dict[str, Call]:
+    """Returns a call for each side's update, once a step of both has given the same core."""
     ours = SparseTuckerFusion((ranks[0], ranks[2]), ranks[1], ranks).to(device)
     ours.prune(rivals.random_slices(ranks, SPARSITY, device))
-    stock, start = copy.deepcopy(ours), ours.core.detach().clone()
+    stock = copy.deepcopy(ours)
+    start = ours.core.detach().clone()
     gradient = torch.randn_like(ours.core) * live_entries(ours.live.masks)
-    ours.core.grad, stock.core.grad = gradient, gradient.clone()
-    ours_schedule, stock_schedule = (SparsitySchedule(layer, SPARSITY, total_steps=10**8) for layer in (ours, stock))
-    one_pass, adam = CoreAdam(ours, schedule=ours_schedule), torch.optim.Adam([stock.core], fused=True)
+    ours.core.grad = gradient
+    stock.core.grad = gradient.clone()
+    ours_schedule = SparsitySchedule(ours, SPARSITY, total_steps=10**8)
+    stock_schedule = SparsitySchedule(stock, SPARSITY, total_steps=10**8)
+    one_pass = CoreAdam(ours, schedule=ours_schedule)
+    adam = torch.optim.Adam([stock.core], fused=True)
 
     def stock_step() -> None:
         adam.step()
@@ -41,11 +46,12 @@ def checked_updates(ranks: Sequence[int], device: torch.device) -> dict[str, Cal
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--seconds", type=float, default=2, help="of timing, for each line (default: 2)")
+    parser.add_argument("--seconds", type=float, default=2, help="how long to time each core for (default: 2)")
     args = parser.parse_args()
     keep_freed_memory()
     torch.manual_seed(0)
-    table, rows = [["core", "ours: ms", "stock: ms", "speed-up"]], []
+    table = [["core", "ours: ms", "stock: ms", "speed-up"]]
+    rows = []
     for ranks in CORES:
         times = interleave(checked_updates(ranks, args.device), args.device, args.seconds)
         gain = times["stock"].median / times["ours"].median

@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -35,6 +36,8 @@ Key = tuple[str, str, str]  # the index, the calibration and the query
 
 @dataclass(frozen=True)
 class TestSet:
+    """A dataset, with the embeddings of its test images."""
+
     dataset: Dataset
     embeddings: TwoPart
     people: list[Person]  # those on several cameras
@@ -55,9 +58,9 @@ def _rows(people: Sequence[Person]) -> list[int]:
 
 
 def _make_index(path: Path, data: TestSet, rows: list[int], cohort: TwoPart | None) -> Index:
-    tags = [Tags(data.dataset.test[row].camera) for row in rows]
+    tags = [Tags(camera=data.dataset.test[row].camera) for row in rows]
     records = make_rows(data.embeddings[rows], torch.zeros(len(rows), 0), tags)
-    store = Store(path, "benchmark")
+    store = Store(path, model="benchmark")
     store.create()
     with store.transaction(writing=True) as transaction:
         for row, row_tags, record in zip(rows, tags, records, strict=True):
@@ -65,24 +68,32 @@ def _make_index(path: Path, data: TestSet, rows: list[int], cohort: TwoPart | No
     return Index(store, records.dtype, cohort)
 
 
-def _calibrations(
-    data: TestSet, rows: list[int], index: Index, stored: Calibration | None
-) -> Iterator[tuple[str, Calibration | None, Calibration | None]]:
-    """Yields a name, an own calibration and a stored one. At home, the stored one is made again on these rows alone."""
+class Calibrations(NamedTuple):
+    """What a search is given to set its thresholds by."""
+
+    name: str
+    own: Calibration | None
+    stored: Calibration | None
+
+
+def _calibrations(data: TestSet, rows: list[int], index: Index, stored: Calibration | None) -> Iterator[Calibrations]:
+    """Yields those to try. On the model's own cameras, the stored one is made again on these rows alone."""
     samples = [data.dataset.test[row] for row in rows]
     embeddings = data.embeddings[rows]
     identities = [sample.identity for sample in samples]
     if stored is None:
-        yield "stored", None, held_out_calibration("", embeddings, samples, embeddings, identities, index.cohort)
+        remade = held_out_calibration("", embeddings, samples, embeddings, identities, index.cohort)
+        yield Calibrations("stored", own=None, stored=remade)
     else:
-        yield "stored", None, stored
-        yield "own", own_calibration("", embeddings, identities, index), stored
+        yield Calibrations("stored", own=None, stored=stored)
+        yield Calibrations("own", own=own_calibration("", embeddings, identities, index), stored=stored)
 
 
-def _statuses(
-    index: Index, queries: Sequence[TwoPart], own: Calibration | None, stored: Calibration | None, rate: float
-) -> list[str]:
-    return [answer_by_images(index, query, own=own, stored=stored, top=1, rate=rate).status for query in queries]
+def _statuses(index: Index, queries: Sequence[TwoPart], calibrations: Calibrations, rate: float) -> list[str]:
+    return [
+        answer_by_images(index, query, own=calibrations.own, stored=calibrations.stored, top=1, rate=rate).status
+        for query in queries
+    ]
 
 
 def deal(
@@ -92,24 +103,32 @@ def deal(
     rng = np.random.default_rng(seed)
     shuffled = [data.people[n] for n in rng.permutation(len(data.people))]
     people = [[person[n] for n in rng.permutation(len(person))] for person in shuffled]
-    calibrators, present, strangers = people[::3], people[1::3], people[2::3]
-    views = {"present": [person[0] for person in present], "strangers": [view for p in strangers for view in p[:2]]}
+    calibrators = people[::3]
+    present = people[1::3]
+    strangers = people[2::3]
+    views = {
+        "present": [person[0] for person in present],
+        "strangers": [view for person in strangers for view in person[:2]],
+    }
     indexed = _rows([person[1:] for person in present])
-    indexes = [("all crops", indexed, cohort), ("one crop each", [person[1][0] for person in present], cohort)]
+    one_crop_each = [person[1][0] for person in present]
+    indexes = [("all crops", indexed, cohort), ("one crop each", one_crop_each, cohort)]
     if stored is None and cohort is not None:
         indexes.append(("all crops, no handicap", indexed, None))
     for kind, rows, its_cohort in indexes:
         with tempfile.TemporaryDirectory() as folder:
             index = _make_index(Path(folder, "items"), data, rows, its_cohort)
-            for name, own, from_training in _calibrations(data, _rows(calibrators), index, stored):
+            for calibrations in _calibrations(data, _rows(calibrators), index, stored):
                 for who, their_views in views.items():
                     single = [data.embeddings[[int(rng.choice(view))]] for view in their_views]
                     several = [data.embeddings[view] for view in their_views]
-                    yield (kind, name, "one crop"), who, _statuses(index, single, own, from_training, rate)
-                    yield (kind, name, "one camera's"), who, _statuses(index, several, own, from_training, rate)
+                    for query_kind, queries in (("one crop", single), ("one camera's", several)):
+                        key = (kind, calibrations.name, query_kind)
+                        yield key, who, _statuses(index, queries, calibrations, rate)
 
 
 def measure(data: TestSet, deals: int, cohort: TwoPart | None, stored: Calibration | None, rate: float) -> list[dict]:
+    """Returns a row for each kind of index, calibration and query, with the shares of "match" and "absent"."""
     counts: dict[Key, dict[str, Counter]] = defaultdict(lambda: defaultdict(Counter))
     for seed in trange(deals, desc=data.dataset.name, leave=False, disable=None):
         for key, who, statuses in deal(data, seed, cohort, stored, rate):
@@ -129,9 +148,13 @@ def main() -> None:
     parser.add_argument("--home", type=Path, help="the dataset that the model was trained and scored on")
     parser.add_argument("--away", type=Path, nargs="+", default=[], help="datasets of other cameras")
     parser.add_argument("--deals", type=positive, default=10, help="random deals of the people (default: 10)")
-    parser.add_argument("--false-accept-rate", type=float, default=0.01, metavar="R", help="default: 0.01")
+    parser.add_argument(
+        "--false-accept-rate", type=float, default=0.01, metavar="R", help="the rate to ask for (default: 0.01)"
+    )
     args = parser.parse_args()
-    places = dict.fromkeys(args.away, False) | ({args.home: True} if args.home else {})
+    places = list(args.away)
+    if args.home and args.home not in places:
+        places.append(args.home)
     try:
         model, header = read_model(args.model)
         datasets = {path: load_dataset(path, attributes=False) for path in places}
@@ -142,10 +165,11 @@ def main() -> None:
     cohort = TwoPart(header["cohort_u"], header["cohort_v"]) if "cohort_u" in header else None
     extractor = Extractor(model, args.device)
     results = {}
-    for path, is_home in places.items():
-        data = TestSet.of(datasets[path], extractor)
-        stored = None if is_home else Calibration(**header["calibration"])
-        rows = results[path.name] = measure(data, args.deals, cohort, stored, args.false_accept_rate)
+    for path, dataset in datasets.items():
+        data = TestSet.of(dataset, extractor)
+        stored = None if path == args.home else Calibration(**header["calibration"])
+        rows = measure(data, args.deals, cohort, stored, args.false_accept_rate)
+        results[path.name] = rows
         cells = [[cell if isinstance(cell, str) else f"{cell:.1%}" for cell in row.values()] for row in rows]
         print_table(f"{path.name}: {len(data.people)} people, {args.deals} deals", [list(rows[0]), *cells])
     write_json(args, false_accept_rate=args.false_accept_rate, results=results)
