@@ -1,0 +1,130 @@
+"""Writes the pages of settings, commands and the API from the code. A test holds the pages to it."""
+
+import argparse
+import inspect
+from collections.abc import Iterable, Iterator
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from reid_sparse.cli.main import make_parser
+from reid_sparse.setting import as_typed
+from reid_sparse.training import RECIPES
+from reid_sparse.training.settings import explained_settings
+
+DOCS = Path(__file__).parent
+MARK = "<!-- made by docs/make_reference.py from here on -->\n"
+
+_PARTS = {"": "Training", "architecture": "The model", "objective": "The loss", "augmentation": "Augmentation"}
+
+# The public names of each module. A method follows its class.
+_PUBLIC = {
+    "reid_sparse": """
+        Bilinear core_product mode_product
+        LiveSlices LiveSlices.of LiveSlices.from_masks LiveSlices.counts LiveSlices.sparsity LiveSlices.to
+        SparseTuckerFusion SparseTuckerFusion.live SparseTuckerFusion.prune SparseTuckerFusion.compact
+        SparseTuckerFusion.project SparseTuckerFusion.fuse SparseTuckerFusion.classify
+        SparseTuckerFusion.from_bilinear SparseTuckerFusion.from_dense SparseTuckerFusion.to_dense
+        Extractor.load Extractor.embed Extractor.embed_two_part Extractor.attributes Extractor.extract
+        Extractor.get_features""",
+    "reid_sparse.tucker": """
+        SparsitySchedule SparsitySchedule.step CoreAdam ssl_penalty slice_norms prune_weak_slices hosvd hooi""",
+    "reid_sparse.data": "load_dataset Dataset Dataset.protocol Sample holdout mix all_for_training load_unlabelled",
+    "reid_sparse.retrieval": """
+        evaluate Scores Scores.rank Scores.cmc roc Roc.tpr_at Roc.can_show similarity TwoPart score_attributes""",
+    "reid_sparse.training": "train override Run Run.evaluation adapt recipe_for_adapting Adapted",
+    "reid_sparse.model": "load_model save_model Outputs register_backbone decompose",
+    "reid_sparse.inference": """
+        Gallery Gallery.add Gallery.add_index Gallery.search Gallery.sighting Gallery.erase Gallery.erase_sightings
+        Gallery.erase_missing Gallery.calibrate Crop Answer Hit Sighting Still""",
+    "reid_sparse.video": "add_videos TrackingSettings",
+}
+
+
+def _table(header: list[str], rows: Iterable[list[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", "\\|") for cell in row) + " |" for row in (header, *rows)]
+    return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]])
+
+
+def _code(text: str) -> str:
+    return f"`{text}`" if text else "empty"
+
+
+def settings() -> str:
+    """A table for each part of a recipe. Another recipe's value stands only where it is not the default's."""
+    rows: dict[str, list[list[str]]] = {part: [] for part in _PARTS}
+    for default, *others in zip(*map(explained_settings, RECIPES.values()), strict=True):
+        differing = ["" if other.value == default.value else _code(as_typed(other.value)) for other in others]
+        rows[default.part].append(
+            [_code(default.name), default.explanation, _code(as_typed(default.value)), *differing]
+        )
+    header = ["Setting", "Meaning", *map(_code, RECIPES)]
+    return "\n\n".join(f"## {title}\n\n{_table(header, rows[part])}" for part, title in _PARTS.items())
+
+
+def _commands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+    """Yields the parsers that have no subcommands."""
+    groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
+    if not groups:
+        yield parser
+    for group in groups:
+        for inner in group.choices.values():
+            yield from _commands(inner)
+
+
+def _argument_row(action: argparse.Action) -> list[str]:
+    choices = "|".join(map(str, action.choices or ()))
+    value = str(action.metavar or choices or action.dest.upper())
+    if action.nargs in ("+", "*"):
+        value += " ..."
+    words = [*action.option_strings, *([] if action.nargs == 0 else [value])]
+    if not action.help:
+        raise ValueError(f"{words[0]} has no help")
+    required = " (required)" if action.required and action.option_strings else ""
+    return [_code(" ".join(words)), action.help % vars(action) + required]
+
+
+def commands() -> str:
+    sections = []
+    for parser in _commands(make_parser()):
+        rows = [_argument_row(action) for action in parser._actions if action.dest != "help"]
+        table = [_table(["Argument", "Meaning"], rows)] if rows else []
+        sections.append("\n\n".join([f"## `{parser.prog}`", inspect.cleandoc(parser.description or ""), *table]))
+    return "\n\n".join(sections)
+
+
+def _signature(thing: Any) -> str:
+    if isinstance(thing, property):
+        return ""
+    signature = inspect.signature(thing)
+    parameters = [own.replace(annotation=own.empty) for own in signature.parameters.values() if own.name != "self"]
+    return str(signature.replace(parameters=parameters, return_annotation=signature.empty))
+
+
+def _api_row(module: str, name: str) -> list[str]:
+    thing = import_module(module)
+    for part in name.split("."):
+        thing = getattr(thing, part)
+    if not thing.__doc__ or thing.__doc__.startswith(f"{name}("):  # a dataclass makes such a one
+        raise ValueError(f"{module}.{name} has no docstring")
+    first_paragraph = " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
+    return [_code(name + _signature(thing)), first_paragraph]
+
+
+def api() -> str:
+    tables = {module: [_api_row(module, name) for name in names.split()] for module, names in _PUBLIC.items()}
+    return "\n\n".join(f"## `{module}`\n\n{_table(['Name', 'Does'], rows)}" for module, rows in tables.items())
+
+
+PAGES = {DOCS / "settings.md": settings, DOCS / "commands.md": commands, DOCS / "api.md": api}
+
+
+def current_text(page: Path) -> str:
+    """Returns what the page should hold: its own opening, and then what is made from the code."""
+    opening, _, _ = page.read_text().partition(MARK)
+    return f"{opening}{MARK}\n{PAGES[page]()}\n"
+
+
+if __name__ == "__main__":
+    for page in PAGES:
+        page.write_text(current_text(page))
