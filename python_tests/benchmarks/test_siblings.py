@@ -175,14 +175,23 @@ def test_training(run):
     assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
 
 
-def test_accuracy(run, tiny_flags, tmp_path):
-    found = run("accuracy", *tiny_flags, "--epochs", 1, "--out", tmp_path / "out")
+def test_accuracy(run, tiny_flags, crowd, tmp_path):
+    other = crowd.query[0].path.parents[1]
+    found = run("accuracy", *tiny_flags, "--epochs", 1, "--sparsities", "--test", other, "--out", tmp_path / "out")
     runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
-    mean_ap = {(metrics["fusion"], *metrics["sparsity"][:1]): 100 * metrics["mAP"] for metrics in runs}
-    margins = [margin["mAP"] for margin in found["margins"]]
+    mean_ap = {(metrics["fusion"], metrics["sparsity"][0]): 100 * metrics["mAP"] for metrics in runs}
+    leads = [margin["leads"] for margin in found["margins"]]
     assert len(runs) == 5
-    assert margins[0] == pytest.approx(mean_ap["tucker", 0.25] - mean_ap["identity",])
-    assert margins[-1] == pytest.approx(mean_ap["tucker", 0.5] - mean_ap["tucker", 0])
+    assert leads[0][0] == pytest.approx(mean_ap["tucker", 0.25] - mean_ap["linear", 0], abs=1e-3)
+    assert leads[-1][0] == pytest.approx(mean_ap["tucker", 0.5] - mean_ap["tucker", 0], abs=1e-3)
+    assert leads[0][1] != leads[0][0]
+    assert [own[0]["epochs"] for own in found["scores"].values()] == [1, 1, 2, 1, 1]  # one stream is half the work
+
+
+def test_adapting_memory(run):
+    found = run("adapting_memory", "--crops", 300)
+    assert found["store_gb"] == pytest.approx(300 * 32 * 32 * 3 / 1e9)
+    assert found["peak_gb"] > found["store_gb"]
 
 
 def test_large_set(run):
