@@ -1,5 +1,4 @@
 import json
-import math
 import shutil
 import signal
 from dataclasses import replace
@@ -13,7 +12,7 @@ from reid_sparse import LiveSlices
 from reid_sparse.data import load_dataset
 from reid_sparse.errors import InputError, Stopped, TrainingError
 from reid_sparse.files import locked, read_tensors
-from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.model import load_model
 from reid_sparse.ops import cpu, plans
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
@@ -153,23 +152,6 @@ def test_each_other_model_trains_and_loads(fusion, tiny_data, tiny_recipe, tmp_p
     assert run.metrics["sparsity"] == ([0.25, 0, 0.25] if fusion == "full" else [])
     images = torch.rand(2, 3, 32, 16)
     torch.testing.assert_close(load_model(tmp_path / "model.safetensors")(images).z, run.model(images).z)
-
-
-@pytest.mark.parametrize(("scale", "early_size"), [(0.75, (24, 12)), (0.01, (8, 8)), (1, (32, 16))])
-def test_early_steps_get_smaller_images(scale, early_size, tiny_data, tiny_recipe, tmp_path, monkeypatch):
-    sizes = []
-    pooled_streams = TwoStreamModel.pooled_streams
-
-    def noting_the_size(model, images, *others):
-        if model.training:
-            sizes.append(images.shape[2:])
-        return pooled_streams(model, images, *others)
-
-    monkeypatch.setattr(TwoStreamModel, "pooled_streams", noting_the_size)
-    train(tiny_data, override(tiny_recipe, {"early_scale": scale, "epochs": 2}), tmp_path, "cpu")
-    early_steps = math.ceil(0.7 * len(sizes))
-    assert 0 < early_steps < len(sizes)
-    assert sizes == [early_size] * early_steps + [(32, 16)] * (len(sizes) - early_steps)
 
 
 def test_65_images_at_batch_64(tiny_data, tiny_recipe, tmp_path):

@@ -1,6 +1,6 @@
 """Every setting of a run, and the named sets of them."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,6 @@ from reid_sparse.setting import check_settings, setting
 from reid_sparse.tucker.pruning import mode_targets
 
 FILE_SETTINGS = ("weights", "finetune", "attribute_weights")
-EARLY_SHARE = 0.7  # of a run's steps, which have the setting early_scale
 
 _MOST = 2**32
 
@@ -40,13 +39,6 @@ class Recipe:
     )
     epochs: int = setting(
         120, "The length of the run. An epoch draws as many images as there are.", least=1, under=_MOST
-    )
-    early_scale: float = setting(
-        1.0,
-        f"For the first {EARLY_SHARE:.0%} of the steps, a ResNet gets images with sides this much smaller. That saves "
-        "time.",
-        above=0,
-        most=1,
     )
     batch_identities: int = setting(16, "How many people a batch holds.", least=2, under=_MOST)
     batch_images: int = setting(4, "How many images of each person a batch holds.", least=2, under=_MOST)
@@ -144,20 +136,6 @@ _CPU = Recipe(
     weight_decay=0,
 )
 
-_CPU_LONG = replace(
-    _CPU,
-    name="cpu-long",
-    architecture=replace(_CPU.architecture, image_size=(192, 64)),
-    augmentation=Augmentation(shift=6),
-    frozen_stages=1,
-    epochs=50,
-    early_scale=0.75,
-    batch_identities=32,
-    learning_rate=6e-4,
-    weight_decay=0.3,
-    warmup=0.04,
-)
-
 _DEMO = Recipe(
     name="demo",
     architecture=Architecture("resnet10_narrow", (64, 32), last_stage=3, stripes=2, ranks=(128, 64, 32)),
@@ -172,7 +150,7 @@ _DEMO = Recipe(
     weight_decay=0,
 )
 
-RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _CPU_LONG, _DEMO)}
+RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _DEMO)}
 
 
 def named_recipe(name: str) -> Recipe:

@@ -51,10 +51,6 @@ class Backbone(ABC):
         """Returns how many stages that setting holds still as a whole."""
         return frozen_stages
 
-    def smaller_image_size(self, scale: float) -> tuple[int, int]:
-        """Returns the size nearest to `scale` times its own at which it can also be trained."""
-        return self.architecture.image_size
-
     def speed_up(self, stage: nn.Module) -> None:  # noqa: B027
         """May change a stage in eval mode to a faster one with the same outputs."""
 

@@ -64,14 +64,13 @@ class ResNet(Backbone):
         self.stage_count = architecture.last_stage + 1
         self._shape = SHAPES[architecture.backbone]
         self._strides = (2, 1, 2, 2, architecture.last_stride)  # of each stage's convolution
-        self._whole_stride = 2 * math.prod(self._strides[: self.stage_count])  # the stem also pools
         if architecture.shared_stages > architecture.last_stage:
             raise InputError("shared_stages must be at most last_stage")
         # A narrower image leaves a strided convolution one column, where oneDNN's bfloat16 weight gradient is wrong.
-        if min(architecture.image_size) < self._whole_stride:
+        least_side = 2 * math.prod(self._strides[: self.stage_count])  # the stem also pools
+        if min(architecture.image_size) < least_side:
             raise InputError(
-                f"each side of image_size must be from {self._whole_stride} to 2048; "
-                f"got {list(architecture.image_size)}"
+                f"each side of image_size must be from {least_side} to 2048; got {list(architecture.image_size)}"
             )
 
     def stages(self, first: int = 0) -> list[nn.Module]:
@@ -87,10 +86,6 @@ class ResNet(Backbone):
         parts = set(map(_part_of, placed))
         refuse_extra([name for name in tensors.keys() - placed if _part_of(name) in parts], str(path))
         return sorted(set(map(_part_of, tensors)) - parts)
-
-    def smaller_image_size(self, scale: float) -> tuple[int, int]:
-        height, width = (max(round(side * scale), self._whole_stride) for side in self.architecture.image_size)
-        return height, width
 
     def speed_up(self, stage: nn.Module) -> None:
         """Merges each batch norm into the convolution before it."""

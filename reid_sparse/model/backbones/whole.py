@@ -51,7 +51,4 @@ class WholeNetwork(Backbone):
         return frozen_stages // MOST_STAGES
 
     def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        return {
-            "this backbone is not cut into stages": ("last_stage", "last_stride"),
-            "this backbone is built for one image size": ("early_scale",),
-        }
+        return {"this backbone is not cut into stages": ("last_stage", "last_stride")}

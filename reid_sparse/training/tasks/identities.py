@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.augment import DRAWS
@@ -21,7 +20,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.inference.scoring import Evaluation
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.recipes import EARLY_SHARE, Recipe
+from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
 # Takes the model's outputs, and each image's person as a number from 0. Returns a weighted term of the loss.
@@ -76,21 +75,13 @@ class IdentityTask(Task):
             mine = self.world.share(len(rows))
             draws = self.random(_AUGMENTING, step).random((len(rows), DRAWS), np.float32)
             batch = {
-                "pixels": self._at_size_of_step(self._data.images[rows[mine]], step),
+                "pixels": self._data.images[rows[mine]],
                 "draws": torch.from_numpy(draws[mine]),
                 "identities": torch.from_numpy(self._data.identities[rows]),
             }
             if self._data.labels is not None:
                 batch["labels"] = torch.from_numpy(self._data.labels[rows]).long()
             yield batch
-
-    def _at_size_of_step(self, pixels: Tensor, step: int) -> Tensor:
-        """Shrinks uint8 pixels [n, height, width, 3], if the step is an early one."""
-        is_early = step < EARLY_SHARE * self.recipe.epochs * self.steps_per_epoch
-        size = self.model.backbone.smaller_image_size(self.recipe.early_scale)
-        if not is_early or size == pixels.shape[1:3]:
-            return pixels
-        return functional.interpolate(pixels.movedim(3, 1), size, mode="bicubic", antialias=True).movedim(1, 3)
 
     def forward(
         self, pixels: Tensor, draws: Tensor, identities: Tensor, labels: Tensor | None = None
