@@ -76,6 +76,11 @@ def embed_rows(
     all_starts = range(0, len(rows), BATCH)
     starts = [all_starts[number] for number in world.share(len(all_starts))] or [len(rows)]
     shown = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.leads or None)
-    batches = (images[rows[start : start + BATCH]] for start in shown)
-    own = embed_batches(model, batches, model.device, with_streams, dtype)
-    return Features.from_tensors(world.gather(tensor, starts[0], len(rows)) for tensor in own.tensors())
+    count = min(starts[-1] + BATCH, len(rows)) - starts[0]
+    results: list[Tensor] = []  # filled in place, since joining pieces would need the memory twice
+    for start in shown:
+        batch = embed_batches(model, [images[rows[start : start + BATCH]]], model.device, with_streams, dtype).tensors()
+        results = results or [tensor.new_empty(count, tensor.shape[1]) for tensor in batch]
+        for result, tensor in zip(results, batch, strict=True):
+            result[start - starts[0] :][:BATCH] = tensor
+    return Features.from_tensors(world.gather(result, starts[0], len(rows)) for result in results)

@@ -108,15 +108,20 @@ class ClusterTask(Task):
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
         groups = self.groups.cpu().numpy()
+        cameras = self.cameras[: groups.max() + 1].cpu()
         sampler = IdentitySampler(groups, self.recipe.batch_identities, self.recipe.batch_images)
         numbered = enumerate(sampler.epoch(self.random(_SAMPLING, epoch)), epoch * self.steps_per_epoch)
         for step, rows in islice(numbered, first, self.steps_per_epoch):
             mine = self.world.share(len(rows))
             draws = torch.from_numpy(self.random(_AUGMENTING, step).random((len(rows), DRAWS), np.float32))
-            yield {"pixels": self._images[rows[mine]], "draws": draws[mine], "rows": torch.from_numpy(rows)}
+            pixels = self._images[rows[mine]]
+            yield {"pixels": pixels, "draws": draws[mine], "rows": torch.from_numpy(rows), "cameras": cameras}
 
-    def forward(self, pixels: Tensor, draws: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        """`pixels` and the `draws` that augment them are this process's share. `rows` is of the whole batch."""
+    def forward(self, pixels: Tensor, draws: Tensor, rows: Tensor, cameras: Tensor) -> dict[str, Tensor]:
+        """`pixels` and the `draws` that augment them are this process's share. `rows` is of the whole batch.
+
+        `cameras` has an entry for each of this epoch's groups.
+        """
         groups = self.groups[rows]
         images = to_model_input(self.recipe.augmentation(pixels, draws))
         with self.precision.autocast():
@@ -124,13 +129,14 @@ class ClusterTask(Task):
         u = functional.normalize(out.u.float(), dim=1)
         v = functional.normalize(out.v.float(), dim=1)
         self._seen = groups, u.detach(), v.detach()
-        logits = (u @ self.memory_u.T) * (v @ self.memory_v.T) / self.recipe.objective.temperature
+        cosines = (u @ self.memory_u[: len(cameras)].T) * (v @ self.memory_v[: len(cameras)].T)
+        logits = cosines / self.recipe.objective.temperature
 
         own = groups[:, None]
         is_linked = self.partners[groups] != _NONE
         partners = self.partners[groups].where(is_linked, own)
-        is_rival = (self.cameras != _NONE).repeat(len(groups), 1).scatter_(1, torch.cat([own, partners], 1), False)
-        is_same_camera = self.cameras == self.cameras[own]
+        is_rival = torch.ones_like(logits, dtype=torch.bool).scatter_(1, torch.cat([own, partners], 1), False)
+        is_same_camera = cameras == cameras[own]
         terms = {
             "groups": _against(logits, own, is_rival & is_same_camera).mean(),
             "links": (_against(logits, partners, is_rival) * is_linked).sum() / is_linked.sum().clamp(min=1),
