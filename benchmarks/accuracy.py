@@ -73,7 +73,8 @@ def figures(trial: Trial, others: Sequence[Dataset], device: torch.device) -> di
 
 def measure(lab: Lab, others: Sequence[Dataset], with_sparsities: bool) -> dict[str, list[dict[str, Any]]]:
     """Returns each model's figures, by seed."""
-    models = {WHOLE: {}} | {name: rival_settings(lab.recipe, fusion) for name, fusion in RIVALS.items()}
+    models: dict[str, dict[str, Any]] = {WHOLE: {}}
+    models |= {name: rival_settings(lab.recipe, fusion) for name, fusion in RIVALS.items()}
     if with_sparsities:
         models |= {name: {"sparsity": share} for name, share in SPARSITIES.items()}
     return {name: [figures(trial, others, lab.device) for trial in lab.trials(own)] for name, own in models.items()}
