@@ -1,4 +1,4 @@
-"""The peak memory of one epoch of `adapt` on many generated crops, with the features of the recipe `cpu`."""
+"""The peak memory of one epoch of `adapt` on many generated crops, with the features of the recipe `small`."""
 
 import io
 import resource
@@ -37,7 +37,7 @@ def main() -> None:
     crops = Unlabelled.of("generated", generated_crops(args.crops))
     small = {"epochs": 1, "weights": "none", "image_size": (SIDE, SIDE), "batch_identities": 128}
     with tempfile.TemporaryDirectory() as out:
-        result = adapt(crops, override(recipe_for_adapting(RECIPES["cpu"]), small), out, str(args.device))
+        result = adapt(crops, override(recipe_for_adapting(RECIPES["small"]), small), out, str(args.device))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     store = args.crops * SIDE * SIDE * 3 / 1e9
     print(f"{args.crops} crops: {peak - store:.2f} GB beside {store:.2f} GB of images (target: under {TARGET_GB}).")

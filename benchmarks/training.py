@@ -50,14 +50,14 @@ def fusion_calls(task: IdentityTask, batch: int) -> dict[str, Call]:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("--recipe", choices=RECIPES, help="default: `default` on a GPU and `cpu` without")
+    parser.add_argument("--recipe", choices=RECIPES, help="default: `default` on a GPU and `small` without")
     parser.add_argument("--steps", type=positive, help="in each of 5 turns (default: 40 on a GPU and 4 without)")
     args = parser.parse_args()
     device = args.device
     on_gpu = device.type == "cuda"
     torch.backends.cudnn.benchmark = True
     steps = args.steps or (40 if on_gpu else 4)
-    name = args.recipe or ("default" if on_gpu else "cpu")
+    name = args.recipe or ("default" if on_gpu else "small")
 
     def turn(step: Call) -> Call:
         return lambda: [step() for _ in range(steps)]

@@ -129,7 +129,7 @@ def test_frozen_stages_are_fifths_of_a_whole_network():
 
 
 def test_a_network_that_keeps_tensors_in_eval_mode_can_be_frozen_and_copied():
-    recipe = override(RECIPES["cpu"], SMALL, {"backbone": "timm:levit_128s", "weights": "none"})
+    recipe = override(RECIPES["small"], SMALL, {"backbone": "timm:levit_128s", "weights": "none"})
     model = new_model(recipe, 4, {})
     model.freeze(recipe.frozen_stages)
     check_batch_fits(model, recipe, World())

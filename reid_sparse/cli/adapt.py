@@ -96,7 +96,8 @@ def _make_recipe(args: argparse.Namespace, on_gpu: bool) -> "Recipe":
     start = _start_file(args)
     used = (*_OF_THE_RATE, *_OF_THE_OPTIMIZER, *_OF_A_BATCH, *(() if start else _OF_A_NEW_MODEL))
     options.refuse_unused(args, used, "adapt")
-    recipe = override(recipe_for_adapting(RECIPES["default" if on_gpu else "cpu"], start), options.asked_settings(args))
+    base = RECIPES["default" if on_gpu else "small"]
+    recipe = override(recipe_for_adapting(base, start), options.asked_settings(args))
     log.info("Starting from %s.", start or f"the weights {recipe.weights} of {recipe.architecture.backbone}")
     return recipe
 

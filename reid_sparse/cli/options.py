@@ -86,7 +86,8 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
     add(
         "--recipe",
         metavar="NAME",
-        help="default, paper, cpu or demo (default: demo with no --data; else `default` on a GPU, `cpu` without)",
+        help="default, paper, cpu, long, small or demo "
+        "(default: demo with no --data; else `default` on a GPU, `cpu` without)",
     )
     if trains_fusion:
         add("--epochs", type=int, metavar="N", help="length of a run (default: the recipe's)")

@@ -11,8 +11,8 @@ from reid_sparse.setting import check_settings, setting
 class Architecture:
     backbone: str = setting(
         "resnet50",
-        "The network of each stream: resnet18, resnet34, resnet50, resnet10_narrow, timm:NAME, or one that you have "
-        "registered.",
+        "The network of each stream: resnet18, resnet34, resnet50, resnet10_narrow, dinov2_small, timm:NAME, or one "
+        "that you have registered.",
     )
     image_size: tuple[int, int] = setting(
         (256, 128), "The height and width that each crop is resized to.", least=1, most=2048
@@ -21,7 +21,7 @@ class Architecture:
     last_stride: int = setting(1, "The stride of a ResNet's stage 4. 1 keeps the maps twice as large.", least=1)
     shared_stages: int = setting(
         0,
-        "How many leading stages both streams have in common, the stem included. A backbone that is no ResNet is one "
+        "How many leading stages both streams have in common, the stem included. One of timm's or of your own is one "
         "stage.",
         least=0,
     )
@@ -44,7 +44,10 @@ class Architecture:
     concat_weight: float = setting(0.5, "With fusion=concat: the length of g beside f's 1.", above=0)
     isolate_attributes: bool = setting(False, "The attribute stream learns from the attribute loss alone.")
     drop_path: float = setting(
-        0.0, "For timm's backbones: the chance that the last block is skipped in training.", least=0, under=1
+        0.0,
+        "For dinov2_small and timm's backbones: the chance that the last block is skipped in training.",
+        least=0,
+        under=1,
     )
 
     def __post_init__(self) -> None:

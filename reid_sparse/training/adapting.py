@@ -29,7 +29,7 @@ from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.recipes import RECIPES, Recipe
 from reid_sparse.training.resuming import stored_config
-from reid_sparse.training.settings import override
+from reid_sparse.training.settings import flat_settings, override
 from reid_sparse.training.start import new_model
 from reid_sparse.training.tasks.clusters import ClusterTask
 
@@ -40,8 +40,8 @@ LEAST_CROPS = 150
 LEAST_TRACKS = 20
 LEAST_FOR_THE_REFIT = 1000  # crops
 
-# What suits a model's backbone is kept from the run that made it.
-_KEPT_SETTINGS = ("frozen_stages", "layer_decay", "clip_gradients", "beta2")
+# What suits a model's backbone and image size is kept from the run that made it.
+_KEPT_SETTINGS = ("frozen_stages", "layer_decay", "clip_gradients", "beta2", "weight_decay", "flip", "shift")
 _SETTINGS = {
     "epochs": 12,
     "batch_identities": 32,
@@ -51,6 +51,7 @@ _SETTINGS = {
     "erase": 0.5,
     "optimizer": "muon",
 }
+_EPOCHS_FROM_A_MODEL = 8
 _MOST_FOR_THE_REFIT = 4096  # crops
 _RATE_SHARE = 0.4  # of the rate at which a model was trained
 
@@ -68,7 +69,7 @@ def recipe_for_adapting(base: Recipe, model: str | Path | None = None) -> Recipe
     if model is None:
         return override(base, _SETTINGS)
     start, header = read_model(model)
-    stored = header.get("recipe", {})
+    stored = flat_settings(header.get("recipe", {}))
     named = RECIPES.get(stored.get("name"), base)
     kept = {name: stored[name] for name in _KEPT_SETTINGS if name in stored}
     rate = stored.get("learning_rate", named.learning_rate)
@@ -76,7 +77,7 @@ def recipe_for_adapting(base: Recipe, model: str | Path | None = None) -> Recipe
         rate *= _RATE_SHARE
     file = str(Path(model).expanduser().absolute())
     recipe = replace(named, architecture=start.architecture, frozen_stages=0, finetune=file, attribute_weights="")
-    return override(recipe, kept, _SETTINGS, {"learning_rate": rate})
+    return override(recipe, kept, _SETTINGS, {"learning_rate": rate, "epochs": _EPOCHS_FROM_A_MODEL})
 
 
 def _check_crops(crops: Unlabelled) -> None:

@@ -1,6 +1,6 @@
 """Every setting of a run, and the named sets of them."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +32,8 @@ class Recipe:
     finetune: str = setting("", "A model file that this run starts from as a whole, with its architecture.")
     frozen_stages: int = setting(
         0,
-        "How many leading stages keep their starting weights, the stem included. For a backbone that is no ResNet, "
-        "how many fifths of its layers do.",
+        "How many leading stages keep their starting weights, the stem included. For a backbone of timm's or of your "
+        "own, how many fifths of its layers do.",
         least=0,
         most=5,
     )
@@ -123,6 +123,30 @@ _PAPER = Recipe(
 
 _CPU = Recipe(
     name="cpu",
+    architecture=Architecture("dinov2_small", (112, 56), shared_stages=4, stripes=4, ranks=(512, 512, 64)),
+    objective=Objective(triplet=0, agreement=100),
+    augmentation=Augmentation(shift=4, erase=0),
+    frozen_stages=2,
+    epochs=2,
+    optimizer="muon",
+    learning_rate=7e-5,
+    head_rate=40,
+    core_rate=0.4,
+    layer_decay=0.9,
+    beta2=0.99,
+    weight_decay=0.05,
+)
+
+_LONG = replace(
+    _CPU,
+    name="long",
+    architecture=replace(_CPU.architecture, image_size=(168, 56), drop_path=0.1),
+    augmentation=Augmentation(shift=5, erase=0.3),
+    epochs=10,
+)
+
+_SMALL = Recipe(
+    name="small",
     architecture=Architecture("resnet18", (128, 64), last_stage=3, shared_stages=3, stripes=4),
     objective=Objective(triplet=0, agreement=100),
     augmentation=Augmentation(shift=4, erase=0),
@@ -150,7 +174,7 @@ _DEMO = Recipe(
     weight_decay=0,
 )
 
-RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _DEMO)}
+RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _LONG, _SMALL, _DEMO)}
 
 
 def named_recipe(name: str) -> Recipe:

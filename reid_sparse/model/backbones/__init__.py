@@ -9,6 +9,7 @@ from torch import nn
 from reid_sparse.errors import InputError
 from reid_sparse.model.backbones import resnet
 from reid_sparse.model.backbones.base import Backbone
+from reid_sparse.model.backbones.dinov2 import Dinov2
 from reid_sparse.model.backbones.own import OwnBackbone
 from reid_sparse.model.backbones.timm import TimmBackbone
 
@@ -20,6 +21,7 @@ MakeNetwork = TypeVar("MakeNetwork", bound=Callable[[], nn.Module])
 # By the backbone's name. A key that ends in a colon stands for all names that start with it.
 BACKBONES: dict[str, Callable[["Architecture"], Backbone]] = {
     **dict.fromkeys(resnet.SHAPES, resnet.ResNet),
+    "dinov2_small": Dinov2,
     "timm:": TimmBackbone,
 }
 _BUILT_IN = frozenset(BACKBONES)

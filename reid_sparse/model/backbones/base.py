@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
@@ -57,6 +58,19 @@ class Backbone(ABC):
     def idle_settings(self) -> dict[str, tuple[str, ...]]:
         """Returns the settings that have no effect on this backbone, by the reason."""
         return {}
+
+
+def download_weights(repository: str) -> Path:
+    """Returns a repository's model.safetensors, from the Hugging Face hub or its local cache."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the hub's errors have no common base
+        raise InputError(
+            f"cannot download model.safetensors from huggingface.co/{repository} ({type(error).__name__}); "
+            "fetch it elsewhere and pass --weights FILE"
+        ) from error
 
 
 def fill_exactly(module: nn.Module, weights: Mapping[str, Tensor], source: str) -> set[str]:

@@ -14,7 +14,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
-from reid_sparse.model.backbones.base import Backbone, Stages, fill_exactly, refuse_extra
+from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_exactly, refuse_extra
 
 if TYPE_CHECKING:
     from reid_sparse.model.architecture import Architecture
@@ -96,7 +96,7 @@ class ResNet(Backbone):
                     setattr(parent, norm_name, nn.Identity())
 
     def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        idle: dict[str, tuple[str, ...]] = {"only timm's backbones have it": ("drop_path",)}
+        idle: dict[str, tuple[str, ...]] = {"a ResNet does not have it": ("drop_path",)}
         if self.architecture.last_stage < 4:
             idle["the streams end before stage 4"] = ("last_stride",)
         return idle
@@ -137,16 +137,7 @@ class ResNet(Backbone):
 
     def _imagenet_file(self) -> Path:
         """torchvision's first ImageNet weights, from the Hugging Face hub or its local cache."""
-        from huggingface_hub import hf_hub_download
-
         name = self.architecture.backbone
         if not self._shape.has_imagenet_weights:
             raise InputError(f"{name} has no ImageNet weights; use --weights none, or name a file")
-        repository = f"timm/{name}.tv_in1k"
-        try:
-            return Path(hf_hub_download(repository, "model.safetensors"))
-        except Exception as error:  # the hub's errors have no common base
-            raise InputError(
-                f"cannot download model.safetensors from huggingface.co/{repository} ({type(error).__name__}); "
-                "fetch it elsewhere and pass --weights FILE"
-            ) from error
+        return download_weights(f"timm/{name}.tv_in1k")
