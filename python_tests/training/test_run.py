@@ -189,3 +189,18 @@ def test_a_run_on_the_gpu(tiny_data, tiny_recipe, tmp_path):
     metrics = train(tiny_data, replace(tiny_recipe, epochs=8), tmp_path).metrics
     assert metrics["device"] == "cuda:0" and metrics["backend"] != "reference"
     assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
+
+
+def test_fine_tuning_with_no_attribute_labels_trains_the_stages_that_were_shared(tiny_data, tiny_recipe, tmp_path):
+    recipe = override(tiny_recipe, {"shared_stages": 2, "frozen_stages": 1, "epochs": 1})
+    old = train(tiny_data, recipe, tmp_path / "old", "cpu").model
+    tuning = override(recipe, {"finetune": str(tmp_path / "old/model.safetensors"), "learning_rate": 1e-5})
+    new = train(tiny_data.without_attributes(), tuning, tmp_path / "new", "cpu").model
+    assert new.architecture.shared_stages == 1
+    before, after = (model.stages_of("identity")[1].layer1[0].conv1.weight for model in (old, new))
+    assert 0 < (after - before).abs().max() < 1e-3
+    images = torch.rand(2, 3, 32, 16)
+    torch.testing.assert_close(new(images).attribute_logits, old(images).attribute_logits)
+    assert (
+        train(tiny_data.without_attributes(), tuning, tmp_path / "new", "cpu", resume=True).model.classes == new.classes
+    )

@@ -76,7 +76,7 @@ class StoredRun:
             asked["architecture"] = stored["architecture"]
         if given.finetune:
             asked["architecture"]["ranks"] = stored["architecture"]["ranks"]
-        if given.attribute_weights:
+        if given.finetune or given.attribute_weights:
             asked["architecture"]["shared_stages"] = stored["architecture"]["shared_stages"]
         changes = differences(expected, asked) + differences(self.config.get("losses", []), losses, "losses")
         if dataset.fingerprint() != self.config["data"]["fingerprint"]:

@@ -24,6 +24,7 @@ log = logging.getLogger(__name__)
 _SHAPE_OF_A_STREAM = ("backbone", "last_stage", "last_stride", "stripes", "normalize")
 # No weight depends on these, but for the position embeddings of a transformer.
 _FREE_IN_FINETUNING = ("image_size", "last_stride", "concat_weight", "isolate_attributes", "drop_path")
+_STAGE_PREFIXES = ("shared.", "identity_stream.", "attribute_stream.")
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,8 @@ def _check_finetuning(recipe: Recipe, source: TwoStreamModel) -> None:
     fitted = source.fusion.fitted(source.architecture)
     for name, theirs in asdict(source.architecture).items():
         mine = getattr(recipe.architecture, name)
-        if mine not in (theirs, getattr(fitted, name)) and name not in _FREE_IN_FINETUNING:
+        is_free = name in _FREE_IN_FINETUNING or (name == "shared_stages" and mine < theirs)
+        if mine not in (theirs, getattr(fitted, name)) and not is_free:
             raise InputError(
                 f"{recipe.finetune} has {name} {theirs}, and its weights do not fit {mine}; leave that setting out"
             )
@@ -124,8 +126,12 @@ def _fine_tuned(recipe: Recipe, dataset: Dataset, source: TwoStreamModel, has_sa
     fresh = {"attribute_weight", "attribute_bias"}
     if not has_same_people:
         fresh |= {"identity_classifier", *(f"fusion.{name}" for name in model.fusion.per_person)}
-    kept = {name: tensor for name, tensor in source.state_dict().items() if name not in fresh}
+    after_streams = {name: own for name, own in source.state_dict().items() if not name.startswith(_STAGE_PREFIXES)}
+    kept = {name: own for name, own in after_streams.items() if name not in fresh}
     _copy_weights(model, kept, recipe.finetune)
+    for stream in model.streams:  # stage by stage, since the new model may share fewer
+        for own_stage, their_stage in zip(model.stages_of(stream), source.stages_of(stream), strict=True):
+            _copy_weights(own_stage, their_stage.state_dict(), recipe.finetune)
     log.info("Fine-tuning %s%s.", recipe.finetune, "" if has_same_people else ", with new classifiers")
     return model
 
@@ -169,7 +175,7 @@ def adapt_recipe(recipe: Recipe, dataset: Dataset) -> Recipe:
             "or their weight is 0"
         )
     recipe = replace(recipe, batch_identities=min(recipe.batch_identities, len(dataset.train_identities)))
-    if recipe.finetune or recipe.attribute_weights or dataset.has_attribute_labels or ATTRIBUTES not in streams:
+    if recipe.attribute_weights or dataset.has_attribute_labels or streams != (IDENTITY, ATTRIBUTES):
         return recipe
     frozen = find_backbone(architecture).whole_frozen_stages(recipe.frozen_stages)
     shared = min(architecture.shared_stages, frozen)  # the attribute stream is frozen, so it shares nothing trained
