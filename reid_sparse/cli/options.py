@@ -137,6 +137,16 @@ def refuse_unused(args: argparse.Namespace, used: Collection[str], command: str)
         raise InputError(f"{command} has no use for {', '.join(unused)} here; it takes {', '.join(used)}")
 
 
+def _recipe_for_a_cpu(*changes: dict[str, Any]) -> str:
+    """The rates of `cpu` suit its own backbone alone, so a run that asks for another starts from `small`."""
+    from reid_sparse.training import RECIPES
+    from reid_sparse.training.settings import flat_settings
+
+    own = RECIPES["cpu"].architecture.backbone
+    asked = {name: value for change in changes for name, value in flat_settings(change).items()}
+    return "cpu" if asked.get("backbone", own) == own else "small"
+
+
 def make_recipe(
     args: argparse.Namespace, generated: bool, on_gpu: bool, stored: dict[str, Any] | None = None
 ) -> "Recipe":
@@ -148,7 +158,7 @@ def make_recipe(
     stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
     layers = [stored, *map(read_settings, args.config)]
     named = (layer["name"] for layer in reversed(layers) if str(layer.get("name")) in RECIPES)
-    for_real_data = "default" if on_gpu else "cpu"
+    for_real_data = "default" if on_gpu else _recipe_for_a_cpu(*layers, asked_settings(args))
     name = args.recipe or next(named, "demo" if generated else for_real_data)
     recipe = override(named_recipe(name), *layers, asked_settings(args))
     files = {key: getattr(recipe, key) for key in FILE_SETTINGS}

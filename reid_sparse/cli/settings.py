@@ -6,7 +6,10 @@ import textwrap
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--recipe", default="default", metavar="NAME", help="whose values to show: default, paper, cpu or demo"
+        "--recipe",
+        default="default",
+        metavar="NAME",
+        help="whose values to show: default, paper, cpu, long, small or demo",
     )
 
 

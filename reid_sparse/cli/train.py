@@ -58,9 +58,9 @@ def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
 
 
 def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
-    from reid_sparse.model import read_model
     from reid_sparse.training import folder
     from reid_sparse.training.config import EARLIER_READING
+    from reid_sparse.training.settings import settings_to_finetune
 
     out, stored = _stored_run(args) if args.resume else (args.out, None)
     source = DataSource.of(args)
@@ -69,8 +69,7 @@ def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
         source = source.completed_by(stored["source"])
         settings = stored["recipe"]
     elif start := options.asked_settings(args).get("finetune"):  # with the recipe that made the model
-        _, header = read_model(str(start))
-        settings = {"name": header.get("recipe", {}).get("name", "default")}
+        settings = settings_to_finetune(str(start))
     recipe = options.make_recipe(args, generated=source.path is None, on_gpu=on_gpu, stored=settings)
     if out:
         folder.check_free(out, may_hold_a_run=args.overwrite or args.resume)

@@ -24,7 +24,7 @@ from reid_sparse.processes import World
 from reid_sparse.retrieval.metric import person_metric
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import Checkpoint
-from reid_sparse.training.config import Config, differences, make_config
+from reid_sparse.training.config import Config, completed_recipe, differences, make_config
 from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.recipes import RECIPES, Recipe
@@ -69,7 +69,7 @@ def recipe_for_adapting(base: Recipe, model: str | Path | None = None) -> Recipe
     if model is None:
         return override(base, _SETTINGS)
     start, header = read_model(model)
-    stored = flat_settings(header.get("recipe", {}))
+    stored = flat_settings(completed_recipe(header.get("recipe", {})))
     named = RECIPES.get(stored.get("name"), base)
     kept = {name: stored[name] for name in _KEPT_SETTINGS if name in stored}
     rate = stored.get("learning_rate", named.learning_rate)

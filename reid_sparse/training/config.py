@@ -50,15 +50,21 @@ def make_config(recipe: Recipe, data: Mapping[str, Any], **others: Any) -> Confi
     return as_stored({"version": VERSION, "recipe": asdict(recipe), "data": data, **others})
 
 
+def completed_recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored recipe with the settings that it is too old to hold."""
+    recipe = SETTINGS_BEFORE[""] | stored
+    for part, settings in SETTINGS_BEFORE.items():
+        if part:
+            recipe[part] = settings | recipe.get(part, {})
+    return recipe
+
+
 def completed_config(config: Config, path: Path) -> Config:
     """Returns a stored config with all that it is too old to hold. `path` is its file."""
     version = config.get("version", VERSION)
     if version != VERSION:
         raise newer_format(path, version, VERSION)
-    recipe = SETTINGS_BEFORE[""] | config["recipe"]
-    for part, settings in SETTINGS_BEFORE.items():
-        if part:
-            recipe[part] = settings | recipe.get(part, {})
+    recipe = completed_recipe(config["recipe"])
     return config | {"version": VERSION, "recipe": recipe, "data": {"reading": EARLIER_READING} | config["data"]}
 
 

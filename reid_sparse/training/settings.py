@@ -13,10 +13,10 @@ from typing import Any, NamedTuple
 
 from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError
-from reid_sparse.model import load_model
+from reid_sparse.model import load_model, read_model
 from reid_sparse.setting import rule_of
-from reid_sparse.training.config import completed_config
-from reid_sparse.training.recipes import RECIPES, Recipe
+from reid_sparse.training.config import completed_config, completed_recipe
+from reid_sparse.training.recipes import FILE_SETTINGS, RECIPES, Recipe
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 
@@ -97,6 +97,20 @@ def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) 
     if asked.get("ranks", own["ranks"]) == own["ranks"]:  # they may have been cut to what streams and classes give
         asked["ranks"] = model.fusion.fitted(model.architecture).ranks
     return own | asked
+
+
+def settings_to_finetune(file: str | Path) -> dict[str, Any]:
+    """Returns the name of the recipe that made a model. If that is for another backbone, the run's settings come too.
+
+    A rate that suits one backbone can be ten times too high or too low for another.
+    """
+    model, header = read_model(file)
+    stored = header.get("recipe", {})
+    name = stored.get("name", "default")
+    if not stored or RECIPES.get(name, Recipe()).architecture.backbone == model.architecture.backbone:
+        return {"name": name}
+    left_out = ("architecture", "seed", *FILE_SETTINGS)
+    return {key: value for key, value in completed_recipe(stored).items() if key not in left_out}
 
 
 def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:

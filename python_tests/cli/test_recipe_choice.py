@@ -1,0 +1,52 @@
+"""A backbone gets rates that suit it, whichever backbone the recipe `cpu` has."""
+
+from dataclasses import replace
+
+import pytest
+
+from reid_sparse.cli.main import make_parser
+from reid_sparse.cli.train import _read_request
+from reid_sparse.model import TwoStreamModel, save_model
+from reid_sparse.training import RECIPES, override, recipe_for_adapting
+
+
+def recipe_of(*words):
+    args = make_parser().parse_args(["train", "--data", "crops.csv", *words])
+    return _read_request(args, on_gpu=False).recipe
+
+
+@pytest.fixture
+def resnet_of_the_recipe_cpu(tmp_path):
+    """As release 0.2.0 stored it: that had no settings for the optimizer's kind or the layers' decay."""
+    recipe = override(replace(RECIPES["small"], name="cpu"), {"learning_rate": 1e-3, "ranks": (8, 4, 4), "seed": 5})
+    stored = recipe.shareable()
+    del stored["optimizer"], stored["layer_decay"]
+    save_model(TwoStreamModel(recipe.architecture, 4, {}), tmp_path / "model.safetensors", recipe=stored)
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ([], "cpu"),
+        (["--set", "backbone=dinov2_small"], "cpu"),
+        (["--set", "backbone=resnet34"], "small"),
+        (["--set", "backbone=resnet34", "--recipe", "cpu"], "cpu"),
+    ],
+)
+def test_the_recipe_for_a_cpu(words, name):
+    assert recipe_of(*words).name == name
+
+
+@pytest.mark.parametrize("words", [[], ["--recipe", "cpu"]])
+def test_fine_tuning_keeps_the_rates_of_a_model_with_another_backbone(resnet_of_the_recipe_cpu, words):
+    recipe = recipe_of("--finetune", str(resnet_of_the_recipe_cpu), *words)
+    assert (recipe.architecture.backbone, recipe.architecture.image_size) == ("resnet18", (128, 64))
+    assert (recipe.optimizer, recipe.learning_rate, recipe.head_rate, recipe.layer_decay) == ("adam", 1e-3, 4, 1)
+    assert (recipe.epochs, recipe.seed) == (8, 0)
+
+
+def test_adapting_keeps_them_too(resnet_of_the_recipe_cpu):
+    recipe = recipe_for_adapting(RECIPES["small"], resnet_of_the_recipe_cpu)
+    assert recipe.learning_rate == pytest.approx(4e-4)
+    assert (recipe.layer_decay, recipe.weight_decay) == (1, 0)
