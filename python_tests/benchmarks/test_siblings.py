@@ -14,6 +14,7 @@ import record
 import timing
 import torch
 
+from reid_sparse.model.heads import HEADS
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 
@@ -175,7 +176,9 @@ def test_training(run):
     assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
 
 
-def test_accuracy(run, tiny_flags, crowd, tmp_path):
+def test_accuracy(run, tiny_flags, crowd, tmp_path, monkeypatch):
+    for rival in ("linear", "linear_identity"):  # the script registers them; this takes them out again
+        monkeypatch.setitem(HEADS, rival, None)
     other = crowd.query[0].path.parents[1]
     found = run("accuracy", *tiny_flags, "--epochs", 1, "--sparsities", "--test", other, "--out", tmp_path / "out")
     runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
