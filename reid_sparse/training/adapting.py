@@ -70,7 +70,7 @@ def recipe_for_adapting(base: Recipe, model: str | Path | None = None) -> Recipe
         return override(base, _SETTINGS)
     start, header = read_model(model)
     stored = flat_settings(completed_recipe(header.get("recipe", {})))
-    named = RECIPES.get(stored.get("name"), base)
+    named = RECIPES.get(stored.get("name", ""), base)
     kept = {name: stored[name] for name in _KEPT_SETTINGS if name in stored}
     rate = stored.get("learning_rate", named.learning_rate)
     if not header.get("adapted_from_model"):  # such a run has lowered the rate already
