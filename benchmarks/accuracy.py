@@ -22,7 +22,7 @@ from reid_sparse.studies import Lab
 from reid_sparse.studies.lab import Trial, percent
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.side_scores import OtherSet
-from reid_sparse.training.start import new_model
+from reid_sparse.training.start import adapt_recipe, new_model
 
 WHOLE = "the whole model"
 RIVALS = {"both streams, linear": "linear", "identity stream, linear": "linear_identity"}
@@ -74,7 +74,8 @@ def figures(trial: Trial, others: Sequence[Dataset], device: torch.device) -> di
 def measure(lab: Lab, others: Sequence[Dataset], with_sparsities: bool) -> dict[str, list[dict[str, Any]]]:
     """Returns each model's figures, by seed."""
     models: dict[str, dict[str, Any]] = {WHOLE: {}}
-    models |= {name: rival_settings(lab.recipe, fusion) for name, fusion in RIVALS.items()}
+    as_run = adapt_recipe(lab.recipe, lab.dataset)
+    models |= {name: rival_settings(as_run, fusion) for name, fusion in RIVALS.items()}
     if with_sparsities:
         models |= {name: {"sparsity": share} for name, share in SPARSITIES.items()}
     return {name: [figures(trial, others, lab.device) for trial in lab.trials(own)] for name, own in models.items()}

@@ -1,7 +1,7 @@
 """Settings that are added must not orphan what is stored."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.config import as_stored, lasting_settings, read_config
 from reid_sparse.training.settings import explained_settings, flat_settings
+from reid_sparse.training.start import adapt_recipe
 
 FIRST_CONFIG = Path(__file__).parents[1] / "released/0.1.0/run/config.json"
 
@@ -45,3 +46,15 @@ def test_a_config_of_a_newer_version_is_refused(tmp_path):
 def test_a_setting_past_its_limits(change, message):
     with pytest.raises(InputError, match=message):
         override(RECIPES["demo"], change)
+
+
+@pytest.mark.parametrize(
+    ("copies", "changes", "epochs"),
+    [(1, {}, 8), (200, {}, 2), (500, {}, 1), (200, {"epochs": 8}, 8), (200, {"epochs": 5, "enough_steps": 600}, 3)],
+)
+def test_a_large_set_gets_fewer_epochs_unless_they_are_set(tiny_data, copies, changes, epochs):
+    data = replace(tiny_data, train=tiny_data.train[:64] * copies)
+    recipe = override(RECIPES["cpu"], {"batch_identities": 2, "batch_images": 32}, changes)
+    as_run = adapt_recipe(recipe, data)
+    assert as_run.epochs == epochs
+    assert adapt_recipe(as_run, replace(data, train=data.train[:64])) == as_run

@@ -18,7 +18,7 @@ VERSION = 1  # a config without one is from before there were versions. A new se
 # Each setting that came after release 0.1.0, by its part of the recipe ("" is the top), with the value that gives what
 # runs did before it. A stored run that lacks a setting has this value.
 SETTINGS_BEFORE: dict[str, dict[str, Any]] = {
-    "": {"refit": False, "optimizer": "adam", "layer_decay": 1.0, "clip_gradients": 0.0},
+    "": {"refit": False, "optimizer": "adam", "layer_decay": 1.0, "clip_gradients": 0.0, "enough_steps": 0},
     "architecture": {"drop_path": 0.0},
     "objective": {"rescale_logits": False},
 }

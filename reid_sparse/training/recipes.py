@@ -40,6 +40,12 @@ class Recipe:
     epochs: int = setting(
         120, "The length of the run. An epoch draws as many images as there are.", least=1, under=_MOST
     )
+    enough_steps: int = setting(
+        0,
+        "Shortens `train` on a large set to the fewest epochs that have this many steps. 0 does not, and setting "
+        "`epochs` makes it 0.",
+        least=0,
+    )
     batch_identities: int = setting(16, "How many people a batch holds.", least=2, under=_MOST)
     batch_images: int = setting(4, "How many images of each person a batch holds.", least=2, under=_MOST)
     optimizer: str = setting(
@@ -127,7 +133,8 @@ _CPU = Recipe(
     objective=Objective(triplet=0, agreement=100),
     augmentation=Augmentation(shift=4, erase=0),
     frozen_stages=2,
-    epochs=2,
+    epochs=8,
+    enough_steps=400,
     optimizer="muon",
     learning_rate=7e-5,
     head_rate=40,
@@ -143,6 +150,7 @@ _LONG = replace(
     architecture=replace(_CPU.architecture, image_size=(168, 56), drop_path=0.1),
     augmentation=Augmentation(shift=5, erase=0.3),
     epochs=10,
+    enough_steps=0,
 )
 
 _SMALL = Recipe(

@@ -128,6 +128,8 @@ def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
             raise InputError(f"there is no setting {key!r}" + (f"; did you mean {near[0]}?" if near else ""))
         by_part.setdefault(places[name][0], {})[name] = _converted(name, value, places[name][1])
     top = by_part.pop("")
+    if "epochs" in top:
+        top.setdefault("enough_steps", 0)
     if top.get("finetune") and not recipe.finetune:
         by_part["architecture"] = _architecture_to_finetune(recipe, top["finetune"], by_part.get("architecture", {}))
     parts = {part: replace(getattr(recipe, part), **settings) for part, settings in by_part.items()}

@@ -1,6 +1,7 @@
 """The model that a run starts from, and what the data and the starting weights change in its recipe."""
 
 import logging
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
@@ -165,6 +166,15 @@ def _with_attribute_stream(recipe: Recipe, dataset: Dataset, source: TwoStreamMo
     return model
 
 
+def _shortened(recipe: Recipe, images: int) -> Recipe:
+    """Returns the recipe with no more epochs than `enough_steps` needs."""
+    if not recipe.enough_steps:
+        return recipe
+    steps_per_epoch = max(1, images // (recipe.batch_identities * recipe.batch_images))
+    epochs = min(recipe.epochs, math.ceil(recipe.enough_steps / steps_per_epoch))
+    return replace(recipe, epochs=epochs, enough_steps=0)
+
+
 def adapt_recipe(recipe: Recipe, dataset: Dataset) -> Recipe:
     """Returns the recipe with what the data changes in it."""
     architecture = recipe.architecture
@@ -175,6 +185,7 @@ def adapt_recipe(recipe: Recipe, dataset: Dataset) -> Recipe:
             "or their weight is 0"
         )
     recipe = replace(recipe, batch_identities=min(recipe.batch_identities, len(dataset.train_identities)))
+    recipe = _shortened(recipe, len(dataset.train))
     if recipe.attribute_weights or dataset.has_attribute_labels or streams != (IDENTITY, ATTRIBUTES):
         return recipe
     frozen = find_backbone(architecture).whole_frozen_stages(recipe.frozen_stages)
@@ -183,6 +194,8 @@ def adapt_recipe(recipe: Recipe, dataset: Dataset) -> Recipe:
 
 
 def _log_changes(asked: Recipe, recipe: Recipe, model: TwoStreamModel) -> None:
+    if recipe.epochs < asked.epochs:
+        log.info("The run has %d epoch(s), since they make enough_steps, %d.", recipe.epochs, asked.enough_steps)
     if recipe.batch_identities < asked.batch_identities:
         counts = recipe.batch_identities, asked.batch_identities
         log.info("Batches hold %d identities, not %d: the data has no more.", *counts)
