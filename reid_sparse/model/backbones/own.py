@@ -40,4 +40,4 @@ class OwnBackbone(WholeNetwork):
         return [layer for layer in map(list, groups) if layer]
 
     def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        return super().idle_settings() | {"only timm's backbones have it": ("drop_path",)}
+        return super().idle_settings() | {"a module of your own does not get it": ("drop_path",)}
