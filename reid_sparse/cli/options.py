@@ -158,9 +158,10 @@ def make_recipe(
     stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
     layers = [stored, *map(read_settings, args.config)]
     named = (layer["name"] for layer in reversed(layers) if str(layer.get("name")) in RECIPES)
-    for_real_data = "default" if on_gpu else _recipe_for_a_cpu(*layers, asked_settings(args))
+    changes = [*layers, asked_settings(args)]
+    for_real_data = "default" if on_gpu else _recipe_for_a_cpu(*changes)
     name = args.recipe or next(named, "demo" if generated else for_real_data)
-    recipe = override(named_recipe(name), *layers, asked_settings(args))
+    recipe = override(named_recipe(name), *changes)
     files = {key: getattr(recipe, key) for key in FILE_SETTINGS}
     paths = {key: user_path(file).absolute() for key, file in files.items() if file not in ("", "none", "imagenet")}
     return override(recipe, {key: str(path) for key, path in paths.items()})

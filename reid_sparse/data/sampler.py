@@ -5,6 +5,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 
+def batches_per_epoch(images: int, batch_size: int) -> int:
+    """Returns how many batches the images would fill, and at least 1."""
+    return max(1, images // batch_size)
+
+
 class IdentitySampler:
     """An epoch is as many batches as the images would fill. Each epoch depends on its seed alone.
 
@@ -19,7 +24,7 @@ class IdentitySampler:
         self._weights = np.sqrt(counts) / np.sqrt(counts).sum()
         self.identities = min(identities, len(counts))
         self.images = images
-        self._batches = max(1, len(labels) // (self.identities * images))
+        self._batches = batches_per_epoch(len(labels), self.identities * images)
 
     def __len__(self) -> int:
         return self._batches

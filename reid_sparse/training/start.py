@@ -10,6 +10,7 @@ from torch import nn
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.checks import label_matrix
+from reid_sparse.data.sampler import batches_per_epoch
 from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, TwoStreamModel, read_model
 from reid_sparse.model.backbones import find_backbone
@@ -170,7 +171,7 @@ def _shortened(recipe: Recipe, images: int) -> Recipe:
     """Returns the recipe with no more epochs than `enough_steps` needs."""
     if not recipe.enough_steps:
         return recipe
-    steps_per_epoch = max(1, images // (recipe.batch_identities * recipe.batch_images))
+    steps_per_epoch = batches_per_epoch(images, recipe.batch_identities * recipe.batch_images)
     epochs = min(recipe.epochs, math.ceil(recipe.enough_steps / steps_per_epoch))
     return replace(recipe, epochs=epochs, enough_steps=0)
 

@@ -85,6 +85,11 @@ def fill_exactly(module: nn.Module, weights: Mapping[str, Tensor], source: str) 
     return set(state)
 
 
+def fill_streams(streams: Sequence[Stages], weights: Mapping[str, Tensor], source: str) -> set[str]:
+    """Fills every stage as `fill_exactly` does. Returns the names that the stages have."""
+    return set().union(*(fill_exactly(stage, weights, source) for stages in streams for stage in stages))
+
+
 def refuse_extra(names: Sequence[str], source: str) -> None:
     """Refuses weights that have tensors with no place in the backbone."""
     if names:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
-from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_exactly, refuse_extra
+from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_streams, refuse_extra
 from reid_sparse.model.backbones.transformer import Block, Blocks, LastBlocks, Patches
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class Dinov2(Backbone):
         tensors, _ = read_tensors(path)
         if "pos_embed" in tensors:
             tensors["pos_embed"] = self._resized_positions(tensors["pos_embed"], path)
-        placed = set().union(*(fill_exactly(stage, tensors, str(path)) for stages in streams for stage in stages))
+        placed = fill_streams(streams, tensors, str(path))
         refuse_extra(list(tensors.keys() - placed), str(path))
         return []
 

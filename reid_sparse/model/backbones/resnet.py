@@ -14,7 +14,7 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
-from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_exactly, refuse_extra
+from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_streams, refuse_extra
 
 if TYPE_CHECKING:
     from reid_sparse.model.architecture import Architecture
@@ -82,7 +82,7 @@ class ResNet(Backbone):
     def load(self, streams: Sequence[Stages], weights: str) -> list[str]:
         path = self._imagenet_file() if weights == "imagenet" else Path(weights)
         tensors, _ = read_tensors(path)
-        placed = set().union(*(fill_exactly(stage, tensors, str(path)) for stages in streams for stage in stages))
+        placed = fill_streams(streams, tensors, str(path))
         parts = set(map(_part_of, placed))
         refuse_extra([name for name in tensors.keys() - placed if _part_of(name) in parts], str(path))
         return sorted(set(map(_part_of, tensors)) - parts)

@@ -12,7 +12,7 @@ from torch.optim import Optimizer
 
 from reid_sparse.data.augment import DRAWS
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.sampler import IdentitySampler
+from reid_sparse.data.sampler import IdentitySampler, batches_per_epoch
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.inference.embedding import Features, embed_rows
@@ -71,7 +71,7 @@ class ClusterTask(Task):
         self._seen: tuple[Tensor, ...] = ()  # the last batch's groups, u and v
         batch_size = recipe.batch_identities * recipe.batch_images
         self.check_batch_size(batch_size)
-        self.steps_per_epoch = max(1, len(crops) // batch_size)
+        self.steps_per_epoch = batches_per_epoch(len(crops), batch_size)
         with torch.no_grad():
             out = model.eval()(torch.zeros(1, 3, *recipe.architecture.image_size, device=model.device))
         self.register_buffer("groups", torch.zeros(len(crops), dtype=torch.long))
