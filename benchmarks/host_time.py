@@ -16,7 +16,8 @@ from stand_in_driver import StandInDriver
 from timing import Timing, describe, interleave
 
 from reid_sparse import core_product
-from reid_sparse.ops import backends, cuda, gpu, native
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import cuda, native, registry
 
 CPU = torch.device("cpu")
 BATCH = 2
@@ -53,7 +54,7 @@ def measure(seconds: float) -> dict[str, Timing]:
     calls = {name: rivals.Contender(form, operands).forward_backward for name, form in forms.items()}
     StandInDriver.install(architecture=90, records=False)
     with (
-        patch.object(backends, "obstacle", lambda *_: None),
+        patch.object(registry, "obstacle", lambda *_: None),
         patch.object(cuda, "LAUNCHER", _StubbedCuda()),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),  # a GPU has none of its overhead
     ):

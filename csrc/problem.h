@@ -7,7 +7,7 @@
 
 namespace reid_sparse {
 
-// Raise it with every change to this file or to bindings.cpp, and in reid_sparse/ops/native.py too.
+// Raise it with every change to this file or to bindings.cpp, and in reid_sparse/ops/backends/native.py too.
 constexpr int kInterfaceVersion = 4;
 
 enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64 };

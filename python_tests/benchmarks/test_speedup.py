@@ -32,7 +32,7 @@ def test_a_models_own_masks(monkeypatch, tmp_path, tiny_run):
 
 
 def test_a_wrong_kernel_is_not_timed(monkeypatch, tmp_path):
-    monkeypatch.setattr("reid_sparse.ops.native.mask_addresses", lambda masks: [0, 0, 0])
+    monkeypatch.setattr("reid_sparse.ops.backends.native.mask_addresses", lambda masks: [0, 0, 0])
     with pytest.raises(SystemExit, match="backend auto computes a wrong z"):
         run(monkeypatch, tmp_path, "--ranks", 10, 10, 10)
 

@@ -12,9 +12,9 @@ import machine_code
 import torch
 from stand_in_driver import StandInDriver
 
+from reid_sparse.ops.backends.triton.launch import LAUNCHER
+from reid_sparse.ops.backends.triton.update import update
 from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Forward
-from reid_sparse.ops.triton_backend.launch import LAUNCHER
-from reid_sparse.ops.triton_backend.update import update
 
 # The dtype, torch's float32 precision, the core, and whether there are masks.
 CASES = [

@@ -5,7 +5,8 @@ import os
 import pytest
 import torch
 
-from reid_sparse.ops import backends, cpu_pairs, cuda, native, plans
+from reid_sparse.ops.backends import cpu_pairs, cuda, native, registry
+from reid_sparse.ops.dispatch import plans
 
 from . import emulation
 
@@ -22,7 +23,7 @@ def emulator(emulated_module, monkeypatch):
     """Makes the `cuda` backend take tensors on the CPU. Gives the emulator's counts."""
     monkeypatch.setattr(native, "module", lambda: emulated_module)
     monkeypatch.setattr(cuda, "LAUNCHER", emulation.EmulatedLauncher())
-    monkeypatch.setattr(backends, "obstacle", lambda *_: None)
+    monkeypatch.setattr(registry, "obstacle", lambda *_: None)
     return emulation.cleared_counts(emulated_module)
 
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pybind11
 
-from reid_sparse.ops import gpu, native
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import native
 
 HERE = Path(__file__).parent
 CSRC = HERE.parents[1] / "csrc"

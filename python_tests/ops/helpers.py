@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from reid_sparse import LiveSlices, mode_product
-from reid_sparse.ops import native
+from reid_sparse.ops.backends import native
 
 GPU = torch.cuda.is_available()
 TRITON = [("triton", "cuda" if GPU else "cpu")] if find_spec("triton") else []

@@ -7,9 +7,11 @@ import torch
 from torch.profiler import profile
 
 from reid_sparse import core_product
-from reid_sparse.ops import backends, choice, cpu, cuda, gpu, matmul, plans, race
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import cpu, cuda, matmul, registry
+from reid_sparse.ops.dispatch import choice, plans, race
+from reid_sparse.ops.dispatch.first_use import Standard
 from reid_sparse.ops.jobs import Backward, Forward
-from reid_sparse.ops.standard import Standard
 
 from .helpers import GPU, check_product, operands, random_live
 
@@ -62,10 +64,10 @@ class Track:
 @pytest.fixture
 def track(monkeypatch):
     track = Track()
-    monkeypatch.setattr(backends, "launcher", track.launcher)
-    monkeypatch.setattr(backends, "_KERNELS", {"cpu": ("cuda", "triton")})
-    monkeypatch.setattr(backends, "_faults", {})
-    monkeypatch.setattr(backends, "obstacle", lambda *where: backends._faults.get(where))
+    monkeypatch.setattr(registry, "launcher", track.launcher)
+    monkeypatch.setattr(registry, "_KERNELS", {"cpu": ("cuda", "triton")})
+    monkeypatch.setattr(registry, "_faults", {})
+    monkeypatch.setattr(registry, "obstacle", lambda *where: registry._faults.get(where))
     monkeypatch.setattr(choice, "_winners", {})
     monkeypatch.setattr(race, "milliseconds", track.milliseconds)
     torch.use_deterministic_algorithms(False)
@@ -204,7 +206,7 @@ def test_auto_on_a_gpu_finds_no_fault_and_then_never_waits():
     live = random_live(RANKS, "cuda")
     tensors = operands(40, RANKS, "cuda", torch.bfloat16)
     check_product(partial(core_product, live=live), tensors, live)
-    assert backends._faults == {}
+    assert registry._faults == {}
     live.masks[0].fill_(True)
     with profile() as profiler:
         core_product(*tensors[:3], live)

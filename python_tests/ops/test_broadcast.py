@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from reid_sparse import LiveSlices, core_product
-from reid_sparse.ops import cpu, cpu_pairs, native
-from reid_sparse.ops.library import pairs_backward_op, pairs_forward_op
+from reid_sparse.ops.backends import cpu, cpu_pairs, native
+from reid_sparse.ops.dispatch.library import pairs_backward_op, pairs_forward_op
 
 from .helpers import (
     assert_accurate,

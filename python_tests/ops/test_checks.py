@@ -3,7 +3,7 @@ import torch
 
 from reid_sparse import LiveSlices, core_product, mode_product
 from reid_sparse.ops import describe_choice
-from reid_sparse.ops.library import backward_op, forward_op
+from reid_sparse.ops.dispatch.library import backward_op, forward_op
 
 from .helpers import operands, random_live
 

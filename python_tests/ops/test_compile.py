@@ -5,7 +5,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from reid_sparse import core_product
-from reid_sparse.ops.library import backward_op, forward_op, mode_backward_op, mode_forward_op
+from reid_sparse.ops.dispatch.library import backward_op, forward_op, mode_backward_op, mode_forward_op
 
 from .helpers import GPU, KERNELS, check_product, every_kernel, operands, random_live, with_gradients
 

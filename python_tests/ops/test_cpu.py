@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from reid_sparse import core_product
-from reid_sparse.ops import cpu, native
+from reid_sparse.ops.backends import cpu, native
 
 from .helpers import (
     assert_accurate,

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from reid_sparse import core_product
-from reid_sparse.ops import gradient_memory
+from reid_sparse.ops.backends import gradient_memory
 
 from .helpers import dense, operands, random_live, with_gradients
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from reid_sparse import LiveSlices, core_product
-from reid_sparse.ops import matmul, tables
+from reid_sparse.ops.backends import matmul, tables
 from reid_sparse.ops.jobs import Backward, Forward
 
 from .helpers import check_mode_product, check_product, entries, mode_operands, operands, random_live, with_gradients

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from reid_sparse.ops import cpu
+from reid_sparse.ops.backends import cpu
 from reid_sparse.ops.jobs import AdamStep
 from reid_sparse.ops.update import update_core, update_fault
 

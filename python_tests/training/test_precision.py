@@ -109,7 +109,7 @@ def test_tf32_is_off_for_inference_and_then_as_it_was():
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_gpu_gives_the_cpus_embeddings_and_chooses_nothing_after_loading(tiny_run, monkeypatch):
     on_cpu, on_gpu = (Extractor.load(tiny_run[1] / "model.safetensors", device) for device in ("cpu", "cuda"))
-    monkeypatch.setattr("reid_sparse.ops.choice._drop_faulty", lambda *_: pytest.fail("a race in mid-stream"))
+    monkeypatch.setattr("reid_sparse.ops.dispatch.choice._drop_faulty", lambda *_: pytest.fail("a race in mid-stream"))
     for count in (1, 3, 17, 64):
         images = list(np.random.default_rng(count).integers(0, 256, (count, 32, 16, 3), np.uint8))
         torch.testing.assert_close(on_gpu.embed(images), on_cpu.embed(images), rtol=0, atol=2e-5)

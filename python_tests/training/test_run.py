@@ -13,7 +13,8 @@ from reid_sparse.data import load_dataset
 from reid_sparse.errors import InputError, Stopped, TrainingError
 from reid_sparse.files import locked, read_tensors
 from reid_sparse.model import load_model
-from reid_sparse.ops import cpu, plans
+from reid_sparse.ops.backends import cpu
+from reid_sparse.ops.dispatch import plans
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
 from reid_sparse.training.loop import Trainer
@@ -121,7 +122,7 @@ def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, mon
     calls = []
     with_core_gradient = cpu.LAUNCHER.with_core_gradient
     monkeypatch.setattr(cpu.LAUNCHER, "with_core_gradient", lambda *args: calls.append(1) or with_core_gradient(*args))
-    monkeypatch.setattr("reid_sparse.ops.amx.may_pay", lambda _: False)
+    monkeypatch.setattr("reid_sparse.ops.dispatch.amx.may_pay", lambda _: False)
     plans.forget()
     recipe = RECIPES[name]
     architecture = replace(recipe.architecture, backbone="resnet10_narrow", image_size=(64, 32))

@@ -8,7 +8,7 @@ One vocabulary holds here, in `tucker` and in csrc:
     2      j       r3     v         dv
 """
 
-from reid_sparse.ops.backends import BACKENDS
+from reid_sparse.ops.backends.registry import BACKENDS
 from reid_sparse.ops.describe import describe_backends, describe_choice
 from reid_sparse.ops.function import core_product, mode_product
 from reid_sparse.ops.live import LiveSlices

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from reid_sparse.ops.watchers import sizes_of, typical_size
+from reid_sparse.ops.dispatch.watchers import sizes_of, typical_size
 
 
 def _padded(shape: Sequence[int], dims: int) -> list[int]:

@@ -2,13 +2,13 @@
 
 import torch
 
-from reid_sparse.ops import backends, cpu, native
+from reid_sparse.ops.backends import cpu, native, registry
 from reid_sparse.ops.function import core_product
 
 
 def describe_choice(backend: str, device: torch.device, dtype: torch.dtype = torch.float32) -> str:
     """Says what `backend` stands for on this device. Refuses a named one that cannot run."""
-    *others, last = backends.candidates(backend, device, dtype)
+    *others, last = registry.candidates(backend, device, dtype)
     if not others:
         return last
     if device.type == "cpu":
@@ -38,6 +38,6 @@ def describe_backends() -> dict[str, str]:
     }
     if native.module().cuda is not None:
         states["cuda"] = f"built; {_try_on_the_gpu('cuda')}"
-    if backends.HAS_TRITON:
+    if registry.HAS_TRITON:
         states["triton"] = f"installed; {_try_on_the_gpu('triton')}"
     return states

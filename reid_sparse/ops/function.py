@@ -6,14 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import library, reference
+from reid_sparse.ops import reference
 from reid_sparse.ops.autocast import autocast_dtype, cast
-from reid_sparse.ops.backends import check_name
+from reid_sparse.ops.backends.registry import check_name
 from reid_sparse.ops.broadcast import Groups, check_broadcast, is_cheaper_with_v_first
 from reid_sparse.ops.checks import check_dense, check_mode_product, check_operands
+from reid_sparse.ops.dispatch import library
+from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch
 from reid_sparse.ops.live import LiveSlices
 from reid_sparse.ops.pairs import product_of_pairs
-from reid_sparse.ops.watchers import needs_plain_pytorch
 
 
 class CoreProduct(torch.autograd.Function):

@@ -9,12 +9,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import amx, backends, gpu, reference
+from reid_sparse.ops import gpu, reference
+from reid_sparse.ops.backends import registry
+from reid_sparse.ops.backends.selection import Selection, fastest_selection
 from reid_sparse.ops.broadcast import Groups
+from reid_sparse.ops.dispatch import amx
+from reid_sparse.ops.dispatch.library import pairs_backward, pairs_forward
+from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch
 from reid_sparse.ops.jobs import Tensors
-from reid_sparse.ops.library import pairs_backward, pairs_forward
-from reid_sparse.ops.selection import Selection, fastest_selection
-from reid_sparse.ops.watchers import needs_plain_pytorch
 
 
 class _CpuPairs(torch.autograd.Function):
@@ -78,7 +80,7 @@ def _by_cpu_kernels(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tenso
 
 @torch.compiler.assume_constant_result
 def _takes_cpu_kernels(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
-    names = backends.candidates(backend, device, dtype)
+    names = registry.candidates(backend, device, dtype)
     return names[0] == "cpu" and not (backend == "auto" and amx.has_units_for(dtype))
 
 

@@ -6,11 +6,12 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import backends, cpu, reference
+from reid_sparse.ops import reference
+from reid_sparse.ops.backends import cpu, registry
 from reid_sparse.ops.checks import check_core, check_tensor
+from reid_sparse.ops.dispatch.first_use import first_fault
 from reid_sparse.ops.jobs import AdamStep, Tensors
 from reid_sparse.ops.live import LiveSlices
-from reid_sparse.ops.standard import first_fault
 
 Update = Callable[[Tensors, Tensors, Tensors, AdamStep], Tensor]  # as `reference.update`
 
@@ -21,7 +22,7 @@ _checked: set[tuple[torch.device, torch.Size]] = set()
 
 def _triton_update(tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Tensor:
     with torch.cuda.device_of(tensors[0]):
-        return import_module("reid_sparse.ops.triton_backend.update").update(tensors, masks, scales, step)
+        return import_module("reid_sparse.ops.backends.triton.update").update(tensors, masks, scales, step)
 
 
 def update_fault(update: Update, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> str | None:
@@ -41,7 +42,7 @@ def update_fault(update: Update, tensors: Tensors, masks: Tensors, scales: Tenso
 
 def _choose_kernel(backend: str, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Update | None:
     core = tensors[0]
-    names = backends.candidates("auto" if backend == "cuda" else backend, core.device, core.dtype)
+    names = registry.candidates("auto" if backend == "cuda" else backend, core.device, core.dtype)
     if not (core.numel() and core.dtype == torch.float32 and all(tensor.is_contiguous() for tensor in tensors)):
         return None
     if "cpu" in names:
@@ -50,7 +51,7 @@ def _choose_kernel(backend: str, tensors: Tensors, masks: Tensors, scales: Tenso
         return None
     if core.is_cuda and (core.device, core.shape) not in _checked:
         if fault := update_fault(_triton_update, tensors, masks, scales, step):
-            backends.distrust("triton", core.device, core.dtype, fault)
+            registry.distrust("triton", core.device, core.dtype, fault)
             return None
         _checked.add((core.device, core.shape))
     return _triton_update

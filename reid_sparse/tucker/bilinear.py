@@ -8,8 +8,8 @@ from reid_sparse.ops import core_product
 from reid_sparse.ops.autocast import is_autocast, without_autocast
 from reid_sparse.ops.broadcast import check_broadcast
 from reid_sparse.ops.checks import DTYPES, check_features
+from reid_sparse.ops.dispatch.watchers import sizes_of
 from reid_sparse.ops.reference import scriptable_product
-from reid_sparse.ops.watchers import sizes_of
 
 
 @torch.fx.wrap

@@ -4,7 +4,8 @@ from typing import Any
 
 import torch
 
-from reid_sparse.ops import gpu, native
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import native
 
 
 class CudaLauncher(native.NativeLauncher):

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.errors import SetupError
-from reid_sparse.ops import gradient_memory, native
+from reid_sparse.ops.backends import gradient_memory, native
 from reid_sparse.ops.checks import HALF_DTYPES
 from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Plan, Tensors
 from reid_sparse.ops.writes import address_for_reading

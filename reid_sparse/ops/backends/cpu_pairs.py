@@ -6,7 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import cpu, native
+from reid_sparse.ops.backends import cpu, native
 from reid_sparse.ops.checks import check_operands, check_tensor
 from reid_sparse.ops.jobs import Tensors, gradient_order, new_core_gradient
 

@@ -7,8 +7,8 @@ Masking replaces the dead ones by 0, which skips no work, but then the host need
 import torch
 from torch import Tensor
 
+from reid_sparse.ops.backends.tables import Table, downloaded_tables, read_tables
 from reid_sparse.ops.jobs import MODES, Tensors
-from reid_sparse.ops.tables import Table, downloaded_tables, read_tables
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
 # j is contiguous, so it is gathered entry by entry. That pays only if it leaves at most this share.

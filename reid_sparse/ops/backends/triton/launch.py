@@ -7,11 +7,11 @@ import torch
 import triton
 from torch import Tensor
 
+from reid_sparse.ops.backends.triton import pack, product
+from reid_sparse.ops.backends.triton.common import precision
+from reid_sparse.ops.backends.triton.contraction import contract
+from reid_sparse.ops.backends.triton.replay import Launch, Replay
 from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors, gradient_order
-from reid_sparse.ops.triton_backend import pack, product
-from reid_sparse.ops.triton_backend.common import precision
-from reid_sparse.ops.triton_backend.contraction import contract
-from reid_sparse.ops.triton_backend.replay import Launch, Replay
 
 _I, _K, _J = range(3)
 _GROUP = pack.GROUP.value

@@ -6,9 +6,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from reid_sparse.ops.gpu import multiprocessors
-from reid_sparse.ops.jobs import Contraction, Tensors
-from reid_sparse.ops.triton_backend.common import (
+from reid_sparse.ops.backends.triton.common import (
     load_tile,
     precision,
     rounded,
@@ -17,6 +15,8 @@ from reid_sparse.ops.triton_backend.common import (
     store_tile,
     write_table,
 )
+from reid_sparse.ops.gpu import multiprocessors
+from reid_sparse.ops.jobs import Contraction, Tensors
 
 _BLOCK_M = 32  # with 64 rows, Triton 3.6 would compute exact float32 in TF32 on sm_100
 _BLOCK_N = 64

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import gpu, matmul
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import matmul
 from reid_sparse.ops.jobs import Job, Launcher, Tensors
 
 # Of the relative error. One wrong slice among 512 gives 4e-2, and TF32 in place of float32 gives 3e-4.

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops import gpu
-from reid_sparse.ops.choice import choose
+from reid_sparse.ops.dispatch.choice import choose
 from reid_sparse.ops.jobs import Job, Plan, Tensors
 
 _MOST_PLANS = 1024

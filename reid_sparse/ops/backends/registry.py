@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import torch
 
-from reid_sparse.ops import cpu, cuda, matmul, native
+from reid_sparse.ops.backends import cpu, cuda, matmul, native
 from reid_sparse.ops.jobs import Launcher
 
 BACKENDS = ("reference", "matmul", "cpu", "cuda", "triton")
@@ -23,7 +23,7 @@ def launcher(backend: str, in_graph: bool = False) -> Launcher:
     if backend == "matmul":
         return matmul.MASKING_LAUNCHER if in_graph else matmul.LAUNCHER
     if backend == "triton":
-        return import_module("reid_sparse.ops.triton_backend.launch").LAUNCHER
+        return import_module("reid_sparse.ops.backends.triton.launch").LAUNCHER
     return cpu.LAUNCHER if backend == "cpu" else cuda.LAUNCHER
 
 

@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from reid_sparse.ops import cpu, matmul
+from reid_sparse.ops.backends import cpu, matmul
 from reid_sparse.ops.jobs import Backward, Contraction, Forward, Job, Plan, Tensors
 
 # These limits are estimates: nothing has been timed on such a processor.

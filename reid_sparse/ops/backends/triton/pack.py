@@ -16,7 +16,7 @@ copies at their offsets.
 import triton
 import triton.language as tl
 
-from reid_sparse.ops.triton_backend.common import MASK_BLOCK, is_live, load_tile, rounded, span, write_table
+from reid_sparse.ops.backends.triton.common import MASK_BLOCK, is_live, load_tile, rounded, span, write_table
 
 GROUP = tl.constexpr(8)
 GROUP_PAIRS = tl.constexpr(64)  # of a slab and a j

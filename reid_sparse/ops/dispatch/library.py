@@ -11,10 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import cpu_pairs, plans
+from reid_sparse.ops.backends import cpu_pairs
 from reid_sparse.ops.checks import check_mode_product
+from reid_sparse.ops.dispatch import plans
+from reid_sparse.ops.dispatch.watchers import are_plain
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Tensors
-from reid_sparse.ops.watchers import are_plain
 
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
 

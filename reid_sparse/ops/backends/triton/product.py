@@ -12,8 +12,8 @@ bit. Arguments that follow the batch or a user's memory are not specialised, so 
 import triton
 import triton.language as tl
 
-from reid_sparse.ops.triton_backend.common import is_live, load_tile, rounded, slices_at, span, store_tile
-from reid_sparse.ops.triton_backend.pack import GROUP, GROUP_PAIRS
+from reid_sparse.ops.backends.triton.common import is_live, load_tile, rounded, slices_at, span, store_tile
+from reid_sparse.ops.backends.triton.pack import GROUP, GROUP_PAIRS
 
 LEAST_DEPTH = tl.constexpr(16)  # of tl.dot
 REDUCE_BLOCK = tl.constexpr(256)

@@ -11,9 +11,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from reid_sparse.ops import amx, backends, gpu, race
+from reid_sparse.ops import gpu
+from reid_sparse.ops.backends import registry
+from reid_sparse.ops.dispatch import amx, race
+from reid_sparse.ops.dispatch.first_use import Standard
 from reid_sparse.ops.jobs import Job, Launcher, Tensors
-from reid_sparse.ops.standard import Standard
 
 _SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
 
@@ -43,14 +45,14 @@ def _drop_faulty(job: Job, names: list[str], operands: Tensors, masks: Tensors) 
     for tried_masks in (masks, [_thinned(mask) for mask in masks]) if masks else (masks,):
         standard = Standard.of(job, operands, tried_masks)
         for name in list(unrefuted):
-            if fault := standard.fault(partial(backends.launcher, name)):
-                backends.distrust(name, operands[0].device, operands[0].dtype, fault)
+            if fault := standard.fault(partial(registry.launcher, name)):
+                registry.distrust(name, operands[0].device, operands[0].dtype, fault)
                 unrefuted.remove(name)
 
 
 def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
     def milliseconds(name: str) -> float:
-        plan = job.plan(backends.launcher(name, in_graph), operands, masks)
+        plan = job.plan(registry.launcher(name, in_graph), operands, masks)
         return race.milliseconds(partial(plan, operands, masks), hide_host=in_graph)
 
     if len(names) == 1 or torch.are_deterministic_algorithms_enabled():  # timings vary from run to run
@@ -60,7 +62,7 @@ def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_g
 
 def on_a_gpu(job: Job, backend: str, operands: Tensors, masks: Tensors) -> str:
     """Checks and times the candidates, once for each kind of call. Returns the winner."""
-    candidates = partial(backends.candidates, backend, operands[0].device, operands[0].dtype)
+    candidates = partial(registry.candidates, backend, operands[0].device, operands[0].dtype)
     settings = gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
     kind = job, operands[0].device, bool(masks), settings, *map(_rough_layout, operands)
     names = candidates()
@@ -78,10 +80,10 @@ def on_a_gpu(job: Job, backend: str, operands: Tensors, masks: Tensors) -> str:
 def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Launcher:
     """Returns the launcher that does this call. `backend` is "auto" or a name."""
     first = operands[0]
-    names = backends.candidates(backend, first.device, first.dtype)
+    names = registry.candidates(backend, first.device, first.dtype)
     if names == ["reference"]:
         raise ValueError("backend 'reference' has no operator; call reid_sparse.core_product")
     if first.is_cpu and backend == "auto" and amx.may_pay(operands):
         return amx.LAUNCHER
     name = on_a_gpu(job, backend, operands, masks) if first.is_cuda and names != ["matmul"] else names[0]
-    return backends.launcher(name, in_graph=gpu.is_capturing(first))
+    return registry.launcher(name, in_graph=gpu.is_capturing(first))

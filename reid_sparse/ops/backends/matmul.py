@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops.autocast import without_autocast
+from reid_sparse.ops.backends.selection import Selection, fastest_selection
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Plan, Tensors, gradient_order
-from reid_sparse.ops.selection import Selection, fastest_selection
 
 # Entries of a temporary of shape [samples, rank, rank], at most. A longer batch is taken in pieces.
 _MOST_ENTRIES = 1 << 25

@@ -6,8 +6,8 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
+from reid_sparse.ops.backends.triton.common import is_live, span
 from reid_sparse.ops.jobs import AdamStep, Tensors
-from reid_sparse.ops.triton_backend.common import is_live, span
 
 _BLOCK_ENTRIES = 1024
 _MOST_COLUMNS = 128

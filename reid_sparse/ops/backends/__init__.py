@@ -1,0 +1,1 @@
+"""The implementations of the jobs. `registry` says which can run what."""
