@@ -79,7 +79,7 @@ int64_t start(int64_t (*entry)(const Problem&, const Launch&), const Problem& pr
 }
 
 int64_t run_product(const Backend& backend, Product problem, const Addresses<3>& masks, Address core,
-                    const Addresses<3>& inputs, const Addresses<3>& outputs, Address dcore, Address dcore_written,
+                    const Addresses<3>& inputs, const Addresses<3>& outputs, Address dcore,
                     const Target& target, Address stream, const Workspace& workspace) {
   set_masks(problem.modes, masks);
   problem.core.data = pointer(core);
@@ -88,7 +88,6 @@ int64_t run_product(const Backend& backend, Product problem, const Addresses<3>&
     problem.outputs[mode].data = pointer(outputs[mode]);
   }
   problem.dcore.data = pointer(dcore);
-  problem.dcore_written = static_cast<uint8_t*>(pointer(dcore_written));
   return start(backend.product, problem, target, stream, workspace);
 }
 
@@ -102,11 +101,10 @@ int64_t run_contraction(const Backend& backend, Contraction problem, const Addre
 }
 
 int64_t run_pairs(const Backend& backend, Pairs problem, const Addresses<3>& masks,
-                  const Addresses<Pairs::kTensors>& tensors, Address dcore_written, const Target& target,
+                  const Addresses<Pairs::kTensors>& tensors, const Target& target,
                   Address stream, const Workspace& workspace) {
   set_masks(problem.modes, masks);
   for (int n = 0; n < Pairs::kTensors; ++n) problem.tensors[n].data = pointer(tensors[n]);
-  problem.dcore_written = static_cast<uint8_t*>(pointer(dcore_written));
   return start(backend.pairs, problem, target, stream, workspace);
 }
 

@@ -8,7 +8,7 @@
 namespace reid_sparse {
 
 // Raise it with every change to this file or to bindings.cpp, and in reid_sparse/ops/backends/native.py too.
-constexpr int kInterfaceVersion = 4;
+constexpr int kInterfaceVersion = 5;
 
 enum class DType { kFloat16, kBFloat16, kFloat32, kFloat64 };
 enum ModeNumber { kI, kK, kJ };
@@ -35,9 +35,6 @@ struct Product {
   View outputs[3];  // by mode: du, z and dv. Contiguous, and written in full; du and dv go together.
   View dcore;       // contiguous once its modes are put in the order below
   int dcore_order[3] = {kI, kK, kJ};
-  // CPU only. A byte for each slice of the first mode in that order, and then for each of the second: 0 says that the
-  // slice of dcore holds zeros already. It is brought up to date. Null: nothing is known of dcore.
-  uint8_t* dcore_written = nullptr;
 };
 
 // Within each group g, every row p of u meets every row q of v. u is contracted first, and once:
@@ -47,14 +44,13 @@ struct Product {
 // The forward pass writes `half` and z. The backward pass reads `half`, has dz in z's place, and writes the gradients
 // that are wanted. `half` holds only its live entries, from its start on. Results are dense, and are written in full.
 struct Pairs {
-  enum Tensor { kU, kCore, kV, kHalf, kZ, kDU, kDCore, kDV, kTensors };
+  enum Tensor { kU, kCore, kV, kZ, kHalf, kDU, kDV, kDCore, kTensors };
   int64_t groups = 0;
   int64_t u_rows = 0;
   int64_t v_rows = 0;
   Extent modes[3];
   View tensors[kTensors];
   int dcore_order[3] = {kI, kK, kJ};  // as in `Product`; `half` has k and j in this order too
-  uint8_t* dcore_written = nullptr;
   bool is_backward = false;
 };
 

@@ -9,6 +9,8 @@ import pytest
 import torch
 from hypothesis import settings
 
+from reid_sparse.ops.backends import registry
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
@@ -23,6 +25,12 @@ settings.load_profile("seeded")
 @pytest.fixture(autouse=True)
 def seed():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def no_faults_of_other_tests(monkeypatch):
+    """On a GPU, a backend that fails its check once is not used again in that process."""
+    monkeypatch.setattr(registry, "_faults", {})
 
 
 @pytest.fixture(autouse=True, scope="session")

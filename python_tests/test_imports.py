@@ -1,4 +1,5 @@
 import ast
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +32,11 @@ def allowed(part):
     return {part}.union(*map(allowed, MAY_IMPORT[part]))
 
 
+def is_of_a_part(name):
+    """Every part may import the file of torch's private names."""
+    return name.startswith("reid_sparse.") and not name.startswith("reid_sparse.ops.torch_internals")
+
+
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.ImportFrom):
@@ -38,7 +44,7 @@ def imported_parts(path):
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
             names = [prefix + alias.name for alias in node.names]
-            yield from (name.split(".")[1] for name in names if name.startswith("reid_sparse."))
+            yield from (name.split(".")[1] for name in names if is_of_a_part(name))
 
 
 def loaded_by(code):
@@ -61,6 +67,17 @@ def test_the_layers_need_nothing_but_torch_and_numpy():
     assert packages - sys.stdlib_module_names <= {"_reid_sparse_C", "reid_sparse", "torch", "numpy"}
     parts = {name.split(".")[1] for name in modules if name.startswith("reid_sparse.")}
     assert parts <= {"errors", "ops", "tucker"}
+
+
+def test_an_eager_layer_does_not_load_the_compiler():
+    step = "Bilinear(5, 6, 7)(torch.ones(4, 1, 5), torch.ones(4, 6)).sum().backward()"
+    modules = loaded_by(f"import torch; from reid_sparse import Bilinear; {step}")
+    assert not modules & {"torch._dynamo", "sympy", "triton"}
+
+
+def test_private_names_of_torch_stand_in_one_file():
+    private = re.compile(r"\b(torch|forward_ad)(\.\w+)*\._[A-Za-z]|from torch\S* import _")
+    assert [path.name for path in ROOT.rglob("*.py") if private.search(path.read_text())] == ["torch_internals.py"]
 
 
 def test_the_command_line_starts_without_torch():

@@ -10,11 +10,13 @@ if TYPE_CHECKING:
     from reid_sparse.inference import Extractor
     from reid_sparse.ops import LiveSlices, core_product, mode_product
     from reid_sparse.tucker import Bilinear, SparseTuckerFusion
+    from reid_sparse.tucker.bilinear import bilinear
 
-__all__ = ["Bilinear", "Extractor", "LiveSlices", "SparseTuckerFusion", "core_product", "mode_product"]
+__all__ = ["Bilinear", "Extractor", "LiveSlices", "SparseTuckerFusion", "bilinear", "core_product", "mode_product"]
 
 _HOMES = dict.fromkeys(("LiveSlices", "core_product", "mode_product"), "ops")
-_HOMES |= {"Bilinear": "tucker", "SparseTuckerFusion": "tucker", "Extractor": "inference"}
+_HOMES |= dict.fromkeys(("Bilinear", "bilinear"), "tucker.bilinear")
+_HOMES |= {"SparseTuckerFusion": "tucker", "Extractor": "inference"}
 _PACKAGES = ("data", "inference", "model", "ops", "report", "retrieval", "studies", "training", "tucker")
 
 

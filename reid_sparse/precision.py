@@ -8,6 +8,8 @@ from torch import Tensor
 from torch.amp import GradScaler
 from torch.optim import Optimizer
 
+from reid_sparse.ops.torch_internals import has_avx512_bfloat16
+
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
     """The half-precision dtype that the hardware multiplies, or float32 if there is none."""
@@ -16,7 +18,7 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         if major >= 8:
             return torch.bfloat16
         return torch.float16 if major == 7 else torch.float32
-    return torch.bfloat16 if device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() else torch.float32
+    return torch.bfloat16 if device.type == "cpu" and has_avx512_bfloat16() else torch.float32
 
 
 class MixedPrecision:

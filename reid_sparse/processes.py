@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, distributed
 from torch.nn import functional
-from torch.nn.modules._functions import SyncBatchNorm
 from torch.overrides import TorchFunctionMode
 
 from reid_sparse.errors import InputError, TrainingError
+from reid_sparse.ops.torch_internals import SyncBatchNormFunction
 
 Result = TypeVar("Result")
 
@@ -49,7 +49,7 @@ def _batch_norm_of_all(
         return functional.batch_norm(features, running_mean, running_var, weight, bias, training, momentum, eps)
     if features.is_cuda:  # torch's own, which runs on GPUs alone
         everyone = distributed.group.WORLD, distributed.get_world_size()
-        return SyncBatchNorm.apply(features, weight, bias, running_mean, running_var, eps, momentum, *everyone)
+        return SyncBatchNormFunction.apply(features, weight, bias, running_mean, running_var, eps, momentum, *everyone)
     by_channel = features.float().movedim(1, -1)
     others = tuple(range(features.dim() - 1))
     sums = _Sum.apply(functional.pad(by_channel.sum(others), (0, 1), value=features[:, 0].numel()))

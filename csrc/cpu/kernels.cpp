@@ -71,7 +71,7 @@ int64_t product(const Product& p, const Launch& launch) {
   const int64_t bytes = any_live ? run_kernels<Math>(p, modes, threads, arena.for_counting()) : arena.bytes();
   if (bytes > launch.workspace_bytes) return bytes;
 
-  if (p.dcore.data) clear_dead_rows(p.dcore, p.dcore_written, Modes(modes, p.dcore_order), launch.workers);
+  if (p.dcore.data) clear_dead_rows(p.dcore, Modes(modes, p.dcore_order), launch.workers);
   if (any_live) return run_kernels<Math>(p, modes, threads, arena);
   for (int mode = 0; mode < 3; ++mode) {
     if (p.outputs[mode].data) clear(p.outputs[mode], 0, p.batch * modes[mode].size);

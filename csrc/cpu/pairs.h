@@ -61,7 +61,7 @@ class PairsCall {
 
   void clear_dead_rows_of_dcore() const {
     const View& dcore = problem_.tensors[Pairs::kDCore];
-    if (dcore.data) clear_dead_rows(dcore, problem_.dcore_written, Modes(modes_, problem_.dcore_order), threads_);
+    if (dcore.data) clear_dead_rows(dcore, Modes(modes_, problem_.dcore_order), threads_);
   }
 
   int64_t half_bytes() const {

@@ -30,25 +30,18 @@ inline void ask_for_huge_pages([[maybe_unused]] void* data, [[maybe_unused]] int
 #endif
 }
 
-// Clears the rows dcore[i, k, :] that hold no live entry, unless they are known to hold zeros. With most slices dead,
-// writing them all would take longer than the rest of a step. `modes` are in the order of dcore's memory, and `written`
-// is `dcore_written` of problem.h.
-inline void clear_dead_rows(const View& dcore, uint8_t* written, const Modes& modes, int most_threads) {
+// Clears the rows dcore[i, k, :] that hold no live entry. `modes` are in the order of dcore's memory.
+inline void clear_dead_rows(const View& dcore, const Modes& modes, int most_threads) {
   const Mode& i_mode = modes[kI];
   const Mode& k_mode = modes[kK];
   const int64_t row_size = modes[kJ].size;
+  const int64_t entries = i_mode.size * k_mode.size * row_size;
   const bool any_live = modes.live_entries() > 0;
-  bool any_to_clear = false;
-  for (int64_t i = 0; i < i_mode.size; ++i)
-    any_to_clear |= (!written || written[i]) && !(any_live && i_mode.is_live(i));
-  for (int64_t k = 0; k < k_mode.size; ++k)
-    any_to_clear |= (!written || written[i_mode.size + k]) && !k_mode.is_live(k);
-  if (any_to_clear) {
-    const int64_t entries = i_mode.size * k_mode.size * row_size;
-    ask_for_huge_pages(dcore.data, entries * element_bytes(dcore));
-#pragma omp parallel for schedule(static) num_threads(threads_for(4.0 * entries, most_threads))
-    for (int64_t i = 0; i < i_mode.size; ++i) {
-      if (written && !written[i]) continue;
+  ask_for_huge_pages(dcore.data, entries * element_bytes(dcore));
+  if (any_live && i_mode.live == i_mode.size && k_mode.live == k_mode.size) return;
+  with_team(threads_for(4.0 * entries, most_threads), [&](Team team) {
+    const Range mine = team.share(i_mode.size);
+    for (int64_t i = mine.begin; i < mine.end; ++i) {
       const int64_t slice = i * k_mode.size * row_size;
       if (!any_live || !i_mode.is_live(i)) {
         clear(dcore, slice, slice + k_mode.size * row_size);
@@ -61,10 +54,7 @@ inline void clear_dead_rows(const View& dcore, uint8_t* written, const Modes& mo
         first_dead = next_live + 1;
       }
     }
-  }
-  if (!written) return;
-  for (int64_t i = 0; i < i_mode.size; ++i) written[i] = any_live && i_mode.is_live(i);
-  for (int64_t k = 0; k < k_mode.size; ++k) written[i_mode.size + k] = k_mode.is_live(k);
+  });
 }
 
 }  // namespace

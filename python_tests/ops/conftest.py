@@ -5,7 +5,7 @@ import os
 import pytest
 import torch
 
-from reid_sparse.ops.backends import cpu_pairs, cuda, native, registry
+from reid_sparse.ops.backends import cuda, native, registry
 from reid_sparse.ops.dispatch import plans
 
 from . import emulation
@@ -37,7 +37,6 @@ def emulate_cuda_on_the_cpu(request):
 @pytest.fixture(autouse=True)
 def no_plans_of_other_tests():
     plans.forget()
-    cpu_pairs.forget()
     yield
     plans.forget()
 

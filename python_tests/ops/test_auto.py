@@ -4,16 +4,17 @@ from functools import partial
 
 import pytest
 import torch
+from timing import extra_bytes
 from torch.profiler import profile
 
 from reid_sparse import core_product
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import cpu, cuda, matmul, registry
-from reid_sparse.ops.dispatch import choice, plans, race
-from reid_sparse.ops.dispatch.first_use import Standard
-from reid_sparse.ops.jobs import Backward, Forward
+from reid_sparse.ops.dispatch import choice, first_use, plans, race
+from reid_sparse.ops.dispatch.first_use import fault_of
+from reid_sparse.ops.jobs import Backward, Contraction, Forward
 
-from .helpers import GPU, check_product, operands, random_live
+from .helpers import GPU, check_product, operands, random_live, with_gradients
 
 RANKS = (9, 33, 20)
 BACKWARD = Backward(for_inputs=True, for_core=True)
@@ -51,7 +52,7 @@ class Track:
         self.in_graph = dict(self.eager)
         self.timed = []
 
-    def launcher(self, name, in_graph=False):
+    def launcher(self, name):
         self.last = name
         return self.launchers[name]
 
@@ -66,7 +67,6 @@ def track(monkeypatch):
     track = Track()
     monkeypatch.setattr(registry, "launcher", track.launcher)
     monkeypatch.setattr(registry, "_KERNELS", {"cpu": ("cuda", "triton")})
-    monkeypatch.setattr(registry, "_faults", {})
     monkeypatch.setattr(registry, "obstacle", lambda *where: registry._faults.get(where))
     monkeypatch.setattr(choice, "_winners", {})
     monkeypatch.setattr(race, "milliseconds", track.milliseconds)
@@ -130,7 +130,60 @@ def test_the_cuda_kernels_pass_where_a_result_cancels_by_chance(dtype):
     for _ in range(60):
         u, core, v, dz = operands(1, (30, 1, 1), dtype=dtype)
         for job, tensors in ((Forward(), (u, core, v)), (BACKWARD, (u, core, v, dz))):
-            assert Standard.of(job, tensors, []).fault(lambda: cuda.LAUNCHER) is None
+            assert fault_of(lambda: cuda.LAUNCHER, job, tensors, []) is None
+
+
+def test_a_named_backend_is_checked_alone(track):
+    del track.launchers["triton"]
+    assert winner(backend="cuda") == "cuda"
+    assert (track.timed, registry._faults) == ([], {})
+
+
+class WrongInOneEntry(cpu.CpuLauncher):
+    """Spoils the last entry of one result."""
+
+    def __init__(self, result):
+        self.result = result
+
+    def spoiled(self, plan):
+        def run(operands, masks):
+            results = plan(operands, masks)
+            results[self.result].view(-1)[-1] += 30
+            return results
+
+        return run
+
+    def plan_backward(self, job, operands, masks):
+        return self.spoiled(super().plan_backward(job, operands, masks))
+
+    def plan_contraction(self, job, operands, masks):
+        return self.spoiled(super().plan_contraction(job, operands, masks))
+
+
+def test_the_check_sees_every_result_in_every_piece(monkeypatch):
+    monkeypatch.setattr(first_use, "_PIECE_ENTRIES", 1000)
+    u, core, v, dz = operands(5, RANKS)
+    masks = random_live(RANKS).masks
+    factor_gradient = Contraction("idj", "ikj", "dk"), (core[:, :4], core)
+    for job, tensors, results in [(BACKWARD, (u, core, v, dz), 3), (*factor_gradient, 1)]:
+        assert fault_of(lambda: cpu.LAUNCHER, job, tensors, masks) is None
+        for result in range(results):
+            assert "is off by" in fault_of(partial(WrongInOneEntry, result), job, tensors, masks)
+
+
+def test_the_check_holds_little_more_than_the_call_does(monkeypatch):
+    monkeypatch.setattr(first_use, "_PIECE_ENTRIES", 1 << 13)
+    tensors = operands(4, (200, 64, 64))
+    check = partial(fault_of, lambda: cpu.LAUNCHER, BACKWARD, tensors, random_live((200, 64, 64)).masks)
+    with_gradients(core_product, *tensors)  # the kernels keep the gradient's memory
+    assert extra_bytes(check, torch.device("cpu")) < tensors[1].nbytes / 2
+
+
+def test_the_chosen_backend_can_be_recorded():
+    for backend, expected in (("auto", "cpu"), ("matmul", "matmul")):
+        with plans.recording_backends() as names:
+            with_gradients(partial(core_product, backend=backend), *operands(5, RANKS))
+        assert names == [expected] * 2
 
 
 def test_batches_up_to_64_share_one_race(track):
@@ -193,7 +246,7 @@ def test_exporting_chooses_and_checks_nothing(monkeypatch):
 
 def test_a_plan_is_made_once_and_not_taken_for_other_strides(monkeypatch):
     planned = []
-    monkeypatch.setattr(plans, "choose", lambda *call: planned.append(call) or cpu.LAUNCHER)
+    monkeypatch.setattr(plans, "choose", lambda *call: planned.append(call) or ("cpu", cpu.LAUNCHER))
     u, core, v, dz = operands(9, (9, 9, 9))
     for tensors in ((u, core, v, dz), (v, core, u, dz), (u.T, core, v, dz), (u, core.mT, v, dz)):
         check_product(core_product, tensors, None)

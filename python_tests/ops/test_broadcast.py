@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from reid_sparse import LiveSlices, core_product
-from reid_sparse.ops.backends import cpu, cpu_pairs, native
+from reid_sparse.ops.backends import cpu, native
+from reid_sparse.ops.dispatch import library
 from reid_sparse.ops.dispatch.library import pairs_backward_op, pairs_forward_op
 
 from .helpers import (
@@ -161,7 +162,7 @@ def test_the_cores_gradient_has_the_cores_order_in_memory(backend, device, shape
     for order in permutations(range(3)):
         stored = torch.empty_permuted(core.shape, order, device=device).copy_(core)
         dcore = check((u, stored, v, dz), live, backend)[2]
-        assert dcore.stride() == stored.stride() or (len(shapes[0]) > 1 and backend != "cpu")
+        assert dcore.stride() == stored.stride()
 
 
 @pytest.mark.parametrize("backend", ["cpu", "matmul"])
@@ -214,10 +215,20 @@ def test_a_shared_side_is_contracted_once_in_the_cheaper_order(u_shape, v_shape,
         return forward(u, core, v, *others)
 
     counts = []
-    forward = cpu_pairs.forward
-    monkeypatch.setattr(cpu_pairs, "forward", counting)
+    forward = library.pairs_forward
+    monkeypatch.setattr(library, "pairs_forward", counting)
     core_product(u, core, v, backend="cpu")
     assert counts == [multiplications]
+
+
+@pytest.mark.parametrize("backend", ["cpu", "matmul"])
+@pytest.mark.parametrize("empty", range(3))
+def test_an_empty_mode_beside_dead_slices_gives_zeros(backend, empty):
+    ranks = [0 if mode == empty else 4 for mode in range(3)]
+    for shapes in SHAPES:
+        tensors = operands(*shapes, ranks)
+        found = with_gradients(partial(core_product, live=random_live(ranks), backend=backend), *tensors)
+        torch.testing.assert_close(found, [torch.zeros_like(tensor) for tensor in (tensors[3], *tensors[:3])])
 
 
 def test_shapes_that_do_not_broadcast_are_both_named():
@@ -237,12 +248,12 @@ def test_compiles_once_for_all_sizes(backend, device):
 
 def test_the_registered_operators_check_their_arguments():
     u, core, v = torch.randn(2, 3, 4), torch.randn(4, 5, 6), torch.randn(2, 7, 6)
-    z, half = pairs_forward_op(u, core, v, [], False)
+    z, half = pairs_forward_op(u, core, v, [], "cpu", False)
     with pytest.raises(ValueError, match="same groups"):
-        pairs_forward_op(u, core, v[:1], [], False)
+        pairs_forward_op(u, core, v[:1], [], "cpu", False)
     with pytest.raises(ValueError, match="live has masks of sizes"):
-        pairs_forward_op(u, core, v, list(LiveSlices.of(core[:2]).masks), False)
+        pairs_forward_op(u, core, v, list(LiveSlices.of(core[:2]).masks), "cpu", False)
     with pytest.raises(ValueError, match=r"half must be \[2, 3, 5, 6\]"):
-        pairs_backward_op(z, u, core, v, half[:1], [], [True] * 3)
+        pairs_backward_op(z, u, core, v, half[:1], [], "cpu", [True] * 3)
     with pytest.raises(ValueError, match=r"dz must be \[2, 3, 7, 5\]"):
-        pairs_backward_op(z[..., :2], u, core, v, half, [], [True] * 3)
+        pairs_backward_op(z[..., :2], u, core, v, half, [], "cpu", [True] * 3)

@@ -5,7 +5,14 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from reid_sparse import core_product
-from reid_sparse.ops.dispatch.library import backward_op, forward_op, mode_backward_op, mode_forward_op
+from reid_sparse.ops.dispatch.library import (
+    backward_op,
+    forward_op,
+    mode_backward_op,
+    mode_forward_op,
+    pairs_backward_op,
+    pairs_forward_op,
+)
 
 from .helpers import GPU, KERNELS, check_product, every_kernel, operands, random_live, with_gradients
 
@@ -27,6 +34,17 @@ def test_opcheck(backend, device):
     assert {outcome for result in results for outcome in result.values()} == {"SUCCESS"}
 
 
+@pytest.mark.parametrize("backend", ["cpu", "matmul"])
+@pytest.mark.parametrize("v_rows_first", [False, True])
+def test_opcheck_of_pairs(backend, v_rows_first):
+    u, core, v = torch.randn(2, 3, 6), torch.randn(7, 6, 9).transpose(0, 1), torch.randn(2, 4, 9)
+    forward = u, core, v, [], backend, v_rows_first
+    z, half = pairs_forward_op(*forward)
+    backward = z, u, core, v, half, [], backend, [True] * 3
+    results = [torch.library.opcheck(pairs_forward_op, forward), torch.library.opcheck(pairs_backward_op, backward)]
+    assert {outcome for result in results for outcome in result.values()} == {"SUCCESS"}
+
+
 @pytest.mark.parametrize(("backend", "device"), [("auto", "cpu"), *KERNELS])
 def test_fullgraph_follows_a_new_live_set_without_recompiling(backend, device):
     torch.compiler.reset()
@@ -34,8 +52,12 @@ def test_fullgraph_follows_a_new_live_set_without_recompiling(backend, device):
     compiled = torch.compile(core_product, backend=counter, fullgraph=True)
     for dead in (0.2, 0.6):
         live = random_live(RANKS, device, dead)
-        check_product(partial(compiled, live=live, backend=backend), operands(5, RANKS, device), live)
+        with torch.profiler.profile() as profile:
+            check_product(partial(compiled, live=live, backend=backend), operands(5, RANKS, device), live)
     assert counter.frame_count == 1
+    operators = {event.name for event in profile.events() if event.name.startswith("reid_sparse::")}
+    product = "pairs" if (backend, device) == ("matmul", "cuda") else "core_product"
+    assert operators == {f"reid_sparse::{product}", f"reid_sparse::{product}_backward"}
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")

@@ -1,6 +1,5 @@
-"""The CPU kernels use a gradient's memory again, and skip the zeros that it holds."""
+"""The CPU kernels use a gradient's memory again."""
 
-import ctypes
 import gc
 import weakref
 from functools import partial
@@ -57,13 +56,15 @@ def test_memory_that_was_shared_with_other_processes_is_not_used_again():
     assert not problem.gradient().is_shared()
 
 
-def test_zeros_are_not_written_twice():
+def test_a_gradient_can_be_freed_and_grown_again():
     problem = Problem()
-    address = problem.gradient().data_ptr()
-    problem.gradient()
-    dead_slice = int(problem.live.masks[0].int().argmin())
-    ctypes.c_float.from_address(address + dead_slice * problem.core[0].nbytes).value = 7  # behind torch's back
-    assert problem.gradient()[dead_slice, 0, 0] == 7
+    gradient = problem.gradient()
+    saved = gradient.clone()
+    gradient.untyped_storage().resize_(0)
+    gradient.untyped_storage().resize_(saved.nbytes)
+    assert torch.equal(gradient.copy_(saved), saved)
+    del gradient
+    problem.check()
 
 
 @pytest.mark.parametrize(

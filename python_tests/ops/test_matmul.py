@@ -1,13 +1,19 @@
 """What is particular to the `matmul` backend. The tests of every backend run on it too."""
 
+import itertools
+import subprocess
+import sys
 from functools import partial
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import FlopCounterMode
 
-from reid_sparse import LiveSlices, core_product
-from reid_sparse.ops.backends import matmul, tables
+from reid_sparse import core_product
+from reid_sparse.ops.backends import matmul, selection
+from reid_sparse.ops.dispatch import watchers
 from reid_sparse.ops.jobs import Backward, Forward
 
 from .helpers import check_mode_product, check_product, entries, mode_operands, operands, random_live, with_gradients
@@ -32,8 +38,10 @@ def test_dead_slices_are_not_multiplied():
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_the_form_for_graphs_keeps_the_contract(monkeypatch, dtype):
-    monkeypatch.setattr(matmul, "LAUNCHER", matmul.MASKING_LAUNCHER)
+@pytest.mark.parametrize("is_only_candidate", [False, True])
+def test_masking_as_on_a_gpu_keeps_the_contract(monkeypatch, dtype, is_only_candidate):
+    monkeypatch.setattr(selection, "is_readable", lambda _: False)
+    monkeypatch.setattr("reid_sparse.ops.function.leaves_only_matmul", lambda *_: is_only_candidate)
     live = random_live(RANKS)
     clean = operands(7, RANKS, dtype=dtype)
     expected = check_product(product(live), clean, live)
@@ -55,9 +63,11 @@ def test_it_runs_on_a_device_that_the_host_cannot_read():
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_a_long_batch_is_taken_in_pieces(monkeypatch, dtype):
-    monkeypatch.setattr(matmul, "_MOST_ENTRIES", 3000)
-    live = random_live(RANKS)
-    check_product(product(live), operands(100, RANKS, dtype=dtype), live)
+    monkeypatch.setattr(matmul, "MAX_TEMPORARY_ENTRIES", 3000)
+    u, core, v, dz = operands(100, RANKS, dtype=dtype)
+    for live, order in itertools.product((None, random_live(RANKS)), itertools.permutations(range(3))):
+        stored = torch.empty_permuted(RANKS, order, dtype=dtype).copy_(core)
+        check_product(product(live), (u, stored, v, dz), live)
 
 
 def test_backward_under_autocast_keeps_the_precision_of_forward():
@@ -69,46 +79,53 @@ def test_backward_under_autocast_keeps_the_precision_of_forward():
     assert torch.equal(core.grad, expected)
 
 
-class SlowCopy:
-    """Stands in for the event that follows a copy to the host."""
+class Traffic(TorchDispatchMode):
+    """Counts the operations that are no views, and the bytes of their arguments and results."""
 
-    has_arrived = False
+    operations = 0
+    bytes = 0
 
-    def record(self):
-        SlowCopy.has_arrived = False
-
-    def query(self):
-        return SlowCopy.has_arrived
-
-
-@pytest.fixture
-def slow_copies(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "Event", SlowCopy)
-    monkeypatch.setattr(torch.Tensor, "pin_memory", lambda tensor: tensor)
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if not function.is_view and "empty" not in function.__name__ and "_unsafe_view" not in function.__name__:
+            self.operations += 1
+            self.bytes += sum(leaf.nbytes for leaf in tree_leaves((args, result)) if isinstance(leaf, torch.Tensor))
+        return result
 
 
-def live_counts(live):
-    found = tables.downloaded_tables(live.masks)
-    return found and tuple(table.live for table in found)
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2)])
+def test_under_autocast_it_moves_no_more_bytes_than_stock(monkeypatch, order):
+    def traffic(function, core):
+        with Traffic() as counter:
+            with_gradients(torch.autocast("cpu", torch.bfloat16)(function), u, core, v, dz)
+        return counter
+
+    def stock(u, core, v):
+        return torch.bmm((u @ core.flatten(1)).view(len(u), *core.shape[1:]), v[:, :, None]).squeeze(2)
+
+    monkeypatch.setattr(watchers, "is_subclass_like", lambda _: False)  # or counting would bring on plain PyTorch
+    u, core, v, dz = operands(32, (64, 32, 64), dtype=torch.bfloat16)
+    ours = traffic(product(None), torch.empty_permuted(core.shape, order).copy_(core))
+    theirs = traffic(stock, core.float())
+    assert (ours.operations, ours.bytes) == (theirs.operations, theirs.bytes)
 
 
-@pytest.mark.usefixtures("slow_copies")
-@pytest.mark.parametrize("alias", [lambda mask: mask, lambda mask: mask.data, lambda mask: mask.numpy()])
-def test_downloaded_tables_are_never_stale_and_never_waited_for(alias):
-    live = LiveSlices.from_masks(*(torch.ones(rank, dtype=torch.bool) for rank in RANKS))
-    for expected in ((32, 48, 16), (32, 45, 16)):
-        assert [live_counts(live), live_counts(live)] == [None, None]
-        SlowCopy.has_arrived = True
-        assert [live_counts(live), live_counts(live)] == [expected, expected]
-        alias(live.masks[1])[:3] = False
-
-
-@pytest.mark.usefixtures("slow_copies")
-def test_a_write_that_the_host_cannot_see_is_an_error():
-    live = random_live(RANKS, dead=0)
-    earlier_address = live.masks[0].numpy()  # as a CUDA graph holds one
-    live_counts(live)
-    SlowCopy.has_arrived = True
-    earlier_address[0] = False
-    with pytest.raises(RuntimeError, match="a CUDA graph wrote to the masks"):
-        live_counts(live)
+def test_with_no_compiled_module_auto_takes_it_and_says_so_once():
+    script = """
+import sys, torch, warnings
+sys.modules["_reid_sparse_C"] = None
+warnings.simplefilter("always")
+from reid_sparse import Bilinear, SparseTuckerFusion
+from reid_sparse.ops import describe_backends
+from reid_sparse.tucker import CoreAdam
+f, g = torch.randn(4, 5), torch.randn(4, 6)
+layer = Bilinear(5, 6, 7)
+torch.testing.assert_close(layer(f, g), torch.nn.functional.bilinear(f, g, layer.weight, layer.bias))
+fusion = SparseTuckerFusion((5, 6), 7, (4, 4, 4))
+fusion(f[:, None], g).sum().backward()
+CoreAdam(fusion).step()
+assert "do not load" in describe_backends()["cpu"]
+"""
+    finished = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert finished.returncode == 0, finished.stderr
+    assert finished.stderr.count("Warning: reid_sparse runs without its compiled kernels") == 1

@@ -120,8 +120,8 @@ def test_a_non_finite_loss_stops_the_run(tiny_data, tiny_recipe, tmp_path):
 @pytest.mark.parametrize("name", RECIPES)
 def test_every_recipe_trains_on_the_native_kernel(name, tiny_data, tmp_path, monkeypatch):
     calls = []
-    with_core_gradient = cpu.LAUNCHER.with_core_gradient
-    monkeypatch.setattr(cpu.LAUNCHER, "with_core_gradient", lambda *args: calls.append(1) or with_core_gradient(*args))
+    memory_for = cpu.LAUNCHER.core_gradient_memory
+    monkeypatch.setattr(cpu.LAUNCHER, "core_gradient_memory", lambda core: calls.append(1) or memory_for(core))
     monkeypatch.setattr("reid_sparse.ops.dispatch.amx.may_pay", lambda _: False)
     plans.forget()
     recipe = RECIPES[name]

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch import nn
 
-from reid_sparse import Bilinear
+from reid_sparse import Bilinear, bilinear, core_product
 
 
 def twins(*arguments, **options):
@@ -38,13 +38,42 @@ def test_the_output_can_be_changed_in_place(bias, shapes):
     torch.testing.assert_close(torch.autograd.grad(layer(f, g).relu_().sum(), layer.weight), expected)
 
 
-def test_under_autocast_it_keeps_the_weights_precision():
-    ours, theirs = twins(20, 17, 7)
+def test_under_autocast_it_multiplies_in_half_precision_and_returns_torchs_dtype():
+    ours, theirs = twins(20, 17, 7, bias=False)
     f, g = torch.randn(4, 20).bfloat16(), torch.randn(4, 17)
     with torch.autocast("cpu"):
         found = ours(f, g)
         assert found.dtype == theirs(f.float(), g).dtype
-    torch.testing.assert_close(found, theirs(f.float(), g))
+        assert torch.equal(found, core_product(f, ours.weight.transpose(0, 1), g).float())
+        assert ours(f.double(), g).dtype == torch.float64
+    torch.testing.assert_close(found, theirs(f.float(), g), atol=0.05, rtol=0)
+    assert torch.autograd.grad(found.sum(), ours.weight)[0].dtype == torch.float32
+
+
+def test_the_function_takes_torchs_arguments():
+    f, g, weight, bias = torch.randn(4, 5), torch.randn(4, 6), torch.randn(7, 5, 6), torch.randn(7)
+    torch.testing.assert_close(bilinear(f, g, weight), nn.functional.bilinear(f, g, weight))
+    named = {"input1": f, "input2": g, "weight": weight, "bias": bias}
+    torch.testing.assert_close(bilinear(**named), nn.functional.bilinear(**named))
+    torch.testing.assert_close(torch.jit.script(bilinear)(f, g, weight), nn.functional.bilinear(f, g, weight))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"bias": torch.zeros(1)}, r"bias must have shape \[7\], not \[1\]"),
+        ({"bias": torch.zeros(4, 7)}, "bias must have shape"),
+        ({"bias": torch.zeros(7).double()}, "bias has dtype torch.float64"),
+        ({"bias": torch.zeros(7, device="meta")}, "bias is on meta"),
+        ({"bias": 1.0}, "bias must be a tensor"),
+        ({"weight": torch.zeros(7, 30)}, "weight must have shape"),
+        ({"weight": None}, "weight must be a tensor"),
+    ],
+)
+def test_a_wrong_weight_or_bias_is_refused(change, message):
+    arguments = {"input1": torch.randn(4, 5), "input2": torch.randn(4, 6), "weight": torch.randn(7, 5, 6)}
+    with pytest.raises((TypeError, ValueError), match=message):
+        bilinear(**arguments | change)
 
 
 @pytest.mark.parametrize("shapes", [((2,), (2,)), ((30,), (30,)), ((2, 1), (2, 3))])

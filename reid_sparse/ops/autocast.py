@@ -5,8 +5,10 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from reid_sparse.ops.torch_internals import constant_when_compiled
 
-@torch.compiler.assume_constant_result  # torch 2.11 cannot trace the call
+
+@constant_when_compiled  # torch 2.11 cannot trace the call
 def _has_autocast(kind: str) -> bool:
     return torch.amp.is_autocast_available(kind)
 

@@ -5,7 +5,9 @@ A dimension that both have is shared. One that only u or only v has pairs each r
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
+import torch
 from torch import Tensor
 
 from reid_sparse.ops.dispatch.watchers import sizes_of, typical_size
@@ -31,61 +33,80 @@ def check_broadcast(u: Tensor, v: Tensor, names: Sequence[str] = ("u", "v")) -> 
             )
 
 
-def is_cheaper_with_v_first(u: Tensor, core: Tensor, v: Tensor) -> bool:
-    """Whether it takes fewer multiplications to contract the core with v and then with u, than the other way round."""
-    dims = max(u.dim(), v.dim()) - 1
-    u_sizes = _padded([typical_size(size) for size in sizes_of(u)[:-1]], dims)
-    v_sizes = _padded([typical_size(size) for size in sizes_of(v)[:-1]], dims)
-    r1, _, r3 = [typical_size(size) for size in sizes_of(core)]
+def is_cheaper_with_v_first(u_shape: Sequence[int], ranks: Sequence[int], v_shape: Sequence[int]) -> bool:
+    """Whether it takes no more multiplications to contract the core with v and then with u, than the other way round.
+
+    A tie goes to v. For all pairs, matrix products then give the result in its usual order, with no copy.
+    """
+    dims = max(len(u_shape), len(v_shape)) - 1
+    u_sizes = _padded([typical_size(size) for size in u_shape[:-1]], dims)
+    v_sizes = _padded([typical_size(size) for size in v_shape[:-1]], dims)
+    r1, _, r3 = [typical_size(size) for size in ranks]
     pairs = math.prod([max(sizes) for sizes in zip(u_sizes, v_sizes, strict=True)])
     with_u_first = math.prod(u_sizes) * r1 * r3 + pairs * r3
     with_v_first = math.prod(v_sizes) * r1 * r3 + pairs * r1
-    return with_v_first < with_u_first
+    return with_v_first <= with_u_first
+
+
+class _Side:
+    """How one input becomes [groups, rows, size]."""
+
+    def __init__(self, sizes: list[int], shared: list[int], own: list[int], rank: int) -> None:
+        order = shared + own
+        others = [dim for dim in range(len(sizes)) if dim not in order]
+        self._padded_shape = [*sizes, rank]
+        self._permutation = None if _is_ascending(order) else [*order, *others, len(sizes)]
+        self.shape = math.prod([sizes[dim] for dim in shared]), math.prod([sizes[dim] for dim in own]), rank
+
+    def grouped(self, tensor: Tensor) -> Tensor:
+        if self._permutation is not None:
+            tensor = tensor.reshape(self._padded_shape).permute(self._permutation)
+        return tensor if tensor.shape == self.shape else tensor.reshape(self.shape)
 
 
 class Groups:
-    """Turns u and v into groups of rows, [groups, rows, size], and the product of all pairs in each group back."""
+    """Turns u and v into groups of rows, [groups, rows, size], and the product of all pairs in each group back.
 
-    def __init__(self, u: Tensor, v: Tensor) -> None:
-        dims = max(u.dim(), v.dim()) - 1
-        self._u_sizes = _padded(u.shape[:-1], dims)
-        self._v_sizes = _padded(v.shape[:-1], dims)
-        self._u_only = [dim for dim in range(dims) if self._v_sizes[dim] == 1 and self._u_sizes[dim] != 1]
-        self._v_only = [dim for dim in range(dims) if self._u_sizes[dim] == 1 and self._v_sizes[dim] != 1]
-        self._shared = [dim for dim in range(dims) if self._u_sizes[dim] != 1 and self._v_sizes[dim] != 1]
-        self.shape = [self._v_sizes[dim] if dim in self._v_only else self._u_sizes[dim] for dim in range(dims)]
+    The side that is called u here is the one to contract first. If `takes_v_first`, that is the caller's v.
+    """
 
-    @property
-    def has_pairs(self) -> bool:
-        """Whether a row of one side meets more than one row of the other."""
-        return bool(self._u_only or self._v_only)
+    def __init__(self, u_shape: Sequence[int], ranks: Sequence[int], v_shape: Sequence[int]) -> None:
+        self.takes_v_first = is_cheaper_with_v_first(u_shape, ranks, v_shape)
+        if self.takes_v_first:
+            u_shape, v_shape = v_shape, u_shape
+        dims = max(len(u_shape), len(v_shape)) - 1
+        u_sizes = _padded(u_shape[:-1], dims)
+        v_sizes = _padded(v_shape[:-1], dims)
+        u_only = [dim for dim in range(dims) if v_sizes[dim] == 1 and u_sizes[dim] != 1]
+        v_only = [dim for dim in range(dims) if u_sizes[dim] == 1 and v_sizes[dim] != 1]
+        shared = [dim for dim in range(dims) if u_sizes[dim] != 1 and v_sizes[dim] != 1]
+        self._u = _Side(u_sizes, shared, u_only, u_shape[-1])
+        self._v = _Side(v_sizes, shared, v_only, v_shape[-1])
+        self.count = self._u.shape[0]
+        self.z_shape = (*[v_sizes[dim] if dim in v_only else u_sizes[dim] for dim in range(dims)], ranks[1])
+        self.has_pairs = bool(u_only or v_only)  # whether a row of one side meets several rows of the other
+        self.v_rows_first = bool(u_only and v_only) and v_only[0] < u_only[0]  # in the memory of z
+        self._z_order = shared + u_only + v_only
 
-    @property
-    def has_v_rows_first(self) -> bool:
-        """Whether the result is best laid out as [groups, rows of v, rows of u, r2]."""
-        return bool(self._u_only and self._v_only) and self._v_only[0] < self._u_only[0]
-
-    def _count(self, dims: list[int]) -> int:
-        return math.prod([self.shape[dim] for dim in dims])
-
-    def _grouped(self, tensor: Tensor, sizes: list[int], own: list[int]) -> Tensor:
-        order = self._shared + own
-        if not _is_ascending(order):
-            others = [dim for dim in range(len(sizes)) if dim not in order]
-            tensor = tensor.reshape(*sizes, tensor.shape[-1]).permute(*order, *others, -1)
-        return tensor.reshape(self._count(self._shared), self._count(own), tensor.shape[-1])
+    @staticmethod
+    def of(u: Tensor, core: Tensor, v: Tensor) -> "Groups":
+        """Returns the groups of these operands. They are kept, as making them takes longer than a small product."""
+        make = Groups if torch.compiler.is_compiling() else _kept_groups
+        return make(u.shape, core.shape, v.shape)
 
     def group_u(self, u: Tensor) -> Tensor:
-        return self._grouped(u, self._u_sizes, self._u_only)
+        return self._u.grouped(u)
 
     def group_v(self, v: Tensor) -> Tensor:
-        return self._grouped(v, self._v_sizes, self._v_only)
+        return self._v.grouped(v)
 
     def ungroup(self, z: Tensor) -> Tensor:
-        """Takes z as [groups, rows, rows, r2], in the order that `has_v_rows_first` says. Returns [..., r2]."""
-        own = self._v_only + self._u_only if self.has_v_rows_first else self._u_only + self._v_only
-        order = self._shared + own
+        """Takes z [groups, rows of u, rows of v, r2]. Returns it contiguous, as [..., r2]."""
+        order = self._z_order
         if not _is_ascending(order):
-            split = z.view(*[self.shape[dim] for dim in order], z.shape[-1])
+            split = z.view(*[self.z_shape[dim] for dim in order], z.shape[-1])
             z = split.permute(*[order.index(dim) for dim in sorted(order)], -1).contiguous()
-        return z.view(*self.shape, z.shape[-1])
+        return z if z.shape == self.z_shape else z.view(self.z_shape)
+
+
+_kept_groups = lru_cache(maxsize=1024)(Groups)

@@ -90,6 +90,22 @@ def check_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], d
         check_vectors("dz", dz, core, 1, mixed=True)
 
 
+def check_pairs(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> None:
+    """For u and v as groups of rows."""
+    check_tensor("u", u, 3)
+    check_tensor("v", v, 3)
+    check_operands(u, core, v, masks, mixed=True)
+    if u.shape[0] != v.shape[0]:
+        raise ValueError(f"u {list(u.shape)} and v {list(v.shape)} must have the same groups")
+
+
+def check_shape(name: str, tensor: Tensor, shape: Sequence[int], like: Tensor) -> None:
+    """`tensor` must have this shape, and the dtype and the device of `like`."""
+    check_tensor(name, tensor, len(shape), (like.dtype,))
+    if list(tensor.shape) != list(shape) or tensor.device != like.device:
+        raise ValueError(f"{name} must be {list(shape)} on {like.device}, not {list(tensor.shape)} on {tensor.device}")
+
+
 def check_mode_product(
     core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor], dout: Tensor | None = None
 ) -> None:
@@ -99,7 +115,5 @@ def check_mode_product(
     check_tensor("factor", factor, 2)
     check_vectors("factor", factor, core, mode, mixed=False)
     if dout is not None:
-        check_tensor("dout", dout, 3, (core.dtype,))
         shape = [factor.shape[0] if n == mode else size for n, size in enumerate(core.shape)]
-        if list(dout.shape) != shape or dout.device != core.device:
-            raise ValueError(f"dout must be {shape} on {core.device}, not {list(dout.shape)} on {dout.device}")
+        check_shape("dout", dout, shape, like=core)

@@ -29,14 +29,15 @@ def _try_on_the_gpu(backend: str) -> str:
 
 def describe_backends() -> dict[str, str]:
     """One line on the state of each backend on this machine."""
+    fault = native.load_fault()
     states = {
         "reference": "plain PyTorch; any device",
         "matmul": "torch's matrix products; any device",
-        "cpu": f"built; {cpu.instruction_set()}, {torch.get_num_threads()} threads",
-        "cuda": "not built (nvcc was missing or switched off)",
+        "cpu": fault or f"built; {cpu.instruction_set()}, {torch.get_num_threads()} threads",
+        "cuda": fault or "not built (nvcc was missing or switched off)",
         "triton": "not installed",
     }
-    if native.module().cuda is not None:
+    if not fault and native.module().cuda is not None:
         states["cuda"] = f"built; {_try_on_the_gpu('cuda')}"
     if registry.HAS_TRITON:
         states["triton"] = f"installed; {_try_on_the_gpu('triton')}"

@@ -1,60 +1,19 @@
-"""The public products, with their autograd and autocast rules."""
-
-import math
-from typing import Any
+"""The public products, with their rules for autocast and broadcasting."""
 
 import torch
 from torch import Tensor
 
 from reid_sparse.ops import reference
 from reid_sparse.ops.autocast import autocast_dtype, cast
-from reid_sparse.ops.backends.registry import check_name
+from reid_sparse.ops.backends import matmul, selection
+from reid_sparse.ops.backends.registry import check_name, leaves_only_matmul
 from reid_sparse.ops.broadcast import Groups, check_broadcast, is_cheaper_with_v_first
 from reid_sparse.ops.checks import check_dense, check_mode_product, check_operands
+from reid_sparse.ops.derivatives import ModeProduct, PairsProduct, RowsProduct
 from reid_sparse.ops.dispatch import library
-from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch
-from reid_sparse.ops.live import LiveSlices
-from reid_sparse.ops.pairs import product_of_pairs
-
-
-class CoreProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, u: Tensor, core: Tensor, v: Tensor, masks: tuple[Tensor, ...], backend: str) -> Tensor:
-        ctx.save_for_backward(u, core, v, *masks)
-        ctx.backend = backend
-        return library.forward(u, core, v, masks, backend)
-
-    @staticmethod
-    def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
-        u, core, v, *masks = ctx.saved_tensors
-        for_u, for_core, for_v, _, _ = ctx.needs_input_grad
-        if torch.is_grad_enabled() or needs_plain_pytorch([dz]):  # with create_graph=True, gradients are enabled
-            return *reference.core_product_backward(dz, u, core, v, masks), None, None
-        grads = library.backward(dz, u, core, v, masks, ctx.backend, for_inputs=for_u or for_v, for_core=for_core)
-        du = grads[0] if for_u else None
-        dv = grads[1] if for_v else None
-        return du, grads[-1] if for_core else None, dv, None, None
-
-
-class ModeProduct(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, core: Tensor, factor: Tensor, mode: int, backend: str, *masks: Tensor) -> Tensor:
-        ctx.save_for_backward(core, factor, *masks)
-        ctx.mode = mode
-        ctx.backend = backend
-        return library.mode_forward_op(core, factor, mode, list(masks), backend)
-
-    @staticmethod
-    def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        core, factor, *masks = ctx.saved_tensors
-        arguments = dout, core, factor, ctx.mode, masks
-        others = [None] * (2 + len(masks))
-        if torch.is_grad_enabled() or needs_plain_pytorch([dout]):
-            return *reference.mode_product_backward(*arguments), *others
-        for_core, for_factor = ctx.needs_input_grad[:2]
-        dcore = library.mode_backward_op(*arguments, ctx.backend, for_core=True) if for_core else None
-        dfactor = library.mode_backward_op(*arguments, ctx.backend, for_core=False) if for_factor else None
-        return dcore, dfactor, *others
+from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch, sizes_of
+from reid_sparse.ops.jobs import Tensors
+from reid_sparse.ops.live import LiveSlices, live_entries
 
 
 def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
@@ -63,26 +22,64 @@ def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
     return () if live is None else live.masks
 
 
-def _row_by_row(u: Tensor, core: Tensor, v: Tensor, masks: tuple[Tensor, ...], backend: str) -> Tensor:
+def _swapped(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> tuple[Tensor, Tensor, Tensor, Tensors]:
+    """Returns the same product with v in the place of u."""
+    return v, core.transpose(0, 2), u, masks[::-1]
+
+
+def _row_by_row(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
     """For matrices with a row for each sample. The operator checks them."""
     if torch.is_grad_enabled():
-        return CoreProduct.apply(u, core, v, masks, backend)
+        return RowsProduct.apply(u, core, v, masks, backend)
     return library.forward(u, core, v, masks, backend)  # at batch 1, the Function's own time counts
 
 
-def _broadcasting(u: Tensor, core: Tensor, v: Tensor, masks: tuple[Tensor, ...], backend: str) -> Tensor:
+def _all_pairs(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool) -> Tensor:
+    """For groups of rows, as `jobs.Pairs` takes them."""
+    if torch.is_grad_enabled():
+        return PairsProduct.apply(u, core, v, masks, backend, v_rows_first)
+    return library.pairs_forward(u, core, v, masks, backend, v_rows_first)[0]
+
+
+def _broadcasting(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
     """For checked operands of any shapes."""
-    if backend != "reference" and not (groups := Groups(u, v)).has_pairs:
-        rows = math.prod(groups.shape)
-        z = _row_by_row(u.reshape(rows, u.shape[-1]), core, v.reshape(rows, v.shape[-1]), masks, backend)
-        return z.view(*groups.shape, core.shape[1])
-    if is_cheaper_with_v_first(u, core, v):
-        u, v = v, u
-        core = core.permute(2, 1, 0)
-        masks = masks[::-1]
-    if backend == "reference":
-        return reference.core_product(u, core, v, masks)
-    return product_of_pairs(u, core, v, masks, backend)
+    groups = Groups.of(u, core, v)
+    if not groups.has_pairs:
+        z = _row_by_row(
+            u.reshape(groups.count, u.shape[-1]), core, v.reshape(groups.count, v.shape[-1]), masks, backend
+        )
+        return z.view(groups.z_shape)
+    if groups.takes_v_first:
+        u, core, v, masks = _swapped(u, core, v, masks)
+    return groups.ungroup(_all_pairs(groups.group_u(u), core, groups.group_v(v), masks, backend, groups.v_rows_first))
+
+
+def _with_stock_steps(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tensor:
+    """For checked operands that go to `matmul`, which cannot skip their dead slices.
+
+    A job stands alone, so each pass would cast and mask the core again. Here autograd keeps that copy, and the product
+    of the core with one input too, as it does for stock PyTorch.
+    """
+    core = core.to(u.dtype)
+    if masks:
+        z = _with_stock_steps(u.where(masks[0], 0), core.where(live_entries(masks), 0), v.where(masks[2], 0), ())
+        return z.where(masks[1], 0)
+    groups = Groups.of(u, core, v)
+    if groups.has_pairs:
+        return _broadcasting(u, core, v, masks, "matmul")
+    if matmul.is_best_with_v_first(core):
+        u, core, v, masks = _swapped(u, core, v, masks)
+    r1, r2, r3 = core.shape
+    if groups.count * r2 * r3 > matmul.MAX_TEMPORARY_ENTRIES:
+        return _broadcasting(u, core, v, masks, "matmul")
+    z = _all_pairs(u.reshape(groups.count, 1, r1), core, v.reshape(groups.count, 1, r3), masks, "matmul", False)
+    return z.view(groups.z_shape)
+
+
+def _in_plain_pytorch(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tensor:
+    if is_cheaper_with_v_first(sizes_of(u), sizes_of(core), sizes_of(v)):
+        u, core, v, masks = _swapped(u, core, v, masks)
+    return reference.core_product(u, core, v, masks)
 
 
 def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = None, backend: str = "auto") -> Tensor:
@@ -105,13 +102,18 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
         u = cast(u, half)
         v = cast(v, half)
         core = core if core.dtype == torch.float32 else cast(core, half)
-    if needs_plain_pytorch((u, core, v, *masks)):
-        backend = "reference"
-    are_matrices = backend != "reference" and u.dim() == v.dim() == 2 and u.shape[0] == v.shape[0]
-    if are_matrices and (half is not None or u.dtype == core.dtype):
+    is_plain = backend == "reference" or needs_plain_pytorch((u, core, v, *masks))
+    can_skip = bool(masks) and selection.is_readable(core)
+    takes_stock_steps = not is_plain and not can_skip and leaves_only_matmul(backend, core.device, u.dtype)
+    are_matrices = not is_plain and u.dim() == v.dim() == 2 and u.shape[0] == v.shape[0]
+    if are_matrices and not takes_stock_steps and (half is not None or u.dtype == core.dtype):
         return _row_by_row(u, core, v, masks, backend)
     check_operands(u, core, v, masks, mixed=half is not None)
     check_broadcast(u, v)
+    if is_plain:
+        return _in_plain_pytorch(u, core, v, masks)
+    if takes_stock_steps:
+        return _with_stock_steps(u, core, v, masks)
     return _broadcasting(u, core, v, masks, backend)
 
 
@@ -133,4 +135,4 @@ def mode_product(
     check_mode_product(core, factor, mode, masks)
     if backend == "reference" or needs_plain_pytorch((core, factor, *masks)):
         return reference.mode_product(core, factor, mode, masks)
-    return ModeProduct.apply(core, factor, mode, backend, *masks)
+    return ModeProduct.apply(core, factor, mode, masks, backend)

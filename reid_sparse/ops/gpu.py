@@ -15,11 +15,6 @@ def tf32_allowed() -> bool:
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
 
-def current_stream(device: torch.device) -> int:
-    """The stream's handle. `torch.cuda.current_stream` would take as long as a launch."""
-    return torch._C._cuda_getCurrentRawStream(device.index)
-
-
 def is_capturing(tensor: torch.Tensor) -> bool:
     """Whether work on this tensor would now be recorded in a CUDA graph."""
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()

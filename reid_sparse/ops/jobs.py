@@ -11,13 +11,13 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.checks import check_product
+from reid_sparse.ops.checks import check_pairs, check_product, check_shape
 
 MODES = "ikj"  # the letters of the core's three modes
 
 Tensors = Sequence[Tensor]
 # Takes the operands and the masks, which are empty when all slices are live. Returns new tensors, which are
-# contiguous but for the core's gradient.
+# contiguous unless the job says otherwise. The core's gradient has its `gradient_order`.
 Plan = Callable[[Tensors, Tensors], list[Tensor]]
 
 
@@ -42,6 +42,11 @@ class Forward:
         u, core, v = operands
         check_product(u, core, v, masks)
 
+    @property
+    def letters(self) -> tuple[list[str], list[str]]:
+        """The names of the dimensions of each operand, and of each result."""
+        return ["bi", MODES, "bj"], ["bk"]
+
     def zeros(self, operands: Tensors) -> list[Tensor]:
         u, core, _ = operands
         return [u.new_zeros(u.shape[0], core.shape[1])]
@@ -60,6 +65,12 @@ class Backward:
     def check(self, operands: Tensors, masks: Tensors) -> None:
         u, core, v, dz = operands
         check_product(u, core, v, masks, dz)
+
+    @property
+    def letters(self) -> tuple[list[str], list[str]]:
+        """The names of the dimensions of each operand, and of each result."""
+        inputs = ["bi", "bj"] if self.for_inputs else []
+        return ["bi", MODES, "bj", "bk"], [*inputs, MODES] if self.for_core else inputs
 
     def differentiated(self, operands: Tensors) -> list[Tensor]:
         """The operands whose gradients are wanted, in the order of the results."""
@@ -90,6 +101,11 @@ class Contraction:
     a: str
     b: str
     c: str
+
+    @property
+    def letters(self) -> tuple[list[str], list[str]]:
+        """The names of the dimensions of each operand, and of each result."""
+        return [self.a, self.b], [self.c]
 
     @property
     def indices(self) -> str:
@@ -126,7 +142,51 @@ class Contraction:
         return launcher.plan_contraction(self, operands, masks)
 
 
-Job = Forward | Backward | Contraction
+@dataclass(frozen=True)
+class Pairs:
+    """The product in which, within each group, every row of u [groups, p, r1] meets every row of v [groups, q, r3].
+
+    The forward pass takes u, core and v. It contracts u with the core once, which gives `half`, and then that with v.
+    It gives z [groups, p, q, r2], and `half` [groups, p, r2, r3], whose entries are in the backend's own order.
+
+    The backward pass takes u, core, v, dz and `half`, which only dv needs. It gives those of du, dv and dcore that
+    are wanted.
+    """
+
+    v_rows_first: bool = False  # whether z is to have q before p in memory
+    wanted: tuple[bool, ...] = ()  # empty in the forward pass
+
+    def check(self, operands: Tensors, masks: Tensors) -> None:
+        u, core, v = operands[:3]
+        check_pairs(u, core, v, masks)
+        if not self.wanted:
+            return
+        _, for_v, _ = self.wanted
+        check_shape("dz", operands[3], (*u.shape[:2], v.shape[1], core.shape[1]), like=u)
+        if for_v:
+            check_shape("half", operands[4], (*u.shape[:2], *core.shape[1:]), like=u)
+
+    def new_results(self, operands: Tensors) -> list[Tensor]:
+        """Memory for z and `half`, or for the gradients."""
+        u, core, v = operands[:3]
+        if self.wanted:
+            for_u, for_v, for_core = self.wanted
+            inputs = [tensor.new_empty(tensor.shape) for tensor, wanted in ((u, for_u), (v, for_v)) if wanted]
+            return [*inputs, new_core_gradient(core)] if for_core else inputs
+        groups, u_rows, _ = u.shape
+        _, r2, r3 = core.shape
+        order = (0, 2, 1, 3) if self.v_rows_first else (0, 1, 2, 3)
+        z = torch.empty_permuted((groups, u_rows, v.shape[1], r2), order, dtype=u.dtype, device=u.device)
+        return [z, u.new_empty(groups, u_rows, r2, r3)]
+
+    def zeros(self, operands: Tensors) -> list[Tensor]:
+        return [result.zero_() for result in self.new_results(operands)]
+
+    def plan(self, launcher: "Launcher", operands: Tensors, masks: Tensors) -> Plan:
+        return launcher.plan_pairs(self, operands, masks)
+
+
+Job = Forward | Backward | Contraction | Pairs
 
 
 class Launcher(Protocol):
@@ -140,6 +200,9 @@ class Launcher(Protocol):
     def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan: ...
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan: ...
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        """Only `cpu` and `matmul` are given this job."""
 
 
 class AdamStep(NamedTuple):

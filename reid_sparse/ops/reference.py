@@ -49,10 +49,8 @@ def _live_outputs(masks: Sequence[Tensor], mode: int) -> Tensor:
     return live_entries([mask.new_ones(1) if n == mode else mask for n, mask in enumerate(masks)])
 
 
-def pairs_backward(
-    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """Takes dz [g, p, q, r2], u [g, p, r1] and v [g, q, r3]. Returns du, dcore and dv, which can be differentiated.
+def pairs_partials(u: Tensor, dz: Tensor, v: Tensor, core: Tensor, masks: Sequence[Tensor]) -> list[Tensor]:
+    """Takes u [g, p, r1], dz [g, p, q, r2] and v [g, q, r3]. Returns du, z, dv and dcore.
 
     It uses no einsum, which `torch.autograd.grad(is_grads_batched=True)` cannot batch.
     """
@@ -64,34 +62,29 @@ def pairs_backward(
     u_matrix = u.reshape(groups * u_rows, r1)
     core_matrix = core.to(u.dtype).reshape(r1, r2 * r3)
     dz_by_v_row = dz.transpose(1, 2).reshape(groups, v_rows, u_rows * r2)
+    half = (u_matrix @ core_matrix).reshape(groups, u_rows * r2, r3)
     dhalf = (dz_by_v_row.transpose(1, 2) @ v).reshape(groups * u_rows, r2 * r3)
     du = (dhalf @ core_matrix.t()).reshape(u.shape)
+    z = (half @ v.transpose(1, 2)).reshape(groups, u_rows, r2, v_rows).transpose(2, 3)
+    dv = dz_by_v_row @ half
     dcore = (u_matrix.t() @ dhalf).reshape(core.shape).to(core.dtype)
-    dv = dz_by_v_row @ (u_matrix @ core_matrix).reshape(groups, u_rows * r2, r3)
-    if masks:
-        return du.where(masks[0], 0), dcore.where(live_entries(masks), 0), dv.where(masks[2], 0)
-    return du, dcore, dv
+    if not masks:
+        return [du, z, dv, dcore]
+    return [du.where(masks[0], 0), z.where(masks[1], 0), dv.where(masks[2], 0), dcore.where(live_entries(masks), 0)]
 
 
-def core_product_backward(
-    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The same for matrices with a row for each sample."""
-    du, dcore, dv = pairs_backward(dz.unsqueeze(1).unsqueeze(1), u.unsqueeze(1), core, v.unsqueeze(1), masks)
-    return du.squeeze(1), dcore, dv.squeeze(1)
-
-
-def mode_product_backward(
-    dout: Tensor, core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor]
-) -> tuple[Tensor, Tensor]:
-    """dcore and dfactor, which can be differentiated in turn."""
+def mode_partials(core: Tensor, factor: Tensor, dout: Tensor, mode: int, masks: Sequence[Tensor]) -> list[Tensor]:
+    """Returns dcore, dfactor and the mode product."""
+    product = mode_product(core, factor, mode, masks)
     if masks:
         core = core.where(live_entries(masks), 0)
         factor = factor.where(masks[mode], 0)
         dout = dout.where(_live_outputs(masks, mode), 0)
     dcore = mode_product(dout, factor.T, mode, ())
     dfactor = torch.tensordot(dout, core, dims=(list(OTHER_MODES[mode]),) * 2)
-    return (dcore.where(live_entries(masks), 0), dfactor.where(masks[mode], 0)) if masks else (dcore, dfactor)
+    if not masks:
+        return [dcore, dfactor, product]
+    return [dcore.where(live_entries(masks), 0), dfactor.where(masks[mode], 0), product]
 
 
 def update(tensors: Sequence[Tensor], masks: Sequence[Tensor], scales: Sequence[Tensor], step: AdamStep) -> Tensor:

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from reid_sparse.ops import reference
 from reid_sparse.ops.backends import cpu, registry
-from reid_sparse.ops.checks import check_core, check_tensor
-from reid_sparse.ops.dispatch.first_use import first_fault
+from reid_sparse.ops.checks import check_core, check_shape
+from reid_sparse.ops.dispatch.first_use import Deviation, first_fault
 from reid_sparse.ops.jobs import AdamStep, Tensors
 from reid_sparse.ops.live import LiveSlices
 
@@ -37,12 +37,17 @@ def update_fault(update: Update, tensors: Tensors, masks: Tensors, scales: Tenso
     limits = [_TOLERANCE * float(right.norm()) for right in expected]
     if not all(limit < torch.inf for limit in limits):  # a run that has diverged proves nothing
         return None
-    return first_fault(lambda: results(update), expected, limits)
+
+    def measure() -> list[Deviation]:
+        compared = zip(results(update), expected, limits, strict=True)
+        return [Deviation(right.shape, float((found - right).norm()), limit) for found, right, limit in compared]
+
+    return first_fault(measure)
 
 
 def _choose_kernel(backend: str, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Update | None:
     core = tensors[0]
-    names = registry.candidates("auto" if backend == "cuda" else backend, core.device, core.dtype)
+    names = registry.candidates(backend, core.device, core.dtype)
     if not (core.numel() and core.dtype == torch.float32 and all(tensor.is_contiguous() for tensor in tensors)):
         return None
     if "cpu" in names:
@@ -70,17 +75,13 @@ def update_core(
     """One step of Adam, after which each slice is multiplied by its entry of `scales`. In place.
 
     A scale of 0 clears the slice's moments too. Dead entries of the core and the moments must be 0, and stay 0.
-    Returns the norms of the new slices, [r1 + r2 + r3]. On a GPU the kernel is Triton's, for "cuda" too.
+    Returns the norms of the new slices, [r1 + r2 + r3]. The backends "cpu" and "triton" have a kernel for it.
     """
     check_core(core, live.masks)
     named = {"grad": (grad, core.shape), "moments[0]": (moments[0], core.shape), "moments[1]": (moments[1], core.shape)}
     named |= {f"scales[{n}]": (scale, core.shape[n : n + 1]) for n, scale in zip(range(3), scales, strict=True)}
     for name, (tensor, shape) in named.items():
-        check_tensor(name, tensor, len(shape), (core.dtype,))
-        if tensor.shape != shape or tensor.device != core.device:
-            raise ValueError(
-                f"{name} must be {list(shape)} on {core.device}, not {list(tensor.shape)} on {tensor.device}"
-            )
+        check_shape(name, tensor, shape, like=core)
 
     tensors = (core, grad.resolve_neg().contiguous(), *moments)
     masks = [mask.contiguous() for mask in live.masks]

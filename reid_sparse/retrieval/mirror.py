@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reid_sparse.ops.torch_internals import int8_matrix_product
 from reid_sparse.retrieval.embeddings import TwoPart
 from reid_sparse.retrieval.rows import UNKNOWN_KEY
 from reid_sparse.retrieval.store import Commit, Transaction
@@ -94,7 +95,7 @@ class Mirror:
         bounds = self._bounds.split(_BLOCK, dim=1)
         blocks = zip(self.pieces("coarse_u"), self.pieces("step"), self.pieces("v"), bounds, strict=True)
         for coarse_u, steps, item_v, (lows, highs) in blocks:
-            identity = torch._weight_int8pack_mm(padded, coarse_u, ones[: len(steps)])[0] * steps
+            identity = int8_matrix_product(padded, coarse_u, ones[: len(steps)])[0] * steps
             attributes = torch.mv(widened[: len(steps)].copy_(item_v), v)
             errors = (steps * u_error + _BFLOAT16_ERROR) * attributes.abs() + _FLOAT32_ERROR
             cosines = identity * attributes

@@ -1,39 +1,68 @@
 """nn.Bilinear on our kernels."""
 
+from functools import reduce
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.ops import core_product
-from reid_sparse.ops.autocast import is_autocast, without_autocast
+from reid_sparse.ops.autocast import is_autocast
 from reid_sparse.ops.broadcast import check_broadcast
-from reid_sparse.ops.checks import DTYPES, check_features
+from reid_sparse.ops.checks import DTYPES, check_dense, check_features
 from reid_sparse.ops.dispatch.watchers import sizes_of
 from reid_sparse.ops.reference import scriptable_product
 
 
+def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Does what `torch.nn.functional.bilinear` does, and also broadcasts the inputs' leading dimensions.
+
+    `weight` is [out_features, in1_features, in2_features], with any strides. Under autocast it multiplies in
+    autocast's dtype, and returns the widest dtype of its arguments.
+    """
+    if torch.jit.is_scripting():
+        output = scriptable_product(input1, weight.transpose(0, 1), input2)
+        return output if bias is None else output + bias
+    else:  # TorchScript leaves out only a branch
+        return _bilinear(input1, input2, weight, bias)
+
+
 @torch.fx.wrap
-def bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """Does what `torch.nn.functional.bilinear` does, and also broadcasts the inputs' leading dimensions."""
+def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    check_dense("weight", weight)
     if weight.dtype not in DTYPES:
         return functional.bilinear(input1, input2, weight, bias)
-    _, in1_features, in2_features = sizes_of(weight)
-    check_features("input1", input1, in1_features)
-    check_features("input2", input2, in2_features)
-    check_broadcast(input1, input2, ("input1", "input2"))
-    kind = weight.device.type
-    if is_autocast(kind):  # nn.Bilinear then returns the widest dtype, and on a GPU computes in it
-        dtype = torch.promote_types(torch.promote_types(input1.dtype, input2.dtype), weight.dtype)
-        input1, input2, weight = (tensor.to(dtype) for tensor in (input1, input2, weight))
-    _check_like_weight("input1", input1, weight)
-    _check_like_weight("input2", input2, weight)
-    with without_autocast(kind):
-        output = core_product(input1, weight.transpose(0, 1), input2)
+    _check_shapes(input1, input2, weight, bias)
+    others = {"input1": input1, "input2": input2} | ({} if bias is None else {"bias": bias})
+    may_mix = is_autocast(weight.device.type)
+    for name, tensor in others.items():
+        _check_like_weight(name, tensor, weight, may_mix)
+    core = weight.transpose(0, 1)
+    if may_mix:
+        dtype = reduce(torch.promote_types, [tensor.dtype for tensor in others.values()], weight.dtype)
+        if dtype == torch.float64:  # which autocast leaves alone
+            input1, core, input2 = (tensor.double() for tensor in (input1, core, input2))
+        output = core_product(input1, core, input2).to(dtype)
+    else:
+        output = core_product(input1, core, input2)
     return output if bias is None else output + bias
 
 
-def _check_like_weight(name: str, tensor: Tensor, weight: Tensor) -> None:
-    if tensor.dtype != weight.dtype:
+def _check_shapes(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    if weight.dim() != 3:
+        raise ValueError(f"weight must have shape [out_features, in1_features, in2_features], not {list(weight.shape)}")
+    out_features, in1_features, in2_features = sizes_of(weight)
+    check_features("input1", input1, in1_features)
+    check_features("input2", input2, in2_features)
+    check_broadcast(input1, input2, ("input1", "input2"))
+    if bias is not None:
+        check_dense("bias", bias)
+        if tuple(sizes_of(bias)) != (out_features,):
+            raise ValueError(f"bias must have shape [{out_features}], not {list(bias.shape)}")
+
+
+def _check_like_weight(name: str, tensor: Tensor, weight: Tensor, may_mix: bool) -> None:
+    if tensor.dtype != weight.dtype and not (may_mix and tensor.dtype in DTYPES):
         raise TypeError(f"{name} has dtype {tensor.dtype}, but the weight has {weight.dtype}")
     if tensor.device != weight.device:
         raise ValueError(f"{name} is on {tensor.device}, but the weight is on {weight.device}")
@@ -47,8 +76,4 @@ class Bilinear(nn.Bilinear):
     """
 
     def forward(self, input1: Tensor, input2: Tensor) -> Tensor:
-        if torch.jit.is_scripting():
-            output = scriptable_product(input1, self.weight.transpose(0, 1), input2)
-            return output if self.bias is None else output + self.bias
-        else:  # TorchScript leaves out only a branch
-            return bilinear(input1, input2, self.weight, self.bias)
+        return bilinear(input1, input2, self.weight, self.bias)

@@ -11,8 +11,7 @@ from torch import Tensor
 from reid_sparse.errors import SetupError
 from reid_sparse.ops.backends import gradient_memory, native
 from reid_sparse.ops.checks import HALF_DTYPES
-from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Plan, Tensors
-from reid_sparse.ops.writes import address_for_reading
+from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Pairs, Plan, Tensors
 
 
 @cache
@@ -50,12 +49,8 @@ class CpuLauncher(native.NativeLauncher):
     def target(self, device: torch.device) -> native.Target:
         return torch.get_num_threads(), 0, False
 
-    def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
-        if core.nbytes < gradient_memory.LEAST_BYTES:
-            return super().with_core_gradient(core, write)
-        memory, written = gradient_memory.take(core)
-        write(memory.data_ptr(), written.data_ptr())
-        return gradient_memory.keep(core, memory, written)
+    def core_gradient_memory(self, core: Tensor) -> Tensor:
+        return gradient_memory.take(core)
 
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
         if operands[0].dtype == torch.float16:
@@ -73,11 +68,17 @@ class CpuLauncher(native.NativeLauncher):
             return _in_float32(partial(super().plan_contraction, job), operands, masks, [operands[0].dtype])
         return super().plan_contraction(job, operands, masks)
 
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        if operands[0].dtype == torch.float16:
+            dtypes = [result.dtype for result in job.new_results(operands)]
+            return _in_float32(partial(super().plan_pairs, job), operands, masks, dtypes)
+        return super().plan_pairs(job, operands, masks)
+
     def update(self, tensors: Tensors, masks: Tensors, scales: Tensors, step: AdamStep) -> Tensor:
         """Does what `reference.update` does, on contiguous float32 tensors."""
         core, grad, mean, square = tensors
         squared_norms = core.new_empty(sum(core.shape))
-        addresses = core.data_ptr(), address_for_reading(grad), mean.data_ptr(), square.data_ptr()
+        addresses = core.data_ptr(), grad.data_ptr(), mean.data_ptr(), square.data_ptr()
         scale_addresses = [scale.data_ptr() for scale in scales]
         entry = native.Entry(self.kernels().update, self, core.device)
         entry(core.shape, native.mask_addresses(masks), addresses, scale_addresses, squared_norms.data_ptr(), step)

@@ -6,6 +6,7 @@ import torch
 
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import native
+from reid_sparse.ops.torch_internals import raw_stream
 
 
 class CudaLauncher(native.NativeLauncher):
@@ -16,7 +17,7 @@ class CudaLauncher(native.NativeLauncher):
         return gpu.multiprocessors(device), device.index, gpu.tf32_allowed()
 
     def stream(self, device: torch.device) -> int:
-        return gpu.current_stream(device)
+        return raw_stream(device)
 
 
 LAUNCHER = CudaLauncher()

@@ -7,16 +7,24 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops.autocast import without_autocast
-from reid_sparse.ops.backends.selection import Selection, fastest_selection
-from reid_sparse.ops.jobs import MODES, Backward, Contraction, Plan, Tensors, gradient_order
+from reid_sparse.ops.backends.selection import Selection
+from reid_sparse.ops.jobs import MODES, Backward, Contraction, Pairs, Plan, Tensors, gradient_order
 
-# Entries of a temporary of shape [samples, rank, rank], at most. A longer batch is taken in pieces.
-_MOST_ENTRIES = 1 << 25
-_BILINEAR_ORDER = [1, 0, 2]  # of nn.Bilinear's weight in memory. Contracted with v first, it needs no copy.
+MAX_TEMPORARY_ENTRIES = 1 << 25  # of a tensor [samples, rank, rank]. A longer batch is taken in pieces.
+
+
+def is_best_with_v_first(core: Tensor) -> bool:
+    """Whether to contract the core with v before u.
+
+    The mode in the middle of its memory is no side of one matrix. Where that leaves a choice, u goes first, as in
+    einsum, unless that makes the temporary over twice as large.
+    """
+    middle = gradient_order(core)[1]
+    return core.shape[2] > 2 * core.shape[0] if middle == 1 else middle == 0
 
 
 def _pieces(matrices: Tensors, entries_a_sample: int) -> list[tuple[Tensor, ...]]:
-    samples = max(1, _MOST_ENTRIES // entries_a_sample)
+    samples = max(1, MAX_TEMPORARY_ENTRIES // entries_a_sample)
     if len(matrices[0]) <= samples:
         return [tuple(matrices)]
     return list(zip(*(matrix.split(samples) for matrix in matrices), strict=True))
@@ -26,8 +34,26 @@ def _joined(pieces: list[Tensor]) -> Tensor:
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
 
+def _live_core(live: Selection, core: Tensor, dtype: torch.dtype) -> Tensor:
+    """Returns what `live.take` does, in the order of the core's memory, so that no copy transposes it."""
+    order = gradient_order(core)
+    stored = live.take(core.permute(order), "".join(MODES[mode] for mode in order), dtype)
+    return stored.contiguous().permute([order.index(mode) for mode in range(3)])
+
+
+def _spread_core_gradient(live: Selection, stored: Tensor, core: Tensor) -> Tensor:
+    """Takes the gradient of the live core, with its modes in the order of memory. Returns that of the core."""
+    order = gradient_order(core)
+    dcore = live.spread(stored, "".join(MODES[mode] for mode in order), core.dtype)
+    return dcore.permute([order.index(mode) for mode in range(3)])
+
+
 def _times_core(matrix: Tensor, core: Tensor) -> Tensor:
-    """[B, a] and [a, b, c] -> [B, b, c]."""
+    """[B, a] and [a, b, c] -> [B, b, c]. A core that is contiguous in any order of its modes is not copied."""
+    if core.stride(1) < core.stride(2):
+        return _times_core(matrix, core.mT).mT
+    if core.stride(2) < core.stride(0) < core.stride(1):
+        return torch.bmm(matrix.expand(core.shape[1], -1, -1), core.transpose(0, 1)).transpose(0, 1)
     return (matrix @ core.flatten(1)).unflatten(1, core.shape[1:])
 
 
@@ -39,32 +65,37 @@ def _sum_columns(matrices: Tensor, weights: Tensor) -> Tensor:
 def _forward(live: Selection, operands: Tensors) -> list[Tensor]:
     u, core, v = operands
     matrices = live.take(u, "bi", u.dtype), live.take(v, "bj", u.dtype)
-    if gradient_order(core) == _BILINEAR_ORDER:
-        core_by_j = live.take(core.transpose(0, 1), "kij", u.dtype).permute(2, 0, 1)
-        z = [_sum_columns(_times_core(v, core_by_j), u) for u, v in _pieces(matrices, core_by_j[0].numel())]
-    else:
-        core = live.take(core, "ikj", u.dtype)
-        z = [_sum_columns(_times_core(u, core), v) for u, v in _pieces(matrices, core[0].numel())]
+    core = _live_core(live, core, u.dtype)
+    if is_best_with_v_first(core):
+        matrices = matrices[::-1]
+        core = core.transpose(0, 2)
+    z = [_sum_columns(_times_core(first, core), second) for first, second in _pieces(matrices, core[0].numel())]
     return [live.spread(_joined(z), "bk", u.dtype)]
 
 
-def _input_grads(u: Tensor, core_by_k: Tensor, v: Tensor, dz: Tensor) -> tuple[Tensor, Tensor]:
+def _input_grads(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> tuple[Tensor, Tensor]:
     """One product with the core gives both du and dv."""
     du = []
     dv = []
-    for u_piece, v_piece, dz_piece in _pieces((u, v, dz), core_by_k[0].numel()):
-        by_pair = _times_core(dz_piece, core_by_k)
+    for u_piece, v_piece, dz_piece in _pieces((u, v, dz), core[:, 0].numel()):
+        by_pair = _times_core(dz_piece, core.transpose(0, 1))
         du.append(_sum_columns(by_pair, v_piece))
         dv.append(_sum_columns(by_pair.mT, u_piece))
     return _joined(du), _joined(dv)
 
 
-def _core_grad(u: Tensor, v: Tensor, dz: Tensor) -> Tensor:
-    pair_shape = dz.shape[1], v.shape[1]
+def _core_grad(outer: Tensor, middle: Tensor, inner: Tensor) -> Tensor:
+    """[B, a], [B, b] and [B, c] -> [a, b, c], summed over the samples."""
+    pair_shape = middle.shape[1], inner.shape[1]
     total = None
-    for u_piece, v_piece, dz_piece in _pieces((u, v, dz), pair_shape[0] * pair_shape[1]):
-        part = u_piece.T @ (dz_piece[:, :, None] * v_piece[:, None]).flatten(1)
-        total = part if total is None else total.to(torch.promote_types(part.dtype, torch.float32)).add_(part)
+    for outer_piece, middle_piece, inner_piece in _pieces((outer, middle, inner), pair_shape[0] * pair_shape[1]):
+        pairs = (middle_piece[:, :, None] * inner_piece[:, None]).flatten(1)
+        if total is None:
+            total = outer_piece.T @ pairs
+        elif pairs.itemsize >= torch.float32.itemsize:
+            total.addmm_(outer_piece.T, pairs)
+        else:  # a total in half precision would be rounded after each piece
+            total = total.float().add_(outer_piece.T @ pairs)
     assert total is not None
     return total.unflatten(1, pair_shape)
 
@@ -76,46 +107,100 @@ def _backward(job: Backward, live: Selection, operands: Tensors) -> list[Tensor]
     dz = live.take(dz, "bk", u.dtype)
     grads = []
     if job.for_inputs:
-        du, dv = _input_grads(u, live.take(core.transpose(0, 1), "kij", u.dtype), v, dz)
+        du, dv = _input_grads(u, _live_core(live, core, u.dtype), v, dz)
         grads += [live.spread(du, "bi", u.dtype), live.spread(dv, "bj", u.dtype)]
     if job.for_core:
-        order = gradient_order(core)
-        outer, middle, inner = ((u, dz, v)[mode] for mode in order)
-        dcore = live.spread(_core_grad(outer, inner, middle), "".join(MODES[mode] for mode in order), core.dtype)
-        grads.append(dcore.permute([order.index(mode) for mode in range(3)]))
+        stored = _core_grad(*((u, dz, v)[mode] for mode in gradient_order(core)))
+        grads.append(_spread_core_gradient(live, stored, core))
     return grads
 
 
 def _contract(job: Contraction, live: Selection, operands: Tensors) -> list[Tensor]:
     a, b = operands
-    c = torch.einsum(f"{job.a},{job.b}->{job.c}", live.take(a, job.a, a.dtype), live.take(b, job.b, a.dtype))
-    return [live.spread(c, job.c, a.dtype)]
+    # Contiguous operands go to the BLAS routine that sums in short runs, and so rounds least.
+    a = live.take(a, job.a, a.dtype).contiguous()
+    b = live.take(b, job.b, a.dtype).contiguous()
+    return [live.spread(torch.einsum(f"{job.a},{job.b}->{job.c}", a, b), job.c, a.dtype)]
+
+
+def _as_matrix(tensor: Tensor, rows: int) -> Tensor:
+    return tensor.reshape(rows, -1)
+
+
+def _used_part(half: Tensor, r2: int, r3: int) -> Tensor:
+    """Returns the start of `half` as [groups, p * r2, r3], for these counts of slices."""
+    groups, u_rows = half.shape[:2]
+    return half.view(-1)[: groups * u_rows * r2 * r3].view(groups, u_rows * r2, r3)
+
+
+def _pairs_forward(job: Pairs, live: Selection, operands: Tensors) -> list[Tensor]:
+    u, core, v = operands
+    groups, u_rows, _ = u.shape
+    whole_half = u.new_empty(groups, u_rows, *core.shape[1:])
+    core = _live_core(live, core, u.dtype)
+    r1, r2, r3 = core.shape
+    half = _used_part(whole_half, r2, r3)
+    torch.mm(live.take(u, "gpi", u.dtype).flatten(0, 1), _as_matrix(core, r1), out=half.view(-1, r2 * r3))
+    z = torch.bmm(live.take(v, "gqj", u.dtype), half.mT).unflatten(2, (u_rows, r2))
+    if job.v_rows_first:
+        return [live.spread(z, "gqpk", u.dtype).transpose(1, 2).detach(), whole_half]
+    return [live.spread(z.transpose(1, 2), "gpqk", u.dtype).detach(), whole_half]
+
+
+def _pairs_core_grad(live: Selection, u: Tensor, dhalf: Tensor, core: Tensor) -> Tensor:
+    """Takes u [rows, r1] and dhalf [rows, r2, r3], of the live slices. Returns the gradient of the core."""
+    order = gradient_order(core)
+    if order[2] == 0:
+        dcore = (dhalf.flatten(1).T @ u).unflatten(0, dhalf.shape[1:]).permute(2, 0, 1)
+    else:
+        dcore = (u.T @ dhalf.flatten(1)).unflatten(1, dhalf.shape[1:])
+    return _spread_core_gradient(live, dcore.permute(order), core)
+
+
+def _pairs_backward(job: Pairs, live: Selection, operands: Tensors) -> list[Tensor]:
+    u, core, v, dz, half = operands
+    for_u, for_v, for_core = job.wanted
+    v = live.take(v, "gqj", u.dtype)
+    dz = live.take(dz.transpose(1, 2), "gqpk", u.dtype)
+    groups, _, u_rows, r2 = dz.shape
+    r3 = v.shape[2]
+    dz = dz.flatten(2)
+    if for_u or for_core:
+        dhalf = torch.bmm(dz.mT, v).view(groups * u_rows, r2, r3)
+    grads = []
+    if for_u:
+        live_core = _live_core(live, core, u.dtype)
+        du = dhalf.flatten(1) @ _as_matrix(live_core, len(live_core)).T
+        grads.append(live.spread(du.unflatten(0, (groups, u_rows)), "gpi", u.dtype))
+    if for_v:
+        grads.append(live.spread(torch.bmm(dz, _used_part(half, r2, r3)), "gqj", u.dtype))
+    if for_core:
+        grads.append(_pairs_core_grad(live, live.take(u, "gpi", u.dtype).flatten(0, 1), dhalf, core))
+    return grads
+
+
+def _plan(compute: Callable[[Selection, Tensors], list[Tensor]], operands: Tensors) -> Plan:
+    kind = operands[0].device.type
+
+    def plan(operands: Tensors, masks: Tensors) -> list[Tensor]:
+        with without_autocast(kind):
+            return compute(Selection(masks), operands)
+
+    return plan
 
 
 class MatmulLauncher:
-    """`select` says how the dead slices of some masks are left out."""
-
-    def __init__(self, select: Callable[[Tensors], Selection]) -> None:
-        self._select = select
-
-    def _plan(self, compute: Callable[[Selection, Tensors], list[Tensor]], operands: Tensors) -> Plan:
-        kind = operands[0].device.type
-
-        def plan(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            with without_autocast(kind):
-                return compute(self._select(masks), operands)
-
-        return plan
-
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
-        return self._plan(_forward, operands)
+        return _plan(_forward, operands)
 
     def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan:
-        return self._plan(partial(_backward, job), operands)
+        return _plan(partial(_backward, job), operands)
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
-        return self._plan(partial(_contract, job), operands)
+        return _plan(partial(_contract, job), operands)
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        return _plan(partial(_pairs_backward if job.wanted else _pairs_forward, job), operands)
 
 
-LAUNCHER = MatmulLauncher(fastest_selection)
-MASKING_LAUNCHER = MatmulLauncher(Selection)  # its shapes do not depend on the masks, so it can be in a CUDA graph
+LAUNCHER = MatmulLauncher()

@@ -10,10 +10,9 @@ import torch  # before the compiled module, so that it binds to torch's OpenMP r
 from torch import Tensor
 
 from reid_sparse.errors import SetupError
-from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors, gradient_order, new_core_gradient
-from reid_sparse.ops.writes import address_for_reading
+from reid_sparse.ops.jobs import Backward, Contraction, Pairs, Plan, Tensors, gradient_order, new_core_gradient
 
-INTERFACE_VERSION = 4  # kInterfaceVersion in csrc/problem.h
+INTERFACE_VERSION = 5  # kInterfaceVersion in csrc/problem.h
 
 _DTYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}
 ABSENT = 0  # the address of a tensor that is not there
@@ -38,6 +37,16 @@ def module() -> ModuleType:
     return _reid_sparse_C
 
 
+@cache
+def load_fault() -> str | None:
+    """Why the compiled module cannot be used, or None if it can."""
+    try:
+        module()
+    except SetupError as error:
+        return str(error)
+    return None
+
+
 def layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
     """`Layout` of csrc/bindings.cpp."""
     return _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
@@ -52,7 +61,7 @@ def mask_addresses(masks: Tensors) -> Sequence[int]:
     """The addresses of the three masks, which are contiguous."""
     if not masks:
         return _NONE_OF_THREE
-    return tuple(map(Tensor.data_ptr if masks[0].is_cpu else address_for_reading, masks))  # only a GPU's are watched
+    return tuple(map(Tensor.data_ptr, masks))
 
 
 class Entry:
@@ -87,11 +96,9 @@ class NativeLauncher(ABC):
     def stream(self, device: torch.device) -> int:
         return 0
 
-    def with_core_gradient(self, core: Tensor, write: Callable[[int, int], None]) -> Tensor:
-        """Allocates dcore, and calls `write` with the addresses `dcore` and `dcore_written` of csrc/problem.h."""
-        dcore = new_core_gradient(core)
-        write(dcore.data_ptr(), ABSENT)
-        return dcore
+    def core_gradient_memory(self, core: Tensor) -> Tensor:
+        """Returns memory for the core's gradient, in its `gradient_order`."""
+        return new_core_gradient(core)
 
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
         u, core, v = operands
@@ -104,7 +111,7 @@ class NativeLauncher(ABC):
             z = u.new_empty(*shape)
             inputs = u.data_ptr(), ABSENT, v.data_ptr()
             outputs = ABSENT, z.data_ptr(), ABSENT
-            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, ABSENT, ABSENT)
+            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, ABSENT)
             return [z]
 
         return forward
@@ -120,14 +127,10 @@ class NativeLauncher(ABC):
             grads = [u.new_empty(*u_shape), v.new_empty(*v_shape)] if job.for_inputs else []
             inputs = u.data_ptr(), dz.data_ptr(), v.data_ptr()
             outputs = (grads[0].data_ptr(), ABSENT, grads[1].data_ptr()) if grads else _NONE_OF_THREE
-
-            def write(dcore: int, dcore_written: int) -> None:
-                entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore, dcore_written)
-
             if job.for_core:
-                grads.append(self.with_core_gradient(core, write))
-            else:
-                write(ABSENT, ABSENT)
+                grads.append(self.core_gradient_memory(core))
+            dcore = grads[-1].data_ptr() if job.for_core else ABSENT
+            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore)
             return grads
 
         return backward
@@ -140,8 +143,34 @@ class NativeLauncher(ABC):
             results = job.zeros(operands)
             tensors = [*operands, *results]
             problem = module().Contraction(sizes, list(map(layout, tensors, job.strides(tensors))))
-            addresses = [ABSENT if mask is None else address_for_reading(mask) for mask in job.index_masks(masks)]
+            addresses = [ABSENT if mask is None else mask.data_ptr() for mask in job.index_masks(masks)]
             entry(problem, addresses, [tensor.data_ptr() for tensor in tensors])
             return results
 
         return contract
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        u, core, v = stand_ins = [operand.new_empty(operand.shape, device="meta") for operand in operands[:3]]
+        z, half = Pairs(job.v_rows_first).new_results(stand_ins)
+        order = gradient_order(operands[1])
+        dcore = torch.empty_permuted(core.shape, order, dtype=core.dtype, device="meta")
+        tensors = *operands[:3], operands[3] if job.wanted else z, half, u, v, dcore
+        rows = *u.shape[:2], v.shape[1]
+        problem = module().Pairs(rows, core.shape, list(map(layout, tensors)), order, bool(job.wanted))
+        entry = Entry(self.kernels().pairs, self, operands[0].device)
+
+        def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
+            results = job.new_results(operands)
+            entry(problem, mask_addresses(masks), (*map(Tensor.data_ptr, (*operands, *results)), *_NONE_OF_THREE))
+            return results
+
+        def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
+            for_u, for_v, for_core = job.wanted
+            du = operands[0].new_empty(u.shape) if for_u else None
+            dv = operands[2].new_empty(v.shape) if for_v else None
+            dcore = self.core_gradient_memory(operands[1]) if for_core else None
+            addresses = [ABSENT if tensor is None else tensor.data_ptr() for tensor in (*operands, du, dv, dcore)]
+            entry(problem, mask_addresses(masks), addresses)
+            return [grad for grad in (du, dv, dcore) if grad is not None]
+
+        return backward if job.wanted else forward

@@ -1,6 +1,7 @@
 """Which backend can run what."""
 
 import warnings
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 
@@ -8,6 +9,7 @@ import torch
 
 from reid_sparse.ops.backends import cpu, cuda, matmul, native
 from reid_sparse.ops.jobs import Launcher
+from reid_sparse.ops.torch_internals import constant_when_compiled
 
 BACKENDS = ("reference", "matmul", "cpu", "cuda", "triton")
 HAS_TRITON = find_spec("triton") is not None
@@ -18,10 +20,10 @@ _KERNELS = {"cpu": ("cpu",), "cuda": ("cuda", "triton")}
 _faults: dict[tuple[str, torch.device, torch.dtype], str] = {}
 
 
-def launcher(backend: str, in_graph: bool = False) -> Launcher:
-    """The backend's launcher, for eager calls or for a CUDA graph. Triton loads on first use."""
+def launcher(backend: str) -> Launcher:
+    """Returns the backend's launcher. Triton loads on first use."""
     if backend == "matmul":
-        return matmul.MASKING_LAUNCHER if in_graph else matmul.LAUNCHER
+        return matmul.LAUNCHER
     if backend == "triton":
         return import_module("reid_sparse.ops.backends.triton.launch").LAUNCHER
     return cpu.LAUNCHER if backend == "cpu" else cuda.LAUNCHER
@@ -38,6 +40,8 @@ def obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | No
         return _faults[backend, device, dtype]
     if backend in ("reference", "matmul"):
         return None
+    if backend in ("cpu", "cuda") and (fault := native.load_fault()):
+        return fault
     if backend == "cpu":
         return None if device.type == "cpu" else f"it needs tensors on the CPU, not on {device}"
     if backend == "triton" and not HAS_TRITON:
@@ -61,12 +65,30 @@ def distrust(backend: str, device: torch.device, dtype: torch.dtype, fault: str)
     warnings.warn(f"reid_sparse will not use its {backend} backend for {dtype} on {device}: {fault}", stacklevel=2)
 
 
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=2)
+
+
 def candidates(backend: str, device: torch.device, dtype: torch.dtype) -> list[str]:
     """The backends that "auto" stands for, or the named one. Refuses a named one that cannot run."""
     check_name(backend)
     if backend == "auto":
         kernels = _KERNELS.get(device.type, ())
+        if kernels and (fault := native.load_fault()):
+            _warn_once(f"reid_sparse runs without its compiled kernels, so more slowly: {fault}")
         return [*(name for name in kernels if not obstacle(name, device, dtype)), "matmul"]
     if reason := obstacle(backend, device, dtype):
         raise ValueError(f"backend {backend!r} cannot run: {reason}")
     return [backend]
+
+
+@cache
+def _only_candidate_is_matmul(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
+    return candidates(backend, device, dtype) == ["matmul"]
+
+
+@constant_when_compiled
+def leaves_only_matmul(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether none of our own kernels is a candidate. It is asked at every call, so the first answer is kept."""
+    return _only_candidate_is_matmul(backend, device, dtype)

@@ -4,15 +4,33 @@ A mode is gathered or masked. Gathering copies its live slices side by side, so 
 Masking replaces the dead ones by 0, which skips no work, but then the host need not know the mask.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.backends.tables import Table, downloaded_tables, read_tables
 from reid_sparse.ops.jobs import MODES, Tensors
 
 _INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
 # j is contiguous, so it is gathered entry by entry. That pays only if it leaves at most this share.
 _MOST_GATHERED_J = 0.6
+_RANK_MULTIPLE = 8  # matrix products are fastest on sizes that are multiples of this
+
+
+@dataclass(frozen=True)
+class Table:
+    """One mode. `slices` holds the live ones, and then a few dead ones that bring it to a round length."""
+
+    slices: Tensor
+    live: int
+    size: int
+
+    @classmethod
+    def of(cls, mask: Tensor) -> "Table":
+        """Makes the table of a mask that is on the CPU."""
+        live = int(mask.count_nonzero())
+        length = max(live + -live % _RANK_MULTIPLE, 1)
+        return cls(mask.argsort(descending=True, stable=True)[:length], live, len(mask))
 
 
 def _contiguous_as(tensor: Tensor, dtype: torch.dtype, copy: bool = False) -> Tensor:
@@ -50,14 +68,19 @@ def _scatter(tensor: Tensor, tables: dict[int, Table]) -> Tensor:
     return zeros(together).index_put_((slices[0][:, None], slices[1]), tensor) if together else tensor
 
 
-class Selection:
-    """Masks all three modes; or with `tables`, gathers those where it pays."""
+def is_readable(tensor: Tensor) -> bool:
+    """Whether the host can read tensors on this one's device without waiting."""
+    return tensor.is_cpu
 
-    def __init__(self, masks: Tensors, tables: list[Table] | None = None) -> None:
-        self.masks = masks
+
+class Selection:
+    """Masks the three modes. On the CPU, where the host can read the masks, it gathers those where that pays."""
+
+    def __init__(self, masks: Tensors) -> None:
+        tables = [Table.of(mask) for mask in masks if is_readable(mask)]
         self._masked = dict(zip(MODES, masks, strict=False))
         self._gathered: dict[str, Table] = {}
-        for letter, table in zip(MODES, tables or (), strict=False):
+        for letter, table in zip(MODES, tables, strict=False):
             if table.live == table.size:
                 del self._masked[letter]
             elif letter != "j" or len(table.slices) <= _MOST_GATHERED_J * table.size:
@@ -89,7 +112,9 @@ class Selection:
             tensor.view(integer).bitwise_and_(live.to(integer).neg_())
 
     def take(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
-        """Returns an operand in which nothing of the dead slices is left but zeros."""
+        """Returns an operand in which nothing of the dead slices is left but zeros. With none, it keeps its strides."""
+        if not self.leaves_out(letters):
+            return tensor.to(dtype)
         tables = self._tables(letters)
         gathered = _gather(tensor, {dim: table.slices for dim, table in tables.items()})
         operand = _contiguous_as(gathered, dtype, copy=self.clears(letters) and not tables)
@@ -102,12 +127,3 @@ class Selection:
         """Takes a product of such operands. Returns it contiguous and at full size, with 0 in its dead slices."""
         self._clear_masked(tensor, letters)
         return _scatter(_contiguous_as(tensor, dtype), self._tables(letters))
-
-
-def fastest_selection(masks: Tensors) -> Selection:
-    """Gathers where the host knows the masks without waiting for the device, and masks elsewhere."""
-    if masks and masks[0].is_cpu:
-        return Selection(masks, read_tables(masks))
-    # When a download arrives is a matter of timing, and the two ways round differently.
-    may_download = masks and masks[0].is_cuda and not torch.are_deterministic_algorithms_enabled()
-    return Selection(masks, downloaded_tables(masks) if may_download else None)

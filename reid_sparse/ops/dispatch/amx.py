@@ -5,7 +5,8 @@ import math
 import torch
 
 from reid_sparse.ops.backends import cpu, matmul
-from reid_sparse.ops.jobs import Backward, Contraction, Forward, Job, Plan, Tensors
+from reid_sparse.ops.jobs import Backward, Contraction, Forward, Job, Pairs, Plan, Tensors
+from reid_sparse.ops.torch_internals import has_amx_for
 
 # These limits are estimates: nothing has been timed on such a processor.
 _LEAST_BATCH = 32  # two of AMX's tiles; with fewer samples, reading the core is most of the time
@@ -13,17 +14,11 @@ _LEAST_WORK = 1 << 26  # multiply-adds; with fewer, calling torch is most of the
 _LEAST_LIVE = 0.6  # of the core's entries; with fewer, gathering them costs more than the matrix units save
 
 
-def has_units_for(dtype: torch.dtype) -> bool:
-    """Whether this processor has matrix units for the dtype."""
-    if dtype == torch.bfloat16:
-        return torch.cpu._is_amx_tile_supported()
-    return dtype == torch.float16 and torch.cpu._is_amx_fp16_supported()
-
-
 def may_pay(operands: Tensors) -> bool:
     """Whether there are matrix units for these operands, and enough work for them."""
     first, core = operands[:2]
-    return len(first) >= _LEAST_BATCH and len(first) * core.numel() >= _LEAST_WORK and has_units_for(first.dtype)
+    rows = first.shape[:-1].numel()
+    return rows >= _LEAST_BATCH and rows * core.numel() >= _LEAST_WORK and has_amx_for(first.dtype)
 
 
 def _plan(job: Job, operands: Tensors, masks: Tensors) -> Plan:
@@ -47,6 +42,9 @@ class AmxLauncher:
         return _plan(job, operands, masks)
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
+        return _plan(job, operands, masks)
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
         return _plan(job, operands, masks)
 
 

@@ -14,8 +14,8 @@ from torch import Tensor
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import registry
 from reid_sparse.ops.dispatch import amx, race
-from reid_sparse.ops.dispatch.first_use import Standard
-from reid_sparse.ops.jobs import Job, Launcher, Tensors
+from reid_sparse.ops.dispatch.first_use import KernelJob, fault_of
+from reid_sparse.ops.jobs import Job, Launcher, Pairs, Tensors
 
 _SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
 
@@ -39,20 +39,20 @@ def _thinned(mask: Tensor) -> Tensor:
     return mask & (torch.arange(len(mask), device=mask.device) % 4 != 1)
 
 
-def _drop_faulty(job: Job, names: list[str], operands: Tensors, masks: Tensors) -> None:
+def _drop_faulty(job: KernelJob, names: list[str], operands: Tensors, masks: Tensors) -> None:
     """Training starts with nothing dead, so the kernels must also be right with fewer live slices than now."""
-    unrefuted = [name for name in names if name != "matmul"]
-    for tried_masks in (masks, [_thinned(mask) for mask in masks]) if masks else (masks,):
-        standard = Standard.of(job, operands, tried_masks)
-        for name in list(unrefuted):
-            if fault := standard.fault(partial(registry.launcher, name)):
-                registry.distrust(name, operands[0].device, operands[0].dtype, fault)
-                unrefuted.remove(name)
+    tried_masks = (masks, [_thinned(mask) for mask in masks]) if masks else (masks,)
+    for name in names:
+        if name == "matmul":
+            continue
+        faults = (fault_of(partial(registry.launcher, name), job, operands, tried) for tried in tried_masks)
+        if fault := next(filter(None, faults), None):
+            registry.distrust(name, operands[0].device, operands[0].dtype, fault)
 
 
 def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
     def milliseconds(name: str) -> float:
-        plan = job.plan(registry.launcher(name, in_graph), operands, masks)
+        plan = job.plan(registry.launcher(name), operands, masks)
         return race.milliseconds(partial(plan, operands, masks), hide_host=in_graph)
 
     if len(names) == 1 or torch.are_deterministic_algorithms_enabled():  # timings vary from run to run
@@ -60,7 +60,7 @@ def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_g
     return min(names, key=milliseconds)
 
 
-def on_a_gpu(job: Job, backend: str, operands: Tensors, masks: Tensors) -> str:
+def on_a_gpu(job: KernelJob, backend: str, operands: Tensors, masks: Tensors) -> str:
     """Checks and times the candidates, once for each kind of call. Returns the winner."""
     candidates = partial(registry.candidates, backend, operands[0].device, operands[0].dtype)
     settings = gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
@@ -77,13 +77,18 @@ def on_a_gpu(job: Job, backend: str, operands: Tensors, masks: Tensors) -> str:
     return winners.eager
 
 
-def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Launcher:
-    """Returns the launcher that does this call. `backend` is "auto" or a name."""
+def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> tuple[str, Launcher]:
+    """Returns the name and the launcher of the backend that does this call. `backend` is "auto" or a name."""
     first = operands[0]
     names = registry.candidates(backend, first.device, first.dtype)
     if names == ["reference"]:
         raise ValueError("backend 'reference' has no operator; call reid_sparse.core_product")
-    if first.is_cpu and backend == "auto" and amx.may_pay(operands):
-        return amx.LAUNCHER
-    name = on_a_gpu(job, backend, operands, masks) if first.is_cuda and names != ["matmul"] else names[0]
-    return registry.launcher(name, in_graph=gpu.is_capturing(first))
+    if backend == "auto" and names[0] == "cpu" and amx.may_pay(operands):
+        return "matmul or cpu, by the live share", amx.LAUNCHER
+    if isinstance(job, Pairs):
+        name = "cpu" if names[0] == "cpu" else "matmul"
+    elif first.is_cuda and names != ["matmul"]:
+        name = on_a_gpu(job, backend, operands, masks)
+    else:
+        name = names[0]
+    return name, registry.launcher(name)

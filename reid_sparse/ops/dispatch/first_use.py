@@ -1,6 +1,10 @@
-"""What a GPU kernel must match before it is trusted with a user's tensors."""
+"""What a GPU kernel must match before it is trusted with a user's tensors.
 
-from collections.abc import Callable
+The kernel runs on the whole problem. The right results are computed for a few slices of the core at a time, so the
+check takes little memory beyond that of the call itself.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -8,34 +12,110 @@ from torch import Tensor
 
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import matmul
-from reid_sparse.ops.jobs import Job, Launcher, Tensors
+from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Launcher, Tensors
+
+KernelJob = Forward | Backward | Contraction
 
 # Of the relative error. One wrong slice among 512 gives 4e-2, and TF32 in place of float32 gives 3e-4.
 _TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 5e-5}
 _TIMES_PLAIN = 2  # on top of that, a kernel may err by this many times as much as plain products do
+_PIECE_ENTRIES = 1 << 21  # of the core
+
+
+@dataclass(frozen=True)
+class Deviation:
+    """How far one result is from the right one, and how far it may be."""
+
+    shape: Sequence[int]
+    error: float
+    limit: float
 
 
 def tolerance(dtype: torch.dtype) -> float:
+    """Returns the relative error that a kernel is allowed in this dtype."""
     in_tf32 = dtype == torch.float32 and gpu.tf32_allowed()
     return _TOLERANCES[torch.float16 if in_tf32 else dtype]
 
 
-def first_fault(compute: Callable[[], Tensors], expected: Tensors, limits: list[float]) -> str | None:
-    """Runs `compute`. Says what went wrong if it raises, or if the error of a result is over its limit."""
+def first_fault(measure: Callable[[], list[Deviation]]) -> str | None:
+    """Runs `measure`. Says what went wrong if it raises, or if the error of a result is over its limit."""
     try:
-        errors = [float((found - right).norm()) for found, right in zip(compute(), expected, strict=True)]
+        deviations = measure()
     except torch.OutOfMemoryError:
         raise  # no fault of the kernel's
     except Exception as error:  # a driver that is too old, or any of a compiler's errors
         return f"it failed ({type(error).__name__}: {error})"
-    for error_size, limit, right in zip(errors, limits, expected, strict=True):
-        if not error_size <= limit:
-            return f"its result of shape {list(right.shape)} is off by {error_size:.2g}, where {limit:.2g} is allowed"
+    for found in deviations:
+        if not found.error <= found.limit:
+            amounts = f"{found.error:.2g}, where {found.limit:.2g} is allowed"
+            return f"its result of shape {list(found.shape)} is off by {amounts}"
     return None
 
 
-def _plain_results(job: Job, operands: Tensors, masks: Tensors) -> list[Tensor]:
-    return job.plan(matmul.MASKING_LAUNCHER, operands, masks)(operands, masks)
+@dataclass(frozen=True)
+class _Piece:
+    """Some neighbouring slices of one mode."""
+
+    letter: str
+    start: int
+    length: int
+
+    def of(self, tensor: Tensor, letters: str) -> Tensor:
+        """Returns this piece of a tensor with these dimensions, or all of one that lacks the mode."""
+        return tensor.narrow(letters.index(self.letter), self.start, self.length) if self.letter in letters else tensor
+
+
+def _pieces(job: KernelJob, operands: Tensors) -> Iterator[_Piece]:
+    """Cuts the second operand, which is the core or like it, along the longest mode that it has."""
+    large = operands[1]
+    sizes = {letter: size for letter, size in zip(job.letters[0][1], large.shape, strict=True) if letter in MODES}
+    letter = max(sizes, key=sizes.__getitem__)
+    step = max(1, sizes[letter] * _PIECE_ENTRIES // large.numel())
+    for start in range(0, sizes[letter], step):
+        yield _Piece(letter, start, min(step, sizes[letter] - start))
+
+
+def _references(job: KernelJob, operands: Tensors, masks: Tensors) -> list[Tensor]:
+    """For each result, stacks: its value in a wider dtype; that of plain products; and the sum of its squared terms."""
+
+    def results(operands: Tensors) -> list[Tensor]:
+        return job.plan(matmul.LAUNCHER, operands, masks)(operands, masks)
+
+    wider = torch.float64 if operands[0].dtype == torch.float32 else torch.float32
+    widened = [operand.to(wider) for operand in operands]
+    by_kind = results(widened), results(operands), results([operand.square() for operand in widened])
+    return [torch.stack(kinds) for kinds in zip(*by_kind, strict=True)]
+
+
+def _squared_sizes(found: Tensor, references: Tensor) -> Tensor:
+    """Returns the squared norms of the kernel's error, of plain products' error, of the result and of its terms."""
+    right, plain, squared_terms = references
+    squares = (found - right).square(), (plain - right).square(), right.square(), squared_terms
+    return torch.stack([square.sum() for square in squares])
+
+
+def _deviations(launcher: Launcher, job: KernelJob, operands: Tensors, masks: Tensors) -> list[Deviation]:
+    plan = job.plan(launcher, operands, masks)
+    plan(operands, masks)  # a plan's first call may go another way than those that follow
+    results = plan(operands, masks)
+    operand_letters, result_letters = job.letters
+    # By result. One that has the mode that is cut is compared piece by piece. Any other is a sum over the pieces.
+    totals: dict[int, Tensor] = {}
+    for piece in _pieces(job, operands):
+        piece_operands = list(map(piece.of, operands, operand_letters))
+        piece_masks = list(map(piece.of, masks, MODES))
+        for n, term in enumerate(_references(job, piece_operands, piece_masks)):
+            if piece.letter in result_letters[n]:
+                term = _squared_sizes(piece.of(results[n], result_letters[n]), term)
+            totals[n] = totals[n] + term if n in totals else term
+    deviations = []
+    for n, found in enumerate(results):
+        squared = totals[n] if piece.letter in result_letters[n] else _squared_sizes(found, totals[n])
+        error, plain_error, size, term_size = squared.sqrt().tolist()
+        # Rounding errors follow the size of the terms, which is larger than that of a result in which they cancel.
+        limit = tolerance(operands[0].dtype) * max(size, term_size) + _TIMES_PLAIN * plain_error
+        deviations.append(Deviation(found.shape, error, limit))
+    return deviations
 
 
 def _random_like(operands: Tensors) -> list[Tensor]:
@@ -43,44 +123,16 @@ def _random_like(operands: Tensors) -> list[Tensor]:
     return [torch.empty_like(operand).normal_(generator=generator) for operand in operands]
 
 
-@dataclass(frozen=True)
-class Standard:
-    """A job's results in a wider dtype, and how far from each a kernel may be."""
+def fault_of(load: Callable[[], Launcher], job: KernelJob, operands: Tensors, masks: Tensors) -> str | None:
+    """Says what is wrong with the launcher that `load` returns, if anything is.
 
-    job: Job
-    operands: Tensors
-    masks: Tensors
-    expected: list[Tensor]
-    limits: list[float]
+    It is tried on these operands; and on random ones, if these give zeros, NaN or infinity, which prove nothing.
+    """
 
-    @classmethod
-    def of(cls, job: Job, operands: Tensors, masks: Tensors) -> "Standard":
-        """For these operands; or for random ones, if these give zeros, NaN or infinity, which prove nothing."""
-        standard = cls._measure(job, operands, masks)
-        if all(0 < limit < torch.inf for limit in standard.limits):
-            return standard
-        return cls._measure(job, _random_like(operands), masks)
+    def measure() -> list[Deviation]:
+        deviations = _deviations(load(), job, operands, masks)
+        if all(0 < found.limit < torch.inf for found in deviations):
+            return deviations
+        return _deviations(load(), job, _random_like(operands), masks)
 
-    @classmethod
-    def _measure(cls, job: Job, operands: Tensors, masks: Tensors) -> "Standard":
-        dtype = operands[0].dtype
-        wider = torch.float64 if dtype == torch.float32 else torch.float32
-        widened = [operand.to(wider) for operand in operands]
-        # Rounding errors follow the size of the terms, which is larger than that of a result in which they cancel.
-        term_sizes = [total.sum().sqrt() for total in _plain_results(job, [x.square() for x in widened], masks)]
-        expected = _plain_results(job, widened, masks)
-        limits = [
-            float(tolerance(dtype) * right.norm().maximum(term_size) + _TIMES_PLAIN * (plain - right).norm())
-            for plain, right, term_size in zip(_plain_results(job, operands, masks), expected, term_sizes, strict=True)
-        ]
-        return cls(job, operands, masks, expected, limits)
-
-    def fault(self, load: Callable[[], Launcher]) -> str | None:
-        """What is wrong with the launcher that `load` returns, or None."""
-
-        def compute() -> Tensors:
-            plan = self.job.plan(load(), self.operands, self.masks)
-            plan(self.operands, self.masks)  # a plan's first call may go another way than those that follow
-            return plan(self.operands, self.masks)
-
-        return first_fault(compute, self.expected, self.limits)
+    return first_fault(measure)

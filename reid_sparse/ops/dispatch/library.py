@@ -1,4 +1,4 @@
-"""The kernels as torch operators, so that torch.compile can trace around them. function.py adds autograd.
+"""The kernels as torch operators, so that torch.compile can trace around them. derivatives.py adds autograd.
 
 Anyone can call a registered operator, so the arguments are checked here and not before. Below an operator, tensors
 are always real: no check or race meets the stand-ins of torch.export or torch.func.
@@ -11,11 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.backends import cpu_pairs
 from reid_sparse.ops.checks import check_mode_product
 from reid_sparse.ops.dispatch import plans
 from reid_sparse.ops.dispatch.watchers import are_plain
-from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Tensors
+from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Pairs, Tensors
 
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
 
@@ -55,6 +54,26 @@ def _backward(
     return run(_BACKWARDS[for_inputs, for_core], backend, (u, core, v, dz), masks)
 
 
+def _pairs_forward(
+    run: Run, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool
+) -> list[Tensor]:
+    return run(Pairs(v_rows_first), backend, (u, core, v), masks)
+
+
+def _pairs_backward(
+    run: Run,
+    dz: Tensor,
+    u: Tensor,
+    core: Tensor,
+    v: Tensor,
+    half: Tensor,
+    masks: Tensors,
+    backend: str,
+    wanted: list[bool],
+) -> list[Tensor]:
+    return run(Pairs(wanted=tuple(wanted)), backend, (u, core, v, dz, half.contiguous()), masks)
+
+
 def _letters(mode: int) -> tuple[str, str]:
     """The dimensions of a mode product's factor, and of its result."""
     return "d" + MODES[mode], MODES.replace(MODES[mode], "d")
@@ -89,24 +108,14 @@ mode_forward_op = _register(f"mode_product({_MODE_PRODUCT}) -> Tensor", _mode_fo
 mode_backward_op = _register(
     f"mode_product_backward(Tensor dout, {_MODE_PRODUCT}, bool for_core) -> Tensor", _mode_backward
 )
-
-
-@torch.library.custom_op("reid_sparse::pairs", mutates_args=(), device_types="cpu")
-def pairs_forward_op(
-    u: Tensor, core: Tensor, v: Tensor, masks: list[Tensor], v_rows_first: bool
-) -> tuple[Tensor, Tensor]:
-    return cpu_pairs.forward(u, core, v, masks, v_rows_first)
-
-
-@torch.library.custom_op("reid_sparse::pairs_backward", mutates_args=(), device_types="cpu")
-def pairs_backward_op(
-    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: list[Tensor], wanted: list[bool]
-) -> list[Tensor]:
-    return cpu_pairs.backward(dz, u, core, v, half, masks, wanted)
-
-
-pairs_forward_op.register_fake(lambda u, core, v, masks, v_rows_first: cpu_pairs.new_results(u, core, v, v_rows_first))
-pairs_backward_op.register_fake(lambda dz, u, core, v, half, masks, wanted: cpu_pairs.new_gradients(u, core, v, wanted))
+# [z, half]
+pairs_forward_op = _register(f"pairs({_PRODUCT}, bool v_rows_first) -> Tensor[]", _pairs_forward)
+# The wanted ones of du, dv and dcore.
+pairs_backward_op = _register(
+    "pairs_backward(Tensor dz, Tensor u, Tensor core, Tensor v, Tensor half, Tensor[] masks, str backend, "
+    "bool[] wanted) -> Tensor[]",
+    _pairs_backward,
+)
 
 
 # On a small core the way through torch's dispatcher takes as long as the product, so plain calls go around it.
@@ -128,17 +137,17 @@ def backward(
     return backward_op(dz, u, core, v, list(masks), backend, for_inputs, for_core)
 
 
-def pairs_forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, v_rows_first: bool) -> tuple[Tensor, Tensor]:
+def pairs_forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool) -> list[Tensor]:
     """Does what `pairs_forward_op` does."""
     if are_plain((u, core, v), masks):
-        return cpu_pairs.forward(u, core, v, masks, v_rows_first)
-    return pairs_forward_op(u, core, v, list(masks), v_rows_first)
+        return _pairs_forward(plans.run, u, core, v, masks, backend, v_rows_first)
+    return pairs_forward_op(u, core, v, list(masks), backend, v_rows_first)
 
 
 def pairs_backward(
-    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: Tensors, wanted: list[bool]
+    dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: Tensors, backend: str, wanted: list[bool]
 ) -> list[Tensor]:
     """Does what `pairs_backward_op` does."""
     if are_plain((dz, u, core, v), masks):
-        return cpu_pairs.backward(dz, u, core, v, half, masks, wanted)
-    return pairs_backward_op(dz, u, core, v, half, list(masks), wanted)
+        return _pairs_backward(plans.run, dz, u, core, v, half, masks, backend, wanted)
+    return pairs_backward_op(dz, u, core, v, half, list(masks), backend, wanted)

@@ -1,6 +1,7 @@
 """Runs jobs. A call is checked, given a backend and planned once; later calls like it only look the plan up."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor
@@ -12,11 +13,23 @@ from reid_sparse.ops.jobs import Job, Plan, Tensors
 _MOST_PLANS = 1024
 
 _plans: dict[Hashable, Plan] = {}
+_recordings: list[list[str]] = []
 
 
 def forget() -> None:
     """Drops every plan."""
     _plans.clear()
+
+
+@contextmanager
+def recording_backends() -> Iterator[list[str]]:
+    """Gives a list, to which the name of the chosen backend is added for each kind of job that runs in the context."""
+    forget()
+    _recordings.append([])
+    try:
+        yield _recordings[-1]
+    finally:
+        _recordings.pop()
 
 
 def _contiguous(masks: Tensors) -> list[Tensor]:
@@ -25,12 +38,15 @@ def _contiguous(masks: Tensors) -> list[Tensor]:
 
 def _make_plan(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Plan:
     job.check(operands, masks)
-    if not all(operand.numel() for operand in operands):
+    if not all(operand.numel() for operand in operands[:3]):  # any others have their sizes, or are not read
         return lambda operands, masks: job.zeros(operands)
     if not all(mask.is_contiguous() for mask in masks):
         plan = _make_plan(job, backend, operands, _contiguous(masks))
         return lambda operands, masks: plan(operands, _contiguous(masks))
-    return job.plan(choose(job, backend, operands, masks), operands, masks)
+    name, launcher = choose(job, backend, operands, masks)
+    for recording in _recordings:
+        recording.append(name)
+    return job.plan(launcher, operands, masks)
 
 
 def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:

@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import torch
 
+from reid_sparse.ops.torch_internals import keep_gpu_busy
+
 _RUNS = 5
 _HEAD_START = 20_000_000  # cycles of the GPU, about 10 ms: the host queues all runs within them
 
@@ -14,13 +16,12 @@ def milliseconds(call: Callable[[], object], hide_host: bool) -> float:
     In eager calls the host's time to launch the kernels counts, where it is the limit. A CUDA graph has no such time,
     and `hide_host` leaves it out.
     """
-    for _ in range(2):  # the first call may compile, and the second is the first to know the live slices
-        call()
-        torch.cuda.synchronize()
+    call()  # it may compile
+    torch.cuda.synchronize()
     start = torch.cuda.Event(enable_timing=True)
     end = torch.cuda.Event(enable_timing=True)
     if hide_host:
-        torch.cuda._sleep(_HEAD_START)
+        keep_gpu_busy(_HEAD_START)
     start.record()
     for _ in range(_RUNS):
         call()

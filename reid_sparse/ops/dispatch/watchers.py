@@ -8,19 +8,27 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
-_is_special = torch._C._dispatch_isTensorSubclassLike  # a subclass or a wrapper; or any tensor, under a dispatch mode
+from reid_sparse.ops.torch_internals import (
+    is_exporting,
+    is_function_mode_active,
+    is_jit_tracing,
+    is_subclass_like,
+    is_transforming,
+    is_zero_tensor,
+    untraced_shape,
+)
+
 _TYPICAL_SIZE = 32
 
 
 def needs_plain_pytorch(tensors: Sequence[Tensor]) -> bool:
     """Whether a tool must see the arithmetic: torch.func, an exporter, a tracer, a dispatch mode or a subclass."""
-    if torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0:
+    if is_transforming():
         return True
     if torch.compiler.is_compiling():
-        return torch.compiler.is_exporting()
-    return torch._C._is_tracing() or any(map(_is_special, tensors))
+        return is_exporting()
+    return is_jit_tracing() or any(map(is_subclass_like, tensors))
 
 
 def is_watched(tensors: Sequence[Tensor]) -> bool:
@@ -30,23 +38,19 @@ def is_watched(tensors: Sequence[Tensor]) -> bool:
 
 def are_plain(operands: Sequence[Tensor], masks: Sequence[Tensor]) -> bool:
     """Whether an operator would only pass these tensors on: nothing traces, transforms or watches the call."""
-    if torch.compiler.is_compiling() or torch._C._is_tracing() or torch._C._is_torch_function_mode_enabled():
+    if torch.compiler.is_compiling() or is_jit_tracing() or is_function_mode_active():
         return False
     for tensor in operands:
-        if _is_special(tensor) or tensor.is_neg() or tensor._is_zerotensor():
+        if is_subclass_like(tensor) or tensor.is_neg() or is_zero_tensor(tensor):
             return False
-    return not any(map(_is_special, masks))
+    return not any(map(is_subclass_like, masks))
 
 
 def sizes_of(tensor: Tensor) -> Sequence[int]:
     """The tensor's shape, read so that torch.jit.trace does not record it, nor warn of the checks that follow."""
-    if torch.compiler.is_compiling() or not torch._C._is_tracing():
+    if torch.compiler.is_compiling() or not is_jit_tracing():
         return tensor.shape
-    tracing = torch._C._get_tracing_state()
-    torch._C._set_tracing_state(None)  # type: ignore[attr-defined]
-    shape = tensor.shape
-    torch._C._set_tracing_state(tracing)  # type: ignore[attr-defined]
-    return shape
+    return untraced_shape(tensor)
 
 
 def typical_size(size: int) -> int:

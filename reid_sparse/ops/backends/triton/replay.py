@@ -13,7 +13,6 @@ import triton
 from torch import Tensor
 
 from reid_sparse.ops.jobs import Tensors
-from reid_sparse.ops.writes import address_for_reading
 
 _MASKS = ("i_mask", "k_mask", "j_mask")
 
@@ -44,7 +43,7 @@ class Replay:
         if not self._compiled:
             self._launch_through_triton([*tensors, *masks, None])
             return
-        addresses = [*map(Tensor.data_ptr, tensors), *map(address_for_reading, masks), None]
+        addresses = [*map(Tensor.data_ptr, tensors), *map(Tensor.data_ptr, masks), None]
         stream = self._current_stream(self._device)
         for kernel, programs, pick, others in self._compiled:
             # The three that are None are the metadata for Triton's hooks, and the hooks.
