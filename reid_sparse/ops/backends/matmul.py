@@ -11,6 +11,7 @@ from reid_sparse.ops.backends.selection import Selection
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Pairs, Plan, Tensors, gradient_order
 
 MAX_TEMPORARY_ENTRIES = 1 << 25  # of a tensor [samples, rank, rank]. A longer batch is taken in pieces.
+_SUM_PARTS = 6
 
 
 def is_best_with_v_first(core: Tensor) -> bool:
@@ -115,16 +116,31 @@ def _backward(job: Backward, live: Selection, operands: Tensors) -> list[Tensor]
     return grads
 
 
+def _long_product(left: Tensor, right: Tensor) -> Tensor:
+    """Returns left @ right, for a sum that runs over two modes.
+
+    A BLAS may add all terms one after the other, and then rounds several times as much as one that keeps partial sums.
+    So the sum is taken in parts. Half precision is summed in float32, and needs none.
+    """
+    if left.dtype != torch.float32:
+        return left @ right
+    (first_left, first_right), *others = zip(left.chunk(_SUM_PARTS, 1), right.chunk(_SUM_PARTS), strict=True)
+    total = first_left @ first_right
+    for left_part, right_part in others:
+        total += left_part @ right_part
+    return total
+
+
 def _contract(job: Contraction, live: Selection, operands: Tensors) -> list[Tensor]:
     a, b = operands
-    # Contiguous operands go to the BLAS routine that sums in short runs, and so rounds least.
-    a = live.take(a, job.a, a.dtype).contiguous()
-    b = live.take(b, job.b, a.dtype).contiguous()
-    return [live.spread(torch.einsum(f"{job.a},{job.b}->{job.c}", a, b), job.c, a.dtype)]
-
-
-def _as_matrix(tensor: Tensor, rows: int) -> Tensor:
-    return tensor.reshape(rows, -1)
+    a = live.take(a, job.a, a.dtype)
+    b = live.take(b, job.b, a.dtype)
+    if len(job.c) == 3:
+        c = torch.einsum(f"{job.a},{job.b}->{job.c}", a, b)
+    else:  # the factor's gradient
+        mode = job.a.index(job.c[0])
+        c = _long_product(a.movedim(mode, 0).flatten(1), b.movedim(mode, 0).flatten(1).T)
+    return [live.spread(c, job.c, a.dtype)]
 
 
 def _used_part(half: Tensor, r2: int, r3: int) -> Tensor:
@@ -138,9 +154,9 @@ def _pairs_forward(job: Pairs, live: Selection, operands: Tensors) -> list[Tenso
     groups, u_rows, _ = u.shape
     whole_half = u.new_empty(groups, u_rows, *core.shape[1:])
     core = _live_core(live, core, u.dtype)
-    r1, r2, r3 = core.shape
+    _, r2, r3 = core.shape
     half = _used_part(whole_half, r2, r3)
-    torch.mm(live.take(u, "gpi", u.dtype).flatten(0, 1), _as_matrix(core, r1), out=half.view(-1, r2 * r3))
+    torch.mm(live.take(u, "gpi", u.dtype).flatten(0, 1), core.flatten(1), out=half.view(-1, r2 * r3))
     z = torch.bmm(live.take(v, "gqj", u.dtype), half.mT).unflatten(2, (u_rows, r2))
     if job.v_rows_first:
         return [live.spread(z, "gqpk", u.dtype).transpose(1, 2).detach(), whole_half]
@@ -169,8 +185,7 @@ def _pairs_backward(job: Pairs, live: Selection, operands: Tensors) -> list[Tens
         dhalf = torch.bmm(dz.mT, v).view(groups * u_rows, r2, r3)
     grads = []
     if for_u:
-        live_core = _live_core(live, core, u.dtype)
-        du = dhalf.flatten(1) @ _as_matrix(live_core, len(live_core)).T
+        du = _long_product(dhalf.flatten(1), _live_core(live, core, u.dtype).flatten(1).T)
         grads.append(live.spread(du.unflatten(0, (groups, u_rows)), "gpi", u.dtype))
     if for_v:
         grads.append(live.spread(torch.bmm(dz, _used_part(half, r2, r3)), "gqj", u.dtype))
