@@ -4,12 +4,13 @@ import rivals
 import torch
 from allocator import keep_freed_memory
 from command_line import make_parser, print_table, write_json
+from comparison import backends_of
 from timing import describe, extra_bytes, interleave
 from torch import Tensor
 from torch.nn import functional
 
+from reid_sparse import bilinear
 from reid_sparse.cli.options import positive
-from reid_sparse.tucker.bilinear import bilinear
 
 POINTS = ((64, 64), (64, 4096), (128, 512), (256, 64), (256, 1024), (512, 64), (512, 256))  # size and batch
 _WEIGHT_ORDER = (1, 0, 2)
@@ -18,7 +19,7 @@ _CHECKED_SAMPLES = 16
 
 
 def _ours(u: Tensor, weight: Tensor, v: Tensor) -> Tensor:
-    return bilinear(u, v, weight, None)
+    return bilinear(u, v, weight)
 
 
 def _torchs(u: Tensor, weight: Tensor, v: Tensor) -> Tensor:
@@ -46,6 +47,7 @@ def measure(size: int, batch: int, device: torch.device, seconds: float) -> dict
     return {
         "size": size,
         "batch": batch,
+        "backend": backends_of(calls["ours"]),
         "form": {team: min(names, key=times.__getitem__) for team, names in teams.items()},
         "milliseconds": {team: min(times[name] for name in names) for team, names in teams.items()},
         "extra_bytes": {team: min(memory[name] for name in names) for team, names in teams.items()},
@@ -63,12 +65,21 @@ def main() -> None:
     torch.manual_seed(0)
     rows = [measure(size, batch, args.device, args.seconds) for size, batch in args.point or POINTS]
     others = "nn.Bilinear", "einsum", "any stock"
-    table = [["size", "batch", "ours, ms", *(f"vs {team}" for team in others), f"extra MB: ours, {', '.join(others)}"]]
+    table = [
+        [
+            "size",
+            "batch",
+            "backend",
+            "ours, ms",
+            *(f"vs {team}" for team in others),
+            f"extra MB: ours, {', '.join(others)}",
+        ]
+    ]
     for row in rows:
         ms = row["milliseconds"]
         gains = [f"{ms[team] / ms['ours']:.2f}x" for team in others]
         megabytes = ", ".join(f"{count / 1e6:.1f}" for count in row["extra_bytes"].values())
-        table.append([str(row["size"]), str(row["batch"]), f"{ms['ours']:.3g}", *gains, megabytes])
+        table.append([str(row["size"]), str(row["batch"]), row["backend"], f"{ms['ours']:.3g}", *gains, megabytes])
     print_table(f"{describe(args.device)}; float32; both inputs and the output have the same size", table)
     print("\n'einsum' is the fastest of three forms of torch's matrix products. 'Any stock' adds oneDNN on the CPU.")
     write_json(args, rows=rows)

@@ -39,6 +39,7 @@ CASES = {
     "One query and 4,096 items": Case(1, 1, 4096, (256, 256, 64)),
     "Biaffine labels": Case(32, 40, 40, (100, 45, 100)),
     "Biaffine arcs": Case(32, 40, 40, (500, 1, 500)),
+    "A parser's labels": Case(200, 25, 25, (401, 49, 401)),
 }
 
 
@@ -103,7 +104,9 @@ def main() -> None:
     names = [list(CASES)[number] for number in args.cases or range(len(CASES))]
     rows = []
     for setup in setups:
-        table = [["", "core", "stock, ms", "its form", "nothing dead", f"{DEAD:.0%} dead", "vs stock pruned"]]
+        table = [
+            ["", "core", "stock, ms", "its form", "backend", "nothing dead", f"{DEAD:.0%} dead", "vs stock pruned"]
+        ]
         for name in names:
             entries = measure(CASES[name], setup)
             ms = {team: entry.time.median for team, entry in entries.items()}
@@ -114,9 +117,10 @@ def main() -> None:
             }
             stock = entries["stock dense"]
             gains = [f"{gain:.2f}x" for gain in speedup.values()]
-            table.append([name, shape(CASES[name].ranks), str(stock.time), stock.form, *gains])
+            table.append([name, shape(CASES[name].ranks), str(stock.time), stock.form, entries["ours"].backend, *gains])
             row = {"name": name, "precision": setup.precision, **asdict(CASES[name])}
-            rows.append(row | {"milliseconds": ms, "form": stock.form, "speedup": speedup})
+            row |= {"backend": entries["ours"].backend, "form": stock.form}
+            rows.append(row | {"milliseconds": ms, "speedup": speedup})
         print_table(f"{setup}; forward + backward", table)
     write_json(args, dead=DEAD, rows=rows)
 

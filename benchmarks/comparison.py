@@ -14,9 +14,15 @@ from timing import Call, Ceilings, Timing, as_cuda_graph, describe, extra_bytes,
 
 from reid_sparse import LiveSlices
 from reid_sparse.ops import BACKENDS, describe_choice
+from reid_sparse.ops.dispatch.plans import recording_backends
 from reid_sparse.precision import fastest_dtype
 
-PASSES = {"inference": "inference", "forward": "forward", "forward + backward": "forward_backward"}
+PASSES = {
+    "inference": "inference",
+    "forward": "forward",
+    "forward + backward": "forward_backward",
+    "second derivatives": "second_derivatives",
+}
 BASELINES = ("stock dense", "stock pruned", "ours dense")
 DEFAULT_RANKS = {"cpu": (256, 256, 64), "cuda": (512, 256, 64)}
 
@@ -74,6 +80,7 @@ class Entry:
     form: str
     time: Timing
     extra_bytes: int
+    backend: str  # ours that ran: one, or one for each pass where they differ. Empty for a stock form.
 
 
 def race_teams(
@@ -83,6 +90,7 @@ def race_teams(
     seconds: float,
     graphs: bool = False,
     alongside: Mapping[str, Call] | None = None,
+    with_memory: bool = True,
 ) -> tuple[dict[str, Entry], dict[str, Timing]]:
     """Times the pass `which`, a key of PASSES. Returns each team's fastest form, and all timings by name."""
     calls = dict(alongside or {})
@@ -97,9 +105,20 @@ def race_teams(
     entries = {}
     for team, names in finalists.items():
         _, form = min((times[f"{team}/{form}"].median, form) for form in names)
-        memory = extra_bytes(getattr(teams[team][form], PASSES[which]), device)
-        entries[team] = Entry(form, times[f"{team}/{form}"], memory)
+        call = getattr(teams[team][form], PASSES[which])
+        memory = extra_bytes(call, device) if with_memory else 0
+        entries[team] = Entry(form, times[f"{team}/{form}"], memory, backends_of(call, graphs))
     return entries, times
+
+
+def backends_of(call: Call, graphs: bool = False) -> str:
+    """Runs the call, or captures it in a CUDA graph. Returns the names of our backends that it used."""
+    with recording_backends() as names:
+        if graphs:
+            as_cuda_graph(call, before_capture=names.clear)
+        else:
+            call()
+    return ", ".join(dict.fromkeys(names))
 
 
 def _near_the_fastest(calls: Mapping[str, Call], device: torch.device, seconds: float) -> list[str]:

@@ -156,6 +156,12 @@ class Contender:
         z = self._recorded()
         return [z.detach(), *torch.autograd.grad(z, self._inputs, self._dz.to(z.dtype))]
 
+    def second_derivatives(self) -> list[Tensor]:
+        """As in training on forces: the loss is a function of the inputs' gradients."""
+        u, _, v = self._inputs
+        du, dv = torch.autograd.grad(self._recorded().tanh(), (u, v), self._dz, create_graph=True)
+        return list(torch.autograd.grad(du.square().sum() + dv.square().sum(), self._inputs))
+
     def check(self, name: str, expected: Sequence[Tensor]) -> None:
         wanted = expected[0], expected[1], expected[2].permute(self._form.order), expected[3]
         for what, found, right in zip(("z", "du", "dcore", "dv"), self.forward_backward(), wanted, strict=True):

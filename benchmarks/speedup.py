@@ -62,14 +62,13 @@ def make_cases(args: argparse.Namespace, device: torch.device) -> list[Case]:
 
 def print_results(cases: list[Case], results: Results) -> None:
     for title, comparisons in results.items():
-        ratios = [["", "dead in each mode", "paper", *(f"vs {name}" for name in BASELINES), "of floor"]]
+        ratios = [["", "dead in each mode", "paper", *(f"vs {name}" for name in BASELINES), "of floor", "backend"]]
         details = [["", *(f"{name}: ms, MB" for name in ("ours", *BASELINES))]]
         for case, found in zip(cases, comparisons, strict=True):
             dead = " ".join(f"{share:.1%}" for share in case.live.sparsity)
             gains = [f"{found.speedup(name):.2f}x" for name in BASELINES]
-            ratios.append(
-                [case.name, dead, f"{case.paper}x" if case.paper else "-", *gains, f"{found.floor_share:.0%}"]
-            )
+            paper = f"{case.paper}x" if case.paper else "-"
+            ratios.append([case.name, dead, paper, *gains, f"{found.floor_share:.0%}", found.entries["ours"].backend])
             entries = [found.entries[name] for name in ("ours", *BASELINES)]
             details.append([case.name, *(f"{entry.time}, {entry.extra_bytes / 1e6:4.1f}" for entry in entries)])
         print_table(title.capitalize(), ratios)

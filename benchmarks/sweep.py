@@ -10,7 +10,7 @@ from timing import describe
 def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None:
     """Prints one sweep as a table, with a row for each point."""
     speedup_headings = [f"vs {baseline}" for baseline in BASELINES]
-    rows = [[name, "ms", *speedup_headings, "of floor", "nothing dead vs stock", "MB, stock's"]]
+    rows = [[name, "ms", *speedup_headings, "of floor", "nothing dead vs stock", "MB, stock's", "backend"]]
     for point, found in sweep:
         ours = found.entries["ours"]
         stock = found.entries["stock dense"]
@@ -23,6 +23,7 @@ def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None
                 f"{found.floor_share:.0%}",
                 f"{stock.time.median / dense.time.median:.2f}x",
                 f"{ours.extra_bytes / 1e6:.2f}, {stock.extra_bytes / 1e6:.2f}",
+                ours.backend,
             ]
         )
     print_table("", rows)

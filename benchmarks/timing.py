@@ -106,14 +106,15 @@ def interleave(calls: Mapping[str, Call], device: torch.device, seconds: float, 
     return timings
 
 
-def as_cuda_graph(call: Call) -> Call:
-    """Captures the call once, and returns its replay."""
+def as_cuda_graph(call: Call, before_capture: Call = lambda: None) -> Call:
+    """Warms the call up, captures it once, and returns its replay."""
     side = torch.cuda.Stream()
     side.wait_stream(torch.cuda.current_stream())
     with torch.cuda.stream(side):
         for _ in range(3):
             call()
     torch.cuda.current_stream().wait_stream(side)
+    before_capture()
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
