@@ -5,7 +5,7 @@
 // and y its output (du, z or dv).
 #pragma once
 
-#include "cpu/scalars.h"
+#include "cpu/core_blocks.h"
 
 namespace reid_sparse::cpu {
 namespace {
@@ -22,18 +22,19 @@ struct FewRoles {
   bool apply;                // whether these kernels suit the problem at all
 };
 
-// `tensor` is the core or its gradient.
 template <typename T>
-FewRoles few_roles(const Product& p, const View& tensor) {
+FewRoles few_roles(const Product& p) {
   constexpr int64_t kShortMode = 8;  // the work for each outer slice is shared by its rows, so there must be some
   if (p.batch > min(kFewSamples, kLanes<T> / 2)) return {};
   for (int inner = kJ; inner >= kI; --inner) {
-    if (tensor.stride[inner] != 1 || p.modes[inner].size < kLanes<T>) continue;
+    if (p.core.stride[inner] != 1 || p.modes[inner].size < kLanes<T>) continue;
     const int first = (inner + 1) % 3;
     const int second = (inner + 2) % 3;
     const bool has_short = min(p.modes[first].size, p.modes[second].size) < kShortMode;
-    const bool first_is_outer =
-        has_short ? p.modes[first].size < p.modes[second].size : tensor.stride[first] > tensor.stride[second];
+    bool first_is_outer =
+        has_short ? p.modes[first].size < p.modes[second].size : p.core.stride[first] > p.core.stride[second];
+    // The middle mode is summed over first, so it must have no output of its own. Then one pass gives all that is wanted.
+    if (p.outputs[inner].data && (p.outputs[first].data || p.outputs[second].data)) first_is_outer = p.outputs[first].data;
     return {first_is_outer ? first : second, first_is_outer ? second : first, inner, true};
   }
   return {};
@@ -44,20 +45,22 @@ void set_entry(const View& matrix, int64_t sample, int64_t column, T value) {
   with_elements<T>(matrix, [&](auto* data) { write(data + sample * matrix.stride[0] + column, value); });
 }
 
-// What the three kernels share: the roles, and the inputs in the arithmetic's own type.
+// What the two kernels share: the roles, and the inputs in the arithmetic's own type. They have room for `samples`, and
+// hold zeros past the batch.
 template <typename T>
 struct FewProblem {
   static constexpr int L = kLanes<T>;
 
-  FewProblem(const Product& p, const Modes& modes, FewRoles roles, const View& tensor, Arena& arena)
+  FewProblem(const Product& p, const Modes& modes, FewRoles roles, int64_t samples, Arena& arena)
       : p(p),
         roles(roles),
-        outer{modes[roles.outer], tensor.stride[roles.outer]},
-        middle{modes[roles.middle], tensor.stride[roles.middle]},
+        samples(samples),
+        outer{modes[roles.outer], p.core.stride[roles.outer]},
+        middle{modes[roles.middle], p.core.stride[roles.middle]},
         chunks(modes[roles.inner], 1, arena),
-        x_outer(arena.take<T>(outer.mode.live * p.batch)),
-        x_middle(arena.take<T>(middle.mode.live * p.batch)),
-        x_inner(arena.take<T>(chunks.count() * p.batch * L)) {}
+        x_outer(arena.take<T>(outer.mode.live * samples)),
+        x_middle(arena.take<T>(middle.mode.live * samples)),
+        x_inner(arena.take<T>(chunks.count() * samples * L)) {}
 
   // Fills those of the three whose mode has an input.
   void gather() const {
@@ -65,12 +68,14 @@ struct FewProblem {
     gather_live(p.inputs[roles.middle], middle.mode, x_middle);
     const View& matrix = p.inputs[roles.inner];
     if (!matrix.data) return;
+    fill_zero(x_inner, chunks.count() * samples * L);
     with_elements<T>(matrix, [&](const auto* data) {
-      T* to = x_inner;
       for (int64_t c = 0; c < chunks.count(); ++c) {
-        for (int64_t b = 0; b < p.batch; ++b, to += L) {
+        for (int64_t b = 0; b < p.batch; ++b) {
           const auto* from = data + b * matrix.stride[0] + chunks[c].start * matrix.stride[1];
+          T* to = x_inner + (c * samples + b) * L;
           for (int lane = 0; lane < L; ++lane) to[lane] = read(from + lane * matrix.stride[1]);
+          store(to, chunks[c].own_live(load(to)));
         }
       }
     });
@@ -82,191 +87,207 @@ struct FewProblem {
 
   const Product& p;
   FewRoles roles;
+  int64_t samples;
   Axis outer, middle;
   Chunks<T> chunks;
   T* x_outer;   // [slot][sample]
   T* x_middle;  // [slot][sample]
-  T* x_inner;   // [chunk][sample][lane], dead lanes too
+  T* x_inner;   // [chunk][sample][lane], with 0 in the lanes that are dead or that the chunk before has too
 
  private:
   bool shares_rows(Team team) const { return outer.mode.live < kStreams * team.size; }
 
   void gather_live(const View& matrix, const Mode& mode, T* to) const {
     if (!matrix.data) return;
+    fill_zero(to, mode.live * samples);
     with_elements<T>(matrix, [&](const auto* data) {
       for (int64_t b = 0; b < p.batch; ++b) {
         const auto* row = data + b * matrix.stride[0];
         for (int64_t slot = 0; slot < mode.live; ++slot)
-          to[slot * p.batch + b] = read(row + mode.slice[slot] * matrix.stride[1]);
+          to[slot * samples + b] = read(row + mode.slice[slot] * matrix.stride[1]);
       }
     });
   }
 };
 
-// sums[row][b][lane] += the sum, over `Slices` slices and over the chunks, of core * weights[slice][chunk][b][lane].
+// The sums of one thread that takes the dot product of each row of the core with x[b, inner].
+template <typename T>
+struct DotSums {
+  T* middle;  // [row][b][lane], or null
+  T* outer;   // [slice][b][lane], or null
+};
+
+// For `Slices` slices from `first` on: p[b, outer, middle] = sum x[b, inner] core[outer, middle, inner], still spread
+// over the lanes, is weighted and added to the sums.
 template <int Samples, int Slices, typename T, typename Element>
-void add_slices(const Element* const* slices, Axis middle, Range rows, const Chunks<T>& chunks, const T* weights,
-                T* sums) {
+void add_dot_products(const FewProblem<T>& few, const Element* core, int64_t first, Range rows, DotSums<T> sums) {
   constexpr int L = kLanes<T>;
-  constexpr int kChains = Samples == 1 ? Slices : 1;  // one sample alone would wait for its own sum
-  const int64_t count = chunks.count();
+  const Element* slices[Slices];
+  for (int s = 0; s < Slices; ++s) slices[s] = core + few.outer.offset(first + s);
+  const auto* const end_chunk = &few.chunks[few.chunks.count()];
   for (int64_t slot = rows.begin; slot < rows.end; ++slot) {
-    const int64_t row = middle.offset(slot);
-    const int64_t ahead = middle.offset(min(slot + kRowsAhead, rows.end - 1));
-    Vector<T> sum[Samples][kChains] = {};
-    for (int64_t c = 0; c < count; ++c) {
-      const auto& chunk = chunks[c];
+    const int64_t row = few.middle.offset(slot);
+    const int64_t ahead = few.middle.offset(min(slot + kRowsAhead, rows.end - 1));
+    Vector<T> products[Slices][Samples] = {};
+    const T* x = few.x_inner;
+    for (const auto* chunk = &few.chunks[0]; chunk != end_chunk; ++chunk, x += Samples * L) {
       REID_SPARSE_UNROLL
       for (int s = 0; s < Slices; ++s) {
-        __builtin_prefetch(slices[s] + chunk.start + ahead);
-        const Vector<T> entries = chunk.own_live(load(slices[s] + chunk.start + row));
+        __builtin_prefetch(slices[s] + chunk->start + ahead);
+        const Vector<T> entries = chunk->own_live(load(slices[s] + chunk->start + row));
         REID_SPARSE_UNROLL
-        for (int b = 0; b < Samples; ++b) {
-          sum[b][s % kChains] += entries * load(weights + ((s * count + c) * Samples + b) * L);
-        }
+        for (int b = 0; b < Samples; ++b) products[s][b] += entries * load(x + b * L);
       }
     }
     REID_SPARSE_UNROLL
     for (int b = 0; b < Samples; ++b) {
-      T* to = sums + (slot * Samples + b) * L;
+      if (!sums.middle) break;
+      T* to = sums.middle + (slot * Samples + b) * L;
       Vector<T> total = load(to);
-      for (int chain = 0; chain < kChains; ++chain) total += sum[b][chain];
+      REID_SPARSE_UNROLL
+      for (int s = 0; s < Slices; ++s) total += products[s][b] * few.x_outer[(first + s) * Samples + b];
       store(to, total);
+    }
+    REID_SPARSE_UNROLL
+    for (int b = 0; b < Samples; ++b) {
+      if (!sums.outer) break;
+      REID_SPARSE_UNROLL
+      for (int s = 0; s < Slices; ++s) {
+        T* to = sums.outer + ((first + s) * Samples + b) * L;
+        store(to, load(to) + products[s][b] * few.x_middle[slot * Samples + b]);
+      }
     }
   }
 }
 
-// y[b, middle] = sum x[b, outer] x[b, inner] core[outer, middle, inner].
+// Gives y[b, middle] and y[b, outer], as far as they are wanted, where the inner mode has an input.
 template <typename T, int Samples = kFewSamples>
-void few_for_middle(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
+void few_by_dot_products(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
   if constexpr (Samples > 1) {
-    if (p.batch <= Samples / 2) return few_for_middle<T, Samples / 2>(p, modes, roles, threads, arena);
+    if (p.batch <= Samples / 2) return few_by_dot_products<T, Samples / 2>(p, modes, roles, threads, arena);
   }
   constexpr int L = kLanes<T>;
-  const FewProblem<T> few(p, modes, roles, p.core, arena);
-  const Mode& middle = few.middle.mode;
-  const Chunks<T>& chunks = few.chunks;
-  const int64_t sums_size = middle.live * Samples * L;
-  const int64_t weights_size = kStreams * chunks.count() * Samples * L;
-  T* all_weights = arena.take<T>(threads * weights_size);
-  T* all_sums = arena.take<T>(threads * sums_size);
+  constexpr int kSlices = max(1, min(kStreams, 4 * kPanelVectors / Samples));  // whose sums fit in the registers
+  const FewProblem<T> few(p, modes, roles, Samples, arena);
+  const int64_t middle_size = p.outputs[roles.middle].data ? few.middle.mode.live * Samples * L : 0;
+  const int64_t outer_size = p.outputs[roles.outer].data ? few.outer.mode.live * Samples * L : 0;
+  const int64_t pitch = middle_size + outer_size;
+  T* all_sums = arena.take<T>(threads * pitch);
   if (!arena.fits()) return;
   few.gather();
 
-  with_team(threads, [&](Team team) {
-    T* weights = all_weights + team.rank * weights_size;
-    T* sums = all_sums + team.rank * sums_size;
-    fill_zero(weights, weights_size);
-    fill_zero(sums, sums_size);
-    const Range outers = few.own_outers(team);
-    const Range rows = few.own_rows(team);
-    for (int64_t first = outers.begin; first < outers.end;) {
-      const int count = first + kStreams <= outers.end ? kStreams : 1;
-      for (int s = 0; s < count; ++s) {
-        for (int64_t b = 0; b < p.batch; ++b) {
-          const T x_outer = few.x_outer[(first + s) * p.batch + b];
-          for (int64_t c = 0; c < chunks.count(); ++c) {
-            const Vector<T> weight = chunks[c].own_live(x_outer * load(few.x_inner + (c * p.batch + b) * L));
-            store(weights + ((s * chunks.count() + c) * Samples + b) * L, weight);
-          }
-        }
-      }
-      with_elements<T>(p.core, [&](const auto* core) {
-        decltype(core) slices[kStreams];
-        for (int s = 0; s < count; ++s) slices[s] = core + few.outer.offset(first + s);
-        if (count == 1) return add_slices<Samples, 1>(slices, few.middle, rows, chunks, weights, sums);
-        add_slices<Samples, kStreams>(slices, few.middle, rows, chunks, weights, sums);
-      });
-      first += count;
-    }
-    team.wait();  // every thread's sums are whole
-    const Range columns = team.share(middle.size);
+  const auto write_output = [&](const View& output, const Mode& mode, const T* sums, Team team) {
+    const Range columns = team.share(output.data ? mode.size : 0);
     for (int64_t column = columns.begin; column < columns.end; ++column) {
       for (int64_t b = 0; b < p.batch; ++b) {
         Vector<T> sum = {};
-        for (int thread = 0; thread < team.size && middle.is_live(column); ++thread) {
-          sum += load(all_sums + thread * sums_size + (middle.live_before[column] * Samples + b) * L);
+        for (int thread = 0; thread < team.size && mode.is_live(column); ++thread) {
+          sum += load(sums + thread * pitch + (mode.live_before[column] * Samples + b) * L);
         }
-        set_entry(p.outputs[roles.middle], b, column, sum_of_lanes<T>(sum));
+        set_entry(output, b, column, sum_of_lanes<T>(sum));
       }
     }
+  };
+  with_team(threads, [&](Team team) {
+    T* own = all_sums + team.rank * pitch;
+    fill_zero(own, pitch);
+    const DotSums<T> sums{middle_size ? own : nullptr, outer_size ? own + middle_size : nullptr};
+    const Range outers = few.own_outers(team);
+    const Range rows = few.own_rows(team);
+    with_elements<T>(p.core, [&](const auto* core) {
+      int64_t first = outers.begin;
+      for (; first + kSlices <= outers.end; first += kSlices) add_dot_products<Samples, kSlices>(few, core, first, rows, sums);
+      for (; first < outers.end; ++first) add_dot_products<Samples, 1>(few, core, first, rows, sums);
+    });
+    team.wait();  // every thread's sums are whole
+    write_output(p.outputs[roles.middle], few.middle.mode, all_sums, team);
+    write_output(p.outputs[roles.outer], few.outer.mode, all_sums + middle_size, team);
   });
 }
 
-// t[chunk][b][lane] += the sum, over `Rows` rows that lie `apart` slots apart, of x[b, row] * the slice's row.
+// t[slice][chunk][b][lane] += the sum, over `Rows` rows that lie `apart` slots apart, of x[b, row] * the slice's row.
 // It does so for each of the `firsts`.
 template <int Rows, typename T, typename Element>
-void add_rows(const FewProblem<T>& few, const Element* slice, Range firsts, int64_t apart, T* t) {
-  const Chunks<T>& chunks = few.chunks;
-  const int64_t count = chunks.count();
+void add_rows(const FewProblem<T>& few, const Element* core, Range slices, Range firsts, int64_t apart, T* t) {
+  const auto* const end_chunk = &few.chunks[few.chunks.count()];
   const int64_t batch = few.p.batch;
   const T* const x = few.x_middle;
+  const int rows_ahead = slices.size() > 1 ? 1 : kRowsAhead;
   for (int64_t first = firsts.begin; first < firsts.end; ++first) {
     const Element* rows[Rows];
     const Element* ahead[Rows];
     REID_SPARSE_UNROLL
     for (int r = 0; r < Rows; ++r) {
-      rows[r] = slice + few.middle.offset(first + r * apart);
-      ahead[r] = slice + few.middle.offset(min(first + r * apart + kRowsAhead, few.middle.mode.live - 1));
+      rows[r] = core + few.middle.offset(first + r * apart);
+      ahead[r] = core + few.middle.offset(min(first + r * apart + rows_ahead, few.middle.mode.live - 1));
     }
     T* sum = t;
-    for (const auto *chunk = &chunks[0], *end = &chunks[count]; chunk != end; ++chunk) {
-      Vector<T> entries[Rows];
-      REID_SPARSE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        __builtin_prefetch(ahead[r] + chunk->start);
-        entries[r] = load(rows[r] + chunk->start);
-      }
-      for (int64_t b = 0; b < batch; ++b, sum += kLanes<T>) {
-        Vector<T> total = entries[0] * x[first * batch + b];
+    for (int64_t slice = slices.begin; slice < slices.end; ++slice) {
+      const int64_t slice_offset = few.outer.offset(slice);
+      for (const auto* chunk = &few.chunks[0]; chunk != end_chunk; ++chunk) {
+        const int64_t start = slice_offset + chunk->start;
+        Vector<T> entries[Rows];
         REID_SPARSE_UNROLL
-        for (int r = 1; r < Rows; ++r) total += entries[r] * x[(first + r * apart) * batch + b];
-        store(sum, load(sum) + total);
+        for (int r = 0; r < Rows; ++r) {
+          __builtin_prefetch(ahead[r] + start, 0, 2);
+          entries[r] = load(rows[r] + start);
+        }
+        for (int64_t b = 0; b < batch; ++b, sum += kLanes<T>) {
+          Vector<T> total = entries[0] * x[first * batch + b];
+          REID_SPARSE_UNROLL
+          for (int r = 1; r < Rows; ++r) total += entries[r] * x[(first + r * apart) * batch + b];
+          store(sum, load(sum) + total);
+        }
       }
     }
   }
 }
 
-// t[b, inner] = sum x[b, middle] core[outer, middle, inner] is made for one outer slice at a time. It gives
-// y[b, outer] and a term of y[b, inner], as far as they are wanted.
+// t[b, inner] = sum x[b, middle] core[outer, middle, inner] is made for a few outer slices at a time. It gives a term of
+// y[b, inner], and y[b, outer] if that is wanted.
 template <typename T>
-void few_for_outer_and_inner(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
+void few_by_sums_of_rows(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
   constexpr int L = kLanes<T>;
-  const FewProblem<T> few(p, modes, roles, p.core, arena);
+  constexpr int64_t kSumsBytes = 32 << 10;
+  const FewProblem<T> few(p, modes, roles, p.batch, arena);
   const Mode& outer = few.outer.mode;
   const Chunks<T>& chunks = few.chunks;
   const View& y_outer = p.outputs[roles.outer];
   const View& y_inner = p.outputs[roles.inner];
   const int64_t size = chunks.count() * p.batch * L;
-  const int64_t pitch = row_pitch<T>(2 * size + outer.live * p.batch);
-  T* scratch = arena.take<T>(threads * pitch);  // for each thread: t, and its sums for the inner and the outer mode
+  // Where the slices are closer in memory than their rows, it takes several of them to read a long run.
+  const int64_t group = few.outer.stride < few.middle.stride ? min(outer.live, ceil_div(kSumsBytes, size * sizeof(T))) : 1;
+  const int64_t pitch = row_pitch<T>(size + outer.live * p.batch);
+  T* scratch = arena.take<T>(threads * pitch);  // for each thread: its sums for the inner and the outer mode
+  T* all_t = arena.take<T>(threads * group * size);
   if (!arena.fits()) return;
   few.gather();
 
   with_team(threads, [&](Team team) {
-    T* t = scratch + team.rank * pitch;
-    T* inner_sums = t + size;
+    T* inner_sums = scratch + team.rank * pitch;
     T* outer_sums = inner_sums + size;
-    fill_zero(t, pitch);
+    fill_zero(inner_sums, pitch);
     const Range outers = few.own_outers(team);
     const Range rows = few.own_rows(team);
     const int64_t apart = rows.size() / kStreams;
-    for (int64_t slot = outers.begin; slot < outers.end; ++slot) {
+    for (int64_t first = outers.begin; first < outers.end; first += group) {
+      const Range slices{first, min(first + group, outers.end)};
+      T* t = all_t + team.rank * group * size;
+      fill_zero(t, slices.size() * size);
       with_elements<T>(p.core, [&](const auto* core) {
-        const auto* slice = core + few.outer.offset(slot);
-        add_rows<kStreams>(few, slice, {rows.begin, rows.begin + apart}, apart, t);
-        add_rows<1>(few, slice, {rows.begin + apart * kStreams, rows.end}, 0, t);
+        add_rows<kStreams>(few, core, slices, {rows.begin, rows.begin + apart}, apart, t);
+        add_rows<1>(few, core, slices, {rows.begin + apart * kStreams, rows.end}, 0, t);
       });
-      for (int64_t b = 0; b < p.batch; ++b) {
-        Vector<T> sum = {};
-        for (int64_t c = 0; c < chunks.count(); ++c) {
-          const int64_t at = (c * p.batch + b) * L;
-          if (y_outer.data) sum += chunks[c].own_live(load(t + at) * load(few.x_inner + at));
-          if (y_inner.data)
+      for (int64_t slot = slices.begin; slot < slices.end; ++slot, t += size) {
+        for (int64_t b = 0; b < p.batch; ++b) {
+          Vector<T> sum = {};
+          for (int64_t c = 0; c < chunks.count(); ++c) {
+            const int64_t at = (c * p.batch + b) * L;
+            if (y_outer.data) sum += chunks[c].own_live(load(t + at) * load(few.x_inner + at));
             store(inner_sums + at, load(inner_sums + at) + few.x_outer[slot * p.batch + b] * load(t + at));
-          store(t + at, Vector<T>{});
+          }
+          outer_sums[slot * p.batch + b] = sum_of_lanes<T>(sum);
         }
-        outer_sums[slot * p.batch + b] = sum_of_lanes<T>(sum);
       }
     }
     team.wait();  // every thread's sums are whole
@@ -275,51 +296,18 @@ void few_for_outer_and_inner(const Product& p, const Modes& modes, FewRoles role
       for (int64_t column = 0; column < outer.size && y_outer.data; ++column) {
         T sum = 0;
         for (int thread = 0; thread < team.size && outer.is_live(column); ++thread) {
-          sum += scratch[thread * pitch + 2 * size + outer.live_before[column] * p.batch + b];
+          sum += scratch[thread * pitch + size + outer.live_before[column] * p.batch + b];
         }
         set_entry(y_outer, b, column, sum);
       }
-      for (int64_t c = 0; c < chunks.count() && y_inner.data; ++c) {
+      for (int64_t c = 0; c < chunks.count(); ++c) {
         Vector<T> sum = {};
         for (int thread = 0; thread < team.size; ++thread)
-          sum += load(scratch + thread * pitch + size + (c * p.batch + b) * L);
+          sum += load(scratch + thread * pitch + (c * p.batch + b) * L);
         with_elements<T>(y_inner,
                          [&](auto* y) { store(y + b * y_inner.stride[0] + chunks[c].start, chunks[c].live(sum)); });
       }
     }
-  });
-}
-
-// dcore[outer, middle, inner] = sum_b x[b, outer] x[b, middle] x[b, inner], in the rows that hold live entries.
-template <typename T>
-void few_core_grad(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
-  constexpr int L = kLanes<T>;
-  const FewProblem<T> few(p, modes, roles, p.dcore, arena);
-  if (!arena.fits()) return;
-  few.gather();
-
-  with_team(threads, [&](Team team) {
-    const Range outers = few.own_outers(team);
-    const Range rows = few.own_rows(team);
-    const int64_t batch = p.batch;
-    const auto* const first_chunk = &few.chunks[0];
-    const auto* const end_chunk = &few.chunks[few.chunks.count()];
-    with_elements<T>(p.dcore, [&](auto* dcore) {
-      for (int64_t outer = outers.begin; outer < outers.end; ++outer) {
-        for (int64_t row = rows.begin; row < rows.end; ++row) {
-          T weights[kFewSamples];
-          for (int64_t b = 0; b < batch; ++b)
-            weights[b] = few.x_outer[outer * batch + b] * few.x_middle[row * batch + b];
-          auto* to = dcore + few.outer.offset(outer) + few.middle.offset(row);
-          const T* x = few.x_inner;
-          for (const auto* chunk = first_chunk; chunk != end_chunk; ++chunk) {
-            Vector<T> sum = {};
-            for (int64_t b = 0; b < batch; ++b, x += L) sum += weights[b] * load(x);
-            store(to + chunk->start, chunk->live(sum));
-          }
-        }
-      }
-    });
   });
 }
 

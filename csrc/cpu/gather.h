@@ -1,47 +1,47 @@
-// Packs blocks of a contraction's operands for the micro-kernel, whatever their strides and dead slices.
+// Hands blocks of a contraction's operands to the micro-kernel, whatever their strides and dead slices.
 #pragma once
 
+#include "cpu/caches.h"
 #include "cpu/indices.h"
 #include "cpu/tile.h"
 
 namespace reid_sparse::cpu {
 namespace {
 
-// Reads a vector of entries from given offsets. Those that lie close together come from a few whole loads, which are
-// called windows.
+// Reads a vector of entries from given offsets. Those that lie close together come from a few loads, which are called
+// windows.
 template <typename T>
 class Gather {
  public:
   static constexpr int L = kLanes<T>;
 
-  // Of `count` offsets, at most L. No window reaches past the offset `last`.
-  Gather(const int64_t* offsets, int count, int64_t last) : offsets_(offsets), count_(count) {
+  // Of at most L offsets. No window reaches past the offset `last`.
+  Gather(Offsets offsets, int64_t last) : offsets_(offsets), last_(last) {
     start_[0] = offsets[0];
-    is_plain_ = count == L;
-    for (int lane = 0; lane < count; ++lane) is_plain_ &= offsets[lane] == offsets[0] + lane;
-    if (is_plain_ || last < L - 1) return;
-    for (int lane = 0; lane < L; ++lane) window_of_lane_[lane] = -1;
-    for (int lane = 0; lane < count; ++lane) {
+    for (int lane = 0; lane < offsets.count; ++lane) is_one_run_ &= offsets[lane] == offsets[0] + lane;
+    if (is_one_run_) return;
+    window_of_lane_ -= 1;
+    for (int lane = 0; lane < offsets.count; ++lane) {
       if (windows_ == 0 || !covers(start_[windows_ - 1], offsets[lane])) {
         if (windows_ == kMostWindows) {
           windows_ = 0;
           return;
         }
-        start_[windows_++] = min(offsets[lane], last - (L - 1));
+        start_[windows_++] = offsets[lane];
       }
       window_of_lane_[lane] = windows_ - 1;
       lane_in_window_[lane] = offsets[lane] - start_[windows_ - 1];
     }
   }
 
-  // The lanes past the count are 0.
+  // The lanes past the last offset are 0.
   template <typename Element>
   REID_SPARSE_INLINE Vector<T> from(const Element* line) const {
-    if (is_plain_) return load(line + start_[0]);
+    if (is_one_run_) return load_first(line + start_[0], offsets_.count);
     Vector<T> value = {};
     for (int window = 0; window < windows_; ++window) {
-      const Vector<T> moved = permute<T>(load(line + start_[window]), lane_in_window_);
-      value = window_of_lane_ == window ? moved : value;
+      const Vector<T> entries = load_first(line + start_[window], min(L, last_ + 1 - start_[window]));
+      value = window_of_lane_ == window ? permute<T>(entries, lane_in_window_) : value;
     }
     return windows_ > 0 ? value : one_by_one(line);
   }
@@ -53,168 +53,302 @@ class Gather {
   }
 
  private:
-  static constexpr int kMostWindows = 4;
+  static constexpr int kMostWindows = L / 2;
 
   static bool covers(int64_t start, int64_t offset) { return start <= offset && offset < start + L; }
 
   template <typename Element>
   __attribute__((noinline)) Vector<T> one_by_one(const Element* line) const {
-    Vector<T> value = {};
-    for (int lane = 0; lane < count_; ++lane) value[lane] = read(line + offsets_[lane]);
-    return value;
+    T entries[L] = {};
+    for (int lane = 0; lane < offsets_.count; ++lane) entries[lane] = read(line + offsets_[lane]);
+    return load(entries);
   }
 
   Vector<Integer<T>> window_of_lane_ = {};
   Vector<Integer<T>> lane_in_window_ = {};
-  int64_t start_[kMostWindows];
-  const int64_t* offsets_;
-  int count_;
+  Offsets offsets_;
+  int64_t last_;
   int windows_ = 0;
-  bool is_plain_;  // one whole load
+  bool is_one_run_ = true;
+  int64_t start_[kMostWindows];
 };
 
 // An operand as a matrix. Its free index gives the rows or the columns of the result, and its depth is summed over.
-// It is read in vectors along the one of the two that is closer in memory. A block starts at a multiple of L in both.
+struct Operand {
+  Operand(const Indexed& tensor, const JointIndex& matrices, const JointIndex& free, const JointIndex& depth)
+      : view(tensor.view), matrices(matrices, tensor), free(free, tensor), depth(depth, tensor) {}
+
+  // Whether memory is best read along the depth.
+  bool runs_along_depth() const { return depth.step() < free.step(); }
+  int64_t matrix_entries() const { return free.live() * depth.live(); }
+
+  View view;
+  Placement matrices, free, depth;
+};
+
+// Some slots of an operand's free index and of its depth, in one matrix.
+struct OperandBlock {
+  bool operator==(const OperandBlock& other) const {
+    return matrix == other.matrix && free == other.free && depths == other.depths;
+  }
+
+  int64_t matrix;
+  Range free, depths;
+};
+
+// Copies blocks of an operand, for one thread. It reads vectors along the index that is closer in memory, and each slot
+// of the other index is a line.
 template <typename Math>
-class MatrixPacker {
+class BlockPacker {
  public:
   using T = typename Math::Real;
   static constexpr int L = kLanes<T>;
-  static constexpr int W = kPanelWidth<T>;
   static constexpr int kPerWord = Math::kPerWord;
 
-  MatrixPacker(const Indexed& tensor, const JointIndex& free, const JointIndex& depth, Arena& arena)
-      : tensor_(tensor.view),
-        along_depth_(depth.step_in(tensor) < free.step_in(tensor)),
-        along_count_((along_depth_ ? depth : free).live),
-        line_count_((along_depth_ ? free : depth).live),
-        along_((along_depth_ ? depth : free).offsets_in(tensor, arena)),
-        lines_((along_depth_ ? free : depth).offsets_in(tensor, arena)),
-        gathers_(arena.take<Gather<T>>(ceil_div(along_count_, L))) {
-    if (!arena.fits()) return;
-    for (int64_t slot = 0; slot < along_count_; ++slot) last_along_ = max(last_along_, along_[slot]);
-  }
+  BlockPacker(const Operand& operand, int64_t most_free, int64_t most_depths, Arena& arena)
+      : operand_(operand),
+        along_depth_(operand.runs_along_depth()),
+        along_(along_depth_ ? operand.depth : operand.free, along_depth_ ? most_depths : most_free, arena),
+        lines_(along_depth_ ? operand.free : operand.depth, along_depth_ ? most_free : most_depths, arena),
+        gathers_(arena.take<Gather<T>>(ceil_div(along_depth_ ? most_depths : most_free, L))) {}
 
-  // Must be done before anything is packed.
-  void prepare(Team team) const {
-    const Range mine = team.share(along_count_, L);
-    for (int64_t slot = mine.begin; slot < mine.end; slot += L) {
-      gathers_[slot / L] = Gather<T>(along_ + slot, min(L, along_count_ - slot), last_along_);
-    }
-  }
-
-  // Words of memory that `pack_scalars` and `pack_panels` need.
-  static int64_t scalars_size(int64_t rows, int64_t depths) {
-    return row_pitch<T>(rows) * row_pitch<T>(words_for<Math>(round_up(depths, L)));
-  }
-  static int64_t panel_size(int64_t depths) { return words_for<Math>(round_up(depths, L)) * W; }
-
-  // The matrix starts at the tensor's element `base`.
-  Scalars<T> pack_scalars(int64_t base, Range rows, Range depths, T* to) const {
-    const int64_t words = words_for<Math>(depths.size());
-    const int64_t pitch = row_pitch<T>(along_depth_ ? words_for<Math>(round_up(depths.size(), L)) : rows.size());
-    with_elements<T>(tensor_, [&](const auto* data) {
-      if (along_depth_) {
-        pack_rows(data + base, rows, depths, to, pitch);
-      } else {
-        pack_words(data + base, rows, depths, [=](int64_t row, int64_t word) { return to + word * pitch + row; });
+  // The lines are free slots, and each becomes a row of words.
+  void pack_rows(const OperandBlock& block, T* words, int64_t pitch) {
+    with_reader(block, [&](const auto& reader) {
+      for (int64_t row = 0; row < block.free.size(); ++row) {
+        auto* to = reinterpret_cast<typename Math::Operand*>(words + row * pitch);
+        const auto line = reader.line(row, kLinesAhead);
+        for (int64_t depth = 0; depth < block.depths.size(); depth += L) store(to + depth, reader.read(line, depth));
       }
     });
-    return {to, rows.size(), along_depth_ ? pitch : 1, words, along_depth_ ? 1 : pitch};
   }
 
-  // Packs a panel for each W columns, one after the other.
-  void pack_panels(int64_t base, Range columns, Range depths, T* to) const {
-    const int64_t size = panel_size(depths.size());
-    const auto place = [=](uint64_t column, int64_t word) { return to + column / W * size + word * W + column % W; };
-    with_elements<T>(tensor_, [&](const auto* data) {
-      if (along_depth_) {
-        pack_squares(data + base, columns, depths, place);
-      } else {
-        pack_words(data + base, columns, depths, place);
-      }
+  // A vector of words goes to place(free slot, word), both counted from the block's start.
+  template <typename Place>
+  void pack_words(const OperandBlock& block, const Place& place) {
+    with_reader(block, [&](const auto& reader) {
+      if (along_depth_) return transpose_lines(reader, block, place);
+      join_lines(reader, block, place);
     });
   }
 
  private:
   static constexpr int kLinesAhead = 8;  // that are prefetched; the hardware cannot foresee the jumps between lines
 
-  int64_t line_ahead(int64_t line, int ahead) const { return lines_[min(line + ahead, line_count_ - 1)]; }
+  template <typename Element, bool kIsContiguous>
+  struct Reader {
+    struct Line {
+      const Element *now, *ahead;
+    };
 
-  // The lines are rows, and stay so.
-  template <typename Element>
-  void pack_rows(const Element* matrix, Range rows, Range depths, T* words, int64_t pitch) const {
-    for (int64_t row = rows.begin; row < rows.end; ++row, words += pitch) {
-      const Element* line = matrix + lines_[row];
-      const Element* ahead = matrix + line_ahead(row, kLinesAhead);
-      const Gather<T>* gather = gathers_ + depths.begin / L;
-      for (int64_t depth = 0; depth < depths.size(); depth += L, ++gather) {
-        gather->prefetch(ahead);
-        store(reinterpret_cast<typename Math::Operand*>(words) + depth, gather->from(line));
+    // Past the last line, it gives that again.
+    REID_SPARSE_INLINE Line line(int64_t n, int ahead) const {
+      return {matrix + lines[min(n, lines.count - 1)], matrix + lines[min(n + ahead, lines.count - 1)]};
+    }
+
+    REID_SPARSE_INLINE Vector<T> read(Line line, uint64_t slot) const {
+      if constexpr (kIsContiguous) {
+        __builtin_prefetch(line.ahead + slot);
+        return load_first(line.now + slot, min(L, slots - slot));
+      } else {
+        gathers[slot / L].prefetch(line.ahead);
+        return gathers[slot / L].from(line.now);
       }
+    }
+
+    const Element* matrix;
+    Offsets lines;
+    int64_t slots;
+    const Gather<T>* gathers;
+  };
+
+  template <typename Use>
+  void with_reader(const OperandBlock& block, const Use& use) {
+    const Placement& along = along_depth_ ? operand_.depth : operand_.free;
+    const Range slots = along_depth_ ? block.depths : block.free;
+    const Offsets lines = lines_.of(along_depth_ ? block.free : block.depths);
+    with_elements<T>(operand_.view, [&](auto* data) {
+      using Element = std::remove_pointer_t<decltype(data)>;
+      const Element* matrix = data + operand_.matrices.offset(block.matrix);
+      if (along.is_contiguous()) return use(Reader<Element, true>{matrix + slots.begin, lines, slots.size(), nullptr});
+      describe_gathers(slots);
+      use(Reader<Element, false>{matrix, lines, slots.size(), gathers_});
+    });
+  }
+
+  void describe_gathers(Range slots) {
+    if (along_.holds(slots)) return;
+    const Offsets offsets = along_.of(slots);
+    int64_t last = 0;
+    for (int64_t n = 0; n < offsets.count; ++n) last = max(last, offsets[n]);
+    for (int64_t n = 0; n < offsets.count; n += L) {
+      gathers_[n / L] = Gather<T>({offsets.data + n, min(L, offsets.count - n)}, last);
     }
   }
 
-  // The lines are depths. A vector of words goes to place(free slot, word), both counted from the block's start.
-  template <typename Element, typename Place>
-  void pack_words(const Element* matrix, Range free, Range depths, const Place& place) const {
-    for (int64_t word = 0; word < words_for<Math>(depths.size()); ++word) {
-      const int64_t depth = depths.begin + word * kPerWord;
-      const int64_t count = min(kPerWord, depths.end - depth);
-      const Element* lines[kPerWord];
-      const Element* ahead[kPerWord];
-      for (int n = 0; n < kPerWord; ++n) {
-        lines[n] = matrix + line_ahead(depth, n);
-        ahead[n] = matrix + line_ahead(depth, kLinesAhead + n);
-      }
-      const Gather<T>* gather = gathers_ + free.begin / L;
-      for (int64_t slot = 0; slot < free.size(); slot += L, ++gather) {
+  // The lines are depths, of which `kPerWord` make a word.
+  template <typename AnyReader, typename Place>
+  static void join_lines(const AnyReader reader, const OperandBlock block, const Place place) {
+    for (int64_t word = 0; word < words_for<Math>(block.depths.size()); ++word) {
+      typename AnyReader::Line lines[kPerWord];
+      for (int n = 0; n < kPerWord; ++n) lines[n] = reader.line(word * kPerWord + n, kLinesAhead);
+      const int64_t real_lines = block.depths.size() - word * kPerWord;
+      for (int64_t slot = 0; slot < block.free.size(); slot += L) {
         Vector<T> operands[kPerWord];
         REID_SPARSE_UNROLL
         for (int n = 0; n < kPerWord; ++n) {
-          gather->prefetch(ahead[n]);
-          operands[n] = n < count ? gather->from(lines[n]) : Vector<T>{};
+          operands[n] = n == 0 || n < real_lines ? reader.read(lines[n], slot) : Vector<T>{};
         }
         store(place(slot, word), Math::to_words(operands));
       }
     }
   }
 
-  // The lines are columns, which must become lanes.
-  template <typename Element, typename Place>
-  void pack_squares(const Element* matrix, Range columns, Range depths, const Place& place) const {
-    for (int64_t column = 0; column < columns.size(); column += L) {
-      const Element* lines[L];
-      const Element* ahead[L];
-      for (int n = 0; n < L; ++n) {
-        lines[n] = matrix + line_ahead(columns.begin + column, n);
-        ahead[n] = matrix + line_ahead(columns.begin + column, L + n);
-      }
-      for (int64_t depth = 0; depth < depths.size(); depth += L) {
-        const Gather<T> gather = gathers_[(depths.begin + depth) / L];
+  // The lines are free slots, which must become lanes.
+  template <typename AnyReader, typename Place>
+  static void transpose_lines(const AnyReader reader, const OperandBlock block, const Place place) {
+    for (int64_t slot = 0; slot < block.free.size(); slot += L) {
+      typename AnyReader::Line lines[L];
+      for (int n = 0; n < L; ++n) lines[n] = reader.line(slot + n, L);
+      const int64_t real_lines = block.free.size() - slot;
+      for (int64_t depth = 0; depth < block.depths.size(); depth += L) {
         Square<T> square;
         REID_SPARSE_UNROLL
-        for (int n = 0; n < L; ++n) {
-          gather.prefetch(ahead[n]);
-          square.rows[n] = gather.from(lines[n]);
-        }
+        for (int n = 0; n < L; ++n) square.rows[n] = n < real_lines ? reader.read(lines[n], depth) : Vector<T>{};
         square.transpose();
         REID_SPARSE_UNROLL
         for (int word = 0; word < L / kPerWord; ++word) {
           Vector<T> operands[kPerWord];
           for (int n = 0; n < kPerWord; ++n) operands[n] = square.rows[word * kPerWord + n];
-          store(place(column, depth / kPerWord + word), Math::to_words(operands));
+          store(place(slot, depth / kPerWord + word), Math::to_words(operands));
         }
       }
     }
   }
 
-  View tensor_;
+  const Operand& operand_;
   bool along_depth_;
-  int64_t along_count_, line_count_;
-  const int64_t *along_, *lines_;  // offsets, by slot
-  int64_t last_along_ = 0;
+  OffsetTable along_, lines_;
   Gather<T>* gathers_;
+};
+
+// Gives one thread the operand whose entries are broadcast: where it is, or as a copy.
+template <typename Math>
+class ScalarSource {
+ public:
+  using T = typename Math::Real;
+  static constexpr int L = kLanes<T>;
+
+  // If each depth is in a line of its own, far apart, those lines compete for a few sets of the cache.
+  static bool reads_in_place(const Operand& operand) {
+    const bool is_small = operand.depth.live() <= L || operand.matrix_entries() <= l2_entries<T>(32);
+    return holds_words<Math>(operand.view) && (operand.runs_along_depth() || is_small);
+  }
+
+  ScalarSource(const Operand& operand, int64_t most_rows, int64_t most_depths, Arena& arena)
+      : operand_(operand),
+        in_place_(reads_in_place(operand)),
+        rows_(operand.free, most_rows, arena),
+        depths_(operand.depth, most_depths, arena),
+        packer_(operand, most_rows, most_depths, arena) {
+    if (in_place_) {
+      lines_ = multiples_of(kCacheLine / sizeof(T), most_depths * sizeof(T) / kCacheLine + 2, arena);
+      return;
+    }
+    const bool along_depth = operand.runs_along_depth();
+    const int64_t words = words_for<Math>(round_up(most_depths, L));
+    pitch_ = row_pitch<T>(along_depth ? words : most_rows);
+    packed_ = arena.take<T>(pitch_ * (along_depth ? most_rows : words));
+    packed_rows_ = multiples_of(along_depth ? pitch_ : 1, most_rows, arena);
+    packed_depths_ = multiples_of(along_depth ? 1 : pitch_, words, arena);
+  }
+
+  Scalars<T> scalars(const OperandBlock& block) {
+    if (in_place_) {
+      const T* matrix = static_cast<const T*>(operand_.view.data) + operand_.matrices.offset(block.matrix);
+      return {matrix, rows_.of(block.free), depths_.of(block.depths)};
+    }
+    if (!(block == packed_block_)) pack(block);
+    return {packed_, {packed_rows_, block.free.size()}, {packed_depths_, words_for<Math>(block.depths.size())}};
+  }
+
+  // For some rows of what `scalars` gave.
+  Prefetcher prefetcher(const Scalars<T>& rows, int64_t steps) const {
+    if (!in_place_ || !operand_.depth.is_contiguous() || operand_.matrix_entries() < l2_entries<T>(1)) return {};
+    const Offsets lines{lines_, ceil_div(rows.depths.count * sizeof(T), kCacheLine) + 1};
+    return {rows.data + rows.depths[0], sizeof(T), rows.rows, lines, steps};
+  }
+
+ private:
+  void pack(const OperandBlock& block) {
+    packed_block_ = block;
+    if (operand_.runs_along_depth()) return packer_.pack_rows(block, packed_, pitch_);
+    packer_.pack_words(block, [to = packed_, pitch = pitch_](int64_t row, int64_t word) {
+      return to + word * pitch + row;
+    });
+  }
+
+  const Operand& operand_;
+  bool in_place_;
+  OffsetTable rows_, depths_;
+  const int64_t* lines_ = nullptr;  // the offsets of a row's cache lines
+  BlockPacker<Math> packer_;
+  int64_t pitch_ = 0;
+  T* packed_ = nullptr;
+  const int64_t *packed_rows_ = nullptr, *packed_depths_ = nullptr;
+  OperandBlock packed_block_ = {};
+};
+
+// The panels of a block. Whole ones may be read where they are in their tensor, and the rest are a copy.
+template <typename T>
+struct BlockPanels {
+  PanelRow<T> in_place, packed;
+};
+
+// Gives one thread the operand whose free index fills the lanes.
+template <typename Math>
+class PanelSource {
+ public:
+  using T = typename Math::Real;
+  using Input = Operand;
+  static constexpr int W = kPanelWidth<T>;
+
+  static bool can_read_in_place(const Operand& operand) {
+    return holds_words<Math>(operand.view) && operand.free.is_contiguous() && operand.depth.is_evenly_spaced();
+  }
+
+  PanelSource(const Operand& operand, bool in_place, int64_t most_columns, int64_t most_depths, Arena& arena)
+      : operand_(operand),
+        in_place_(in_place),
+        packer_(operand, most_columns, most_depths, arena),
+        panel_size_(words_for<Math>(round_up(most_depths, kLanes<T>)) * W),
+        packed_(arena.take<T>((in_place ? 1 : ceil_div(most_columns, W)) * panel_size_)) {}
+
+  BlockPanels<T> panels(OperandBlock block) {
+    const int64_t columns = block.free.size();
+    const int64_t columns_in_place = !in_place_ ? 0 : columns % kLanes<T> == 0 ? columns : columns / W * W;
+    const int64_t pitch = operand_.depth.fast.stride;
+    const int64_t start = operand_.matrices.offset(block.matrix) + block.depths.begin * pitch + block.free.begin;
+    const T* data = in_place_ ? static_cast<const T*>(operand_.view.data) + start : nullptr;
+    block.free.begin += columns_in_place;
+    if (block.free.size() > 0 && !(block == packed_block_)) pack(block);
+    return {{data, columns_in_place, pitch, W}, {packed_, block.free.size(), W, panel_size_, columns_in_place}};
+  }
+
+ private:
+  void pack(const OperandBlock& block) {
+    packed_block_ = block;
+    packer_.pack_words(block, [to = packed_, size = panel_size_](uint64_t column, int64_t word) {
+      return to + column / W * size + word * W + column % W;
+    });
+  }
+
+  const Operand& operand_;
+  bool in_place_;
+  BlockPacker<Math> packer_;
+  int64_t panel_size_;
+  T* packed_;
+  OperandBlock packed_block_ = {};
 };
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cpu/modes.h"
+#include "cpu/prefetch.h"
 
 namespace reid_sparse::cpu {
 namespace {
@@ -32,17 +33,11 @@ class Indexed {
 
   bool has(const Mode* wanted) const { return dimension_of(wanted) < count; }
   int64_t stride(const Mode* wanted) const { return view.stride[dimension_of(wanted)]; }
-  // Whether the dead slices of an index are to be written, if this tensor is a result.
-  bool needs_zeros(const Mode* mode) const { return !is_compact && !has_zeros[dimension_of(mode)]; }
-  int64_t offset(const Mode* mode, int64_t slot) const {
-    return (is_compact ? slot : mode->slice[slot]) * stride(mode);
-  }
 
   View view;
   int count;
   const Mode* index[kMostIndices] = {};
   bool is_compact = false;
-  bool has_zeros[kMostIndices] = {};  // in the dead slices of each dimension, already
 
  private:
   int dimension_of(const Mode* wanted) const {
@@ -52,84 +47,109 @@ class Indexed {
   }
 };
 
-// Some indices that count as one. Its slots are the combinations of their live slices, in the order of `leader`'s
-// memory.
-class JointIndex {
- public:
-  // Takes those indices of `leader` for which belongs(index) is true.
+// Up to two indices that count as one. Its slots are the combinations of their live slices.
+struct JointIndex {
+  // Takes those indices of `leader` for which belongs(index) is true, in the order of its memory. It leaves out those
+  // of size 1.
   template <typename Belongs>
   JointIndex(const Indexed& leader, const Belongs& belongs) {
-    const auto rank = [&](const Mode* mode) { return mode->size == 1 ? INT64_MAX : leader.stride(mode); };
     for (int dimension = 0; dimension < leader.count; ++dimension) {
       const Mode* mode = leader.index[dimension];
-      if (!belongs(mode)) continue;
-      int place = count_++;
-      for (; place > 0 && rank(parts_[place - 1]) > rank(mode); --place) parts_[place] = parts_[place - 1];
-      parts_[place] = mode;
+      if (mode->size == 1 || !belongs(mode)) continue;
+      const bool is_faster = !fast || leader.stride(mode) <= leader.stride(fast);
+      slow = is_faster ? fast : mode;
+      fast = is_faster ? mode : fast;
       live *= mode->live;
     }
   }
 
-  // How far apart neighbouring slots are in a tensor. With one slot, as far as can be.
-  int64_t step_in(const Indexed& tensor) const { return live > 1 ? tensor.stride(parts_[0]) : INT64_MAX; }
+  const Mode* fast = nullptr;  // the one that changes from each slot to the next
+  const Mode* slow = nullptr;
+  int64_t live = 1;
+};
 
-  // Returns the offset of each slot in a tensor.
-  const int64_t* offsets_in(const Indexed& tensor, Arena& arena) const {
-    const auto offset = [&](const Mode* mode, int64_t slot) { return tensor.offset(mode, slot); };
-    return sums_of(live_slices, offset, arena);
-  }
+// Where the slots of a joint index are in one tensor.
+class Placement {
+ public:
+  // One of the two indices.
+  struct Part {
+    Part() = default;
+    Part(const Mode* mode, const Indexed& tensor) {
+      if (!mode) return;
+      live = mode->live;
+      stride = tensor.stride(mode);
+      if (!tensor.is_compact && mode->live < mode->size) gaps = mode;
+    }
 
-  // The combinations that must be written in a result are its places: the live ones, and those that need zeros.
-  struct Places {
-    int64_t count;
-    const int64_t* offset;   // in the tensor, by place
-    const int64_t* of_slot;  // the place of each slot
+    int64_t offset(int64_t slot) const { return (gaps ? gaps->slice[slot] : slot) * stride; }
+
+    int64_t live = 1;
+    int64_t stride = 0;
+    const Mode* gaps = nullptr;  // null if no dead slice lies between the live ones
   };
 
-  Places places_in(const Indexed& tensor, Arena& arena) const {
-    const auto places = [&](const Mode* mode) { return tensor.needs_zeros(mode) ? mode->size : mode->live; };
-    const auto place_offset = [&](const Mode* mode, int64_t place) {
-      return tensor.needs_zeros(mode) ? place * tensor.stride(mode) : tensor.offset(mode, place);
-    };
-    const auto place_number = [&](const Mode* mode, int64_t slot) {
-      int64_t number = tensor.needs_zeros(mode) ? mode->slice[slot] : slot;
-      for (int part = 0; parts_[part] != mode; ++part) number *= places(parts_[part]);
-      return number;
-    };
-    return {product_of(places), sums_of(places, place_offset, arena), sums_of(live_slices, place_number, arena)};
+  Placement(const JointIndex& index, const Indexed& tensor) : fast(index.fast, tensor), slow(index.slow, tensor) {
+    if (fast.gaps) return;
+    if (fast.live == 1) {
+      fast = slow;
+      slow = {};
+    } else if (!slow.gaps && slow.stride == fast.live * fast.stride) {
+      fast.live *= slow.live;
+      slow = {};
+    }
   }
 
-  int64_t live = 1;
+  int64_t live() const { return fast.live * slow.live; }
+  bool is_evenly_spaced() const { return !fast.gaps && !slow.gaps && slow.live == 1; }
+  bool is_contiguous() const { return is_evenly_spaced() && (fast.stride == 1 || fast.live == 1); }
+  // How far apart neighbouring slices are. With only one, as far as can be.
+  int64_t step() const { return live() > 1 || fast.gaps ? fast.stride : INT64_MAX; }
+
+  int64_t offset(int64_t slot) const {
+    return slow.live == 1 ? slow.offset(0) + fast.offset(slot)
+                          : slow.offset(slot / fast.live) + fast.offset(slot % fast.live);
+  }
+
+  // Calls visit(offset of the slow slice, slots of the fast index, the first's number among `slots`) for each slow
+  // slice that these slots lie in.
+  template <typename Visit>
+  void for_each_segment(Range slots, const Visit& visit) const {
+    int64_t slow_slot = slots.begin / fast.live;
+    int64_t first = slots.begin % fast.live;
+    for (int64_t done = 0; done < slots.size(); ++slow_slot, first = 0) {
+      const Range segment{first, min(fast.live, first + slots.size() - done)};
+      visit(slow.offset(slow_slot), segment, done);
+      done += segment.size();
+    }
+  }
+
+  void write_offsets(Range slots, int64_t* offsets) const {
+    for_each_segment(slots, [&, part = fast](int64_t start, Range segment, int64_t first) {
+      for (int64_t n = 0; n < segment.size(); ++n) offsets[first + n] = start + part.offset(segment.begin + n);
+    });
+  }
+
+  Part fast, slow;
+};
+
+// The offsets of the slots that one thread is working on. Many small matrices have the same, so they are kept.
+class OffsetTable {
+ public:
+  OffsetTable(const Placement& placement, int64_t most_slots, Arena& arena)
+      : placement_(placement), offsets_(arena.take<int64_t>(most_slots)) {}
+
+  bool holds(Range slots) const { return slots == slots_; }
+
+  Offsets of(Range slots) {
+    if (!holds(slots)) placement_.write_offsets(slots, offsets_);
+    slots_ = slots;
+    return {offsets_, slots.size()};
+  }
 
  private:
-  static int64_t live_slices(const Mode* mode) { return mode->live; }
-
-  template <typename Length>
-  int64_t product_of(const Length& length) const {
-    int64_t product = 1;
-    for (int part = 0; part < count_; ++part) product *= length(parts_[part]);
-    return product;
-  }
-
-  // Returns a table of all sums of one term(part, n) for each part, with n under length(part).
-  template <typename Length, typename Term>
-  const int64_t* sums_of(const Length& length, const Term& term, Arena& arena) const {
-    int64_t* table = arena.take<int64_t>(product_of(length));
-    if (!arena.fits()) return table;
-    table[0] = 0;
-    int64_t filled = 1;
-    for (int part = 0; part < count_; ++part) {
-      for (int64_t n = length(parts_[part]) - 1; n >= 0; --n) {
-        const int64_t added = term(parts_[part], n);
-        for (int64_t entry = 0; entry < filled; ++entry) table[n * filled + entry] = table[entry] + added;
-      }
-      filled *= length(parts_[part]);
-    }
-    return table;
-  }
-
-  const Mode* parts_[kMostIndices] = {};  // the one that changes fastest comes first
-  int count_ = 0;
+  Placement placement_;
+  int64_t* offsets_;
+  Range slots_ = {};
 };
 
 }  // namespace

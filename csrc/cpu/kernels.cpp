@@ -29,8 +29,9 @@ struct CoreGradProblem {
 
 // Runs the kernels that a problem needs, as far as they fit. Returns the bytes of the one that takes most.
 template <typename Math>
-int64_t run_kernels(const Product& p, const Modes& modes, int threads, const Arena& free_space) {
+int64_t run_kernels(const Product& p, const Modes& modes, int most_threads, const Arena& free_space) {
   using T = typename Math::Real;
+  const int threads = threads_for(modes.live_entries() * max(p.batch, kFewSamples), most_threads);
   int64_t bytes = free_space.bytes();
   const auto run = [&](const auto& kernel) {
     Arena arena = free_space;  // one kernel's scratch is free for the next
@@ -42,22 +43,18 @@ int64_t run_kernels(const Product& p, const Modes& modes, int threads, const Are
       run([&](Arena& arena) { sweep<Math>(p, modes, sweeps.roles[n], threads, arena); });
     }
   };
-  if (const FewRoles few = few_roles<T>(p, p.core); few.apply) {
-    if (p.outputs[few.middle].data) run([&](Arena& arena) { few_for_middle<T>(p, modes, few, threads, arena); });
-    if (p.outputs[few.outer].data || p.outputs[few.inner].data) {
-      run([&](Arena& arena) { few_for_outer_and_inner<T>(p, modes, few, threads, arena); });
-    }
-  } else {
+  const FewRoles few = few_roles<T>(p);
+  if (!few.apply) {
     if (p.outputs[kK].data) run_sweeps(sweep_for_output<Math>(p, modes, kK));
     if (p.outputs[kI].data) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
+  } else if (p.outputs[few.inner].data) {
+    run([&](Arena& arena) { few_by_sums_of_rows<T>(p, modes, few, threads, arena); });
+  } else if (p.outputs[few.outer].data || p.outputs[few.middle].data) {
+    run([&](Arena& arena) { few_by_dot_products<T>(p, modes, few, threads, arena); });
   }
   if (!p.dcore.data) return bytes;
   const CoreGradProblem gradient(p, modes);
-  if (const FewRoles few = few_roles<T>(gradient.p, gradient.p.dcore); few.apply) {
-    run([&](Arena& arena) { few_core_grad<T>(gradient.p, gradient.modes, few, threads, arena); });
-  } else {
-    run([&](Arena& arena) { core_grad<Math>(gradient.p, gradient.modes, threads, arena); });
-  }
+  run([&](Arena& arena) { core_grad<Math>(gradient.p, gradient.modes, most_threads, arena); });
   return bytes;
 }
 
@@ -67,12 +64,11 @@ int64_t product(const Product& p, const Launch& launch) {
   const Modes modes(p.modes, arena);
   if (!arena.fits()) return arena.bytes();
   const bool any_live = modes.live_entries() > 0;
-  const int threads = threads_for(modes.live_entries() * max(p.batch, kFewSamples), launch.workers);
-  const int64_t bytes = any_live ? run_kernels<Math>(p, modes, threads, arena.for_counting()) : arena.bytes();
+  const int64_t bytes = any_live ? run_kernels<Math>(p, modes, launch.workers, arena.for_counting()) : arena.bytes();
   if (bytes > launch.workspace_bytes) return bytes;
 
   if (p.dcore.data) clear_dead_rows(p.dcore, Modes(modes, p.dcore_order), launch.workers);
-  if (any_live) return run_kernels<Math>(p, modes, threads, arena);
+  if (any_live) return run_kernels<Math>(p, modes, launch.workers, arena);
   for (int mode = 0; mode < 3; ++mode) {
     if (p.outputs[mode].data) clear(p.outputs[mode], 0, p.batch * modes[mode].size);
   }

@@ -44,7 +44,7 @@ class PairsCall {
     product(z, half, like_v(tensors[Pairs::kDV]));
     if (needs_dhalf) product(z, v, dhalf);
     product(dhalf, core, like_u(tensors[Pairs::kDU]));
-    product(u, dhalf, dcore());
+    product(u, dhalf, like_core(tensors[Pairs::kDCore]));
     return bytes;
   }
 
@@ -72,14 +72,6 @@ class PairsCall {
   Indexed like_u(const View& tensor) const { return {tensor, {&g_, &p_, &modes_[kI]}}; }
   Indexed like_v(const View& tensor) const { return {tensor, {&g_, &q_, &modes_[kJ]}}; }
   Indexed like_core(const View& tensor) const { return {tensor, {&modes_[kI], &modes_[kK], &modes_[kJ]}}; }
-
-  // After `clear_dead_rows_of_dcore`.
-  Indexed dcore() const {
-    Indexed tensor = like_core(problem_.tensors[Pairs::kDCore]);
-    tensor.has_zeros[problem_.dcore_order[0]] = true;
-    tensor.has_zeros[problem_.dcore_order[1]] = true;
-    return tensor;
-  }
 
   // It has k and j in the order of the core's memory, so that the core is read in runs.
   Indexed like_half(void* data) const {

@@ -1,56 +1,50 @@
 // The hardware cannot foresee the jumps over dead slices, so memory is asked for while earlier work is multiplied.
 #pragma once
 
-#include "cpu/modes.h"
+#include "cpu/simd.h"
 
 namespace reid_sparse::cpu {
 namespace {
 
-// Some live slices of one mode of a tensor.
-struct Steps {
-  const int64_t* slice;
+// The offsets of some slots in a tensor, in elements.
+struct Offsets {
+  int64_t operator[](int64_t n) const { return data[n]; }
+
+  const int64_t* data;
   int64_t count;
-  int64_t bytes;  // from one slice to the next
 };
 
-inline Steps steps_over(const Mode& mode, Range slots, int64_t bytes) {
-  return {mode.slice + slots.begin, slots.size(), bytes};
-}
-
-// Brings rows of a tensor into the L2 cache, a few a call.
+// Brings a block of a tensor into the L2 cache, a line at each call. A burst of requests would stall the processor, so
+// the micro-kernel makes one call every `steps_a_line` steps of its sums.
 class Prefetcher {
  public:
   Prefetcher() = default;  // of nothing
 
-  // A row of `row_bytes` for each pair of an outer and an inner step, spread over `calls` calls.
-  Prefetcher(const void* base, Steps outer, Steps inner, int64_t row_bytes, int64_t calls)
-      : base_(static_cast<const char*>(base)),
-        outer_(outer),
-        inner_(inner),
-        row_bytes_(row_bytes),
-        rows_(outer.count * inner.count),
-        calls_(calls) {}
+  // The block has a line at each sum of an offset in `rows` and one in `lines`. The calls span `steps` steps.
+  Prefetcher(const void* base, int64_t element_bytes, Offsets rows, Offsets lines, int64_t steps)
+      : steps_a_line(max(1, steps / (rows.count * lines.count))),
+        base_(static_cast<const char*>(base)),
+        element_bytes_(element_bytes),
+        rows_(rows),
+        lines_(lines) {}
 
   REID_SPARSE_INLINE void operator()() {
-    for (credit_ += rows_; credit_ > 0 && outer_.count > 0; credit_ -= calls_) {
-      const char* row = base_ + *outer_.slice * outer_.bytes + inner_.slice[next_] * inner_.bytes;
-      for (int64_t byte = 0; byte < row_bytes_; byte += kCacheLine) __builtin_prefetch(row + byte, 0, 2);
-      if (++next_ < inner_.count) continue;
-      next_ = 0;
-      ++outer_.slice;
-      --outer_.count;
-    }
+    if (rows_done == rows_.count) return;
+    __builtin_prefetch(base_ + (rows_[rows_done] + lines_[next_line_]) * element_bytes_, 0, 2);
+    if (++next_line_ < lines_.count) return;
+    next_line_ = 0;
+    ++rows_done;
   }
+
+  int64_t steps_a_line = INT32_MAX;
+  int64_t rows_done = 0;
 
  private:
   const char* base_ = nullptr;
-  Steps outer_ = {};
-  Steps inner_ = {};
-  int64_t row_bytes_ = 0;
-  int64_t rows_ = 0;
-  int64_t calls_ = 1;
-  int64_t credit_ = 0;  // a call earns `rows_` of credit, and a row costs `calls_`
-  int64_t next_ = 0;
+  int64_t element_bytes_ = 0;
+  Offsets rows_ = {};
+  Offsets lines_ = {};
+  int64_t next_line_ = 0;
 };
 
 }  // namespace

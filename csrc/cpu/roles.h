@@ -32,7 +32,8 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   const double line = chunks > 0 ? kChunkCost * chunks : kLoneEntryCost * along.mode.live;
   const bool scattered = outer.mode.size > 1 && outer.runs_before(across);
   const double cache_lines = min(along.mode.live, ceil_div(along.mode.size * along.stride * sizeof(T), kCacheLine));
-  const double packing = across.mode.live * (kChunkCost + line + (scattered ? kScatteredCost * cache_lines : 0));
+  const double copying = reads_core_in_place<Math>(p.core, row, depth) ? 0 : kChunkCost + line;
+  const double packing = across.mode.live * (copying + (scattered ? kScatteredCost * cache_lines : 0));
   return outer.mode.live * (multiplying + packing + kBlockCost);
 }
 

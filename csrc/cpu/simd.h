@@ -126,6 +126,59 @@ REID_SPARSE_INLINE inline void write(BFloat16* to, float value) {
   __builtin_memcpy(to, &half, sizeof(half));  // `to` may point into an array of floats
 }
 
+// Loads the first `count` elements, from 1 to a whole vector, and touches no others. The other lanes are 0.
+template <typename Element>
+REID_SPARSE_INLINE inline auto load_first(const Element* from, int count) -> decltype(load(from)) {
+  using Loaded = decltype(load(from));
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Element) == 4) return _mm512_maskz_loadu_ps((1u << count) - 1, from);
+  if constexpr (sizeof(Element) == 8) return _mm512_maskz_loadu_pd((1u << count) - 1, from);
+#endif
+#if defined(__AVX512BW__)
+  if constexpr (sizeof(Element) == 2) {
+    const __m512i halves = _mm512_maskz_loadu_epi16((1u << count) - 1, from);
+    return load(reinterpret_cast<const BFloat16*>(&halves));
+  }
+#endif
+  constexpr int kCount = kVectorBytes / sizeof(read(from));
+  if (count == kCount) return load(from);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(Element) == 4) return _mm256_maskload_ps(from, __m256i(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < count));
+#endif
+  Loaded value = {};
+  for (int lane = 0; lane < count; ++lane) value[lane] = read(from + lane);
+  return value;
+}
+
+template <typename Element, typename Value>
+__attribute__((noinline)) void store_lanes(Element* to, Value value, int count) {
+  for (int lane = 0; lane < count; ++lane) write(to + lane, value[lane]);
+}
+
+// Stores the first `count` lanes, from 1 to all, and touches no other elements.
+template <typename Element, typename Value>
+REID_SPARSE_INLINE inline void store_first(Element* to, Value value, int count) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Element) == 4) return _mm512_mask_storeu_ps(to, (1u << count) - 1, value);
+  if constexpr (sizeof(Element) == 8) return _mm512_mask_storeu_pd(to, (1u << count) - 1, value);
+#endif
+#if defined(__AVX512BF16__)
+  if constexpr (sizeof(Element) == 2) {
+    const __m512i halves = _mm512_castsi256_si512(__m256i(_mm512_cvtneps_pbh(value)));
+    return _mm512_mask_storeu_epi16(to, (1u << count) - 1, halves);
+  }
+#endif
+  if (count == kVectorBytes / sizeof(value[0])) return store(to, value);
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (sizeof(Element) == 4) return _mm256_maskstore_ps(to, __m256i(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < count), value);
+#endif
+  store_lanes(to, value, count);
+}
+
+inline int64_t element_bytes(const View& tensor) {
+  return tensor.dtype == DType::kFloat64 ? 8 : tensor.dtype == DType::kFloat32 ? 4 : 2;
+}
+
 // Calls use(data) with a pointer of the tensor's own type. Arithmetic in T serves T, and float serves bfloat16 too.
 template <typename T, typename Use>
 REID_SPARSE_INLINE inline void with_elements(const View& tensor, const Use& use) {

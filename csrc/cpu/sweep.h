@@ -9,7 +9,7 @@
 #pragma once
 
 #include "cpu/panels.h"
-#include "cpu/scalars.h"
+#include "cpu/core_blocks.h"
 
 namespace reid_sparse::cpu {
 namespace {
@@ -24,9 +24,27 @@ struct Roles {
   bool gives_outer, gives_row;
 };
 
+// The block that is multiplied next. It is fetched meanwhile; and if it needs a copy, that is made a few lines at a time
+// as they arrive. Lines that lie far apart may share a set of the cache, and would push each other out if they waited.
+template <typename Math>
+struct UpcomingBlock {
+  static constexpr int kLinesInFlight = 2;
+
+  REID_SPARSE_INLINE void copy_what_has_arrived() {
+    if (prefetch.rows_done >= block.copied_lines + 2 * kLinesInFlight) copy();
+  }
+  __attribute__((noinline)) void copy() { core.copy_lines(block, prefetch.rows_done - kLinesInFlight); }
+
+  const CoreBlocks<Math>& core;
+  CoreBlock<typename Math::Real> block;
+  Prefetcher prefetch;
+};
+
 // Adds the tiles of one panel of samples to the outputs.
-template <typename T>
+template <typename Math>
 struct AddToOutputs {
+  using T = typename Math::Real;
+
   template <int Rows, int Vectors>
   REID_SPARSE_INLINE void operator()(const Tile<T, Rows, Vectors>& tile) {
     constexpr int L = kLanes<T>;
@@ -52,12 +70,12 @@ struct AddToOutputs {
         store(to + c * L, load(to + c * L) + sum);
       }
     }
-    prefetch();
+    if (to_copy) to_copy->copy_what_has_arrived();
   }
 
+  UpcomingBlock<Math>* to_copy;  // or null
   const T *x_outer, *x_rows;
   T *y_outer, *y_rows;  // null if not wanted
-  Prefetcher prefetch;
 };
 
 // The core is cut into blocks: some rows and some depths of one outer slice. Either the threads share out the blocks,
@@ -73,13 +91,14 @@ class Sweep {
         roles_(roles),
         threads_(threads),
         outer_{modes[roles.outer], p.core.stride[roles.outer]},
+        is_large_(modes.live_entries() > l2_entries<T>(2)),
         shares_samples_(p.batch >= threads * (has_few_slices() ? kLanes<T> : kMostSamples)),
         rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
         depths_(modes[roles.depth].slots(), most_depth(modes[roles.row]) * Math::kPerWord, Math::kPerWord),
         blocks_(outer_.mode.live * rows_.count() * depths_.count()),
-        packer_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
+        core_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
                 rows_.largest(), depths_.largest(), arena),
-        packed_(arena.take<T>(threads * packer_.size())),
+        packed_(arena.take<T>(2 * threads * core_.copy_size())),
         shared_(modes, roles, min(p.batch, kMostSamples), shares_samples_ ? threads : 1, threads, arena) {}
 
   void run() const {
@@ -89,7 +108,7 @@ class Sweep {
       const Matrices matrices = shared_.from(shares_samples_ ? everyone.rank : 0);
       for (int64_t first = mine.begin; first < mine.end; first += kMostSamples) {
         const Range samples{first, min(first + kMostSamples, mine.end)};
-        run_samples(samples, team, matrices, packed_ + everyone.rank * packer_.size());
+        run_samples(samples, team, matrices, packed_ + 2 * everyone.rank * core_.copy_size());
       }
     });
   }
@@ -114,11 +133,6 @@ class Sweep {
     Panels<T> x_depth, x_outer, x_row, y_outer, y_row;
   };
 
-  struct Block {
-    int64_t outer;
-    Range rows, depths;
-  };
-
   bool has_few_slices() const { return outer_.mode.live < 4 * threads_; }
 
   // Where neither samples nor slices can keep all threads busy, the rows are cut into a piece for each.
@@ -130,9 +144,13 @@ class Sweep {
   // so does this.
   static int64_t most_depth(const Mode& rows) { return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
 
-  Block block(int64_t n) const {
-    const int64_t in_slice = rows_.count() * depths_.count();
-    return {n / in_slice, rows_[n % in_slice / depths_.count()], depths_[n % depths_.count()]};
+  int64_t outer_slot(int64_t block) const { return block / (rows_.count() * depths_.count()); }
+
+  // Blocks take turns in the two halves of `copies`.
+  CoreBlock<T> block(int64_t n, T* copies) const {
+    const int64_t in_slice = n % (rows_.count() * depths_.count());
+    return {outer_.offset(outer_slot(n)), rows_[in_slice / depths_.count()], depths_[in_slice % depths_.count()],
+            copies + n % 2 * core_.copy_size()};
   }
 
   void run_samples(Range samples, Team team, const Matrices& matrices, T* packed) const {
@@ -150,23 +168,32 @@ class Sweep {
       own.y_row.clear();
     }
     team.wait();  // the inputs are packed
-    const Range mine = team.share(blocks_);
-    for (int64_t n = mine.begin; n < mine.end; ++n) run_block(n, n + 1 < mine.end, samples.size(), own, packed);
+    run_blocks(team.share(blocks_), samples.size(), own, packed);
     team.wait();  // every thread's sums are whole
     if (roles_.gives_outer) matrices.y_outer.unpack(p_.outputs[roles_.outer], samples, team);
     if (roles_.gives_row) matrices.y_row.unpack(p_.outputs[roles_.row], samples, team);
     if (samples.end < p_.batch) team.wait();  // the sums may be cleared again
   }
 
-  void run_block(int64_t n, bool has_next, int64_t samples, const Matrices& own, T* packed) const {
-    const auto [outer, rows, depths] = block(n);
-    const Scalars<T> scalars = packer_.pack(outer_.offset(outer), rows, depths, packed);
-    AddToOutputs<T> add{};
-    if (has_next) {
-      const Block next = block(n + 1);
-      const int64_t tiles = ceil_div(samples, W) * count_tiles<T>(rows.size(), samples);
-      add.prefetch = packer_.prefetcher(outer_, next.outer, next.rows, next.depths, tiles);
+  void run_blocks(Range blocks, int64_t samples, const Matrices& own, T* copies) const {
+    if (blocks.size() == 0) return;
+    UpcomingBlock<Math> next{core_, block(blocks.begin, copies)};
+    for (int64_t n = blocks.begin; n < blocks.end; ++n) {
+      CoreBlock<T> current = next.block;
+      const Scalars<T> scalars = core_.scalars(current);
+      next.prefetch = {};
+      if (n + 1 < blocks.end) {
+        next.block = block(n + 1, copies);
+        if (is_large_) next.prefetch = core_.prefetcher(next.block, count_steps(scalars, samples));
+      }
+      multiply_block(outer_slot(n), current, scalars, samples, own, next);
     }
+  }
+
+  void multiply_block(int64_t outer, const CoreBlock<T>& block, const Scalars<T>& scalars, int64_t samples,
+                      const Matrices& own, UpcomingBlock<Math>& next) const {
+    const Range rows = block.rows;
+    AddToOutputs<Math> add{core_.copy_size() > 0 ? &next : nullptr};
     for (int64_t b = 0; b < samples; b += W) {
       if (roles_.gives_outer) {
         add.x_rows = own.x_row.at(b, rows.begin);
@@ -176,7 +203,8 @@ class Sweep {
         add.x_outer = own.x_outer.at(b, outer);
         add.y_rows = own.y_row.at(b, rows.begin);
       }
-      multiply<Math>(scalars, own.x_depth.at(b, depths.begin / Math::kPerWord), samples - b, add);
+      const PanelRow<T> panel{own.x_depth.at(b, block.depths.begin / Math::kPerWord), min(W, samples - b)};
+      multiply<Math>(scalars, panel, next.prefetch, add);
     }
   }
 
@@ -184,11 +212,12 @@ class Sweep {
   Roles roles_;
   int threads_;
   Axis outer_;
+  bool is_large_;  // the core does not stay in the L2 cache
   bool shares_samples_;
   Pieces rows_, depths_;
   int64_t blocks_;
-  ScalarPacker<Math> packer_;
-  T* packed_;  // a block for each thread
+  CoreBlocks<Math> core_;
+  T* packed_;  // two blocks for each thread
   Matrices shared_;
 };
 

@@ -11,23 +11,39 @@ namespace {
 struct Range {
   int64_t begin, end;
   int64_t size() const { return end - begin; }
+  bool operator==(const Range& other) const { return begin == other.begin && end == other.end; }
 };
 
 // A range cut evenly into the fewest pieces of at most `limit`. Each piece starts a multiple of `step` after the first.
 class Pieces {
  public:
-  Pieces(Range whole, int64_t limit, int64_t step = 1)
-      : whole_(whole), step_(step), steps_(ceil_div(whole.size(), step)), count_(ceil_div(steps_, limit / step)) {}
+  Pieces(Range whole, int64_t limit, int64_t step = 1) : whole_(whole), step_(step) {
+    cut_into(ceil_div(steps(), limit / step));
+  }
+
+  // Cuts it into this many pieces, or into single steps if those are fewer.
+  static Pieces counted(Range whole, int64_t count, int64_t step) {
+    Pieces pieces(whole, step, step);
+    pieces.cut_into(min(count, pieces.steps()));
+    return pieces;
+  }
 
   int64_t count() const { return count_; }
-  int64_t largest() const { return ceil_div(steps_, count_) * step_; }
+  int64_t largest() const { return start(1) - start(0); }
   Range operator[](int64_t n) const { return {start(n), min(start(n + 1), whole_.end)}; }
 
  private:
-  int64_t start(int64_t n) const { return whole_.begin + steps_ * n / count_ * step_; }
+  int64_t steps() const { return ceil_div(whole_.size(), step_); }
+  int64_t start(int64_t n) const { return whole_.begin + (n * least_steps_ + min(n, longer_pieces_)) * step_; }
+
+  void cut_into(int64_t count) {
+    count_ = count;
+    least_steps_ = steps() / count;
+    longer_pieces_ = steps() % count;
+  }
 
   Range whole_;
-  int64_t step_, steps_, count_;
+  int64_t step_, count_, least_steps_, longer_pieces_;
 };
 
 // Threads that work on one job: all of a parallel region, or one by itself.

@@ -8,10 +8,6 @@
 namespace reid_sparse::cpu {
 namespace {
 
-inline int64_t element_bytes(const View& tensor) {
-  return tensor.dtype == DType::kFloat64 ? 8 : tensor.dtype == DType::kFloat32 ? 4 : 2;
-}
-
 // Clears the elements [begin, end) of a contiguous tensor.
 inline void clear(const View& tensor, int64_t begin, int64_t end) {
   const int64_t bytes = element_bytes(tensor);

@@ -1,0 +1,222 @@
+// A stack of matrix products:
+//
+//     c[matrix, row, column] = sum_depth a[matrix, row, depth] b[matrix, column, depth]
+//
+// Each of the four is a joint index, of which only the live slots are multiplied. `Panels` gives the blocks of b, as
+// `PanelSource` does. A block of b stays in the L2 cache, and a few rows of a at a time in the L1 cache.
+#pragma once
+
+#include "cpu/gather.h"
+#include "cpu/scatter.h"
+
+namespace reid_sparse::cpu {
+namespace {
+
+// Rows that are multiplied, and then written, at a time: whole tiles of any width, and whole squares.
+constexpr int64_t kBandRows = 48;
+
+// A task is one block of c, or a share of that block's depth. Its order of sums is fixed, so results repeat.
+template <typename Math, typename Panels>
+class MatrixProducts {
+ public:
+  using T = typename Math::Real;
+  static constexpr int L = kLanes<T>;
+  static constexpr int W = kPanelWidth<T>;
+
+  MatrixProducts(const Operand& a, const typename Panels::Input& b, const Result& c, int most_threads, Arena& arena)
+      : a_(a),
+        b_(b),
+        c_(c),
+        threads_(threads_for(work(), most_threads)),
+        b_in_place_(c.rows.live() <= kMostRowsOfThinProduct && Panels::can_read_in_place(b)),
+        depths_({0, a.depth.live()}, most_depths(), Math::kPerWord),
+        columns_({0, c.columns.live()}, most_columns(), W),
+        rows_({0, c.rows.live()}, most_rows(), kBandRows / 2) {
+    give_every_thread_work();
+    is_direct_ = depths_.count() == 1 && holds_words<PlainMath<T>>(c.view) && c.columns.is_contiguous() &&
+                 !c.is_transposed();
+    pitch_ = row_pitch<T>(columns_.largest() + L);
+    sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(kBandRows, rows_.largest()) : rows_.largest());
+    sums_ = arena.take<T>((shares_ > 1 ? blocks() * shares_ : threads_) * sums_size_);
+    sums_rows_ = multiples_of(pitch_, min(kBandRows, rows_.largest()), arena);
+    Arena counting = Arena(Launch{}).for_counting();
+    Worker(*this, counting);
+    worker_bytes_ = counting.bytes();
+    worker_memory_ = arena.take<char>(threads_ * worker_bytes_);
+  }
+
+  void run() const {
+    const int64_t count = blocks() * shares_;
+    // Long work is handed out as threads come free. Short work gains more from staying in one thread's cache.
+    const bool is_long = work() > kLongWork;
+    const Pieces batches({0, count}, ceil_div(count, is_long ? 32 * threads_ : 1));
+    Tasks tasks;
+    with_team(threads_, [&](Team team) {
+      Arena arena(Launch{worker_memory_ + team.rank * worker_bytes_, worker_bytes_});
+      Worker worker(*this, arena);
+      if (!is_long) run_tasks(team.share(count), team, worker);
+      for (int64_t n = 0; is_long && (n = tasks.next()) < batches.count();) run_tasks(batches[n], team, worker);
+      if (shares_ == 1) return;
+      team.wait();  // every share is summed
+      for (int64_t n = 0; n < blocks(); ++n) join_shares(block(n), sums_ + n * shares_ * sums_size_, team, worker);
+    });
+  }
+
+ private:
+  static constexpr int64_t kMostRowsOfThinProduct = 24;  // for so few, a copy of b takes as long as the product
+  static constexpr int64_t kStreams = 16;                // that the hardware prefetcher follows at a time
+  static constexpr int64_t kMostColumns = 2048;
+  static constexpr int64_t kMostRows = 1536;
+  static constexpr double kLongWork = 1 << 27;
+
+  struct Block {
+    int64_t matrix;
+    Range rows, columns;
+  };
+
+  // What one thread has to itself.
+  struct Worker {
+    Worker(const MatrixProducts& job, Arena& arena)
+        : a(job.a_, job.rows_.largest(), job.depths_.largest(), arena),
+          b(job.b_, job.b_in_place_, job.columns_.largest(), job.depths_.largest(), arena),
+          c(job.c_, min(kBandRows, job.rows_.largest()), job.columns_.largest(), arena),
+          c_rows(job.c_.rows, job.rows_.largest(), arena) {}
+
+    ScalarSource<Math> a;
+    Panels b;
+    Scatter<T> c;
+    OffsetTable c_rows;
+  };
+
+  // In multiply-adds. Moving an entry takes as long as several, and a small matrix as long as a few tiles.
+  double work() const {
+    const double rows = c_.rows.live();
+    const double columns = round_up(c_.columns.live(), L);
+    const double depth = a_.depth.live();
+    return c_.matrices.live() * (rows * columns * depth + 8 * (rows * depth + columns * (depth + rows)) + 4096);
+  }
+
+  int64_t most_depths() const {
+    if (b_in_place_ && c_.columns.live() > 4 * W && a_.depth.live() * c_.columns.live() > l2_entries<T>(4)) {
+      return kStreams;
+    }
+    // A thin product is like a dot product, which plain PyTorch sums in many short pieces. To round as little, so does
+    // this.
+    return (min(c_.rows.live(), c_.columns.live()) < 16 ? kMostDepth / 2 : kMostDepth) * Math::kPerWord;
+  }
+
+  int64_t most_columns() const {
+    return min(kMostColumns, max(W, l2_entries<T>(2) / words_for<Math>(depths_.largest()) / W * W));
+  }
+
+  // The sums of a block, and a copy of a, must stay near the L2 cache.
+  int64_t most_rows() const {
+    const int64_t in_sums = depths_.count() > 1 ? columns_.largest() : 0;
+    const int64_t in_a = ScalarSource<Math>::reads_in_place(a_) ? 0 : words_for<Math>(depths_.largest());
+    return min(kMostRows, max(kBandRows, 2 * l2_entries<T>(1) / max(1, in_sums + 2 * in_a)));
+  }
+
+  int64_t blocks() const { return c_.matrices.live() * rows_.count() * columns_.count(); }
+
+  Block block(int64_t n) const {
+    if (rows_.count() * columns_.count() == 1) return {n, rows_[0], columns_[0]};
+    const int64_t strip = n / rows_.count();
+    return {strip / columns_.count(), rows_[n % rows_.count()], columns_[strip % columns_.count()]};
+  }
+
+  // With few blocks, shares out the depth if it is the longest side, and otherwise cuts the longer of the others finer.
+  void give_every_thread_work() {
+    if (threads_ == 1 || blocks() >= 16 * threads_) return;
+    const int64_t rows = c_.rows.live();
+    const int64_t columns = c_.columns.live();
+    if (depths_.count() >= 4 * threads_ && a_.depth.live() > 2 * max(rows, columns) && blocks() <= 4 * threads_) {
+      shares_ = threads_;
+    } else if (c_.matrices.live() % threads_ == 0) {
+      return;
+    } else if (rows > columns || (columns < 8 * W * threads_ && rows >= 2 * kBandRows * threads_)) {
+      rows_ = finer(rows, rows_, L / 2);
+    } else {
+      columns_ = finer(columns, columns_, L);
+    }
+  }
+
+  Pieces finer(int64_t slots, const Pieces& pieces, int64_t step) const {
+    return Pieces::counted({0, slots}, round_up(pieces.count(), threads_), step);
+  }
+
+  void run_tasks(Range tasks, Team team, Worker& worker) const {
+    for (int64_t task = tasks.begin; task < tasks.end; ++task) {
+      if (shares_ == 1) {
+        sum_block(block(task), {0, depths_.count()}, sums_ + team.rank * sums_size_, worker);
+      } else {
+        const Range pieces = Team{int(task % shares_), shares_}.share(depths_.count());
+        sum_block(block(task / shares_), pieces, sums_ + task * sums_size_, worker);
+      }
+    }
+  }
+
+  void sum_block(const Block& block, Range pieces, T* sums, Worker& worker) const {
+    const int64_t rows = block.rows.size();
+    for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
+      const Scalars<T> scalars = worker.a.scalars({block.matrix, block.rows, depths_[piece]});
+      const BlockPanels<T> panels = worker.b.panels({block.matrix, block.columns, depths_[piece]});
+      const bool scatters = !is_direct_ && shares_ == 1 && piece + 1 == pieces.end;
+      for (int64_t first = 0; first < rows; first += kBandRows) {
+        const Range band{first, min(first + kBandRows, rows)};
+        const Range c_rows{block.rows.begin + band.begin, block.rows.begin + band.end};
+        const Scalars<T> own = scalars.only(band);
+        T* band_sums = sums + (depths_.count() > 1 ? first * pitch_ : 0);
+        StoreTiles<T> finish{band_sums, sums_rows_, pitch_, /*adds=*/piece > pieces.begin};
+        if (is_direct_) finish = store_in_c(block, band, worker);
+        Prefetcher prefetch;
+        if (scatters && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
+          prefetch = worker.c.prefetcher(block.matrix, c_rows, block.columns, count_steps(own, block.columns.size()));
+        } else if (band.end < rows) {
+          const Scalars<T> next = scalars.only({band.end, min(band.end + kBandRows, rows)});
+          prefetch = worker.a.prefetcher(next, count_steps(own, block.columns.size()));
+        }
+        multiply<Math>(own, panels.in_place, prefetch, finish);
+        multiply<Math>(own, panels.packed, prefetch, finish);
+        if (scatters) worker.c.write(block.matrix, c_rows, block.columns, band_sums, pitch_);
+      }
+    }
+  }
+
+  StoreTiles<T> store_in_c(const Block& block, Range band, Worker& worker) const {
+    T* start = static_cast<T*>(c_.view.data) + c_.matrices.offset(block.matrix) + block.columns.begin;
+    return {start, worker.c_rows.of(block.rows).data + band.begin, block.columns.size()};
+  }
+
+  // Adds up the shares of a block, and writes it. The team shares out the rows.
+  void join_shares(const Block& block, T* sums, Team team, Worker& worker) const {
+    const Range mine = team.share(block.rows.size());
+    for (int64_t row = mine.begin; row < mine.end; ++row) {
+      for (int share = 1; share < shares_; ++share) {
+        T* to = sums + row * pitch_;
+        const T* from = to + share * sums_size_;
+        for (int64_t n = 0; n < block.columns.size(); n += L) store(to + n, load(to + n) + load(from + n));
+      }
+    }
+    for (int64_t first = mine.begin; first < mine.end; first += kBandRows) {
+      const Range rows{block.rows.begin + first, block.rows.begin + min(first + kBandRows, mine.end)};
+      worker.c.write(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
+    }
+  }
+
+  const Operand& a_;
+  const typename Panels::Input& b_;
+  const Result& c_;
+  int threads_;
+  bool b_in_place_;
+  Pieces depths_, columns_, rows_;
+  int shares_ = 1;
+  bool is_direct_;  // tiles go straight to c
+  int64_t pitch_, sums_size_;
+  T* sums_;
+  const int64_t* sums_rows_;
+  int64_t worker_bytes_;
+  char* worker_memory_;
+};
+
+}  // namespace
+}  // namespace reid_sparse::cpu
