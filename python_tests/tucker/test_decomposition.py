@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -38,6 +39,16 @@ def test_full_ranks_keep_every_digit(method):
     core, factors = method(tensor, (99, 99, 99))
     assert core.shape == tensor.shape
     assert error(tensor, core, factors) < 2e-6
+
+
+@pytest.mark.parametrize("ranks", [np.array([3, 9, 2]), torch.tensor([3, 9, 2]), (np.int32(3), torch.tensor(9), 2)])
+def test_ranks_of_numpy_and_torch_give_what_ints_give(ranks):
+    tensor = torch.randn(6, 5, 4)
+    for method in (hosvd, hooi):
+        torch.testing.assert_close(method(tensor, ranks), method(tensor, (3, 9, 2)), atol=0, rtol=0)
+    assert SparseTuckerFusion.from_dense(tensor, ranks).ranks == (3, 5, 2)
+    with pytest.raises(ValueError, match="3 positive integers"):
+        hooi(tensor, np.array([3.0, 9.0, 2.0]))
 
 
 def test_wrong_input():

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -77,6 +78,51 @@ def test_compiles_as_one_graph_under_autocast():
         found, expected = torch.compile(layer, backend="aot_eager", fullgraph=True)(f, g), layer(f, g)
     torch.testing.assert_close(found, expected)
     torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), layer.core) for out in (found, expected)))
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        np.array,
+        torch.tensor,
+        torch.Size,
+        lambda sizes: [np.uint8(size) for size in sizes],
+        lambda sizes: [np.array(size) for size in sizes],
+        lambda sizes: [torch.tensor([size]) for size in sizes],
+    ],
+)
+def test_sizes_of_numpy_and_torch_are_stored_as_ints(convert):
+    (outputs,) = convert([7])
+    nn.Linear(3, outputs)
+    layer = SparseTuckerFusion(convert([20, 12]), outputs, convert([30, 5, 6]))
+    stored = [*layer.in_features, layer.out_features, *layer.ranks, layer.norm_u.num_features]
+    assert stored == [20, 12, 7, 20, 5, 6, 20]
+    assert {type(size) for size in stored} == {int}
+    assert layer(torch.randn(4, 20), torch.randn(4, 12)).shape == (4, 7)
+
+
+def test_an_array_of_ranks_may_hold_none():
+    layer = SparseTuckerFusion((20, 12), np.int64(7), np.array([8, None, 6]))
+    assert layer.ranks == (8, 7, 6)
+    assert layer.factor_out is None
+
+
+@pytest.mark.parametrize(
+    "size",
+    [3.0, True, "3", np.float32(3), np.True_, np.int64(0), np.array([3, 3]), torch.tensor(3.0), torch.tensor([True])],
+    ids=repr,
+)
+def test_a_size_must_be_a_positive_integer(size):
+    with pytest.raises(ValueError, match="out_features must be a positive integer"):
+        SparseTuckerFusion((4, 4), size, (2, 2, 2))
+    with pytest.raises(ValueError, match="ranks must be 3 positive integers"):
+        SparseTuckerFusion((4, 4), 3, (2, size, 2))
+
+
+@pytest.mark.parametrize("sizes", [np.array([4.0, 4.0]), torch.ones(2, dtype=torch.bool), np.array(4), {4, 5}])
+def test_sizes_must_be_a_sequence_of_integers(sizes):
+    with pytest.raises(ValueError, match="in_features must be 2 positive integers"):
+        SparseTuckerFusion(sizes, 3, (2, 2, 2))
 
 
 def test_errors_name_the_argument():

@@ -3,6 +3,7 @@ from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from torch.optim import Adam
@@ -83,10 +84,37 @@ def test_threshold():
     assert layer.live.counts == (20, 9, 8) and not layer.core[:, 4].any()
 
 
-@pytest.mark.parametrize("sparsity", [1, -0.1, 22, float("nan"), (0.1, 0.2)])
+@pytest.mark.parametrize("sparsity", [1, -0.1, 22, float("nan"), (0.1, 0.2), np.array([0.1, 0.2]), torch.tensor(1.0)])
 def test_a_wrong_sparsity(steer, sparsity):
     with pytest.raises(ValueError, match="sparsity must be"):
         next(steer(new_layer(), sparsity, 5))
+
+
+@pytest.mark.parametrize(
+    ("sparsity", "counts"),
+    [
+        (np.float32(0.5), (10, 5, 4)),
+        (np.array(0.5), (10, 5, 4)),
+        (torch.tensor(0.5), (10, 5, 4)),
+        (np.array([0.25, 0, 0.5]), (15, 10, 4)),
+        (torch.tensor([0.25, 0, 0.5]), (15, 10, 4)),
+        ([torch.tensor(0.25), np.int64(0), np.float16(0.5)], (15, 10, 4)),
+    ],
+)
+@pytest.mark.parametrize("steps", [np.int64(5), torch.tensor(5)])
+def test_shares_and_steps_of_numpy_and_torch(steer, sparsity, counts, steps):
+    pruned = new_layer()
+    pruned.prune(sparsity)
+    steered = new_layer()
+    list(steer(steered, sparsity, steps))
+    assert pruned.live.counts == steered.live.counts == counts
+
+
+def test_core_adam_with_numpy_settings_has_a_state_that_torch_loads(tmp_path):
+    adam = CoreAdam(new_layer(), np.float32(0.25), np.array([0.5, 0.75]), np.float64(1e-6))
+    torch.save(adam.state_dict(), tmp_path / "adam.pt")
+    (group,) = torch.load(tmp_path / "adam.pt", weights_only=True)["param_groups"]
+    assert (group["lr"], group["betas"], group["eps"]) == (0.25, (0.5, 0.75), 1e-6)
 
 
 def test_core_adam_without_a_schedule_is_adam_and_its_state_can_be_reloaded():

@@ -36,7 +36,8 @@ class CoreAdam(torch.optim.Optimizer):
             raise ValueError("schedule belongs to another layer")
         if hasattr(layer.core, "full_tensor"):
             raise ValueError("CoreAdam needs the whole core; for a sharded one, use torch's Adam and schedule.step")
-        super().__init__([layer.core], {"lr": lr, "betas": betas, "eps": eps})
+        rate = lr if isinstance(lr, torch.Tensor) else float(lr)  # its owner may change a tensor in place
+        super().__init__([layer.core], {"lr": rate, "betas": tuple(map(float, betas)), "eps": float(eps)})
         self.layer = layer
         self.schedule = schedule
 

@@ -8,20 +8,20 @@ from torch.nn import functional
 
 from reid_sparse.ops import mode_product
 from reid_sparse.ops.checks import check_tensor
+from reid_sparse.tucker.arguments import Sizes, positive_integers
 
 Tucker = tuple[Tensor, list[Tensor]]  # the core [r1, r2, r3], and factors [size, rank] with orthonormal columns
 
 _CHUNK = 1 << 22  # entries of the tensor that are widened at a time
 
 
-def _checked(tensor: Tensor, ranks: Sequence[int]) -> tuple[Tensor, list[int]]:
+def _checked(tensor: Tensor, ranks: Sizes) -> tuple[Tensor, list[int]]:
     check_tensor("tensor", tensor, 3)
-    if len(ranks) != 3 or any(type(rank) is not int or rank < 1 for rank in ranks):
-        raise ValueError(f"ranks must be 3 positive integers; got {ranks!r}")
+    wanted_ranks = positive_integers("ranks", ranks, 3)
     if not tensor.numel() or not torch.stack(tensor.aminmax()).isfinite().all():
         raise ValueError("tensor is empty, or holds NaN or infinity")
     wide = tensor.detach().to(torch.promote_types(tensor.dtype, torch.float32))
-    return wide, list(map(min, ranks, tensor.shape))
+    return wide, list(map(min, wanted_ranks, tensor.shape))
 
 
 def _completed(vectors: Tensor, count: int) -> Tensor:
@@ -56,7 +56,7 @@ def _project(tensor: Tensor, factors: Sequence[Tensor], *modes: int) -> Tensor:
     return tensor
 
 
-def hosvd(tensor: Tensor, ranks: Sequence[int]) -> Tucker:
+def hosvd(tensor: Tensor, ranks: Sizes) -> Tucker:
     """Returns the core and the three factors of the truncated higher-order SVD.
 
     Ranks are clamped to the sizes, and half precision gives float32.
@@ -67,7 +67,7 @@ def hosvd(tensor: Tensor, ranks: Sequence[int]) -> Tucker:
         return _project(tensor, factors, 0, 1, 2), factors
 
 
-def hooi(tensor: Tensor, ranks: Sequence[int], iterations: int = 100, tolerance: float = 1e-4) -> Tucker:
+def hooi(tensor: Tensor, ranks: Sizes, iterations: int = 100, tolerance: float = 1e-4) -> Tucker:
     """Improves `hosvd` by higher-order orthogonal iteration, until a sweep gains under `tolerance` in the error."""
     tensor, ranks = _checked(tensor, ranks)
     core, factors = hosvd(tensor, ranks)

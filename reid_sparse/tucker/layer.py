@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import torch
 from torch import Tensor, nn
@@ -13,18 +13,13 @@ from reid_sparse.ops.broadcast import check_broadcast
 from reid_sparse.ops.checks import check_core, check_features, check_tensor
 from reid_sparse.ops.live import live_entries
 from reid_sparse.ops.reference import scriptable_product
+from reid_sparse.tucker.arguments import Shares, Sizes, plain, positive_integer, positive_integers
 from reid_sparse.tucker.compaction import compacted, pad_compacted_state
 from reid_sparse.tucker.decomposition import hooi
 from reid_sparse.tucker.factors import shaped_like, times_factor, to_outputs
 from reid_sparse.tucker.masks import MaskedModule, as_mask, zero_dead
 from reid_sparse.tucker.pruning import strongest_slices
 from reid_sparse.tucker.shards import beside_shards
-
-
-def _sizes(name: str, sizes: Sequence, count: int) -> tuple[int, ...]:
-    if not isinstance(sizes, Sequence) or len(sizes) != count or any(type(n) is not int or n < 1 for n in sizes):
-        raise ValueError(f"{name} must be {count} positive integer(s); got {sizes!r}")
-    return tuple(sizes)
 
 
 def _module_or_none(name: str, module: nn.Module | None) -> nn.Module | None:
@@ -75,9 +70,9 @@ class SparseTuckerFusion(MaskedModule):
 
     def __init__(
         self,
-        in_features: Sequence[int],
-        out_features: int,
-        ranks: Sequence[int | None],
+        in_features: Sizes,
+        out_features: SupportsIndex,
+        ranks: Sizes | Sequence[SupportsIndex | None],
         normalize: bool = True,
         constant: float = 0.0,
         backend: str = "auto",
@@ -88,12 +83,13 @@ class SparseTuckerFusion(MaskedModule):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__()
-        self.in_features = d1, d3 = _sizes("in_features", in_features, 2)
-        (self.out_features,) = _sizes("out_features", [out_features], 1)
-        is_full = isinstance(ranks, Sequence) and len(ranks) == 3 and ranks[1] is None
-        wanted_ranks = _sizes("ranks", (ranks[0], out_features, ranks[2]) if is_full else ranks, 3)
-        r1, r2, r3 = map(min, wanted_ranks, (d1, out_features, d3))
-        self.normalize = normalize
+        self.in_features = d1, d3 = positive_integers("in_features", in_features, 2)
+        self.out_features = outputs = positive_integer("out_features", out_features)
+        listed = plain(ranks)
+        is_full = isinstance(listed, Sequence) and len(listed) == 3 and listed[1] is None
+        wanted_ranks = positive_integers("ranks", (listed[0], outputs, listed[2]) if is_full else ranks, 3)
+        r1, r2, r3 = map(min, wanted_ranks, (d1, outputs, d3))
+        self.normalize = bool(normalize)
         self.constant = float(constant)
         self.backend = backend
         self.slices_are_outputs = is_full  # those of mode 1, which are then never chosen for pruning
@@ -105,10 +101,10 @@ class SparseTuckerFusion(MaskedModule):
             return nn.BatchNorm1d(rank, affine=False, device=device, dtype=dtype) if normalize else nn.Identity()
 
         self.factor_u = parameter(d1, r1)
-        self.factor_out = None if is_full else parameter(out_features, r2)
+        self.factor_out = None if is_full else parameter(outputs, r2)
         self.factor_v = parameter(d3, r3)
         self.core = parameter(r1, r2, r3)
-        self.bias = parameter(out_features) if bias else None
+        self.bias = parameter(outputs) if bias else None
         self.norm_u = norm(r1)
         self.norm_v = norm(r3)
         self.transform_u = _module_or_none("transform_u", transform_u)
@@ -139,9 +135,7 @@ class SparseTuckerFusion(MaskedModule):
 
     @classmethod
     @torch.no_grad()
-    def from_dense(
-        cls, weight: Tensor, ranks: Sequence[int] | None = None, bias: Tensor | None = None
-    ) -> "SparseTuckerFusion":
+    def from_dense(cls, weight: Tensor, ranks: Sizes | None = None, bias: Tensor | None = None) -> "SparseTuckerFusion":
         """Returns the purely bilinear layer nearest to logits[b,c] = sum_ij f[b,i] weight[i,c,j] g[b,j], by HOOI.
 
         With no `ranks`, nothing is cut or rotated: the core is `weight`, and the factors are identities.
@@ -161,7 +155,7 @@ class SparseTuckerFusion(MaskedModule):
         return layer
 
     @classmethod
-    def from_bilinear(cls, bilinear: nn.Bilinear, ranks: Sequence[int] | None = None) -> "SparseTuckerFusion":
+    def from_bilinear(cls, bilinear: nn.Bilinear, ranks: Sizes | None = None) -> "SparseTuckerFusion":
         """Does `from_dense` on its weight, and keeps its mode and what is frozen. With no `ranks`, its outputs too."""
         layer = cls.from_dense(bilinear.weight.transpose(0, 1), ranks, bilinear.bias)
         layer.requires_grad_(bilinear.weight.requires_grad)
@@ -195,7 +189,7 @@ class SparseTuckerFusion(MaskedModule):
         return tuple(self.core.shape)
 
     @torch.no_grad()
-    def prune(self, live: LiveSlices | float | Sequence[float]) -> None:
+    def prune(self, live: LiveSlices | Shares) -> None:
         """Kills slices of the core. Dead slices stay dead.
 
         Given a share, or one for each mode, it kills the weakest until that share is dead. Given a `LiveSlices`, it

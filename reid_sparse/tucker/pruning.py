@@ -10,6 +10,7 @@ from torch import Tensor
 from reid_sparse.errors import InputError
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.live import OTHER_MODES
+from reid_sparse.tucker.arguments import Shares, plain
 from reid_sparse.tucker.shards import whole
 
 if TYPE_CHECKING:
@@ -21,15 +22,16 @@ def slice_norms(core: Tensor) -> list[Tensor]:
     return [whole(torch.linalg.vector_norm(core, dim=others)) for others in OTHER_MODES]
 
 
-def mode_targets(sparsity: float | Sequence[float]) -> tuple[float, ...]:
+def mode_targets(sparsity: Shares) -> tuple[float, ...]:
     """One checked sparsity for each mode, from one number or three."""
-    targets = tuple(sparsity) if isinstance(sparsity, Sequence) else (sparsity,)
+    shares = plain(sparsity)
+    targets = tuple(map(plain, shares)) if isinstance(shares, Sequence) else (shares,)
     if len(targets) not in (1, 3) or not all(0 <= target < 1 for target in targets):
         raise InputError(f"sparsity must be one share or three, each at least 0 and under 1; got {sparsity}")
     return targets * (3 // len(targets))
 
 
-def dead_counts(layer: "SparseTuckerFusion", sparsity: float | Sequence[float]) -> list[int]:
+def dead_counts(layer: "SparseTuckerFusion", sparsity: Shares) -> list[int]:
     """How many slices of each mode are dead at this sparsity. One stays live, and so does each that is an output."""
     shares = mode_targets(sparsity)
     counts = [min(round(share * rank), rank - 1) for share, rank in zip(shares, layer.ranks, strict=True)]
@@ -54,7 +56,7 @@ def _effects(layer: "SparseTuckerFusion") -> Tensor:
     return core
 
 
-def strongest_slices(layer: "SparseTuckerFusion", sparsity: float | Sequence[float]) -> LiveSlices:
+def strongest_slices(layer: "SparseTuckerFusion", sparsity: Shares) -> LiveSlices:
     """The slices that stay live when the layer is pruned to this sparsity. Those that are dead already count."""
     counts = dead_counts(layer, sparsity)
     effects = _effects(layer)

@@ -9,6 +9,7 @@ from torch import Tensor
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.live import live_entries
+from reid_sparse.tucker.arguments import Shares, plain
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.pruning import dead_counts, slice_norms
 from reid_sparse.tucker.shards import beside_shards, whole
@@ -53,13 +54,12 @@ class SparsitySchedule:
             steps that it does take are measured.
     """
 
-    def __init__(
-        self, layer: SparseTuckerFusion, sparsity: float | Sequence[float], total_steps: int, shrink: float = 0.02
-    ) -> None:
+    def __init__(self, layer: SparseTuckerFusion, sparsity: Shares, total_steps: int, shrink: float = 0.02) -> None:
+        total_steps = plain(total_steps)
         if total_steps < 1:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
         self.layer = layer
-        self.shrink = shrink
+        self.shrink = float(shrink)
         self._goals = dead_counts(layer, sparsity)
         self._fade = round(_FADE * total_steps)
         self._last_choice = max(1, int(_END * total_steps) - self._fade)
