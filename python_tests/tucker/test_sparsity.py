@@ -169,6 +169,10 @@ def fit_to_a_teacher(make_optimizer, sparsity, steps=300):
         partial(torch.optim.Adagrad, lr=0.1),
         partial(torch.optim.RMSprop, lr=0.005),
         partial(torch.optim.Adafactor, lr=0.05),
+        partial(torch.optim.Adafactor, lr=0.025),
+        partial(torch.optim.Adamax, lr=0.02),
+        partial(torch.optim.ASGD, lr=0.5),
+        partial(torch.optim.RAdam, lr=0.03),
         partial(torch.optim.NAdam, lr=0.01),
     ],
 )
@@ -177,6 +181,48 @@ def test_any_optimizer_reaches_the_sparsity_and_keeps_its_accuracy(make_optimize
     layer, sparse = fit_to_a_teacher(make_optimizer, (0.5, 0, 0.5))
     assert LiveSlices.of(layer.core).counts == layer.live.counts == (6, 6, 5)
     assert dense > 0.75 and sparse > dense - 0.05
+
+
+def test_the_schedule_does_not_slow_an_optimizer_whose_steps_follow_the_norm():
+    """Each step here turns the core by a fixed angle, so only the schedule can change its norm."""
+    torch.manual_seed(0)
+    layer = new_layer()
+    optimizer = torch.optim.SGD([layer.core], lr=0.05)
+    schedule = SparsitySchedule(layer, (0.5, 0, 0.5), 200)
+    core = layer.core.detach()
+    start = core.norm()
+    for _ in range(200):
+        norm = core.norm()
+        core += 0.05 * core.square().mean().sqrt() * torch.randn_like(core) * (core != 0)
+        core *= norm / core.norm()
+        schedule.step(optimizer)
+    assert LiveSlices.of(core).counts == (10, 10, 4)
+    assert 0.95 * start < core.norm() < 1.001 * start
+
+
+@pytest.mark.parametrize("scale", [1, 0])
+def test_live_entries_stay_as_they_are_while_the_optimizer_stands_still(scale):
+    layer = new_layer()
+    layer.core.data *= scale
+    before = layer.core.detach().clone()
+    optimizer = torch.optim.SGD([layer.core], lr=0)
+    schedule = SparsitySchedule(layer, 0.5, 40)
+    for _ in range(40):
+        schedule.step(optimizer)
+    assert layer.live.counts == (10, 5, 4)
+    torch.testing.assert_close(layer.live.select(layer.core.detach()), layer.live.select(before))
+
+
+def test_what_an_optimizer_writes_into_dead_slices_does_not_reach_the_live_ones():
+    layer = new_layer()
+    layer.prune(0.5)
+    before = layer.core.detach().clone()
+    optimizer = torch.optim.LBFGS([layer.core])
+    schedule = SparsitySchedule(layer, 0.5, 10)
+    for _ in range(10):
+        layer.core.data[~layer.live.masks[0]] = 1
+        schedule.step(optimizer)
+    assert torch.equal(layer.core, before)
 
 
 def step_on(layer, optimizer, schedule, inputs):

@@ -41,12 +41,28 @@ def _some_entries(core: Tensor) -> Tensor:
     return whole(core[:, ::k_step, ::j_step]).to(torch.float32, copy=True)
 
 
+def _norm(core: Tensor) -> Tensor:
+    return whole(torch.linalg.vector_norm(core, dtype=torch.promote_types(core.dtype, torch.float32)))
+
+
+def _restore_norm(core: Tensor, norm: Tensor, largest_gain: float | Tensor) -> None:
+    """Scales the core back up towards `norm`, by at most `largest_gain` in norm."""
+    present = _norm(core)
+    restored = torch.minimum(norm, present + largest_gain)
+    with beside_shards(core):
+        core.mul_(torch.where(present > 0, restored / present, 1))
+
+
 class SparsitySchedule:
     """Steers a layer to a named sparsity. Hand it to `CoreAdam`, or call `step` after each step of any optimizer.
 
     Every slice shrinks a little at each step: the proximal form of the SSL penalty. From 15% of the run, on a cubic
     schedule, the weakest slices are chosen and faded out; by 60% each mode has the nearest whole number of dead
     slices to its target. Nothing here waits for the device.
+
+    An optimizer other than Adam may size its steps by the core's norm, as Adafactor does, and would slow down with each
+    loss of norm. So under those, the norm that a step of the schedule takes is given back to the whole core, up to the
+    length of the optimizer's own step.
 
     Args:
         sparsity: the share of dead slices, for all modes or one for each. A slice that is an output never dies.
@@ -104,12 +120,12 @@ class SparsitySchedule:
             scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
         return scales
 
-    def _measured_rate(self) -> float | Tensor:
-        """The learning rate at which Adam would have moved the core as far as it has moved since the last step."""
+    def _measured_step(self) -> float | Tensor:
+        """Returns the root mean square of how far the core's entries have moved since the last step."""
         if self._last_entries is None:
             return 0.0
         entries = _some_entries(self.layer.core)
-        return (entries - self._last_entries.to(entries.device)).square().mean().sqrt() / _USUAL_ADAM_STEP
+        return (entries - self._last_entries.to(entries.device)).square().mean().sqrt()
 
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -119,18 +135,33 @@ class SparsitySchedule:
         if not groups:
             raise ValueError("optimizer does not hold the layer's core")
         is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW)
-        scales = self.advance(slice_norms(core), groups[0]["lr"] if is_adam else self._measured_rate())
+        if is_adam:
+            self._shrink_and_fade(optimizer, groups[0]["lr"])
+        else:
+            self._zero_dead_entries(core)  # L-BFGS moves them, along its past directions
+            entry_step = self._measured_step()
+            norm = _norm(core)
+            self._shrink_and_fade(optimizer, entry_step / _USUAL_ADAM_STEP)  # the rate at which Adam moves as far
+            _restore_norm(core, norm, largest_gain=entry_step * math.sqrt(core.numel()))
+        self._last_entries = None if is_adam else _some_entries(core)
+
+    def _shrink_and_fade(self, optimizer: torch.optim.Optimizer, learning_rate: float | Tensor) -> None:
+        core = self.layer.core
+        scales = self.advance(slice_norms(core), learning_rate)
         with beside_shards(core):
             core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
-            if self._slices_die_now():
-                self._clear_dead_moments(optimizer)
-        self._last_entries = None if is_adam else _some_entries(core)
+        if self._slices_die_now():
+            self._clear_dead_moments(optimizer)
 
     def _clear_dead_moments(self, optimizer: torch.optim.Optimizer) -> None:
         """Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough."""
         for moment in optimizer.state.get(self.layer.core, {}).values():
             if isinstance(moment, Tensor) and moment.shape == self.layer.core.shape:
-                moment.masked_fill_(~live_entries(self.layer.live.masks), 0)
+                self._zero_dead_entries(moment)
+
+    def _zero_dead_entries(self, tensor: Tensor) -> None:
+        with beside_shards(tensor):
+            tensor.masked_fill_(~live_entries(self.layer.live.masks), 0)
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {f"deaths_{mode}": deaths.clone() for mode, deaths in enumerate(self._deaths)}
