@@ -217,12 +217,35 @@ def test_what_an_optimizer_writes_into_dead_slices_does_not_reach_the_live_ones(
     layer = new_layer()
     layer.prune(0.5)
     before = layer.core.detach().clone()
-    optimizer = torch.optim.LBFGS([layer.core])
+    optimizer = torch.optim.SGD([layer.core])
     schedule = SparsitySchedule(layer, 0.5, 10)
     for _ in range(10):
         layer.core.data[~layer.live.masks[0]] = 1
         schedule.step(optimizer)
     assert torch.equal(layer.core, before)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lbfgs_goes_on_fitting_while_slices_fade(seed):
+    torch.manual_seed(seed)
+    teacher = SparseTuckerFusion((16, 12), 6, (4, 4, 4), normalize=False).requires_grad_(False)
+    layer = SparseTuckerFusion((16, 12), 6, (12, 6, 10))
+    f, g = torch.randn(600, 16), torch.randn(600, 12)
+    labels = teacher(f, g).argmax(1)
+    optimizer = torch.optim.LBFGS(layer.parameters(), max_iter=3, history_size=10, line_search_fn="strong_wolfe")
+    schedule = SparsitySchedule(layer, (0.5, 0, 0.5), 100)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(layer(f, g), labels)
+        loss.backward()
+        return loss
+
+    for _ in range(100):
+        optimizer.step(closure)
+        schedule.step(optimizer)
+    assert layer.live.counts == (6, 6, 5)
+    assert closure() < 0.2
 
 
 def step_on(layer, optimizer, schedule, inputs):

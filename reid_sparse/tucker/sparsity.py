@@ -62,7 +62,7 @@ class SparsitySchedule:
 
     An optimizer other than Adam may size its steps by the core's norm, as Adafactor does, and would slow down with each
     loss of norm. So under those, the norm that a step of the schedule takes is given back to the whole core, up to the
-    length of the optimizer's own step.
+    length of the optimizer's own step. L-BFGS forgets its history at each step, so give it a `max_iter` of 3 or more.
 
     Args:
         sparsity: the share of dead slices, for all modes or one for each. A slice that is an output never dies.
@@ -138,11 +138,13 @@ class SparsitySchedule:
         if is_adam:
             self._shrink_and_fade(optimizer, groups[0]["lr"])
         else:
-            self._zero_dead_entries(core)  # L-BFGS moves them, along its past directions
+            self._zero_dead_entries(core)  # what an optimizer writes there is neither a step nor norm to give back
             entry_step = self._measured_step()
             norm = _norm(core)
             self._shrink_and_fade(optimizer, entry_step / _USUAL_ADAM_STEP)  # the rate at which Adam moves as far
             _restore_norm(core, norm, largest_gain=entry_step * math.sqrt(core.numel()))
+        if isinstance(optimizer, torch.optim.LBFGS):
+            optimizer.state.clear()  # it would take the schedule's effect on the gradient for curvature, and stall
         self._last_entries = None if is_adam else _some_entries(core)
 
     def _shrink_and_fade(self, optimizer: torch.optim.Optimizer, learning_rate: float | Tensor) -> None:
