@@ -1,5 +1,6 @@
 """Stanza's tagger and parser with their default arguments, on made-up text with an English treebank's vocabularies."""
 
+import logging
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -24,6 +25,8 @@ _VOCABULARY_SIZES = {"word": 5000, "lemma": 4000, "char": 110, "upos": 17, "xpos
 _FEATURE_SIZES = (1, 3, 2, 3, 1, 1, 3, 3, 3, 5, 2, 3, 1, 1, 9, 1, 5, 2, 1, 4, 1)  # values of each morphological feature
 _PRETRAINED_SIZE = 100
 _LONGEST_WORD = 8
+
+logging.getLogger("stanza").setLevel(logging.WARNING)
 
 
 def _vocabularies() -> dict[str, Any]:
