@@ -3,6 +3,7 @@ from copy import deepcopy
 from functools import partial
 from itertools import pairwise
 
+import numpy as np
 import pytest
 import torch
 from torch.optim import Adam
@@ -83,10 +84,37 @@ def test_threshold():
     assert layer.live.counts == (20, 9, 8) and not layer.core[:, 4].any()
 
 
-@pytest.mark.parametrize("sparsity", [1, -0.1, 22, float("nan"), (0.1, 0.2)])
+@pytest.mark.parametrize("sparsity", [1, -0.1, 22, float("nan"), (0.1, 0.2), np.array([0.1, 0.2]), torch.tensor(1.0)])
 def test_a_wrong_sparsity(steer, sparsity):
     with pytest.raises(ValueError, match="sparsity must be"):
         next(steer(new_layer(), sparsity, 5))
+
+
+@pytest.mark.parametrize(
+    ("sparsity", "counts"),
+    [
+        (np.float32(0.5), (10, 5, 4)),
+        (np.array(0.5), (10, 5, 4)),
+        (torch.tensor(0.5), (10, 5, 4)),
+        (np.array([0.25, 0, 0.5]), (15, 10, 4)),
+        (torch.tensor([0.25, 0, 0.5]), (15, 10, 4)),
+        ([torch.tensor(0.25), np.int64(0), np.float16(0.5)], (15, 10, 4)),
+    ],
+)
+@pytest.mark.parametrize("steps", [np.int64(5), torch.tensor(5)])
+def test_shares_and_steps_of_numpy_and_torch(steer, sparsity, counts, steps):
+    pruned = new_layer()
+    pruned.prune(sparsity)
+    steered = new_layer()
+    list(steer(steered, sparsity, steps))
+    assert pruned.live.counts == steered.live.counts == counts
+
+
+def test_core_adam_with_numpy_settings_has_a_state_that_torch_loads(tmp_path):
+    adam = CoreAdam(new_layer(), np.float32(0.25), np.array([0.5, 0.75]), np.float64(1e-6))
+    torch.save(adam.state_dict(), tmp_path / "adam.pt")
+    (group,) = torch.load(tmp_path / "adam.pt", weights_only=True)["param_groups"]
+    assert (group["lr"], group["betas"], group["eps"]) == (0.25, (0.5, 0.75), 1e-6)
 
 
 def test_core_adam_without_a_schedule_is_adam_and_its_state_can_be_reloaded():
@@ -141,6 +169,10 @@ def fit_to_a_teacher(make_optimizer, sparsity, steps=300):
         partial(torch.optim.Adagrad, lr=0.1),
         partial(torch.optim.RMSprop, lr=0.005),
         partial(torch.optim.Adafactor, lr=0.05),
+        partial(torch.optim.Adafactor, lr=0.025),
+        partial(torch.optim.Adamax, lr=0.02),
+        partial(torch.optim.ASGD, lr=0.5),
+        partial(torch.optim.RAdam, lr=0.03),
         partial(torch.optim.NAdam, lr=0.01),
     ],
 )
@@ -149,6 +181,71 @@ def test_any_optimizer_reaches_the_sparsity_and_keeps_its_accuracy(make_optimize
     layer, sparse = fit_to_a_teacher(make_optimizer, (0.5, 0, 0.5))
     assert LiveSlices.of(layer.core).counts == layer.live.counts == (6, 6, 5)
     assert dense > 0.75 and sparse > dense - 0.05
+
+
+def test_the_schedule_does_not_slow_an_optimizer_whose_steps_follow_the_norm():
+    """Each step here turns the core by a fixed angle, so only the schedule can change its norm."""
+    torch.manual_seed(0)
+    layer = new_layer()
+    optimizer = torch.optim.SGD([layer.core], lr=0.05)
+    schedule = SparsitySchedule(layer, (0.5, 0, 0.5), 200)
+    core = layer.core.detach()
+    start = core.norm()
+    for _ in range(200):
+        norm = core.norm()
+        core += 0.05 * core.square().mean().sqrt() * torch.randn_like(core) * (core != 0)
+        core *= norm / core.norm()
+        schedule.step(optimizer)
+    assert LiveSlices.of(core).counts == (10, 10, 4)
+    assert 0.95 * start < core.norm() < 1.001 * start
+
+
+@pytest.mark.parametrize("scale", [1, 0])
+def test_live_entries_stay_as_they_are_while_the_optimizer_stands_still(scale):
+    layer = new_layer()
+    layer.core.data *= scale
+    before = layer.core.detach().clone()
+    optimizer = torch.optim.SGD([layer.core], lr=0)
+    schedule = SparsitySchedule(layer, 0.5, 40)
+    for _ in range(40):
+        schedule.step(optimizer)
+    assert layer.live.counts == (10, 5, 4)
+    torch.testing.assert_close(layer.live.select(layer.core.detach()), layer.live.select(before))
+
+
+def test_what_an_optimizer_writes_into_dead_slices_does_not_reach_the_live_ones():
+    layer = new_layer()
+    layer.prune(0.5)
+    before = layer.core.detach().clone()
+    optimizer = torch.optim.SGD([layer.core])
+    schedule = SparsitySchedule(layer, 0.5, 10)
+    for _ in range(10):
+        layer.core.data[~layer.live.masks[0]] = 1
+        schedule.step(optimizer)
+    assert torch.equal(layer.core, before)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lbfgs_goes_on_fitting_while_slices_fade(seed):
+    torch.manual_seed(seed)
+    teacher = SparseTuckerFusion((16, 12), 6, (4, 4, 4), normalize=False).requires_grad_(False)
+    layer = SparseTuckerFusion((16, 12), 6, (12, 6, 10))
+    f, g = torch.randn(600, 16), torch.randn(600, 12)
+    labels = teacher(f, g).argmax(1)
+    optimizer = torch.optim.LBFGS(layer.parameters(), max_iter=3, history_size=10, line_search_fn="strong_wolfe")
+    schedule = SparsitySchedule(layer, (0.5, 0, 0.5), 100)
+
+    def closure():
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(layer(f, g), labels)
+        loss.backward()
+        return loss
+
+    for _ in range(100):
+        optimizer.step(closure)
+        schedule.step(optimizer)
+    assert layer.live.counts == (6, 6, 5)
+    assert closure() < 0.2
 
 
 def step_on(layer, optimizer, schedule, inputs):

@@ -9,6 +9,7 @@ from torch import Tensor
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.live import live_entries
+from reid_sparse.tucker.arguments import Shares, plain
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.pruning import dead_counts, slice_norms
 from reid_sparse.tucker.shards import beside_shards, whole
@@ -40,6 +41,18 @@ def _some_entries(core: Tensor) -> Tensor:
     return whole(core[:, ::k_step, ::j_step]).to(torch.float32, copy=True)
 
 
+def _norm(core: Tensor) -> Tensor:
+    return whole(torch.linalg.vector_norm(core, dtype=torch.promote_types(core.dtype, torch.float32)))
+
+
+def _restore_norm(core: Tensor, norm: Tensor, largest_gain: float | Tensor) -> None:
+    """Scales the core back up towards `norm`, by at most `largest_gain` in norm."""
+    present = _norm(core)
+    restored = torch.minimum(norm, present + largest_gain)
+    with beside_shards(core):
+        core.mul_(torch.where(present > 0, restored / present, 1))
+
+
 class SparsitySchedule:
     """Steers a layer to a named sparsity. Hand it to `CoreAdam`, or call `step` after each step of any optimizer.
 
@@ -47,19 +60,22 @@ class SparsitySchedule:
     schedule, the weakest slices are chosen and faded out; by 60% each mode has the nearest whole number of dead
     slices to its target. Nothing here waits for the device.
 
+    An optimizer other than Adam may size its steps by the core's norm, as Adafactor does, and would slow down with each
+    loss of norm. So under those, the norm that a step of the schedule takes is given back to the whole core, up to the
+    length of the optimizer's own step. L-BFGS forgets its history at each step, so give it a `max_iter` of 3 or more.
+
     Args:
         sparsity: the share of dead slices, for all modes or one for each. A slice that is an output never dies.
         shrink: the shrink as a share of the largest step that Adam can take on a slice. Under another optimizer, the
             steps that it does take are measured.
     """
 
-    def __init__(
-        self, layer: SparseTuckerFusion, sparsity: float | Sequence[float], total_steps: int, shrink: float = 0.02
-    ) -> None:
+    def __init__(self, layer: SparseTuckerFusion, sparsity: Shares, total_steps: int, shrink: float = 0.02) -> None:
+        total_steps = plain(total_steps)
         if total_steps < 1:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
         self.layer = layer
-        self.shrink = shrink
+        self.shrink = float(shrink)
         self._goals = dead_counts(layer, sparsity)
         self._fade = round(_FADE * total_steps)
         self._last_choice = max(1, int(_END * total_steps) - self._fade)
@@ -104,12 +120,12 @@ class SparsitySchedule:
             scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
         return scales
 
-    def _measured_rate(self) -> float | Tensor:
-        """The learning rate at which Adam would have moved the core as far as it has moved since the last step."""
+    def _measured_step(self) -> float | Tensor:
+        """Returns the root mean square of how far the core's entries have moved since the last step."""
         if self._last_entries is None:
             return 0.0
         entries = _some_entries(self.layer.core)
-        return (entries - self._last_entries.to(entries.device)).square().mean().sqrt() / _USUAL_ADAM_STEP
+        return (entries - self._last_entries.to(entries.device)).square().mean().sqrt()
 
     @torch.no_grad()
     def step(self, optimizer: torch.optim.Optimizer) -> None:
@@ -119,18 +135,35 @@ class SparsitySchedule:
         if not groups:
             raise ValueError("optimizer does not hold the layer's core")
         is_adam = isinstance(optimizer, torch.optim.Adam | torch.optim.AdamW)
-        scales = self.advance(slice_norms(core), groups[0]["lr"] if is_adam else self._measured_rate())
+        if is_adam:
+            self._shrink_and_fade(optimizer, groups[0]["lr"])
+        else:
+            self._zero_dead_entries(core)  # what an optimizer writes there is neither a step nor norm to give back
+            entry_step = self._measured_step()
+            norm = _norm(core)
+            self._shrink_and_fade(optimizer, entry_step / _USUAL_ADAM_STEP)  # the rate at which Adam moves as far
+            _restore_norm(core, norm, largest_gain=entry_step * math.sqrt(core.numel()))
+        if isinstance(optimizer, torch.optim.LBFGS):
+            optimizer.state.clear()  # it would take the schedule's effect on the gradient for curvature, and stall
+        self._last_entries = None if is_adam else _some_entries(core)
+
+    def _shrink_and_fade(self, optimizer: torch.optim.Optimizer, learning_rate: float | Tensor) -> None:
+        core = self.layer.core
+        scales = self.advance(slice_norms(core), learning_rate)
         with beside_shards(core):
             core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
-            if self._slices_die_now():
-                self._clear_dead_moments(optimizer)
-        self._last_entries = None if is_adam else _some_entries(core)
+        if self._slices_die_now():
+            self._clear_dead_moments(optimizer)
 
     def _clear_dead_moments(self, optimizer: torch.optim.Optimizer) -> None:
         """Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough."""
         for moment in optimizer.state.get(self.layer.core, {}).values():
             if isinstance(moment, Tensor) and moment.shape == self.layer.core.shape:
-                moment.masked_fill_(~live_entries(self.layer.live.masks), 0)
+                self._zero_dead_entries(moment)
+
+    def _zero_dead_entries(self, tensor: Tensor) -> None:
+        with beside_shards(tensor):
+            tensor.masked_fill_(~live_entries(self.layer.live.masks), 0)
 
     def state_dict(self) -> dict[str, Tensor]:
         state = {f"deaths_{mode}": deaths.clone() for mode, deaths in enumerate(self._deaths)}
