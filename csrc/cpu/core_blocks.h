@@ -64,9 +64,7 @@ class CoreBlocks {
         row_offsets_(rows.offsets(arena)),
         depth_offsets_(depths.offsets(arena)),
         packed_rows_(multiples_of(along_depth_ ? pitch_ : 1, in_place_ ? 0 : most_rows, arena)),
-        packed_depths_(multiples_of(along_depth_ ? 1 : pitch_, in_place_ ? 0 : most_depths, arena)),
-        line_entries_(kCacheLine / element_bytes(core)),
-        cache_lines_(multiples_of(line_entries_, chunks_.count() + 2, arena)) {}
+        packed_depths_(multiples_of(along_depth_ ? 1 : pitch_, in_place_ ? 0 : most_depths, arena)) {}
 
   // Words of memory for a copy of one block. Whole chunks are stored, so each line has a margin of a vector at both ends.
   int64_t copy_size() const { return in_place_ ? 0 : lines_ * pitch_; }
@@ -105,11 +103,11 @@ class CoreBlocks {
     if (chunks_.count() == 0) return {};
     const Range along = along_depth_ ? block.depths : block.rows;
     const Range across = along_depth_ ? block.rows : block.depths;
-    const int64_t first = along_.offset(along.begin) / line_entries_;
-    const int64_t last = along_.offset(along.end - 1) / line_entries_;
+    const int64_t first = along_.offset(along.begin);
+    const int64_t last = along_.offset(along.end - 1);
     const Offsets lines{(along_depth_ ? row_offsets_ : depth_offsets_) + across.begin, across.size()};
     const int64_t bytes = element_bytes(core_);
-    return {static_cast<const char*>(core_.data) + block.base * bytes, bytes, lines, {cache_lines_ + first, last + 1 - first}, steps};
+    return {static_cast<const char*>(core_.data) + (block.base + first) * bytes, bytes, lines, last + 1 - first, steps};
   }
 
  private:
@@ -172,8 +170,6 @@ class CoreBlocks {
   int64_t pitch_, lines_;
   const int64_t *row_offsets_, *depth_offsets_;  // in the core, by slot
   const int64_t *packed_rows_, *packed_depths_;  // in a copy
-  int64_t line_entries_;
-  const int64_t* cache_lines_;  // the offsets of those along a line
 };
 
 }  // namespace

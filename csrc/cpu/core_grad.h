@@ -31,20 +31,26 @@ class PairSource {
         slow_(input.slow, min(input.slow.free.live(), most_columns / fast_live_ + 2), most_samples, arena),
         fast_(input.fast, fast_live_, most_samples, arena),
         panel_size_(words_for<Math>(most_samples) * W),
-        packed_(arena.take<T>(ceil_div(most_columns, W) * panel_size_)) {}
+        packed_(arena.take<T>(ceil_div(most_columns, W) * panel_size_)),
+        vectors_(arena.take<PairVector>(ceil_div(most_columns, L))) {}
 
   BlockPanels<T> panels(const OperandBlock& block) {
     const Range slow_slots{block.free.begin / fast_live_, (block.free.end - 1) / fast_live_ + 1};
     slow_.pack(slow_slots, block.depths);
     if (fast_.pack({0, fast_live_}, block.depths)) repeat_fast_columns(block.depths.size());
-    const int64_t first_pair = block.free.begin % fast_live_;
-    for (int64_t lane = 0; lane < block.free.size(); lane += L) {
-      make_pairs(first_pair + lane, block.depths.size(), packed_ + lane / W * panel_size_ + lane % W);
-    }
+    describe_vectors(block.free);
+    make_pairs(ceil_div(block.free.size(), L), block.depths.size());
     return {{}, {packed_, block.free.size(), W, panel_size_}};
   }
 
  private:
+  // The pairs in one vector of a row of the panels.
+  struct alignas(kVectorBytes) PairVector {
+    Vector<Integer<T>> slow_of_lane;  // counted from `first_slow`
+    int64_t first_slow, first_fast;
+    int64_t offset;  // in the panels
+  };
+
   // Some live columns of an input, with each sample's side by side.
   struct Columns {
     Columns(const Operand& matrix, int64_t most_slots, int64_t most_samples, Arena& arena)
@@ -77,28 +83,45 @@ class PairSource {
     }
   }
 
-  // One vector of each row of a panel, for the pairs from number `first` on.
-  void make_pairs(int64_t first, int64_t samples, T* panel) const {
-    const int64_t first_fast = first % fast_live_;
-    Integer<T> slow_of_lane[L];
-    for (int64_t lane = 0, fast = first_fast, slow = 0; lane < L; ++lane) {
-      slow_of_lane[lane] = slow;
-      if (++fast < fast_live_) continue;
-      fast = 0;
-      ++slow;
-    }
-    const Vector<Integer<T>> source = load(slow_of_lane);
-    const T* slows = slow_.data + first / fast_live_;
-    const T* fasts = fast_.data + first_fast;
-    const int64_t slow_pitch = slow_.pitch;
-    const int64_t fast_pitch = fast_.pitch;
-    for (int64_t b = 0; b < samples; b += Math::kPerWord, panel += W) {
-      Vector<T> products[Math::kPerWord] = {};
-      for (int n = 0; n < Math::kPerWord; ++n) {
-        if (n > 0 && b + n == samples) break;
-        products[n] = permute<T>(load(slows + (b + n) * slow_pitch), source) * load(fasts + (b + n) * fast_pitch);
+  void describe_vectors(Range pairs) {
+    if (pairs == described_) return;
+    described_ = pairs;
+    int64_t slow = 0;
+    int64_t fast = pairs.begin % fast_live_;
+    for (int64_t lane = 0; lane < pairs.size(); lane += L) {
+      PairVector& vector = vectors_[lane / L];
+      vector.slow_of_lane = Vector<Integer<T>>{};
+      vector.first_slow = slow;
+      vector.first_fast = fast;
+      vector.offset = lane / W * panel_size_ + lane % W;
+      for (int64_t next = fast_live_ - fast; next <= L; next += fast_live_) {
+        vector.slow_of_lane -= lane_numbers<T>() >= Integer<T>(next);  // true is -1
+        ++slow;
+        fast -= fast_live_;
       }
-      store(panel, Math::to_words(products));
+      fast += L;
+    }
+  }
+
+  void make_pairs(int64_t vectors, int64_t samples) const {
+    const PairVector* const first_vector = vectors_;
+    T* to = packed_;
+    for (int64_t b = 0; b < samples; b += Math::kPerWord, to += W) {
+      const T* slows[Math::kPerWord];
+      const T* fasts[Math::kPerWord];
+      for (int n = 0; n < Math::kPerWord; ++n) {
+        slows[n] = slow_.data + (b + n) * slow_.pitch;
+        fasts[n] = fast_.data + (b + n) * fast_.pitch;
+      }
+      for (const PairVector* vector = first_vector; vector != first_vector + vectors; ++vector) {
+        Vector<T> products[Math::kPerWord] = {};
+        for (int n = 0; n < Math::kPerWord; ++n) {
+          if (n > 0 && b + n == samples) break;
+          const Vector<T> weights = permute<T>(load(slows[n] + vector->first_slow), vector->slow_of_lane);
+          products[n] = weights * load(fasts[n] + vector->first_fast);
+        }
+        store(to + vector->offset, Math::to_words(products));
+      }
     }
   }
 
@@ -106,23 +129,26 @@ class PairSource {
   Columns slow_, fast_;
   int64_t panel_size_;
   T* packed_;
+  PairVector* vectors_;
+  Range described_ = {};
 };
 
-struct GradientRoles {
-  int row, slow, fast;  // a mode's number each
-};
-
-// The modes are in the order of dcore's memory. Its contiguous one is the fast one.
-inline GradientRoles gradient_roles(const Modes& modes) {
-  constexpr int64_t kFewRows = 48;  // with fewer, making the pairs takes a good part of the time
-  if (modes[kJ].size == 1) return modes[kK].size == 1 ? GradientRoles{kK, kJ, kI} : GradientRoles{kI, kJ, kK};
-  return modes[kI].live < min(kFewRows, modes[kK].live) ? GradientRoles{kK, kI, kJ} : GradientRoles{kI, kK, kJ};
+// Which mode gives the rows. The more there are, the fewer pairs must be made. But with a short sum the time goes to
+// writing dcore, whose outermost mode leaves the longest runs. The modes are in the order of dcore's memory.
+inline int row_mode(const Modes& modes, int64_t batch) {
+  constexpr int64_t kEnoughRows = 48;
+  const int larger_outer = modes[kI].live < modes[kK].live ? kK : kI;
+  if (batch > kMostDepth) return modes[kJ].live > 2 * modes[larger_outer].live ? kJ : larger_outer;
+  return modes[kI].live >= kEnoughRows || modes[kJ].size == 1 ? kI : larger_outer;
 }
 
 // Writes the rows of dcore that hold live entries.
 template <typename Math>
 void core_grad(const Product& p, const Modes& modes, int threads, Arena& arena) {
-  const GradientRoles roles = gradient_roles(modes);
+  const int row = row_mode(modes, p.batch);
+  const int outer_column = row == kI ? kK : kI;
+  const int inner_column = row == kJ ? kK : kJ;
+  const bool is_inner_fast = modes[inner_column].size > 1;
   const Mode samples({p.batch}, arena);
   const Indexed dcore(p.dcore, {&modes[kI], &modes[kK], &modes[kJ]});
   const JointIndex none(dcore, [](const Mode*) { return false; });
@@ -131,10 +157,10 @@ void core_grad(const Product& p, const Modes& modes, int threads, Arena& arena) 
     const Indexed matrix(p.inputs[number], {&samples, &modes[number]});
     return Operand(matrix, none, only(number), JointIndex(matrix, [&](const Mode* mode) { return mode == &samples; }));
   };
-  const Operand a = input(roles.row);
-  const typename PairSource<Math>::Input b{input(roles.slow), input(roles.fast)};
-  const JointIndex columns(dcore, [&](const Mode* mode) { return mode != &modes[roles.row]; });
-  const Result c(dcore, none, only(roles.row), columns);
+  const Operand a = input(row);
+  const typename PairSource<Math>::Input b{input(is_inner_fast ? outer_column : inner_column), input(is_inner_fast ? inner_column : outer_column)};
+  const JointIndex columns(dcore, [&](const Mode* mode) { return mode != &modes[row]; });
+  const Result c(dcore, none, only(row), columns);
   const MatrixProducts<Math, PairSource<Math>> products(a, b, c, threads, arena);
   if (arena.fits()) products.run();
 }

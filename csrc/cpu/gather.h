@@ -251,10 +251,7 @@ class ScalarSource {
         rows_(operand.free, most_rows, arena),
         depths_(operand.depth, most_depths, arena),
         packer_(operand, most_rows, most_depths, arena) {
-    if (in_place_) {
-      lines_ = multiples_of(kCacheLine / sizeof(T), most_depths * sizeof(T) / kCacheLine + 2, arena);
-      return;
-    }
+    if (in_place_) return;
     const bool along_depth = operand.runs_along_depth();
     const int64_t words = words_for<Math>(round_up(most_depths, L));
     pitch_ = row_pitch<T>(along_depth ? words : most_rows);
@@ -275,8 +272,7 @@ class ScalarSource {
   // For some rows of what `scalars` gave.
   Prefetcher prefetcher(const Scalars<T>& rows, int64_t steps) const {
     if (!in_place_ || !operand_.depth.is_contiguous() || operand_.matrix_entries() < l2_entries<T>(1)) return {};
-    const Offsets lines{lines_, ceil_div(rows.depths.count * sizeof(T), kCacheLine) + 1};
-    return {rows.data + rows.depths[0], sizeof(T), rows.rows, lines, steps};
+    return {rows.data + rows.depths[0], sizeof(T), rows.rows, rows.depths.count, steps};
   }
 
  private:
@@ -291,7 +287,6 @@ class ScalarSource {
   const Operand& operand_;
   bool in_place_;
   OffsetTable rows_, depths_;
-  const int64_t* lines_ = nullptr;  // the offsets of a row's cache lines
   BlockPacker<Math> packer_;
   int64_t pitch_ = 0;
   T* packed_ = nullptr;

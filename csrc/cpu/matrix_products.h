@@ -12,7 +12,8 @@
 namespace reid_sparse::cpu {
 namespace {
 
-// Rows that are multiplied, and then written, at a time: whole tiles of any width, and whole squares.
+// A band is the rows that are multiplied, and then written, at a time. This many are whole tiles of any width, and whole
+// squares.
 constexpr int64_t kBandRows = 48;
 
 // A task is one block of c, or a share of that block's depth. Its order of sums is fixed, so results repeat.
@@ -35,8 +36,10 @@ class MatrixProducts {
     give_every_thread_work();
     is_direct_ = depths_.count() == 1 && holds_words<PlainMath<T>>(c.view) && c.columns.is_contiguous() &&
                  !c.is_transposed();
+    // Long rows that lie far apart share a few sets of the cache, which holds only so many of them.
+    band_rows_ = c.is_transposed() || columns_.largest() < 2 * W ? kBandRows : tile_rows(kPanelVectors);
     pitch_ = row_pitch<T>(columns_.largest() + L);
-    sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(kBandRows, rows_.largest()) : rows_.largest());
+    sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(2 * band_rows_, rows_.largest()) : rows_.largest());
     sums_ = arena.take<T>((shares_ > 1 ? blocks() * shares_ : threads_) * sums_size_);
     sums_rows_ = multiples_of(pitch_, min(kBandRows, rows_.largest()), arena);
     Arena counting = Arena(Launch{}).for_counting();
@@ -48,14 +51,12 @@ class MatrixProducts {
   void run() const {
     const int64_t count = blocks() * shares_;
     // Long work is handed out as threads come free. Short work gains more from staying in one thread's cache.
-    const bool is_long = work() > kLongWork;
-    const Pieces batches({0, count}, ceil_div(count, is_long ? 32 * threads_ : 1));
+    const Pieces batches = Pieces::counted({0, count}, work() > kLongWork ? 32 * threads_ : threads_, 1);
     Tasks tasks;
     with_team(threads_, [&](Team team) {
       Arena arena(Launch{worker_memory_ + team.rank * worker_bytes_, worker_bytes_});
       Worker worker(*this, arena);
-      if (!is_long) run_tasks(team.share(count), team, worker);
-      for (int64_t n = 0; is_long && (n = tasks.next()) < batches.count();) run_tasks(batches[n], team, worker);
+      tasks.run(batches.count(), team, [&](int64_t n) { run_tasks(batches[n], team, worker); });
       if (shares_ == 1) return;
       team.wait();  // every share is summed
       for (int64_t n = 0; n < blocks(); ++n) join_shares(block(n), sums_ + n * shares_ * sums_size_, team, worker);
@@ -65,7 +66,7 @@ class MatrixProducts {
  private:
   static constexpr int64_t kMostRowsOfThinProduct = 24;  // for so few, a copy of b takes as long as the product
   static constexpr int64_t kStreams = 16;                // that the hardware prefetcher follows at a time
-  static constexpr int64_t kMostColumns = 2048;
+  static constexpr int64_t kMostColumns = 4096;
   static constexpr int64_t kMostRows = 1536;
   static constexpr double kLongWork = 1 << 27;
 
@@ -106,7 +107,7 @@ class MatrixProducts {
   }
 
   int64_t most_columns() const {
-    return min(kMostColumns, max(W, l2_entries<T>(2) / words_for<Math>(depths_.largest()) / W * W));
+    return min(kMostColumns, max(W, l2_entries<T>(3) / words_for<Math>(depths_.largest()) / W * W));
   }
 
   // The sums of a block, and a copy of a, must stay near the L2 cache.
@@ -161,25 +162,29 @@ class MatrixProducts {
       const Scalars<T> scalars = worker.a.scalars({block.matrix, block.rows, depths_[piece]});
       const BlockPanels<T> panels = worker.b.panels({block.matrix, block.columns, depths_[piece]});
       const bool scatters = !is_direct_ && shares_ == 1 && piece + 1 == pieces.end;
-      for (int64_t first = 0; first < rows; first += kBandRows) {
-        const Range band{first, min(first + kBandRows, rows)};
+      for (int64_t first = 0; first < rows; first += band_rows_) {
+        const Range band{first, min(first + band_rows_, rows)};
         const Range c_rows{block.rows.begin + band.begin, block.rows.begin + band.end};
         const Scalars<T> own = scalars.only(band);
-        T* band_sums = sums + (depths_.count() > 1 ? first * pitch_ : 0);
+        T* band_sums = sums + (depths_.count() > 1 ? first : first % (2 * band_rows_)) * pitch_;
         StoreTiles<T> finish{band_sums, sums_rows_, pitch_, /*adds=*/piece > pieces.begin};
         if (is_direct_) finish = store_in_c(block, band, worker);
+        const int64_t steps = count_steps(own, block.columns.size());
         Prefetcher prefetch;
-        if (scatters && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
-          prefetch = worker.c.prefetcher(block.matrix, c_rows, block.columns, count_steps(own, block.columns.size()));
+        if (scatters && !c_.is_transposed() && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
+          const Offsets band_starts{worker.c_rows.of(block.rows).data + first, band.size()};
+          prefetch = worker.c.prefetcher(block.matrix, band_starts, block.columns, steps);
+          finish.waiting = &worker.c;
+          worker.c.pace(steps / own.depths.count);
         } else if (band.end < rows) {
-          const Scalars<T> next = scalars.only({band.end, min(band.end + kBandRows, rows)});
-          prefetch = worker.a.prefetcher(next, count_steps(own, block.columns.size()));
+          prefetch = worker.a.prefetcher(scalars.only({band.end, min(band.end + band_rows_, rows)}), steps);
         }
         multiply<Math>(own, panels.in_place, prefetch, finish);
         multiply<Math>(own, panels.packed, prefetch, finish);
-        if (scatters) worker.c.write(block.matrix, c_rows, block.columns, band_sums, pitch_);
+        if (scatters) worker.c.take(block.matrix, c_rows, block.columns, band_sums, pitch_);
       }
     }
+    worker.c.finish();
   }
 
   StoreTiles<T> store_in_c(const Block& block, Range band, Worker& worker) const {
@@ -199,8 +204,9 @@ class MatrixProducts {
     }
     for (int64_t first = mine.begin; first < mine.end; first += kBandRows) {
       const Range rows{block.rows.begin + first, block.rows.begin + min(first + kBandRows, mine.end)};
-      worker.c.write(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
+      worker.c.take(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
     }
+    worker.c.finish();
   }
 
   const Operand& a_;
@@ -211,7 +217,7 @@ class MatrixProducts {
   Pieces depths_, columns_, rows_;
   int shares_ = 1;
   bool is_direct_;  // tiles go straight to c
-  int64_t pitch_, sums_size_;
+  int64_t band_rows_, pitch_, sums_size_;
   T* sums_;
   const int64_t* sums_rows_;
   int64_t worker_bytes_;

@@ -78,12 +78,18 @@ class Panels {
   static constexpr int kSquareCost = 4 * L;
 
   bool squares_pay(int64_t samples) const {
-    return mode_->size >= L && samples * mode_->live * L >= kSquareCost * mode_->size;
+    return samples * mode_->live >= kSquareCost * ceil_div(mode_->size, L);
   }
 
   template <typename Element>
   void pack_vector(const Element* from, int64_t sample_stride, int64_t column_stride, int64_t samples, T* to) const {
     const Mode mode = *mode_;
+    if (sample_stride == 1) {
+      for (int64_t slot = 0; slot < mode.live; ++slot, to += W) {
+        store(to, load_first(from + mode.slice[slot] * column_stride, samples));
+      }
+      return;
+    }
     if (column_stride != 1 || !squares_pay(samples)) {
       for (int64_t slot = 0; slot < mode.live; ++slot, to += W) {
         const Element* column = from + mode.slice[slot] * column_stride;
@@ -92,13 +98,13 @@ class Panels {
       }
       return;
     }
-    for (int64_t next = 0; next < mode.size; next += L) {
-      const int64_t start = min(next, mode.size - L);
+    for (int64_t start = 0; start < mode.size; start += L) {
+      const int count = min(L, mode.size - start);
       Square<T> square;
       REID_SPARSE_UNROLL
-      for (int b = 0; b < L; ++b) square.rows[b] = b < samples ? load(from + b * sample_stride + start) : Vector<T>{};
+      for (int b = 0; b < L; ++b) square.rows[b] = b < samples ? load_first(from + b * sample_stride + start, count) : Vector<T>{};
       square.transpose();
-      for (int64_t slot = mode.live_before[next], end = mode.live_before[start + L]; slot < end; ++slot) {
+      for (int64_t slot = mode.live_before[start], end = mode.live_before[start + count]; slot < end; ++slot) {
         store(to + slot * W, square.rows[mode.slice[slot] - start]);
       }
     }
@@ -114,18 +120,18 @@ class Panels {
       }
       return;
     }
-    for (int64_t next = 0; next < mode.size; next += L) {
-      const int64_t start = min(next, mode.size - L);
+    for (int64_t start = 0; start < mode.size; start += L) {
+      const int count = min(L, mode.size - start);
       Square<T> square;
       REID_SPARSE_UNROLL
       for (int n = 0; n < L; ++n) store(reinterpret_cast<T*>(&square.rows[n]), Vector<T>{});
-      for (int64_t slot = mode.live_before[start], end = mode.live_before[start + L]; slot < end; ++slot) {
+      for (int64_t slot = mode.live_before[start], end = mode.live_before[start + count]; slot < end; ++slot) {
         square.rows[mode.slice[slot] - start] = load(from + slot * W);
       }
       square.transpose();
       REID_SPARSE_UNROLL
       for (int b = 0; b < L; ++b) {
-        if (b < samples) store(to + b * mode.size + start, square.rows[b]);
+        if (b < samples) store_first(to + b * mode.size + start, square.rows[b], count);
       }
     }
   }

@@ -14,37 +14,59 @@ struct Offsets {
   int64_t count;
 };
 
-// Brings a block of a tensor into the L2 cache, a line at each call. A burst of requests would stall the processor, so
-// the micro-kernel makes one call every `steps_a_line` steps of its sums.
+// Leads the micro-kernel through some rows of a tensor, which it brings into the L2 cache. A burst of requests would
+// stall the processor, so it makes one at each step of its sums, and then moves `address` on by `bytes_a_step`.
 class Prefetcher {
  public:
   Prefetcher() = default;  // of nothing
 
-  // The block has a line at each sum of an offset in `rows` and one in `lines`. The calls span `steps` steps.
-  Prefetcher(const void* base, int64_t element_bytes, Offsets rows, Offsets lines, int64_t steps)
-      : steps_a_line(max(1, steps / (rows.count * lines.count))),
-        base_(static_cast<const char*>(base)),
-        element_bytes_(element_bytes),
-        rows_(rows),
-        lines_(lines) {}
-
-  REID_SPARSE_INLINE void operator()() {
-    if (rows_done == rows_.count) return;
-    __builtin_prefetch(base_ + (rows_[rows_done] + lines_[next_line_]) * element_bytes_, 0, 2);
-    if (++next_line_ < lines_.count) return;
-    next_line_ = 0;
-    ++rows_done;
+  // Each row is `row_entries` long. They are spread over `steps` steps, and left out if those are far too few.
+  Prefetcher(const void* base, int64_t element_bytes, Offsets rows, int64_t row_entries, int64_t steps)
+      : base_(static_cast<const char*>(base)), element_bytes_(element_bytes), rows_(rows) {
+    const bool rows_touch = rows[rows.count - 1] - rows[0] == (rows.count - 1) * row_entries;
+    if (rows_touch) {
+      row_entries *= rows.count;
+      rows_.count = 1;
+    }
+    steps_a_row_ = steps / rows_.count;
+    const int64_t row_bytes = row_entries * element_bytes + kCacheLine / 2;  // a row need not start with a line
+    if (2 * steps_a_row_ * kCacheLine < row_bytes) rows_.count = 0;
+    if (rows_.count > 0) bytes_a_step = min(kCacheLine, ceil_div(row_bytes, steps_a_row_));
   }
 
-  int64_t steps_a_line = INT32_MAX;
-  int64_t rows_done = 0;
+  // Returns how many of the next `steps` steps to take before calling again.
+  REID_SPARSE_INLINE int64_t take_steps(int64_t steps) {
+    if (steps_left_ == 0) start_row();
+    const int64_t taken = min(steps, steps_left_);
+    steps_left_ -= taken;
+    return taken;
+  }
+
+  int64_t rows_started() const { return rows_started_; }
+
+  const char* address = &kNowhere;
+  int64_t bytes_a_step = 0;
 
  private:
+  static constexpr char kNowhere = 0;  // an address that is not mapped would cost a walk of the page tables
+
+  REID_SPARSE_INLINE void start_row() {
+    if (rows_started_ < rows_.count) {
+      address = base_ + rows_[rows_started_++] * element_bytes_;
+      steps_left_ = steps_a_row_;
+      return;
+    }
+    address = &kNowhere;
+    bytes_a_step = 0;
+    steps_left_ = INT64_MAX;
+  }
+
   const char* base_ = nullptr;
   int64_t element_bytes_ = 0;
   Offsets rows_ = {};
-  Offsets lines_ = {};
-  int64_t next_line_ = 0;
+  int64_t rows_started_ = 0;
+  int64_t steps_a_row_ = 0;
+  int64_t steps_left_ = 0;  // in this row
 };
 
 }  // namespace

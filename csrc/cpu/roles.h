@@ -7,16 +7,21 @@
 namespace reid_sparse::cpu {
 namespace {
 
-// A rough count of a sweep's time, in multiply-adds of one vector.
+// A rough count of a sweep's time, in multiply-adds of one vector. The costs are a least-squares fit to timings of every
+// choice of roles on random problems.
 template <typename Math>
 double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   using T = typename Math::Real;
-  constexpr double kFewestRows = 3;                           // a lower tile waits for its own sums
-  constexpr double kOutputCost = kPanelVectors == 4 ? 8 : 2;  // of a tile's vector, for each output
-  constexpr double kChunkCost = 6;                            // of packing a chunk
-  constexpr double kLoneEntryCost = 4;                        // of packing an entry by itself
-  constexpr double kScatteredCost = 12;  // of fetching a line that does not follow the one before it
-  constexpr double kBlockCost = 400;
+  constexpr double kFewestRows = 3;                             // a lower tile waits for its own sums
+  constexpr double kRowOutputCost = 2.25 * kPanelVectors;       // of a tile's vector
+  constexpr double kOuterOutputCost = kPanelVectors;            // likewise
+  constexpr double kLineCost = 10;                              // of copying a line, beside its chunks
+  constexpr double kChunkCost = Math::kPerWord == 1 ? 19 : 12;  // of copying a chunk
+  constexpr double kLoneEntryCost = 3;                          // of copying an entry by itself
+  constexpr double kScatteredCost = 4;  // of fetching a cache line that does not follow the one before it
+  constexpr double kFetchCost = 12;  // of any cache line of a core that is larger than the L2 cache
+  constexpr double kBlockCost = 760;
+  constexpr double kTransposingCost = 37;  // of a vector of an input or an output
   const Axis outer{modes[roles.outer], p.core.stride[roles.outer]};
   const Axis row{modes[roles.row], p.core.stride[roles.row]};
   const Axis depth{modes[roles.depth], p.core.stride[roles.depth]};
@@ -25,16 +30,21 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
 
   const double vectors = ceil_div(min(p.batch, kMostSamples), kLanes<T>);
   const double words = words_for<Math>(depth.mode.live);
-  const double outputs = (roles.gives_outer + roles.gives_row) * ceil_div(words, kMostDepth);
-  const double multiplying = vectors * max(row.mode.live, kFewestRows) * (words + kOutputCost * outputs);
+  const double pieces = ceil_div(words, most_depth(row.mode));
+  const double outputs = (roles.gives_row ? kRowOutputCost : 0) + (roles.gives_outer ? kOuterOutputCost : 0);
+  const double multiplying = vectors * max(row.mode.live, kFewestRows) * (words + outputs * pieces);
 
   const int64_t chunks = Chunks<T>::count_for(along.mode, along.stride);
-  const double line = chunks > 0 ? kChunkCost * chunks : kLoneEntryCost * along.mode.live;
+  const double line = kLineCost + (chunks > 0 ? kChunkCost * chunks : kLoneEntryCost * along.mode.live);
+  const double copying = reads_core_in_place<Math>(p.core, row, depth) ? 0 : line;
   const bool scattered = outer.mode.size > 1 && outer.runs_before(across);
   const double cache_lines = min(along.mode.live, ceil_div(along.mode.size * along.stride * sizeof(T), kCacheLine));
-  const double copying = reads_core_in_place<Math>(p.core, row, depth) ? 0 : kChunkCost + line;
-  const double packing = across.mode.live * (copying + (scattered ? kScatteredCost * cache_lines : 0));
-  return outer.mode.live * (multiplying + packing + kBlockCost);
+  const double fetching = (scattered ? kScatteredCost : 0) + (modes.live_entries() > l2_entries<T>(1) ? kFetchCost : 0);
+  const double reading = across.mode.live * (copying + fetching * cache_lines);
+
+  const int results = roles.gives_outer && roles.gives_row ? 2 : 1;
+  const double transposing = vectors * kTransposingCost * (depth.mode.live + results * (row.mode.live + outer.mode.live));
+  return outer.mode.live * (multiplying + reading + pieces * kBlockCost) + transposing;
 }
 
 // The sweeps that give a problem's outputs.

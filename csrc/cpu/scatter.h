@@ -19,40 +19,6 @@ struct Result {
   Placement matrices, rows, columns;
 };
 
-// Writes tiles to data[rows[row] + lane], or adds them there. It touches no lane from `lanes` on.
-template <typename T>
-struct StoreTiles {
-  template <int Rows, int Vectors>
-  REID_SPARSE_INLINE void operator()(const Tile<T, Rows, Vectors>& tile) const {
-    constexpr int L = kLanes<T>;
-    constexpr int kLast = Vectors - 1;
-    const int in_last = min(L, lanes - tile.first_lane - kLast * L);
-    T* const start = data + tile.first_lane;
-    const int64_t* const offsets = rows + tile.first_row;
-    if (adds) {
-      REID_SPARSE_UNROLL
-      for (int r = 0; r < Rows; ++r) {
-        T* to = start + offsets[r];
-        REID_SPARSE_UNROLL
-        for (int c = 0; c < Vectors; ++c) store(to + c * L, tile.sums[r][c] + load(to + c * L));
-      }
-      return;
-    }
-    REID_SPARSE_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      T* to = start + offsets[r];
-      REID_SPARSE_UNROLL
-      for (int c = 0; c < kLast; ++c) store(to + c * L, tile.sums[r][c]);
-      store_first(to + kLast * L, tile.sums[r][kLast], in_last);
-    }
-  }
-
-  T* data;
-  const int64_t* rows;
-  int64_t lanes;
-  bool adds = false;  // then `lanes` must be whole vectors
-};
-
 // Writes blocks of a result, for one thread. It stores vectors along the index that is closer in memory, and each slot
 // of the other index is a line.
 template <typename T>
@@ -66,38 +32,61 @@ class Scatter {
         along_(is_transposed_ ? result.rows : result.columns),
         lines_(is_transposed_ ? result.columns : result.rows, is_transposed_ ? most_columns : most_rows, arena),
         runs_(arena.take<Run>(most_runs(is_transposed_ ? most_rows : most_columns))),
-        run_offsets_(arena.take<int64_t>(most_runs(is_transposed_ ? most_rows : most_columns))),
         transposed_pitch_(row_pitch<T>(most_rows + L)),
         transposed_(arena.take<T>(is_transposed_ ? L * transposed_pitch_ : 0)) {}
 
-  // Takes sums[row * pitch + column], which can be read for a vector past each row's end.
-  void write(int64_t matrix, Range rows, Range columns, const T* sums, int64_t pitch) {
+  // Takes sums[row * pitch + column], which can be read for a vector past each row's end. They must stay as they are
+  // until the next call of this or of `finish`.
+  void take(int64_t matrix, Range rows, Range columns, const T* sums, int64_t pitch) {
+    finish();
     describe_runs(is_transposed_ ? rows : columns);
     const Offsets lines = lines_.of(is_transposed_ ? columns : rows);
-    with_elements<T>(result_.view, [&](auto* data) {
-      data += result_.matrices.offset(matrix);
-      if (!is_transposed_) return write_lines(data, lines, sums, pitch);
-      for (int64_t column = 0; column < lines.count; column += L) {
-        transpose(sums + column, rows.size(), pitch);
-        write_lines(data, {lines.data + column, min(L, lines.count - column)}, transposed_, transposed_pitch_);
-      }
-    });
+    const int64_t start = result_.matrices.offset(matrix);
+    if (!is_transposed_) {
+      waiting_ = {start, lines, sums, pitch, {0, run_count_}};
+      return;
+    }
+    for (int64_t column = 0; column < lines.count; column += L) {
+      transpose(sums + column, rows.size(), pitch);
+      const Offsets some_lines{lines.data + column, min(L, lines.count - column)};
+      waiting_ = {start, some_lines, transposed_, transposed_pitch_, {0, run_count_}};
+      finish();
+    }
   }
 
-  // For what `write` will write.
-  Prefetcher prefetcher(int64_t matrix, Range rows, Range columns, int64_t steps) {
-    describe_runs(is_transposed_ ? rows : columns);
+  // Shares what is waiting among so many calls of `write_some`. A few stores wait for memory behind other work, where
+  // many in a row would stall the processor.
+  void pace(int64_t calls) { runs_a_call_ = ceil_div(waiting_.runs.size(), calls); }
+  void write_some() { write_runs(min(runs_a_call_, waiting_.runs.size())); }
+  void finish() { write_runs(waiting_.runs.size()); }
+
+  // For some rows of a result that is not transposed, by their offsets. Any sums that are waiting have these columns.
+  Prefetcher prefetcher(int64_t matrix, Offsets rows, Range columns, int64_t steps) {
+    describe_runs(columns);
     const int64_t bytes = element_bytes(result_.view);
-    const char* start = static_cast<const char*>(result_.view.data) + result_.matrices.offset(matrix) * bytes;
-    return {start, bytes, lines_.of(is_transposed_ ? columns : rows), {run_offsets_, run_count_}, steps};
+    const int64_t first = result_.matrices.offset(matrix) + runs_[0].offset;
+    const int64_t entries = runs_[run_count_ - 1].offset + L - runs_[0].offset;
+    if (entries > 2 * run_count_ * L) return {};  // most of that is not written
+    const char* start = static_cast<const char*>(result_.view.data) + first * bytes;
+    return {start, bytes, rows, entries, steps};
   }
 
  private:
   // Up to L entries that are neighbours in the result.
-  struct Run {
+  struct alignas(kVectorBytes) Run {
     Vector<Integer<T>> source;  // of each lane, among the sums from `first_sum` on; -1 where it is dead
+    int64_t offset;
     int64_t first_sum;
     int length;
+  };
+
+  // Sums that are still to be written.
+  struct Waiting {
+    int64_t start;  // the matrix's offset
+    Offsets lines;
+    const T* sums;
+    int64_t pitch;
+    Range runs;
   };
 
   int64_t most_runs(int64_t slots) const {
@@ -122,28 +111,39 @@ class Scatter {
       const Range slices = slices_of(segment);
       for (int64_t slice = slices.begin; slice < slices.end; slice += L) {
         const int64_t first_slot = gaps ? gaps->live_before[slice] : slice;
-        Run& run = runs_[run_count_];
+        Run& run = runs_[run_count_++];
+        run.offset = start + slice;
         run.first_sum = first_sum + first_slot - segment.begin;
         run.length = min(L, slices.end - slice);
         for (int lane = 0; lane < run.length && gaps; ++lane) {
           run.source[lane] = gaps->is_live(slice + lane) ? gaps->live_before[slice + lane] - first_slot : -1;
         }
-        run_offsets_[run_count_++] = start + slice;
       }
     });
   }
 
+  __attribute__((noinline)) void write_runs(int64_t count) {
+    if (count == 0) return;
+    const Run* first = runs_ + waiting_.runs.begin;
+    waiting_.runs.begin += count;
+    with_elements<T>(result_.view, [&](auto* data) { write_runs_to(data + waiting_.start, first, first + count); });
+  }
+
   template <typename Element>
-  void write_lines(Element* matrix, Offsets lines, const T* sums, int64_t pitch) const {
-    const bool has_gaps = along_.fast.gaps;
-    const Run* const runs = runs_;
-    const Offsets offsets{run_offsets_, run_count_};
-    for (int64_t line = 0; line < lines.count; ++line, sums += pitch) {
-      Element* to = matrix + lines[line];
-      for (int64_t n = 0; n < offsets.count; ++n) {
-        Vector<T> value = load(sums + runs[n].first_sum);
-        if (has_gaps) value = keep<T>(permute<T>(value, runs[n].source), runs[n].source >= 0);
-        store_first(to + offsets[n], value, runs[n].length);
+  void write_runs_to(Element* matrix, const Run* first, const Run* end) const {
+    const Offsets lines = waiting_.lines;
+    const int64_t pitch = waiting_.pitch;
+    for (const Run* run = first; run != end; ++run) {
+      const T* from = waiting_.sums + run->first_sum;
+      Element* to = matrix + run->offset;
+      const int length = run->length;
+      if (!along_.fast.gaps) {
+        for (int64_t n = 0; n < lines.count; ++n) store_first(to + lines[n], load(from + n * pitch), length);
+        continue;
+      }
+      const Vector<Integer<T>> source = run->source;
+      for (int64_t n = 0; n < lines.count; ++n) {
+        store_first(to + lines[n], keep<T>(permute<T>(load(from + n * pitch), source), source >= 0), length);
       }
     }
   }
@@ -165,11 +165,48 @@ class Scatter {
   const Placement& along_;
   OffsetTable lines_;
   Run* runs_;
-  int64_t* run_offsets_;
   int64_t run_count_ = 0;
   Range described_ = {};
+  Waiting waiting_ = {};
+  int64_t runs_a_call_ = 0;
   int64_t transposed_pitch_;
   T* transposed_;
+};
+
+// Writes tiles to data[rows[row] + lane], or adds them there. It touches no lane from `lanes` on.
+template <typename T>
+struct StoreTiles {
+  template <int Rows, int Vectors>
+  REID_SPARSE_INLINE void operator()(const Tile<T, Rows, Vectors>& tile) const {
+    constexpr int L = kLanes<T>;
+    constexpr int kPanelsAhead = 2;  // with a short sum, waiting for the lines to write is most of the time
+    constexpr int kLast = Vectors - 1;
+    const int in_last = min(L, lanes - tile.first_lane - kLast * L);
+    T* const start = data + tile.first_lane;
+    const int64_t* const offsets = rows + tile.first_row;
+    const bool adds_sums = adds;
+    REID_SPARSE_UNROLL
+    for (int r = 0; r < Rows; ++r) {
+      T* to = opaque(start + offsets[r]);
+      if (adds_sums) {
+        REID_SPARSE_UNROLL
+        for (int c = 0; c < Vectors; ++c) store(to + c * L, tile.sums[r][c] + load(to + c * L));
+        continue;
+      }
+      REID_SPARSE_UNROLL
+      for (int c = 0; c < kLast; ++c) store(to + c * L, tile.sums[r][c]);
+      store_first(to + kLast * L, tile.sums[r][kLast], in_last);
+      REID_SPARSE_UNROLL
+      for (int c = 0; c < Vectors; ++c) __builtin_prefetch(to + c * L + kPanelsAhead * kPanelWidth<T>, /*rw=*/1);
+    }
+    if (waiting) waiting->write_some();
+  }
+
+  T* data;
+  const int64_t* rows;
+  int64_t lanes;
+  bool adds = false;  // then `lanes` must be whole vectors
+  Scatter<T>* waiting = nullptr;  // earlier sums, of which some are written after each tile
 };
 
 }  // namespace

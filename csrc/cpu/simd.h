@@ -126,6 +126,21 @@ REID_SPARSE_INLINE inline void write(BFloat16* to, float value) {
   __builtin_memcpy(to, &half, sizeof(half));  // `to` may point into an array of floats
 }
 
+// Returns the pointer, of which the compiler then knows nothing. Otherwise GCC works out the address of each vector of
+// a tile before the loop, keeps them all on the stack, and reads them back.
+template <typename T>
+REID_SPARSE_INLINE inline T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
+}
+
+// 0, 1, 2 and so on.
+template <typename T>
+REID_SPARSE_INLINE inline Vector<Integer<T>> lane_numbers() {
+  static constexpr Integer<T> kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers);
+}
+
 // Loads the first `count` elements, from 1 to a whole vector, and touches no others. The other lanes are 0.
 template <typename Element>
 REID_SPARSE_INLINE inline auto load_first(const Element* from, int count) -> decltype(load(from)) {
@@ -143,7 +158,7 @@ REID_SPARSE_INLINE inline auto load_first(const Element* from, int count) -> dec
   constexpr int kCount = kVectorBytes / sizeof(read(from));
   if (count == kCount) return load(from);
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (sizeof(Element) == 4) return _mm256_maskload_ps(from, __m256i(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < count));
+  if constexpr (sizeof(Element) == 4) return _mm256_maskload_ps(from, __m256i(lane_numbers<float>() < count));
 #endif
   Loaded value = {};
   for (int lane = 0; lane < count; ++lane) value[lane] = read(from + lane);
@@ -170,7 +185,7 @@ REID_SPARSE_INLINE inline void store_first(Element* to, Value value, int count) 
 #endif
   if (count == kVectorBytes / sizeof(value[0])) return store(to, value);
 #if defined(__AVX2__) && !defined(__AVX512F__)
-  if constexpr (sizeof(Element) == 4) return _mm256_maskstore_ps(to, __m256i(Vector<int32_t>{0, 1, 2, 3, 4, 5, 6, 7} < count), value);
+  if constexpr (sizeof(Element) == 4) return _mm256_maskstore_ps(to, __m256i(lane_numbers<float>() < count), value);
 #endif
   store_lanes(to, value, count);
 }

@@ -16,8 +16,11 @@ namespace {
 
 // Samples that are packed at a time. It bounds the workspace, and keeps the panels in the L2 cache.
 constexpr int64_t kMostSamples = 256;
-// Rows of the core that are packed at a time.
-constexpr int64_t kMostRows = 256;
+
+// With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little, so
+// does this.
+inline int64_t most_depth(const Mode& rows) {
+  return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
 
 struct Roles {
   int outer, row, depth;  // a mode's number each
@@ -28,12 +31,12 @@ struct Roles {
 // as they arrive. Lines that lie far apart may share a set of the cache, and would push each other out if they waited.
 template <typename Math>
 struct UpcomingBlock {
-  static constexpr int kLinesInFlight = 2;
+  static constexpr int kLinesInFlight = 3;
 
   REID_SPARSE_INLINE void copy_what_has_arrived() {
-    if (prefetch.rows_done >= block.copied_lines + 2 * kLinesInFlight) copy();
+    if (prefetch.rows_started() >= block.copied_lines + 2 * kLinesInFlight) copy();
   }
-  __attribute__((noinline)) void copy() { core.copy_lines(block, prefetch.rows_done - kLinesInFlight); }
+  __attribute__((noinline)) void copy() { core.copy_lines(block, prefetch.rows_started() - kLinesInFlight); }
 
   const CoreBlocks<Math>& core;
   CoreBlock<typename Math::Real> block;
@@ -50,7 +53,7 @@ struct AddToOutputs {
     constexpr int L = kLanes<T>;
     constexpr int W = kPanelWidth<T>;
     if (y_rows) {
-      T* to = y_rows + tile.first_row * W;
+      T* to = opaque(y_rows + tile.first_row * W);
       const T* weights = x_outer;
       REID_SPARSE_UNROLL
       for (int c = 0; c < Vectors; ++c) {
@@ -61,7 +64,7 @@ struct AddToOutputs {
     }
     if (y_outer) {
       T* to = y_outer;
-      const T* weights = x_rows + tile.first_row * W;
+      const T* weights = opaque(x_rows + tile.first_row * W);
       REID_SPARSE_UNROLL
       for (int c = 0; c < Vectors; ++c) {
         Vector<T> sum = {};
@@ -93,8 +96,8 @@ class Sweep {
         outer_{modes[roles.outer], p.core.stride[roles.outer]},
         is_large_(modes.live_entries() > l2_entries<T>(2)),
         shares_samples_(p.batch >= threads * (has_few_slices() ? kLanes<T> : kMostSamples)),
-        rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
         depths_(modes[roles.depth].slots(), most_depth(modes[roles.row]) * Math::kPerWord, Math::kPerWord),
+        rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
         blocks_(outer_.mode.live * rows_.count() * depths_.count()),
         core_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
                 rows_.largest(), depths_.largest(), arena),
@@ -102,14 +105,19 @@ class Sweep {
         shared_(modes, roles, min(p.batch, kMostSamples), shares_samples_ ? threads : 1, threads, arena) {}
 
   void run() const {
+    const int64_t least_pieces = ceil_div(p_.batch, kMostSamples);
+    const int64_t step = p_.batch >= 2 * threads_ * W ? W : kLanes<T>;
+    const Pieces samples =
+        Pieces::counted({0, p_.batch}, shares_samples_ ? round_up(least_pieces, threads_) : least_pieces, step);
+    Tasks tasks;
     with_team(threads_, [&](Team everyone) {
-      const Range mine = shares_samples_ ? everyone.share(p_.batch, kLanes<T>) : Range{0, p_.batch};
-      const Team team = shares_samples_ ? Team::alone() : everyone;
-      const Matrices matrices = shared_.from(shares_samples_ ? everyone.rank : 0);
-      for (int64_t first = mine.begin; first < mine.end; first += kMostSamples) {
-        const Range samples{first, min(first + kMostSamples, mine.end)};
-        run_samples(samples, team, matrices, packed_ + 2 * everyone.rank * core_.copy_size());
+      T* copies = packed_ + 2 * everyone.rank * core_.copy_size();
+      if (!shares_samples_) {
+        for (int64_t n = 0; n < samples.count(); ++n) run_samples(samples[n], everyone, shared_, copies);
+        return;
       }
+      const Matrices own = shared_.from(everyone.rank);
+      tasks.run(samples.count(), everyone, [&](int64_t n) { run_samples(samples[n], Team::alone(), own, copies); });
     });
   }
 
@@ -135,14 +143,11 @@ class Sweep {
 
   bool has_few_slices() const { return outer_.mode.live < 4 * threads_; }
 
-  // Where neither samples nor slices can keep all threads busy, the rows are cut into a piece for each.
+  // Two blocks must stay in the L2 cache. Where neither samples nor slices can keep all threads busy, the rows are cut into a piece for each.
   int64_t most_rows(const Mode& rows) const {
-    return has_few_slices() && !shares_samples_ ? min(kMostRows, ceil_div(rows.live, threads_)) : kMostRows;
+    const int64_t most = min(512, l2_entries<T>(4) / words_for<Math>(depths_.largest()));
+    return has_few_slices() && !shares_samples_ ? min(most, ceil_div(rows.live, threads_)) : most;
   }
-
-  // With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little,
-  // so does this.
-  static int64_t most_depth(const Mode& rows) { return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
 
   int64_t outer_slot(int64_t block) const { return block / (rows_.count() * depths_.count()); }
 
@@ -214,7 +219,7 @@ class Sweep {
   Axis outer_;
   bool is_large_;  // the core does not stay in the L2 cache
   bool shares_samples_;
-  Pieces rows_, depths_;
+  Pieces depths_, rows_;
   int64_t blocks_;
   CoreBlocks<Math> core_;
   T* packed_;  // two blocks for each thread

@@ -72,13 +72,17 @@ void with_team(int threads, const Work& work) {
   work(Team{omp_get_thread_num(), omp_get_num_threads()});
 }
 
-// Hands out the numbers 0, 1, 2 and so on, each to one thread.
+// Hands out numbered tasks to the threads of a team, as they come free.
 class Tasks {
  public:
-  int64_t next() { return __atomic_fetch_add(&next_, 1, __ATOMIC_RELAXED); }
+  // Every thread calls it. Each starts with the task of its own rank.
+  template <typename Work>
+  void run(int64_t count, Team team, const Work& work) {
+    for (int64_t n = team.rank; n < count; n = team.size + __atomic_fetch_add(&taken_, 1, __ATOMIC_RELAXED)) work(n);
+  }
 
  private:
-  int64_t next_ = 0;
+  int64_t taken_ = 0;
 };
 
 // One thread for each 2^18 multiply-adds: with less, it costs more to wake than it saves.

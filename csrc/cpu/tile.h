@@ -73,9 +73,11 @@ __attribute__((noinline)) void multiply_tiles(const Scalars<T>& scalars, const P
       const int64_t* depth = scalars.depths.data;
       const T* panel_row = panel;
       do {
-        prefetch();
-        const int64_t* const pause = depth + min(prefetch.steps_a_line, depths_end - depth);
+        const int64_t* const pause = depth + prefetch.take_steps(depths_end - depth);
+        const char* ahead = prefetch.address;
         do {
+          __builtin_prefetch(ahead, 0, 2);
+          ahead += prefetch.bytes_a_step;
           Vector<T> words[Vectors];
           REID_SPARSE_UNROLL
           for (int c = 0; c < Vectors; ++c) words[c] = load(panel_row + c * kLanes<T>);
@@ -87,6 +89,7 @@ __attribute__((noinline)) void multiply_tiles(const Scalars<T>& scalars, const P
           }
           panel_row += pitch;
         } while (++depth != pause);
+        prefetch.address = ahead;
       } while (depth != depths_end);
       finish(tile);
     }
