@@ -59,13 +59,11 @@ Contraction describe_contraction(const std::array<int64_t, 5>& sizes, const std:
 
 // `rows` are the counts of groups, and of the rows of u and of v in each.
 Pairs describe_pairs(const std::array<int64_t, 3>& rows, const std::array<int64_t, 3>& ranks,
-                     const std::array<Layout, Pairs::kTensors>& tensors, const std::array<int, 3>& dcore_order,
-                     bool is_backward) {
+                     const std::array<Layout, Pairs::kTensors>& tensors, const std::array<int, 3>& dcore_order) {
   Pairs problem{rows[0], rows[1], rows[2]};
   for (int mode : {kI, kK, kJ}) problem.modes[mode].size = ranks[mode];
   std::transform(tensors.begin(), tensors.end(), problem.tensors, view);
   std::copy(dcore_order.begin(), dcore_order.end(), problem.dcore_order);
-  problem.is_backward = is_backward;
   return problem;
 }
 
@@ -78,16 +76,22 @@ int64_t start(int64_t (*entry)(const Problem&, const Launch&), const Problem& pr
   return entry(problem, {pointer(workspace.first), workspace.second, workers, pointer(stream), device, tf32});
 }
 
-int64_t run_product(const Backend& backend, Product problem, const Addresses<3>& masks, Address core,
-                    const Addresses<3>& inputs, const Addresses<3>& outputs, Address dcore,
-                    const Target& target, Address stream, const Workspace& workspace) {
+bool wants_gradients(const Addresses<Pairs::kTensors>& tensors) {
+  return tensors[Pairs::kDU] || tensors[Pairs::kDV] || tensors[Pairs::kDCore];
+}
+
+// `tensors` are in the order of `Pairs::Tensor`, with no `half`.
+int64_t run_product(const Backend& backend, Product problem, const Addresses<3>& masks,
+                    const Addresses<Pairs::kTensors>& tensors, const Target& target, Address stream,
+                    const Workspace& workspace) {
   set_masks(problem.modes, masks);
-  problem.core.data = pointer(core);
-  for (int mode : {kI, kK, kJ}) {
-    problem.inputs[mode].data = pointer(inputs[mode]);
-    problem.outputs[mode].data = pointer(outputs[mode]);
-  }
-  problem.dcore.data = pointer(dcore);
+  problem.core.data = pointer(tensors[Pairs::kCore]);
+  problem.inputs[kI].data = pointer(tensors[Pairs::kU]);
+  problem.inputs[kJ].data = pointer(tensors[Pairs::kV]);
+  (wants_gradients(tensors) ? problem.inputs : problem.outputs)[kK].data = pointer(tensors[Pairs::kZ]);
+  problem.outputs[kI].data = pointer(tensors[Pairs::kDU]);
+  problem.outputs[kJ].data = pointer(tensors[Pairs::kDV]);
+  problem.dcore.data = pointer(tensors[Pairs::kDCore]);
   return start(backend.product, problem, target, stream, workspace);
 }
 
@@ -105,6 +109,7 @@ int64_t run_pairs(const Backend& backend, Pairs problem, const Addresses<3>& mas
                   Address stream, const Workspace& workspace) {
   set_masks(problem.modes, masks);
   for (int n = 0; n < Pairs::kTensors; ++n) problem.tensors[n].data = pointer(tensors[n]);
+  problem.is_backward = wants_gradients(tensors);
   return start(backend.pairs, problem, target, stream, workspace);
 }
 

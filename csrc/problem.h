@@ -32,7 +32,7 @@ struct Product {
   Extent modes[3];
   View core;
   View inputs[3];   // by mode: u, dz and v
-  View outputs[3];  // by mode: du, z and dv. Contiguous, and written in full; du and dv go together.
+  View outputs[3];  // by mode: du, z and dv. Contiguous, and written in full. On a GPU du and dv go together.
   View dcore;       // contiguous once its modes are put in the order below
   int dcore_order[3] = {kI, kK, kJ};
 };

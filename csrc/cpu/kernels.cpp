@@ -45,8 +45,7 @@ int64_t run_kernels(const Product& p, const Modes& modes, int most_threads, cons
   };
   const FewRoles few = few_roles<T>(p);
   if (!few.apply) {
-    if (p.outputs[kK].data) run_sweeps(sweep_for_output<Math>(p, modes, kK));
-    if (p.outputs[kI].data) run_sweeps(sweeps_for_input_grads<Math>(p, modes));
+    run_sweeps(sweeps_for_outputs<Math>(p, modes));
   } else if (p.outputs[few.inner].data) {
     run([&](Arena& arena) { few_by_sums_of_rows<T>(p, modes, few, threads, arena); });
   } else if (p.outputs[few.outer].data || p.outputs[few.middle].data) {

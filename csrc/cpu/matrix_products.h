@@ -39,7 +39,7 @@ class MatrixProducts {
     // Long rows that lie far apart share a few sets of the cache, which holds only so many of them.
     band_rows_ = c.is_transposed() || columns_.largest() < 2 * W ? kBandRows : tile_rows(kPanelVectors);
     pitch_ = row_pitch<T>(columns_.largest() + L);
-    sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(2 * band_rows_, rows_.largest()) : rows_.largest());
+    sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(band_rows_, rows_.largest()) : rows_.largest());
     sums_ = arena.take<T>((shares_ > 1 ? blocks() * shares_ : threads_) * sums_size_);
     sums_rows_ = multiples_of(pitch_, min(kBandRows, rows_.largest()), arena);
     Arena counting = Arena(Launch{}).for_counting();
@@ -166,25 +166,24 @@ class MatrixProducts {
         const Range band{first, min(first + band_rows_, rows)};
         const Range c_rows{block.rows.begin + band.begin, block.rows.begin + band.end};
         const Scalars<T> own = scalars.only(band);
-        T* band_sums = sums + (depths_.count() > 1 ? first : first % (2 * band_rows_)) * pitch_;
+        T* band_sums = sums + (depths_.count() > 1 ? first * pitch_ : 0);
         StoreTiles<T> finish{band_sums, sums_rows_, pitch_, /*adds=*/piece > pieces.begin};
         if (is_direct_) finish = store_in_c(block, band, worker);
+        if (scatters) worker.c.start(block.matrix, c_rows, block.columns, band_sums, pitch_);
+        if (scatters && band_rows_ != kBandRows) finish.scatter = &worker.c;
+        const Range next{band.end, min(band.end + band_rows_, rows)};
         const int64_t steps = count_steps(own, block.columns.size());
         Prefetcher prefetch;
-        if (scatters && !c_.is_transposed() && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
-          const Offsets band_starts{worker.c_rows.of(block.rows).data + first, band.size()};
-          prefetch = worker.c.prefetcher(block.matrix, band_starts, block.columns, steps);
-          finish.waiting = &worker.c;
-          worker.c.pace(steps / own.depths.count);
-        } else if (band.end < rows) {
-          prefetch = worker.a.prefetcher(scalars.only({band.end, min(band.end + band_rows_, rows)}), steps);
+        if (next.size() > 0 && finish.scatter && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
+          prefetch = worker.c.prefetcher({worker.c_rows.of(block.rows).data + next.begin, next.size()}, steps);
+        } else if (next.size() > 0) {
+          prefetch = worker.a.prefetcher(scalars.only(next), steps);
         }
         multiply<Math>(own, panels.in_place, prefetch, finish);
         multiply<Math>(own, panels.packed, prefetch, finish);
-        if (scatters) worker.c.take(block.matrix, c_rows, block.columns, band_sums, pitch_);
+        if (scatters) worker.c.finish();
       }
     }
-    worker.c.finish();
   }
 
   StoreTiles<T> store_in_c(const Block& block, Range band, Worker& worker) const {
@@ -204,9 +203,9 @@ class MatrixProducts {
     }
     for (int64_t first = mine.begin; first < mine.end; first += kBandRows) {
       const Range rows{block.rows.begin + first, block.rows.begin + min(first + kBandRows, mine.end)};
-      worker.c.take(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
+      worker.c.start(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
+      worker.c.finish();
     }
-    worker.c.finish();
   }
 
   const Operand& a_;

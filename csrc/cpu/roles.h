@@ -82,5 +82,14 @@ Sweeps sweeps_for_input_grads(const Product& p, const Modes& modes) {
   return cheaper(together, {{du.roles[0], dv.roles[0]}, 2, du.cost + dv.cost});
 }
 
+template <typename Math>
+Sweeps sweeps_for_outputs(const Product& p, const Modes& modes) {
+  if (p.outputs[kI].data && p.outputs[kJ].data) return sweeps_for_input_grads<Math>(p, modes);
+  for (int mode : {kI, kK, kJ}) {
+    if (p.outputs[mode].data) return sweep_for_output<Math>(p, modes, mode);
+  }
+  return {};
+}
+
 }  // namespace
 }  // namespace reid_sparse::cpu

@@ -35,36 +35,36 @@ class Scatter {
         transposed_pitch_(row_pitch<T>(most_rows + L)),
         transposed_(arena.take<T>(is_transposed_ ? L * transposed_pitch_ : 0)) {}
 
-  // Takes sums[row * pitch + column], which can be read for a vector past each row's end. They must stay as they are
-  // until the next call of this or of `finish`.
-  void take(int64_t matrix, Range rows, Range columns, const T* sums, int64_t pitch) {
-    finish();
+  // Names the sums[row * pitch + column] that are to be written. They can be read for a vector past each row's end.
+  void start(int64_t matrix, Range rows, Range columns, const T* sums, int64_t pitch) {
     describe_runs(is_transposed_ ? rows : columns);
-    const Offsets lines = lines_.of(is_transposed_ ? columns : rows);
-    const int64_t start = result_.matrices.offset(matrix);
-    if (!is_transposed_) {
-      waiting_ = {start, lines, sums, pitch, {0, run_count_}};
-      return;
-    }
-    for (int64_t column = 0; column < lines.count; column += L) {
-      transpose(sums + column, rows.size(), pitch);
-      const Offsets some_lines{lines.data + column, min(L, lines.count - column)};
-      waiting_ = {start, some_lines, transposed_, transposed_pitch_, {0, run_count_}};
-      finish();
+    band_ = {result_.matrices.offset(matrix), lines_.of(is_transposed_ ? columns : rows), sums, pitch};
+    next_run_ = 0;
+  }
+
+  // Writes what it can once the first `columns` columns are whole, for a result that is not transposed. Those sums are
+  // still in the L1 cache, and a few stores wait for memory behind other work, where many would stall the processor.
+  __attribute__((noinline)) void write_up_to(int64_t columns) {
+    const int64_t first = next_run_;
+    while (next_run_ < run_count_ && runs_[next_run_].first_sum + L <= columns) ++next_run_;
+    write_runs(band_, {first, next_run_});
+  }
+
+  // Writes the rest.
+  void finish() const {
+    if (!is_transposed_) return write_runs(band_, {next_run_, run_count_});
+    const int64_t rows = described_.size();
+    for (int64_t column = 0; column < band_.lines.count; column += L) {
+      transpose(band_.sums + column, rows, band_.pitch);
+      const Offsets lines{band_.lines.data + column, min(L, band_.lines.count - column)};
+      write_runs({band_.start, lines, transposed_, transposed_pitch_}, {0, run_count_});
     }
   }
 
-  // Shares what is waiting among so many calls of `write_some`. A few stores wait for memory behind other work, where
-  // many in a row would stall the processor.
-  void pace(int64_t calls) { runs_a_call_ = ceil_div(waiting_.runs.size(), calls); }
-  void write_some() { write_runs(min(runs_a_call_, waiting_.runs.size())); }
-  void finish() { write_runs(waiting_.runs.size()); }
-
-  // For some rows of a result that is not transposed, by their offsets. Any sums that are waiting have these columns.
-  Prefetcher prefetcher(int64_t matrix, Offsets rows, Range columns, int64_t steps) {
-    describe_runs(columns);
+  // For other rows, by their offsets, with the columns of the last `start`. The result is not transposed.
+  Prefetcher prefetcher(Offsets rows, int64_t steps) const {
     const int64_t bytes = element_bytes(result_.view);
-    const int64_t first = result_.matrices.offset(matrix) + runs_[0].offset;
+    const int64_t first = band_.start + runs_[0].offset;
     const int64_t entries = runs_[run_count_ - 1].offset + L - runs_[0].offset;
     if (entries > 2 * run_count_ * L) return {};  // most of that is not written
     const char* start = static_cast<const char*>(result_.view.data) + first * bytes;
@@ -72,6 +72,8 @@ class Scatter {
   }
 
  private:
+  static constexpr int kRunsAhead = 10;  // that are prefetched
+
   // Up to L entries that are neighbours in the result.
   struct alignas(kVectorBytes) Run {
     Vector<Integer<T>> source;  // of each lane, among the sums from `first_sum` on; -1 where it is dead
@@ -80,13 +82,12 @@ class Scatter {
     int length;
   };
 
-  // Sums that are still to be written.
-  struct Waiting {
+  // Some lines of the result, and their sums.
+  struct Band {
     int64_t start;  // the matrix's offset
     Offsets lines;
     const T* sums;
     int64_t pitch;
-    Range runs;
   };
 
   int64_t most_runs(int64_t slots) const {
@@ -122,21 +123,20 @@ class Scatter {
     });
   }
 
-  __attribute__((noinline)) void write_runs(int64_t count) {
-    if (count == 0) return;
-    const Run* first = runs_ + waiting_.runs.begin;
-    waiting_.runs.begin += count;
-    with_elements<T>(result_.view, [&](auto* data) { write_runs_to(data + waiting_.start, first, first + count); });
+  void write_runs(const Band& band, Range runs) const {
+    with_elements<T>(result_.view, [&](auto* data) { write_runs_to(data + band.start, band, runs_ + runs.begin, runs_ + runs.end); });
   }
 
   template <typename Element>
-  void write_runs_to(Element* matrix, const Run* first, const Run* end) const {
-    const Offsets lines = waiting_.lines;
-    const int64_t pitch = waiting_.pitch;
+  void write_runs_to(Element* matrix, const Band band, const Run* first, const Run* end) const {
+    const Offsets lines = band.lines;
+    const int64_t pitch = band.pitch;
     for (const Run* run = first; run != end; ++run) {
-      const T* from = waiting_.sums + run->first_sum;
+      const T* from = band.sums + run->first_sum;
       Element* to = matrix + run->offset;
       const int length = run->length;
+      const Element* ahead = matrix + runs_[min(run - runs_ + kRunsAhead, run_count_ - 1)].offset;
+      for (int64_t n = 0; n < lines.count && run_count_ > kRunsAhead; ++n) __builtin_prefetch(ahead + lines[n], /*rw=*/1);
       if (!along_.fast.gaps) {
         for (int64_t n = 0; n < lines.count; ++n) store_first(to + lines[n], load(from + n * pitch), length);
         continue;
@@ -167,8 +167,8 @@ class Scatter {
   Run* runs_;
   int64_t run_count_ = 0;
   Range described_ = {};
-  Waiting waiting_ = {};
-  int64_t runs_a_call_ = 0;
+  Band band_ = {};
+  int64_t next_run_ = 0;
   int64_t transposed_pitch_;
   T* transposed_;
 };
@@ -199,14 +199,14 @@ struct StoreTiles {
       REID_SPARSE_UNROLL
       for (int c = 0; c < Vectors; ++c) __builtin_prefetch(to + c * L + kPanelsAhead * kPanelWidth<T>, /*rw=*/1);
     }
-    if (waiting) waiting->write_some();
+    if (scatter) scatter->write_up_to(tile.first_lane + Vectors * L);
   }
 
   T* data;
   const int64_t* rows;
   int64_t lanes;
   bool adds = false;  // then `lanes` must be whole vectors
-  Scatter<T>* waiting = nullptr;  // earlier sums, of which some are written after each tile
+  Scatter<T>* scatter = nullptr;  // which takes each tile on at once; then a tile must have all its rows
 };
 
 }  // namespace

@@ -183,7 +183,7 @@ def test_the_chosen_backend_can_be_recorded():
     for backend, expected in (("auto", "cpu"), ("matmul", "matmul")):
         with plans.recording_backends() as names:
             with_gradients(partial(core_product, backend=backend), *operands(5, RANKS))
-        assert names == [expected] * 2
+        assert set(names) == {expected}
 
 
 def test_batches_up_to_64_share_one_race(track):
@@ -250,7 +250,7 @@ def test_a_plan_is_made_once_and_not_taken_for_other_strides(monkeypatch):
     u, core, v, dz = operands(9, (9, 9, 9))
     for tensors in ((u, core, v, dz), (v, core, u, dz), (u.T, core, v, dz), (u, core.mT, v, dz)):
         check_product(core_product, tensors, None)
-    assert len(planned) == 2 * 3
+    assert len(planned) == 3
 
 
 @pytest.mark.skipif(not GPU, reason="needs a GPU")

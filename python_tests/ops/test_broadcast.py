@@ -11,7 +11,6 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reid_sparse import LiveSlices, core_product
 from reid_sparse.ops.backends import cpu, native
-from reid_sparse.ops.dispatch import library
 from reid_sparse.ops.dispatch.library import pairs_backward_op, pairs_forward_op
 
 from .helpers import (
@@ -212,11 +211,11 @@ def test_a_shared_side_is_contracted_once_in_the_cheaper_order(u_shape, v_shape,
 
     def counting(u, core, v, *others):
         counts.append(u.shape[:2].numel() * (core.numel() + v.shape[1] * core[0].numel()))
-        return forward(u, core, v, *others)
+        return describe(u, core, v, *others)
 
     counts = []
-    forward = library.pairs_forward
-    monkeypatch.setattr(library, "pairs_forward", counting)
+    describe = cpu.LAUNCHER.pairs_kernel
+    monkeypatch.setattr(cpu.LAUNCHER, "pairs_kernel", counting)
     core_product(u, core, v, backend="cpu")
     assert counts == [multiplications]
 

@@ -79,7 +79,7 @@ def test_forces_keep_only_the_operands_and_leave_out_the_cores_gradient(monkeypa
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.add(x.data_ptr()) or x, lambda x: x):
         torch.autograd.grad(core_product(u, core, v), (u, v), dz, create_graph=True)
     assert saved == {tensor.data_ptr() for tensor in (u, core, v, dz)}
-    assert jobs[1:] == [Backward(for_inputs=True, for_core=False)]
+    assert jobs == [Backward(for_inputs=True, for_core=False)]
 
 
 def test_a_gradient_that_can_be_differentiated_can_be_changed_in_place():

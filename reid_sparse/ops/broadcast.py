@@ -87,6 +87,8 @@ class Groups:
         self.has_pairs = bool(u_only or v_only)  # whether a row of one side meets several rows of the other
         self.v_rows_first = bool(u_only and v_only) and v_only[0] < u_only[0]  # in the memory of z
         self._z_order = shared + u_only + v_only
+        in_memory = shared + (v_only + u_only if self.v_rows_first else u_only + v_only)
+        self.keeps_order = _is_ascending(in_memory)  # whether no tensor has its dimensions permuted
 
     @staticmethod
     def of(u: Tensor, core: Tensor, v: Tensor) -> "Groups":
@@ -99,6 +101,14 @@ class Groups:
 
     def group_v(self, v: Tensor) -> Tensor:
         return self._v.grouped(v)
+
+    def group_z(self, z: Tensor) -> Tensor:
+        """Does the reverse of `ungroup`, where the order is kept."""
+        groups, u_rows, _ = self._u.shape
+        _, v_rows, _ = self._v.shape
+        if self.v_rows_first:
+            return z.reshape(groups, v_rows, u_rows, z.shape[-1]).transpose(1, 2)
+        return z.reshape(groups, u_rows, v_rows, z.shape[-1])
 
     def ungroup(self, z: Tensor) -> Tensor:
         """Takes z [groups, rows of u, rows of v, r2]. Returns it contiguous, as [..., r2]."""

@@ -152,7 +152,7 @@ def partials_of(form: Form, operands: Tensors, wanted: Sequence[int]) -> Partial
     return form.on_kernels(operands, wanted)
 
 
-def _wanted_by_autograd(ctx: Any, positions: Sequence[int], needs_grad: Sequence[bool]) -> list[int]:
+def wanted_by_autograd(ctx: Any, positions: Sequence[int], needs_grad: Sequence[bool]) -> list[int]:
     """Returns those of `positions`, one for each tensor that the Function was given, whose gradients are needed."""
     wanted = [position for position, needs in zip(positions, needs_grad, strict=False) if needs]
     if not torch.is_grad_enabled():
@@ -177,7 +177,7 @@ class _Partials(torch.autograd.Function):
         needs_grad = ctx.needs_input_grad[2:]
         positions = range(len(needs_grad))
         operands = ctx.saved_tensors[: len(positions)]
-        wanted = _wanted_by_autograd(ctx, positions, needs_grad)
+        wanted = wanted_by_autograd(ctx, positions, needs_grad)
         totals: Partials = {}
         for given, grad in zip(ctx.given, grads, strict=True):
             if grad is None:
@@ -201,7 +201,7 @@ class RowsProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         u, core, v, *masks = ctx.saved_tensors
-        wanted = _wanted_by_autograd(ctx, (U, CORE, V), ctx.needs_input_grad)
+        wanted = wanted_by_autograd(ctx, (U, CORE, V), ctx.needs_input_grad)
         grads = partials_of(RowsForm(masks, ctx.backend), (u, dz, v, core), wanted)
         return grads.get(U), grads.get(CORE), grads.get(V), None, None
 
@@ -221,7 +221,7 @@ class PairsProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
         u, core, v, half, *masks = ctx.saved_tensors
-        wanted = _wanted_by_autograd(ctx, (U, CORE, V), ctx.needs_input_grad)
+        wanted = wanted_by_autograd(ctx, (U, CORE, V), ctx.needs_input_grad)
         form = PairsForm(masks, ctx.backend)
         if torch.is_grad_enabled() or needs_plain_pytorch([dz]):
             grads = partials_of(form, (u, dz, v, core), wanted)
@@ -243,6 +243,6 @@ class ModeProduct(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         core, factor, *masks = ctx.saved_tensors
-        wanted = _wanted_by_autograd(ctx, (MODE_CORE, MODE_FACTOR), ctx.needs_input_grad)
+        wanted = wanted_by_autograd(ctx, (MODE_CORE, MODE_FACTOR), ctx.needs_input_grad)
         grads = partials_of(ModeForm(masks, ctx.backend, ctx.mode), (core, factor, dout), wanted)
         return grads.get(MODE_CORE), grads.get(MODE_FACTOR), None, None, None

@@ -14,6 +14,7 @@ from reid_sparse.ops.dispatch import library
 from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch, sizes_of
 from reid_sparse.ops.jobs import Tensors
 from reid_sparse.ops.live import LiveSlices, live_entries
+from reid_sparse.ops.shortcut import Shortcut
 
 
 def _masks(live: LiveSlices | None) -> tuple[Tensor, ...]:
@@ -102,6 +103,8 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
         u = cast(u, half)
         v = cast(v, half)
         core = core if core.dtype == torch.float32 else cast(core, half)
+    if core.is_cpu and (shortcut := Shortcut.find(u, core, v, masks, backend, mixed=half is not None)):
+        return shortcut.product(u, core, v, masks)
     is_plain = backend == "reference" or needs_plain_pytorch((u, core, v, *masks))
     can_skip = bool(masks) and selection.is_readable(core)
     takes_stock_steps = not is_plain and not can_skip and leaves_only_matmul(backend, core.device, u.dtype)

@@ -30,7 +30,7 @@ def gradient_order(core: Tensor) -> list[int]:
 def new_core_gradient(core: Tensor) -> Tensor:
     """Dense memory of the core's shape, in its `gradient_order`."""
     if core.is_contiguous():
-        return core.new_empty(*core.shape)
+        return torch.empty_like(core, memory_format=torch.contiguous_format)
     return torch.empty_permuted(core.shape, gradient_order(core), dtype=core.dtype, device=core.device)
 
 

@@ -32,33 +32,51 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
     check_dense("weight", weight)
     if weight.dtype not in DTYPES:
         return functional.bilinear(input1, input2, weight, bias)
-    _check_shapes(input1, input2, weight, bias)
-    others = {"input1": input1, "input2": input2} | ({} if bias is None else {"bias": bias})
-    may_mix = is_autocast(weight.device.type)
-    for name, tensor in others.items():
-        _check_like_weight(name, tensor, weight, may_mix)
-    core = weight.transpose(0, 1)
+    may_mix = is_autocast("cpu" if weight.is_cpu else weight.device.type)
+    if weight.dim() != 3:
+        raise ValueError(f"weight must have shape [out_features, in1_features, in2_features], not {list(weight.shape)}")
+    if bias is not None:
+        _check_bias(bias, weight, may_mix)
     if may_mix:
-        dtype = reduce(torch.promote_types, [tensor.dtype for tensor in others.values()], weight.dtype)
-        if dtype == torch.float64:  # which autocast leaves alone
-            input1, core, input2 = (tensor.double() for tensor in (input1, core, input2))
-        output = core_product(input1, core, input2).to(dtype)
+        _check_inputs(input1, input2, weight, may_mix)
+        dtypes = [tensor.dtype for tensor in (input1, input2, weight, bias) if tensor is not None]
+        output = _under_autocast(input1, input2, weight, reduce(torch.promote_types, dtypes))
     else:
-        output = core_product(input1, core, input2)
+        output = _product(input1, input2, weight)
     return output if bias is None else output + bias
 
 
-def _check_shapes(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | None) -> None:
-    if weight.dim() != 3:
-        raise ValueError(f"weight must have shape [out_features, in1_features, in2_features], not {list(weight.shape)}")
-    out_features, in1_features, in2_features = sizes_of(weight)
+def _product(input1: Tensor, input2: Tensor, weight: Tensor) -> Tensor:
+    """The product checks its operands. They are checked here only to word its error, as that takes time too."""
+    try:
+        return core_product(input1, weight.transpose(0, 1), input2)
+    except (TypeError, ValueError) as error:
+        refusal = error
+    _check_inputs(input1, input2, weight, may_mix=False)
+    raise refusal
+
+
+def _under_autocast(input1: Tensor, input2: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
+    if dtype == torch.float64:  # which autocast leaves alone
+        input1, input2, weight = (tensor.double() for tensor in (input1, input2, weight))
+    return core_product(input1, weight.transpose(0, 1), input2).to(dtype)
+
+
+def _check_inputs(input1: Tensor, input2: Tensor, weight: Tensor, may_mix: bool) -> None:
+    _, in1_features, in2_features = sizes_of(weight)
     check_features("input1", input1, in1_features)
     check_features("input2", input2, in2_features)
     check_broadcast(input1, input2, ("input1", "input2"))
-    if bias is not None:
-        check_dense("bias", bias)
-        if tuple(sizes_of(bias)) != (out_features,):
-            raise ValueError(f"bias must have shape [{out_features}], not {list(bias.shape)}")
+    _check_like_weight("input1", input1, weight, may_mix)
+    _check_like_weight("input2", input2, weight, may_mix)
+
+
+def _check_bias(bias: Tensor, weight: Tensor, may_mix: bool) -> None:
+    check_dense("bias", bias)
+    out_features = sizes_of(weight)[0]
+    if tuple(sizes_of(bias)) != (out_features,):
+        raise ValueError(f"bias must have shape [{out_features}], not {list(bias.shape)}")
+    _check_like_weight("bias", bias, weight, may_mix)
 
 
 def _check_like_weight(name: str, tensor: Tensor, weight: Tensor, may_mix: bool) -> None:

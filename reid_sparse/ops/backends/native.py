@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -19,6 +19,8 @@ ABSENT = 0  # the address of a tensor that is not there
 _NONE_OF_THREE = (ABSENT, ABSENT, ABSENT)
 
 Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
+# A described problem. It takes the addresses of the masks, and those of `Pairs::Tensor` in csrc/problem.h.
+Kernel = Callable[[Sequence[int], Sequence[int]], None]
 
 
 @cache
@@ -52,16 +54,23 @@ def layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, S
     return _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
 
 
-def _describe_product(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Any:
-    inputs = [layout(u), layout(dz), layout(v)]
-    return module().Product(len(u), core.shape, layout(core), inputs, gradient_order(core))
-
-
 def mask_addresses(masks: Tensors) -> Sequence[int]:
     """The addresses of the three masks, which are contiguous."""
     if not masks:
         return _NONE_OF_THREE
     return tuple(map(Tensor.data_ptr, masks))
+
+
+def run_forward(kernel: Kernel, operands: Tensors, masks: Tensors, z: Tensor, half: Tensor | None) -> None:
+    """Takes u, core and v. Writes z, and for pairs `half`."""
+    u, core, v = operands
+    half_address = ABSENT if half is None else half.data_ptr()
+    addresses = u.data_ptr(), core.data_ptr(), v.data_ptr(), z.data_ptr(), half_address, ABSENT, ABSENT, ABSENT
+    kernel(mask_addresses(masks), addresses)
+
+
+def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
+    return [tensor for tensor in tensors if tensor is not None]
 
 
 class Entry:
@@ -100,40 +109,52 @@ class NativeLauncher(ABC):
         """Returns memory for the core's gradient, in its `gradient_order`."""
         return new_core_gradient(core)
 
+    def rows_kernel(self, u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> Kernel:
+        """Describes the product of matrices with these strides, and its gradients. The forward pass ignores `dz`."""
+        inputs = [layout(u), layout(dz), layout(v)]
+        problem = module().Product(len(u), core.shape, layout(core), inputs, gradient_order(core))
+        return partial(Entry(self.kernels().product, self, core.device), problem)
+
+    def pairs_kernel(self, u: Tensor, core: Tensor, v: Tensor, z: Tensor) -> Kernel:
+        """Describes the product of pairs with these strides, and its gradients. `z` is dz in the backward pass."""
+        order = gradient_order(core)
+        du, dv = (tensor.new_empty(tensor.shape, device="meta") for tensor in (u, v))
+        dcore = torch.empty_permuted(core.shape, order, dtype=core.dtype, device="meta")
+        layouts = [*map(layout, (u, core, v, z)), layout(u, strides=()), *map(layout, (du, dv, dcore))]
+        problem = module().Pairs((*u.shape[:2], v.shape[1]), core.shape, layouts, order)
+        return partial(Entry(self.kernels().pairs, self, core.device), problem)
+
+    def run_backward(
+        self, kernel: Kernel, operands: Tensors, half: Tensor | None, masks: Tensors, wanted: Sequence[bool]
+    ) -> tuple[Tensor | None, ...]:
+        """Takes u, core, v and dz. Returns du, dv and dcore, or None for one that is not wanted."""
+        u, core, v, dz = operands
+        for_u, for_v, for_core = wanted
+        du = torch.empty_like(u, memory_format=torch.contiguous_format) if for_u else None
+        dv = torch.empty_like(v, memory_format=torch.contiguous_format) if for_v else None
+        dcore = self.core_gradient_memory(core) if for_core else None
+        addresses = [
+            ABSENT if tensor is None else tensor.data_ptr() for tensor in (u, core, v, dz, half, du, dv, dcore)
+        ]
+        kernel(mask_addresses(masks), addresses)
+        return du, dv, dcore
+
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
         u, core, v = operands
-        problem = _describe_product(u, core, v, dz=u)  # dz is not read
-        entry = Entry(self.kernels().product, self, core.device)
+        kernel = self.rows_kernel(u, core, v, dz=u)
         shape = len(u), core.shape[1]
 
         def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            u, core, v = operands
-            z = u.new_empty(*shape)
-            inputs = u.data_ptr(), ABSENT, v.data_ptr()
-            outputs = ABSENT, z.data_ptr(), ABSENT
-            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, ABSENT)
+            z = operands[0].new_empty(*shape)
+            run_forward(kernel, operands, masks, z, half=None)
             return [z]
 
         return forward
 
     def plan_backward(self, job: Backward, operands: Tensors, masks: Tensors) -> Plan:
-        problem = _describe_product(*operands)
-        entry = Entry(self.kernels().product, self, operands[0].device)
-        u_shape = operands[0].shape
-        v_shape = operands[2].shape
-
-        def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            u, core, v, dz = operands
-            grads = [u.new_empty(*u_shape), v.new_empty(*v_shape)] if job.for_inputs else []
-            inputs = u.data_ptr(), dz.data_ptr(), v.data_ptr()
-            outputs = (grads[0].data_ptr(), ABSENT, grads[1].data_ptr()) if grads else _NONE_OF_THREE
-            if job.for_core:
-                grads.append(self.core_gradient_memory(core))
-            dcore = grads[-1].data_ptr() if job.for_core else ABSENT
-            entry(problem, mask_addresses(masks), core.data_ptr(), inputs, outputs, dcore)
-            return grads
-
-        return backward
+        kernel = self.rows_kernel(*operands)
+        wanted = job.for_inputs, job.for_inputs, job.for_core
+        return lambda operands, masks: _present(self.run_backward(kernel, operands, None, masks, wanted))
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
         entry = Entry(self.kernels().contraction, self, operands[0].device)
@@ -150,27 +171,16 @@ class NativeLauncher(ABC):
         return contract
 
     def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
-        u, core, v = stand_ins = [operand.new_empty(operand.shape, device="meta") for operand in operands[:3]]
-        z, half = Pairs(job.v_rows_first).new_results(stand_ins)
-        order = gradient_order(operands[1])
-        dcore = torch.empty_permuted(core.shape, order, dtype=core.dtype, device="meta")
-        tensors = *operands[:3], operands[3] if job.wanted else z, half, u, v, dcore
-        rows = *u.shape[:2], v.shape[1]
-        problem = module().Pairs(rows, core.shape, list(map(layout, tensors)), order, bool(job.wanted))
-        entry = Entry(self.kernels().pairs, self, operands[0].device)
+        u, core, v = operands[:3]
+        z = operands[3] if job.wanted else job.new_results([u.to("meta"), core, v])[0]
+        kernel = self.pairs_kernel(u, core, v, z)
 
         def forward(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            results = job.new_results(operands)
-            entry(problem, mask_addresses(masks), (*map(Tensor.data_ptr, (*operands, *results)), *_NONE_OF_THREE))
-            return results
+            z, half = job.new_results(operands)
+            run_forward(kernel, operands, masks, z, half)
+            return [z, half]
 
         def backward(operands: Tensors, masks: Tensors) -> list[Tensor]:
-            for_u, for_v, for_core = job.wanted
-            du = operands[0].new_empty(u.shape) if for_u else None
-            dv = operands[2].new_empty(v.shape) if for_v else None
-            dcore = self.core_gradient_memory(operands[1]) if for_core else None
-            addresses = [ABSENT if tensor is None else tensor.data_ptr() for tensor in (*operands, du, dv, dcore)]
-            entry(problem, mask_addresses(masks), addresses)
-            return [grad for grad in (du, dv, dcore) if grad is not None]
+            return _present(self.run_backward(kernel, operands[:4], operands[4], masks, job.wanted))
 
         return backward if job.wanted else forward

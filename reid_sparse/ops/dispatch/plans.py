@@ -1,18 +1,21 @@
 """Runs jobs. A call is checked, given a backend and planned once; later calls like it only look the plan up."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from reid_sparse.ops import gpu
 from reid_sparse.ops.dispatch.choice import choose
-from reid_sparse.ops.jobs import Job, Plan, Tensors
+from reid_sparse.ops.jobs import Job, Launcher, Plan, Tensors
+
+Kept = TypeVar("Kept")
 
 _MOST_PLANS = 1024
 
-_plans: dict[Hashable, Plan] = {}
+_plans: dict[Hashable, Any] = {}
 _recordings: list[list[str]] = []
 
 
@@ -32,6 +35,29 @@ def recording_backends() -> Iterator[list[str]]:
         _recordings.pop()
 
 
+def launcher_for(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Launcher:
+    """Chooses the backend for a job whose operands are checked."""
+    name, launcher = choose(job, backend, operands, masks)
+    for recording in _recordings:
+        recording.append(name)
+    return launcher
+
+
+def kept(key: list[Hashable], tensors: Tensors, make: Callable[..., Kept], *arguments: Any) -> Kept:
+    """Returns make(*arguments), or what that gave before for this key and tensors like these."""
+    for tensor in tensors:
+        key += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    frozen = tuple(key)
+    try:
+        return _plans[frozen]
+    except KeyError:
+        pass
+    if len(_plans) >= _MOST_PLANS:
+        forget()
+    made = _plans[frozen] = make(*arguments)
+    return made
+
+
 def _contiguous(masks: Tensors) -> list[Tensor]:
     return [mask.contiguous() for mask in masks]
 
@@ -43,10 +69,7 @@ def _make_plan(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Pla
     if not all(mask.is_contiguous() for mask in masks):
         plan = _make_plan(job, backend, operands, _contiguous(masks))
         return lambda operands, masks: plan(operands, _contiguous(masks))
-    name, launcher = choose(job, backend, operands, masks)
-    for recording in _recordings:
-        recording.append(name)
-    return job.plan(launcher, operands, masks)
+    return job.plan(launcher_for(job, backend, operands, masks), operands, masks)
 
 
 def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:
@@ -60,11 +83,4 @@ def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tenso
         if gpu.is_capturing(first):  # a graph may be best served by another backend
             return _make_plan(job, backend, operands, masks)(operands, masks)
         key += gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
-    for tensor in (*operands, *masks):
-        key += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
-    plan = _plans.get(tuple(key))
-    if plan is None:
-        if len(_plans) >= _MOST_PLANS:
-            forget()
-        plan = _plans[tuple(key)] = _make_plan(job, backend, operands, masks)
-    return plan(operands, masks)
+    return kept(key, (*operands, *masks), _make_plan, job, backend, operands, masks)(operands, masks)

@@ -43,7 +43,7 @@ def are_plain(operands: Sequence[Tensor], masks: Sequence[Tensor]) -> bool:
     for tensor in operands:
         if is_subclass_like(tensor) or tensor.is_neg() or is_zero_tensor(tensor):
             return False
-    return not any(map(is_subclass_like, masks))
+    return not masks or not any(map(is_subclass_like, masks))
 
 
 def sizes_of(tensor: Tensor) -> Sequence[int]:
