@@ -1,9 +1,10 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from reid_sparse.training import muon
-from reid_sparse.training.muon import Muon, evened, matrices_in
+from reid_sparse.training.muon import Muon, matrices_in, newton_schulz
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -11,7 +12,7 @@ from reid_sparse.training.muon import Muon, evened, matrices_in
 def test_singular_values_are_drawn_together_and_directions_stay(dtype, is_tall):
     left, _, right = torch.linalg.svd(torch.randn(8, 20), full_matrices=False)
     matrix = left * torch.logspace(0, -1.3, 8) @ right
-    even = evened(matrix.T, dtype).T if is_tall else evened(matrix, dtype)
+    even = newton_schulz(matrix.T[None], dtype)[0].T if is_tall else newton_schulz(matrix[None], dtype)[0]
     in_its_directions = left.T @ even @ right.T
     values = in_its_directions.diagonal()
     torch.testing.assert_close(in_its_directions, values.diag(), rtol=0, atol=0.2)
@@ -35,3 +36,43 @@ def test_its_steps_have_the_direction_of_torchs(monkeypatch):
 def test_it_takes_no_depthwise_convolution_norm_or_bias():
     layers = [nn.Conv2d(4, 4, 3), nn.Linear(4, 4), nn.Conv2d(4, 4, 3, groups=4), nn.BatchNorm2d(4)]
     assert matrices_in([nn.Sequential(*layers)]) == {layers[0].weight, layers[1].weight}
+
+
+def optimizer_of_layers(count, device):
+    """Each layer has a wide matrix, a tall one and a convolution, with a rate, a decay and a scale of its own."""
+    torch.manual_seed(0)
+    groups = []
+    for layer in range(count):
+        weights = [torch.randn(shape).to(device) for shape in ((4, 9), (9, 4), (5, 3, 2, 2))]
+        weights[-1] = weights[-1].to(memory_format=torch.channels_last)
+        for weight in weights:
+            weight.grad = torch.randn_like(weight) * 10**layer
+        groups.append({"params": weights, "lr": 0.1 * (layer + 1), "weight_decay": 0.2 * layer})
+    return Muon(groups, torch.float32)
+
+
+def test_a_batch_takes_the_steps_that_its_weights_take_alone(monkeypatch):
+    alone, batched = (optimizer_of_layers(3, "cpu") for _ in range(2))
+    for _ in range(2):
+        alone.step()
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    assert [len(batch) for batch in batched._batches()] == [3, 3, 3]
+    for _ in range(2):
+        batched.step()
+    for found, expected in zip(batched.param_groups, alone.param_groups, strict=True):
+        torch.testing.assert_close(found["params"], expected["params"])
+
+
+class Products(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.count += operator.overloadpacket.__name__.endswith("mm")
+        return operator(*args, **(kwargs or {}))
+
+
+def test_off_the_cpu_more_layers_take_no_more_products():
+    for layers in (1, 5):
+        with Products() as products:
+            optimizer_of_layers(layers, "meta").step()
+        assert products.count == 3 * 9  # for each shape, three in each of three iterations

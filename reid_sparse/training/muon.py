@@ -4,8 +4,9 @@ torch's own Muon takes no convolutions, and multiplies in bfloat16 even where th
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,17 +24,38 @@ def matrices_in(modules: Iterable[nn.Module]) -> set[Tensor]:
     return {layer.weight for layer in layers if getattr(layer, "groups", 1) == 1}
 
 
-def evened(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Returns the matrix with its singular values drawn together, and entries whose mean square is 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return evened(matrix.T, dtype).T
+def newton_schulz(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Draws together the singular values of each matrix in [n, rows, columns], and makes its mean square 1."""
+    _, rows, columns = matrices.shape
+    if rows > columns:
+        return newton_schulz(matrices.mT, dtype).mT
     linear, cubic, quintic = _POLYNOMIAL
-    even = (matrix / (matrix.norm() + _EPS)).to(dtype)
+    even = (matrices / _norms(matrices)).to(dtype)
     for _ in range(_ITERATIONS):
-        gram = even @ even.T
-        even = torch.addmm(even, torch.addmm(gram, gram, gram, beta=cubic, alpha=quintic), even, beta=linear)
-    even = even.to(matrix.dtype)
-    return even.mul_(math.sqrt(even.numel()) / (even.norm() + _EPS))
+        gram = torch.bmm(even, even.mT)
+        polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
+        even = torch.baddbmm(even, polynomial, even, beta=linear)
+    even = even.to(matrices.dtype)
+    return even.mul_(math.sqrt(rows * columns) / _norms(even))
+
+
+def _norms(matrices: Tensor) -> Tensor:
+    return torch.linalg.matrix_norm(matrices, keepdim=True) + _EPS
+
+
+def _stack(tensors: list[Tensor]) -> Tensor:
+    """Does what `torch.stack` does, with no copy of a lone tensor."""
+    return torch.stack(tensors) if len(tensors) > 1 else tensors[0].unsqueeze(0)
+
+
+class _Entry(NamedTuple):
+    """What a step needs of one weight."""
+
+    weight: Tensor
+    grad: Tensor
+    momentum: Tensor
+    rate: float
+    decay: float
 
 
 class Muon(Optimizer):
@@ -45,18 +67,36 @@ class Muon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], float] | None = None) -> None:  # type: ignore[override]
+        for batch in self._batches():
+            self._update(batch)
+
+    def _batches(self) -> list[list[_Entry]]:
+        """Returns the weights that have gradients, with those of one shape together, whatever their groups.
+
+        That saves a GPU most of its launches. On the CPU each weight goes alone, since a batch outgrows the cache.
+        """
+        batches = defaultdict(list)
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    self._update(weight, weight.grad, group["lr"], group["weight_decay"])
+                    entry = _Entry(weight, weight.grad, self._momentum(weight), group["lr"], group["weight_decay"])
+                    batches[id(weight) if weight.is_cpu else weight.shape].append(entry)
+        return list(batches.values())
 
-    def _update(self, weight: Tensor, grad: Tensor, rate: float, decay: float) -> None:
+    def _momentum(self, weight: Tensor) -> Tensor:
         state = self.state[weight]
         if not state:
             state["exp_avg"] = torch.zeros_like(weight)
-        state["exp_avg"].lerp_(grad, 1 - _MOMENTUM)
-        ahead = grad.lerp(state["exp_avg"], _MOMENTUM).movedim(1, -1)  # Nesterov's; channels are last in memory
-        step = evened(ahead.flatten(1), self._dtype).reshape(ahead.shape).movedim(-1, 1)
-        if decay:
-            weight.mul_(1 - rate * decay)
-        weight.sub_(step, alpha=rate)
+        return state["exp_avg"]
+
+    def _update(self, batch: list[_Entry]) -> None:
+        weights, grads, momenta, rates, decays = map(list, zip(*batch, strict=True))
+        torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
+        nesterov = torch._foreach_lerp(grads, momenta, _MOMENTUM)
+        stacked = _stack([ahead.movedim(1, -1) for ahead in nesterov])  # channels are last in memory
+        even = newton_schulz(stacked.flatten(2), self._dtype)
+        steps = even.reshape(stacked.shape).movedim(-1, 2)
+        if any(decays):
+            torch._foreach_mul_(weights, [1 - rate * decay for rate, decay in zip(rates, decays, strict=True)])
+        for weight, step, rate in zip(weights, steps, rates, strict=True):
+            weight.sub_(step, alpha=rate)
