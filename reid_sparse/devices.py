@@ -1,23 +1,103 @@
-"""Where a command runs."""
+"""Where a command runs, and why not on a GPU."""
 
+import ctypes
+import logging
 import os
+import re
+from functools import cache
 
 import torch
 
 from reid_sparse.errors import InputError
 
+log = logging.getLogger(__name__)
+
+_OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
+
+
+def driver_cuda_version() -> tuple[int, int] | None:
+    """Returns the newest version of CUDA that NVIDIA's driver runs, or None if there is no such driver."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return None
+    version = ctypes.c_int()
+    status = driver.cuDriverGetVersion(ctypes.byref(version))
+    if status != 0 or version.value == 0:
+        return None
+    major, rest = divmod(version.value, 1000)
+    return major, rest // 10
+
+
+def _driver_obstacle() -> str | None:
+    """Returns why this torch cannot use the NVIDIA driver that is installed, or None."""
+    driver = driver_cuda_version()
+    if driver is None:
+        return None
+    if torch.version.cuda is None:
+        return f"torch {torch.__version__} is built without CUDA; install a build that has it"
+    needed = int(torch.version.cuda.partition(".")[0])
+    major, minor = driver
+    if major >= needed:
+        return None
+    newer = f"driver {_OLDEST_DRIVERS[needed]} or newer" if needed in _OLDEST_DRIVERS else "a newer driver"
+    return (
+        f"torch {torch.__version__} is built for CUDA {needed}, and NVIDIA's driver runs CUDA {major}.{minor} at most; "
+        f"install {newer}, or a build of torch for CUDA {major}"
+    )
+
+
+def _architecture_obstacle(index: int) -> str | None:
+    """Returns a reason if the GPU is older than all that this torch has kernels for, or None."""
+    built = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    major, minor = torch.cuda.get_device_capability(index)
+    if not built or 10 * major + minor >= min(built):
+        return None
+    return (
+        f"{torch.cuda.get_device_name(index)} is sm_{major}{minor}, and torch {torch.__version__} has kernels only "
+        f"from sm_{min(built)} on; install a build of torch for an older CUDA, such as 12.6"
+    )
+
+
+def _gpu_count() -> int:
+    """Returns how many GPUs CUDA can open. torch's own count includes those whose driver is too old."""
+    return torch.cuda.device_count() if torch.cuda.is_available() else 0
+
+
+def _installation_obstacle(index: int) -> str | None:
+    return _architecture_obstacle(index) if index < _gpu_count() else _driver_obstacle()
+
+
+def gpu_obstacle(index: int) -> str | None:
+    """Returns why the GPU of this number cannot be used, or None if it can."""
+    if obstacle := _installation_obstacle(index):
+        return obstacle
+    return None if index < _gpu_count() else f"torch finds {_gpu_count()} GPU(s)"
+
+
+def _local_rank() -> int:
+    return int(os.environ.get("LOCAL_RANK", "0"))
+
+
+@cache
+def default_device() -> str:
+    """Returns "cuda" if a GPU can be used, and else "cpu". It warns once if the installation is the cause."""
+    if obstacle := _installation_obstacle(_local_rank()):
+        log.warning("Running on the CPU, since the GPU cannot be used: %s.", obstacle)
+        return "cpu"
+    return "cuda" if _gpu_count() else "cpu"
+
 
 def pick_device(name: str | torch.device | None) -> torch.device:
     """Returns the named device, or else a GPU if there is one. Under torchrun, that is the GPU of the local rank."""
-    if not name:
-        name = "cuda" if torch.cuda.is_available() else "cpu"
+    name = name or default_device()
     kind, _, number = str(name).partition(":")
     is_numbered_gpu = kind == "cuda" and number.isdecimal()
     if str(name) not in ("cpu", "cuda") and not is_numbered_gpu:
         raise InputError(f"device must be cpu, cuda or cuda:N; got {name!r}")
     if kind == "cpu":
         return torch.device(kind)
-    index = int(number or os.environ.get("LOCAL_RANK", "0"))
-    if index >= torch.cuda.device_count():
-        raise InputError(f"device cuda:{index} is not here: torch finds {torch.cuda.device_count()} GPU(s)")
+    index = int(number) if number else _local_rank()
+    if obstacle := gpu_obstacle(index):
+        raise InputError(f"device cuda:{index} cannot be used: {obstacle}")
     return torch.device(kind, index)

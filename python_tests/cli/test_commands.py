@@ -48,7 +48,7 @@ def test_overwrite_replaces_only_the_runs_own_files(command):
         (["--recipe", "best"], "choose from default, paper, cpu, long, small, demo"),
         (["--sparsity", "22"], "at least 0 and under 1"),
         (["--epochs", "0"], "epochs must be at least 1"),
-        (["--device", "cuda:99"], "is not here"),
+        (["--device", "cuda:99"], "cuda:99 cannot be used"),
         (["--weights", "typo"], "typo is not a file"),
         (["--set", "learning_rat=1"], "no setting 'learning_rat'; did you mean learning_rate?"),
         (["--set", "ranks=1,2"], "ranks takes 3 numbers"),

@@ -11,13 +11,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     import torch
 
+    from reid_sparse.devices import gpu_obstacle
     from reid_sparse.ops import describe_backends, describe_choice
 
     print(f"reid_sparse {version('reid_sparse')}, torch {torch.__version__}\n\nBackends")
     for backend, state in describe_backends().items():
         print(f"  {backend:<11}{state}")
     print('\nbackend="auto" uses')
-    devices = {"cpu": "the CPU"}
-    devices |= {f"cuda:{n}": f"cuda:{n} ({torch.cuda.get_device_name(n)})" for n in range(torch.cuda.device_count())}
-    for device, name in devices.items():
-        print(f"  on {name}: {describe_choice('auto', torch.device(device))}")
+    print(f"  on the CPU: {describe_choice('auto', torch.device('cpu'))}")
+    for index in range(max(1, torch.cuda.device_count())):
+        if obstacle := gpu_obstacle(index):
+            print(f"  cuda:{index} cannot be used: {obstacle}")
+        else:
+            choice = describe_choice("auto", torch.device("cuda", index))
+            print(f"  on cuda:{index} ({torch.cuda.get_device_name(index)}): {choice}")
