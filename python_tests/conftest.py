@@ -2,6 +2,7 @@ import json
 import os
 import random
 from dataclasses import asdict
+from importlib.util import find_spec
 from itertools import product
 from pathlib import Path
 
@@ -16,8 +17,21 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
 torch.backends.cuda.matmul.fp32_precision = "ieee"
 
+HAS_VIDEO_EXTRA = all(map(find_spec, ("av", "supervision", "trackers", "transformers")))
+collect_ignore = [] if HAS_VIDEO_EXTRA else ["video"]
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not HAS_VIDEO_EXTRA:
+        terminalreporter.write_line("The tests of video are left out, since the extra `video` is not installed.")
+
+
+@pytest.fixture(scope="session")
+def has_video_extra():
+    return HAS_VIDEO_EXTRA
 
 
 @pytest.fixture(autouse=True)
@@ -28,6 +42,14 @@ def seed():
 @pytest.fixture(autouse=True, scope="session")
 def private_cache(tmp_path_factory):
     os.environ["REID_SPARSE_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture(autouse=True, scope="session")
+def cpu_unless_named():
+    """Many tests compare floats exactly, which a GPU's last bits would fail. A test that wants a GPU names it."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("reid_sparse.devices.default_device", lambda: "cpu")
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -165,6 +165,7 @@ def test_verdicts(run, tiny_run, crowd):
 
 
 def test_decomposition(run):
+    pytest.importorskip("tensorly")
     ours, *theirs = (
         row["relative_error"] for row in run("decomposition", SHAPE=(30, 20, 8), RANKS=(6, 5, 3))["rows"].values()
     )

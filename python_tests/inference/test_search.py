@@ -24,7 +24,7 @@ def test_by_image_with_the_two_cosines(people, crops, tiny_data):
 def test_the_callers_autocast_changes_nothing(people, tiny_data):
     images = [sample.path for sample in tiny_data.query[:2]]
     with torch.autocast("cpu"):
-        found = Gallery(people.folder).search(images, false_accept_rate=0.2)
+        found = Gallery(people.folder, device="cpu").search(images, false_accept_rate=0.2)
     assert found == people.search(images, false_accept_rate=0.2)
 
 

@@ -45,8 +45,8 @@ def test_a_run_ends_with_a_refit_that_is_saved_and_can_be_repeated(crowd, tiny_r
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_refit_on_the_gpu(crowd, tiny_recipe, tmp_path):
-    run = train(crowd, replace(tiny_recipe, epochs=1), tmp_path / "refitted")
-    plain = only_whitened(crowd, replace(tiny_recipe, epochs=1), tmp_path / "whitened")
+    run = train(crowd, replace(tiny_recipe, epochs=1), tmp_path / "refitted", "cuda")
+    plain = only_whitened(crowd, replace(tiny_recipe, epochs=1), tmp_path / "whitened", "cuda")
     assert run.metrics["device"] == "cuda:0"
     assert flat_error(run) < 0.9 * flat_error(plain)
 

@@ -77,7 +77,7 @@ def test_each_set_is_scored_as_evaluate_scores_it(sets, tiny_flags, tmp_path):
     metrics = run(tiny_flags, tmp_path, "--data", sets[0], "--data", sets[1], "--test", sets[2])
     assert metrics["history"][-1]["step"] == 18
     for path, found in zip(sets, (metrics, *metrics["other_sets"]), strict=True):
-        flags = "--data", path, "--json", str(tmp_path / "scores.json"), "--overwrite"
+        flags = "--data", path, "--json", str(tmp_path / "scores.json"), "--overwrite", "--device", "cpu"
         assert main(["evaluate", str(tmp_path / "model.safetensors"), *flags]) == 0
         expected = json.loads((tmp_path / "scores.json").read_text())
         assert (found["mAP"], found["attributes"]["f1"]) == (expected["mAP"], expected["attributes"]["f1"])
