@@ -18,6 +18,7 @@ from reid_sparse.errors import InputError, TrainingError
 Result = TypeVar("Result")
 
 _EXPECTED_ERRORS = (InputError, TrainingError, OSError)
+_LOCAL_BATCH_NORM_IMAGES = 32  # a process with this many has good statistics, and need not wait for the others
 
 
 class _Sum(torch.autograd.Function):
@@ -139,9 +140,13 @@ class World:
             distributed.broadcast_object_list(results)
         return results[0]
 
-    def shared_batch_norm(self) -> AbstractContextManager:
-        """Returns a context in which batch norm has the statistics of the whole batch, as it has in one process."""
-        return _SharedBatchNorm() if self.size > 1 else nullcontext()
+    def synchronises_batch_norm(self, batch_size: int) -> bool:
+        """Returns whether some process's share of such a batch is too small for statistics of its own."""
+        return self.size > 1 and batch_size // self.size < _LOCAL_BATCH_NORM_IMAGES
+
+    def shared_batch_norm(self, batch_size: int) -> AbstractContextManager:
+        """Returns a context in which batch norm has the statistics of the whole batch, if the shares are small."""
+        return _SharedBatchNorm() if self.synchronises_batch_norm(batch_size) else nullcontext()
 
 
 @contextmanager

@@ -160,10 +160,11 @@ def test_two_processes_adapt_as_one_does(adapt, tiny_data, tiny_run, tmp_path, m
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     (tmp_path / "command.py").write_text(WITH_LOW_LIMITS)
     options = [tiny_run[1] / "model.safetensors", "--data", tiny_data.train[0].path.parent, *ONE_SHORT_EPOCH]
-    command = [*TORCHRUN[:-2], "command.py", "adapt", *options, "--out", "two"]
+    small_batch = "--set", "batch_identities=24"  # so that batch norm is synchronised
+    command = [*TORCHRUN[:-2], "command.py", "adapt", *options, *small_batch, "--out", "two"]
     done = subprocess.run(command, timeout=240, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert adapt("--out", "one") == 0
+    assert adapt(*small_batch, "--out", "one") == 0
     one, two = (read_tensors(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
     torch.testing.assert_close(one["attribute_weight"], two["attribute_weight"], rtol=0, atol=1e-4)
     histories = [json.loads((tmp_path / name / "metrics.json").read_text())["history"] for name in ("one", "two")]

@@ -79,9 +79,12 @@ def test_compiled_streams_give_the_same_gradients(tiny_data, tiny_recipe):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_run_in_cuda_graphs_has_the_losses_of_an_eager_one(tiny_data, tiny_recipe, tmp_path, monkeypatch):
-    monkeypatch.setattr("reid_sparse.training.tasks.identities._COMPILE_FROM", 0)
-    eager, compiled = (train(tiny_data, replace(tiny_recipe, compile=on), tmp_path / str(on)) for on in (False, True))
+def test_a_run_in_cuda_graphs_has_the_losses_of_an_eager_one(tiny_data, tiny_recipe, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("reid_sparse.training.compiling._LEAST_STEPS", 0)
+    eager, compiled = (
+        train(tiny_data, replace(tiny_recipe, compile=on), tmp_path / str(on), "cuda") for on in (False, True)
+    )
+    assert "uncompiled" not in caplog.text
     for found, expected in zip(compiled.metrics["history"][:4], eager.metrics["history"], strict=False):
         assert found["losses"] == pytest.approx(expected["losses"], rel=0.05)
 

@@ -13,6 +13,7 @@ from reid_sparse.files import read_tensors
 from reid_sparse.inference.scoring import Evaluation, read_test_images
 from reid_sparse.model import load_model, read_model
 from reid_sparse.processes import World
+from reid_sparse.training.loop import Trainer
 from reid_sparse.training.pretrain import attribute_model, finetune_stream
 from reid_sparse.training.stream_file import StreamFile
 from reid_sparse.training.tasks.moco import Moco, MocoTask
@@ -86,6 +87,19 @@ def test_a_stopped_run_goes_on_to_the_same_weights(step, tiny_flags, label_table
     written = (tmp_path / "stopped").stat().st_mtime_ns
     assert main([*command, "--out", "stopped", "--resume"]) == 0
     assert (tmp_path / "stopped").stat().st_mtime_ns == written
+
+
+def test_moco_writes_its_file_after_each_epoch_with_no_checkpoint(tiny_flags, tmp_path, monkeypatch):
+    def step(trainer, batch):
+        seen.append(sorted(path.name for path in tmp_path.rglob("*.safetensors")))
+        real_step(trainer, batch)
+
+    seen = []
+    real_step = Trainer.step
+    monkeypatch.setattr(Trainer, "step", step)
+    flags = "--batch", "72", "--queue", "72", "--epochs", "2", "--out", str(tmp_path / "moco.safetensors")
+    assert main(["pretrain", "moco", *tiny_flags, *flags]) == 0
+    assert seen == [[], [], ["moco.safetensors"], ["moco.safetensors"]]
 
 
 def test_from_unlabelled_crops_to_a_model_that_names_attributes(tiny_data, tiny_flags, tmp_path, monkeypatch, capsys):

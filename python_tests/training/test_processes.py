@@ -21,9 +21,17 @@ from reid_sparse.training.tasks.moco import Moco
 TRAIN = ["-m", "reid_sparse.train"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
 TORCHRUN += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", *TRAIN]
+SAVE_OFTEN = """
+from reid_sparse.cli.main import main
+from reid_sparse.training import loop
+loop._SAVE_SECONDS = 0.5
+raise SystemExit(main())
+"""
 DIE_IN_THE_THIRD_SAVE = """
 import os, sys
 from reid_sparse.cli.main import main
+from reid_sparse.training import loop
+loop._SAVE_SECONDS = 0
 syncs = iter(range(3))  # the config, and two checkpoints
 os.fsync = lambda file: next(syncs, None) is None and (os.ftruncate(file, 1000), os.kill(os.getpid(), 9))
 main(sys.argv[1:])
@@ -101,7 +109,9 @@ def test_two_processes_pretrain_as_one_does(tiny_data, tiny_recipe, label_table,
 
 
 def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
-    launcher = subprocess.Popen([*TORCHRUN, *tiny_flags, "--epochs", "100000", "--out", tmp_path])
+    (tmp_path.parent / "save_often.py").write_text(SAVE_OFTEN)
+    command = [*TORCHRUN[:-2], tmp_path.parent / "save_often.py", "train"]
+    launcher = subprocess.Popen([*command, *tiny_flags, "--epochs", "100000", "--out", tmp_path])
     while not (tmp_path / "checkpoint.safetensors").exists():
         assert launcher.poll() is None
         time.sleep(0.1)

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from torch.overrides import TorchFunctionMode
 
 from reid_sparse import LiveSlices
 from reid_sparse.data import load_dataset
@@ -16,7 +17,7 @@ from reid_sparse.model import load_model
 from reid_sparse.ops.backends import cpu
 from reid_sparse.ops.dispatch import plans
 from reid_sparse.training import RECIPES, override, train
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
+from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, check_finite
 from reid_sparse.training.loop import Trainer
 
 
@@ -62,21 +63,41 @@ def test_a_signal_saves_first_and_the_resumed_run_ends_alike(tiny_run, tiny_data
     assert sorted(logged) == [point["step"] for point in resumed.metrics["history"]]
 
 
-def test_a_long_epoch_is_saved_every_ten_minutes(tiny_data, tiny_recipe, tmp_path, monkeypatch):
-    def four_minutes_a_step(trainer, batch):
+def test_a_run_is_saved_every_two_minutes_and_at_its_end(tiny_data, tiny_recipe, tmp_path, monkeypatch):
+    def slow_step(trainer, batch):
         step(trainer, batch)
-        clock.monotonic = lambda: 240 * trainer.steps
+        clock.monotonic = lambda: 25 * trainer.steps
 
     step = Trainer.step
     clock = SimpleNamespace(monotonic=lambda: 0)
     saved = []
-    monkeypatch.setattr(Trainer, "step", four_minutes_a_step)
+    monkeypatch.setattr(Trainer, "step", slow_step)
     monkeypatch.setattr("reid_sparse.training.loop.time", clock)
     monkeypatch.setattr(
         "reid_sparse.training.fitting.save_checkpoint", lambda _, trainer, *__: saved.append(trainer.steps)
     )
     train(tiny_data, replace(tiny_recipe, epochs=2, batch_identities=4), tmp_path, "cpu")
-    assert saved == [3, 6, 9, 12, 15, 18]  # an epoch has 9 steps
+    assert saved == [5, 10, 15, 18]  # an epoch has 9 steps
+
+
+class Reads(TorchFunctionMode):
+    """Counts the calls that would wait for a GPU."""
+
+    count = 0
+
+    def __torch_function__(self, function, types, args=(), kwargs=None):
+        self.count += function.__name__ in ("__bool__", "item", "tolist", "cpu")
+        return function(*args, **(kwargs or {}))
+
+
+def test_the_check_of_a_checkpoint_waits_once_and_names_the_tensor():
+    tensors = {str(n): torch.ones(n) for n in range(9)} | {"mask": torch.ones(2, dtype=torch.bool)}
+    with Reads() as reads:
+        check_finite(tensors, 7)
+    assert reads.count == 1
+    tensors["5"][2] = torch.inf
+    with pytest.raises(TrainingError, match="5 is not finite after step 7"):
+        check_finite(tensors, 7)
 
 
 def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recipe, tmp_path):
@@ -86,6 +107,7 @@ def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recip
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr("os.fsync", fsync)
+        patch.setattr("reid_sparse.training.loop._SAVE_SECONDS", 0)
         train(tiny_data, tiny_recipe, tmp_path, "cpu")
     train(tiny_data, tiny_recipe, tmp_path, "cpu", resume=True)
     assert_same_weights(tmp_path, tiny_run[1])
@@ -187,7 +209,7 @@ def test_fine_tuning_on_few_new_people_keeps_the_core_and_the_predictors(tiny_ru
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_on_the_gpu(tiny_data, tiny_recipe, tmp_path):
-    metrics = train(tiny_data, replace(tiny_recipe, epochs=8), tmp_path).metrics
+    metrics = train(tiny_data, replace(tiny_recipe, epochs=8), tmp_path, "cuda").metrics
     assert metrics["device"] == "cuda:0" and metrics["backend"] != "reference"
     assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
 

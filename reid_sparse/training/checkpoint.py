@@ -1,7 +1,7 @@
 """The checkpoint file: all that a task needs to go on from a step."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -47,6 +47,18 @@ def _schedule(trainer: Trainer) -> SparsitySchedule | None:
     return next((optimizer.schedule for optimizer in trainer.optimizers if isinstance(optimizer, CoreAdam)), None)
 
 
+def check_finite(tensors: Mapping[str, Tensor], steps: int) -> None:
+    """Raises TrainingError if a tensor holds NaN or infinity. It waits for each device once."""
+    flags_by_device: dict[torch.device, dict[str, Tensor]] = defaultdict(dict)
+    for name, tensor in tensors.items():
+        flags_by_device[tensor.device][name] = tensor.isfinite().all()
+    for flags in flags_by_device.values():
+        are_finite = torch.stack(list(flags.values())).tolist()
+        if not all(are_finite):
+            name = list(flags)[are_finite.index(False)]
+            raise TrainingError(f"{name} is not finite after step {steps}; the last checkpoint is kept")
+
+
 def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float, start_scores: dict[str, Any]) -> None:
     """Writes the trainer's state, and all that the run took from the files that it started from."""
     model = trainer.task.model
@@ -60,8 +72,7 @@ def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float
     }
     tensors = {f"{section}/{name}": tensor for section, own in sections.items() for name, tensor in own.items()}
     tensors[START_PICTURES] = torch.from_numpy(model.provenance.pictures)
-    if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
-        raise TrainingError(f"{broken[0]} is not finite after step {trainer.steps}; the last checkpoint is kept")
+    check_finite(tensors, trainer.steps)
     header = {
         "config": config,
         "steps": trainer.steps,

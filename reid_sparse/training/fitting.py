@@ -43,14 +43,13 @@ class Fitting:
         """The time of all tries so far."""
         return time.monotonic() - self._started
 
-    def run(self, after_saving: Callable[[], None] = lambda: None) -> None:
-        """Trains to the end. The folder must have been claimed. Only the leader calls `after_saving`."""
+    def run(self, after_epoch: Callable[[], None] = lambda: None) -> None:
+        """Trains to the end. The folder must have been claimed. Only the leader calls `after_epoch`."""
         world = self.trainer.task.world
 
         def save() -> None:
             path = self._out / folder.CHECKPOINT
             save_checkpoint(path, self.trainer, self._config, self.seconds, self._start_scores)
-            after_saving()
 
         with board(self._out / folder.BOARD if world.leads else None, self.trainer.steps) as logged:
-            self.trainer.fit(lambda: world.by_leader(save), logged)
+            self.trainer.fit(lambda: world.by_leader(save), logged, lambda: world.by_leader(after_epoch))

@@ -22,7 +22,7 @@ from reid_sparse.tucker import CoreAdam
 Point = dict[str, Any]  # of the history: `step`, `epoch`, `losses`, `sparsity`, and what the task adds
 
 _LOG_POINTS = 200  # in a run's history, about; the device is waited for only at these
-_SAVE_SECONDS = 600  # within a long epoch
+_SAVE_SECONDS = 120  # between checkpoints, and so the most work that a kill can lose
 
 
 class Trainer:
@@ -42,8 +42,16 @@ class Trainer:
         self.history: list[Point] = []
         self.pending: dict[str, Tensor] = {}  # each term's sum since the last point of the history
 
-    def fit(self, save: Callable[[], None] = lambda: None, logged: Callable[[Point], None] = lambda _: None) -> None:
-        """Calls `save` after each epoch, and before it gives way to a signal; and `logged` with each new point."""
+    def fit(
+        self,
+        save: Callable[[], None] = lambda: None,
+        logged: Callable[[Point], None] = lambda _: None,
+        after_epoch: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Trains to the last step, and calls `logged` with each new point of the history.
+
+        It calls `save` every two minutes, after the last step, and before it gives way to a signal.
+        """
         world = self.task.world
         self.task.train()
         saved_at = time.monotonic()
@@ -55,14 +63,18 @@ class Trainer:
             for batch in self.remaining_batches():
                 self.step(batch)
                 ends_epoch = self.steps % self.task.steps_per_epoch == 0
+                if ends_epoch:
+                    self._take_leaders_statistics()
                 if ends_epoch or self.steps % math.ceil(self.total_steps / _LOG_POINTS) == 0:
                     logged(self._record(ends_epoch))
                     self._show_last_point(progress)
                 progress.update()
                 signal, is_overdue = world.all_max([requested_signal(), time.monotonic() - saved_at > _SAVE_SECONDS])
-                if signal or is_overdue or ends_epoch:
+                if signal or is_overdue or self.steps == self.total_steps:
                     save()
                     saved_at = time.monotonic()
+                if ends_epoch:
+                    after_epoch()
                 if signal:
                     raise Stopped(signal)
         self.task.eval().zero_grad()
@@ -96,6 +108,15 @@ class Trainer:
         self.task.after_step()
         self.pending = {name: term.detach() + self.pending.get(name, 0) for name, term in terms.items()}
         self.steps += 1
+
+    def _take_leaders_statistics(self) -> None:
+        """Gives every process the leader's running means and variances, so that all embed with the same model.
+
+        DDP does so before each step, but a batch norm that is not synchronised moves them apart again in the step.
+        """
+        for buffer in self.task.model.buffers():
+            if buffer.is_floating_point():
+                self.task.world.follow_leader(buffer)
 
     def _seed_this_step(self) -> None:
         """Dropout then does not depend on where a run was resumed."""

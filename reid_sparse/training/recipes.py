@@ -80,7 +80,11 @@ class Recipe:
     )
     refit: bool = setting(True, "After the last step, fit u and the core to their use as embeddings.")
     bfloat16: bool = setting(True, "Train in half precision, where the hardware multiplies it.")
-    compile: bool = setting(True, "Compile the streams into CUDA graphs, in a run of 3,000 steps or more on one GPU.")
+    compile: bool = setting(
+        True,
+        "Compile the streams into CUDA graphs, in a run of 3,000 steps or more on a GPU. With several processes, each "
+        "must have 32 images of a batch or more.",
+    )
     seed: int = setting(0, "Of the starting weights, the batches, augmentation and dropout.", least=0, under=_MOST)
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import write_json
 from reid_sparse.model import save_model
 from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import Checkpoint
+from reid_sparse.training.checkpoint import Checkpoint, check_finite
 from reid_sparse.training.config import Config, differences, read_config
 from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.loop import Point
@@ -61,6 +61,7 @@ class StreamFile:
 
         def write_model() -> None:
             nonlocal may_replace
+            check_finite(task.model.state_dict(), fitting.trainer.steps)
             recipe = task.recipe.shareable()
             save_model(task.model, self.path, may_replace, recipe=recipe, **records(fitting.trainer.history))
             may_replace = True
@@ -73,5 +74,5 @@ class StreamFile:
         with ExitStack() as stack:
             claim = folder.claimed(self.folder, config, self.resume, overwrite=not self.resume)
             world.by_leader(lambda: stack.enter_context(claim))
-            fitting.run(after_saving=write_model if writes_each_epoch else lambda: None)
+            fitting.run(after_epoch=write_model if writes_each_epoch else lambda: None)
             world.by_leader(finish)

@@ -77,6 +77,6 @@ class Task(nn.Module, ABC):
 
     def pooled_streams_of_all(self, own_images: Tensor, batch_size: int) -> Tensor:
         """Takes this process's share of a batch. Returns the model's `pooled_streams` of the whole batch."""
-        with self.world.shared_batch_norm():
+        with self.world.shared_batch_norm(batch_size):
             own = self.run_streams(own_images, self._frozen_front).float()
         return self.world.gather(own, self.world.share(batch_size).start, batch_size)

@@ -20,6 +20,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.inference.scoring import Evaluation
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.processes import World
+from reid_sparse.training.compiling import CompiledStreams, should_compile
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
@@ -28,7 +29,6 @@ Loss = Callable[[Outputs, Tensor], Tensor]
 
 _SAMPLING = 0  # the purposes of random numbers
 _AUGMENTING = 1
-_COMPILE_FROM = 3000  # steps; a shorter run would not earn the compilation back
 _MOST_VALIDATIONS = 10  # in a run
 
 
@@ -65,9 +65,9 @@ class IdentityTask(Task):
         self.losses.to(model.device)
         self._sampler = IdentitySampler(data.identities, recipe.batch_identities, recipe.batch_images)
         self.steps_per_epoch = len(self._sampler)
-        is_long = recipe.epochs * self.steps_per_epoch >= _COMPILE_FROM
-        if recipe.compile and is_long and model.device.type == "cuda" and world.size == 1:
-            self.run_streams = torch.compile(model.pooled_streams, mode="reduce-overhead")
+        batch_size = self._sampler.identities * self._sampler.images
+        if should_compile(recipe, self.steps_per_epoch, batch_size, model.device, world):
+            self.run_streams = CompiledStreams(model)
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
         numbered = enumerate(self._sampler.epoch(self.random(_SAMPLING, epoch)), epoch * self.steps_per_epoch)
