@@ -1,12 +1,14 @@
 """Runs the op's benchmarks on this machine, and stores their figures in one file of benchmarks/results.
 
 `publish.py` makes the docs' tables and plots from those files. A part that the file holds already is not run again.
+With --archives it runs nothing, and stores the figures that `.ci/gpu` measured.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+import tarfile
 import tempfile
 from pathlib import Path
 
@@ -25,13 +27,34 @@ PARTS = {
     "bilinear": ["bilinear.py"],
     "broadcast": ["broadcast.py"],
 }
+REHEARSAL_MARK = "REHEARSAL"  # a file in the archives of `.ci/gpu rehearse`
+
+
+def _rounded_figures(text: str | bytes) -> dict:
+    return json.loads(text, parse_float=lambda number: float(f"{float(number):.4g}"))
+
+
+def archived_parts(path: Path) -> dict[str, dict]:
+    """Returns the parts in an archive of `.ci/gpu`, by their names."""
+    parts = {}
+    with tarfile.open(path) as archive:
+        for member in archive:
+            name = Path(member.name)
+            if name.match("parts/*.json") and (file := archive.extractfile(member)):
+                parts[name.stem] = _rounded_figures(file.read())
+    return parts
+
+
+def _is_rehearsal(path: Path) -> bool:
+    with tarfile.open(path) as archive:
+        return any(Path(name).name == REHEARSAL_MARK for name in archive.getnames())
 
 
 def run_part(script: str, *options: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder) / "figures.json"
         subprocess.run([sys.executable, Path(__file__).with_name(script), *options, "--json", figures], check=True)
-        return json.loads(figures.read_text(), parse_float=lambda text: float(f"{float(text):.4g}"))
+        return _rounded_figures(figures.read_text())
 
 
 def main() -> None:
@@ -40,12 +63,20 @@ def main() -> None:
     parser.add_argument("--title", required=True, help="what the docs call this machine")
     parser.add_argument("--paper-only", action="store_true", help="time only the paper's three rows, in float32")
     parser.add_argument("--graph", metavar="FOLDER", help="also time an epoch of TuckER on this knowledge graph")
+    parser.add_argument("--archives", type=Path, nargs="+", default=[], metavar="FILE", help="a later one wins")
     args = parser.parse_args()
+    if any(map(_is_rehearsal, args.archives)):
+        parser.error("a rehearsal's figures say nothing of a GPU, and are not stored")
     parts = {"op": [*PARTS["op"], "--over", "paper", "--precision", "float32"]} if args.paper_only else PARTS
     if args.graph:
         parts = parts | {"tucker_epoch": ["tucker_epoch.py", args.graph]}
     stored = json.loads(args.file.read_text()) if args.file.exists() else {}
     stored["title"] = args.title
+    if args.archives:
+        for archive in args.archives:
+            stored |= archived_parts(archive)
+        write_json(args.file, stored)
+        return
     for name, command in parts.items():
         if name not in stored:
             stored[name] = run_part(*command)

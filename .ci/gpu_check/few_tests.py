@@ -1,0 +1,10 @@
+"""A pytest plugin for rehearsals. Every selected test is collected, and only a few of them run."""
+
+import pytest
+
+_KEPT_TESTS = 3
+
+
+@pytest.hookimpl(trylast=True)  # after -k
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    del items[_KEPT_TESTS:]

@@ -1,0 +1,35 @@
+"""A rehearsal's inputs: generated pedestrians, and the real networks with random weights."""
+
+from pathlib import Path
+
+import timm
+from safetensors.torch import save_file
+
+from gpu_check.pack import Sources
+from reid_sparse.data.demo import generate_demo
+from reid_sparse.video.extra import require
+
+
+def _random_weights(network: str, path: Path) -> str:
+    save_file(timm.create_model(network).state_dict(), path)
+    return str(path)
+
+
+def _small_detector(folder: Path) -> str:
+    transformers = require("transformers")
+    config = transformers.DetrConfig(encoder_layers=1, decoder_layers=1, id2label={0: "person"})
+    config.save_pretrained(folder)
+    transformers.DetrImageProcessor(size={"shortest_edge": 64, "longest_edge": 128}).save_pretrained(folder)
+    return str(folder)
+
+
+def make_sources(folder: Path) -> Sources:
+    """Writes into `folder` all that `pack` takes."""
+    generate_demo(folder / "people", train_identities=6, test_identities=4)
+    return Sources(
+        market=folder / "people",
+        transfer=folder / "people",
+        resnet=_random_weights("resnet50", folder / "resnet50.safetensors"),
+        dinov2=_random_weights("vit_small_patch14_dinov2", folder / "dinov2.safetensors"),
+        detector=_small_detector(folder / "detector"),
+    )
