@@ -15,6 +15,7 @@ from command_line import make_parser, print_table, write_json
 from comparison import Setup, race_teams
 from points import SPARSITY, shape
 from timing import describe
+from torch.autograd import DeviceType
 from torch.profiler import ProfilerActivity, profile
 
 from reid_sparse.ops import BACKENDS
@@ -86,10 +87,11 @@ def kernel_microseconds(call: Callable[[], object], device: torch.device) -> dic
             call()
         if on_gpu:
             torch.cuda.synchronize(device)
-    totals = {
-        event.key: event.self_device_time_total if on_gpu else event.self_cpu_time_total
-        for event in profiler.key_averages()
-    }
+    events = profiler.key_averages()
+    if on_gpu:
+        totals = {event.key: event.device_time_total for event in events if event.device_type == DeviceType.CUDA}
+    else:
+        totals = {event.key: event.self_cpu_time_total for event in events}
     longest_first = sorted(totals.items(), key=lambda pair: -pair[1])
     return {name: total / _PROFILED_CALLS for name, total in longest_first if total}
 

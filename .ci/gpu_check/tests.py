@@ -1,7 +1,6 @@
 """The steps that run pytest, and what the outcome of the kernels' tests means for later steps."""
 
 import re
-import shutil
 import sys
 
 from gpu_check.steps import Runner
@@ -57,11 +56,11 @@ def kernel_filters() -> list[str]:
 
 
 def sanitize(runner: Runner, tool: str, backend: str) -> None:
-    """Runs a backend's tests under one tool of compute-sanitizer. A rehearsal does without it if it is missing."""
+    """Runs a backend's tests under one tool of compute-sanitizer. That needs a GPU, so a rehearsal runs them bare."""
     workspace = runner.workspace
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", *kernel_filters()]
     if workspace.is_rehearsal:
-        sanitizer = [*sanitizer, "--require-cuda-init", "no"] if shutil.which(sanitizer[0]) else []
+        sanitizer = []
     tests = _pytest(workspace, 0, *_SANITIZED_FILES, "-k", f"{_keyword(workspace, backend)} and not recipes_shape")
     # Without torch's caching allocator, an access past a tensor is an access past an allocation.
     runner.run(f"{tool}-{backend}", [*sanitizer, *tests], 300, {"PYTORCH_NO_CUDA_MEMORY_CACHING": "1"})
