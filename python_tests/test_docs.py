@@ -48,7 +48,7 @@ def demo_data(tmp_path_factory):
     "page", [page for page in PAGES if commands(page) or blocks(page, "python")], ids=lambda page: page.name
 )
 def test_the_code_runs(page, demo_data, tiny_run, tmp_path, monkeypatch, has_video_extra):
-    if page.name == "video.md" and not has_video_extra:
+    if any(line.startswith("clips") for line in commands(page)) and not has_video_extra:
         pytest.skip("needs the extra `video`")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "boxmot", SimpleNamespace(BotSort=StandInTracker))

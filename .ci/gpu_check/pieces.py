@@ -10,7 +10,7 @@ from gpu_check.workspace import DETECTOR, MARKET, TRANSFER, Workspace
 
 MINUTES = {1: 4, 2: 4, 3: 5, 4: 8, 5: 5}
 
-_TILES_START_SECONDS = 20  # for the sweep to start, and to finish its last candidate
+_TILES_START_SECONDS = 30  # for the sweep to start, and to finish its last candidate
 
 
 def _benchmark(workspace: Workspace, script: str, *flags: object) -> list[object]:
@@ -52,7 +52,7 @@ def time_kernels(runner: Runner) -> None:
     runner.run("speedup", _speedup(workspace, *timing, "--json", workspace.part("speedup")), 75)
 
     budget = max(1, int(runner.seconds_left) - _TILES_START_SECONDS)
-    size = ["--small"] if workspace.is_rehearsal else []
+    size = ["--small", "--seconds", 0] if workspace.is_rehearsal else []
     tiles = _benchmark(workspace, "tiles", *size, "--budget", budget, "--json", workspace.part("tiles"))
     runner.run("tiles", tiles, runner.seconds_left)
 
