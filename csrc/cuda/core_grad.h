@@ -20,8 +20,8 @@ class ScalingReader {
     scale_ = reinterpret_cast<const WordPair*>(scales.at(0, place.rest()) + band * kLanes + holder) + half;
   }
 
-  REID_SPARSE_DEVICE void read(Step& step, int groups) {
-    operands_.read(step, groups);
+  REID_SPARSE_DEVICE void read(Step& step, int first_group, int end_group) {
+    operands_.read(step, first_group, end_group);
     step.scale = load(scale_);
     scale_ += scale_pitch_;
   }

@@ -27,6 +27,7 @@ REID_SPARSE_DEVICE void sync_block() { __syncthreads(); }
 REID_SPARSE_DEVICE void sync_warp() { __syncwarp(); }
 REID_SPARSE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
 REID_SPARSE_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+REID_SPARSE_DEVICE float fma_toward_zero(float x, float y, float z) { return __fmaf_rz(x, y, z); }
 
 template <typename To, typename From>
 REID_SPARSE_DEVICE To same_bits(const From& from) {

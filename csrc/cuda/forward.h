@@ -21,8 +21,10 @@ struct ForwardKernel {
     const int column_tiles = slab < product.slabs.live() ? ceil_div(product.columns.live(), kTileColumns) : 0;
     RowValues totals;
     for (int column_tile = 0; column_tile < column_tiles; ++column_tile) {
-      const Sums t = product.multiply_slab(slab, row_tile, column_tile);
-      product.add_weighted(totals, t, row_tile, column_tile);
+      for_each_pass<Math>([&](auto pass) {
+        const Sums t = product.multiply_slab(pass, slab, row_tile, column_tile);
+        product.add_weighted(pass, totals, t, row_tile, column_tile);
+      });
     }
     product.write_totals(totals, z, /*part=*/0, row_tile, slab);
   }

@@ -2,6 +2,8 @@
 // The slabs are i. A block takes 64 samples, one tile of j, and a share of the slabs, which is one part of dv.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/slabs.h"
 
 namespace reid_sparse::cuda {
@@ -10,6 +12,8 @@ template <typename Math>
 struct InputGradsKernel {
   using Shared = StagedBands;
   static constexpr int kBlocksPerProcessor = 1;
+  // Exact float32 has too few registers for all of dv's sums, so it keeps their first band on the stage throughout.
+  static constexpr int kBandsOnStage = std::is_same_v<Math, ExactMath> ? 1 : 0;
 
   REID_SPARSE_BOTH int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
   int64_t blocks() const { return int64_t{sample_blocks()} * du.parts * dv.parts; }
@@ -22,18 +26,22 @@ struct InputGradsKernel {
     const int row_tile = sample_block * kBlockRowTiles + warp_index() % kBlockRowTiles;
     const int slabs = row_tile * kTileRows < product.batch ? product.slabs.size : 0;
     Sums dv_sums;
+    StagedBand& staged = shared.by_warp[warp_index()];
+    if constexpr (kBandsOnStage > 0) staged.put(dv_sums.value[0]);
     for (int slab = share * kBlockSlabs + warp_index() / kBlockRowTiles; slab < slabs; slab += dv.parts * kBlockSlabs) {
       RowValues du_totals;
       if (slab < product.slabs.live()) {
-        const Sums t = product.multiply_slab(slab, row_tile, column_tile);
-        product.add_weighted(du_totals, t, row_tile, column_tile);
-        add_times_u(dv_sums, t, row_tile, slab);
+        for_each_pass<Math>([&](auto pass) {
+          const Sums t = product.multiply_slab(pass, slab, row_tile, column_tile);
+          product.add_weighted(pass, du_totals, t, row_tile, column_tile);
+          add_times_u(pass, dv_sums, staged, t, row_tile, slab);
+        });
       }
       product.write_totals(du_totals, du, column_tile, row_tile, slab);
     }
     REID_SPARSE_UNROLL
     for (int band = 0; band < kRowBands; ++band) {
-      shared.by_warp[warp_index()].put(dv_sums.value[band]);
+      if (band >= kBandsOnStage) staged.put(dv_sums.value[band]);
       sync_block();  // every warp's band is staged
       write_dv(shared, share, sample_block * kBlockSamples + band * kBandLines, column_tile);
       sync_block();  // the stage is free again
@@ -47,7 +55,9 @@ struct InputGradsKernel {
   Output dv;
 
  private:
-  REID_SPARSE_DEVICE void add_times_u(Sums& sums, const Sums& t, int row_tile, int slab) const {
+  template <int First, int End>
+  REID_SPARSE_DEVICE void add_times_u(Pass<First, End>, Sums& sums, StagedBand& staged, const Sums& t, int row_tile,
+                                      int slab) const {
     const int64_t column = product.slabs.slice_at(slab) * u_stride_i;
     RowValues weights;
     u.with_elements([&](auto elements) {
@@ -60,10 +70,10 @@ struct InputGradsKernel {
     REID_SPARSE_UNROLL
     for (int band = 0; band < kRowBands; ++band) {
       REID_SPARSE_UNROLL
-      for (int group = 0; group < kGroups; ++group) {
+      for (int group = First; group < End; ++group) {
         REID_SPARSE_UNROLL
         for (int entry = 0; entry < 4; ++entry) {
-          float& sum = sums.value[band][group][entry];
+          float& sum = band < kBandsOnStage ? staged.at(group, entry) : sums.value[band][group][entry];
           sum = fmaf(t.value[band][group][entry], weights.of(band, entry), sum);
         }
       }

@@ -25,26 +25,32 @@ struct RowValues {
 
 template <typename Math>
 struct SlabProduct {
-  // Computes t. It is 0 past the live groups of columns.
-  REID_SPARSE_DEVICE Sums multiply_slab(int slab, int row_tile, int column_tile) const {
+  // Computes the pass's groups of t. It is 0 past the live groups of columns, and in the other dead ones if x is
+  // finite.
+  template <int First, int End>
+  REID_SPARSE_DEVICE Sums multiply_slab(Pass<First, End> pass, int slab, int row_tile, int column_tile) const {
     Sums t;
     const StepReader reader(x.at(0, row_tile), core.at(slab, column_tile), core.step_pitch());
-    multiply<Math>(t, reader, depths.live(), live_groups(columns.live(), column_tile));
+    multiply<Math>(pass, t, reader, depths.live(), live_groups(columns.live(), column_tile));
     return t;
   }
 
-  // Adds t v, over this lane's columns, to `totals`.
-  REID_SPARSE_DEVICE void add_weighted(RowValues& totals, const Sums& t, int row_tile, int column_tile) const {
+  // Adds t v, over this lane's columns in the pass, to `totals`.
+  template <int First, int End>
+  REID_SPARSE_DEVICE void add_weighted(Pass<First, End>, RowValues& totals, const Sums& t, int row_tile,
+                                       int column_tile) const {
     const int groups = live_groups(columns.live(), column_tile);
+    const int live_from_lane = columns.live() - column_tile * kTileColumns - Sums::column(0, 0);
     const Fragment* weights = v.at(0, row_tile, column_tile * kGroups) + lane_index();
     REID_SPARSE_UNROLL
-    for (int group = 0; group < kGroups; ++group) {
+    for (int group = First; group < End; ++group) {
       if (group >= groups) break;
       REID_SPARSE_UNROLL
       for (int band = 0; band < kRowBands; ++band) {
         const Fragment weight = load(weights + (group * kRowBands + band) * kLanes);
         REID_SPARSE_UNROLL
         for (int entry = 0; entry < 4; ++entry) {
+          if (group * kGroupColumns + entry % 2 >= live_from_lane) continue;  // dead, and perhaps NaN
           float& total = totals.of(band, entry);
           total = fmaf(t.value[band][group][entry], same_bits<float>(weight.word[entry]), total);
         }

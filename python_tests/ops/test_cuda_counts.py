@@ -18,6 +18,7 @@ from . import emulation
 RANKS = (512, 256, 64)
 DEAD = 0.226
 BLOCK_WARPS = 8
+INSTRUCTIONS_PER_PRODUCT = {"BFloat16Math": 4, "ExactMath": 7.5}  # in the main loops, at most
 
 
 @dataclass
@@ -60,6 +61,15 @@ def test_dead_slices_save_steps_and_bytes_in_five_launches(emulated_module, batc
     assert pruned.multiplying_warps > 0.98 * BLOCK_WARPS  # the last live block is not full
 
 
+@pytest.mark.parametrize(("size", "products"), [(16, 6), (64, 3)])
+def test_exact_float32_takes_three_products_and_six_in_a_short_sum(emulator, size, products):
+    u, core, v = (torch.zeros(shape, requires_grad=True) for shape in ((size, size), (size, size, 64), (size, 64)))
+    emulator.only_counts = True
+    core_product(u, core, v, backend="cuda").sum().backward()
+    multiplications = 3 * max(size, 32) * size * size * 64  # a tile has 32 rows
+    assert emulator.tensor_core_steps * 16 * 8 * 8 == products * multiplications
+
+
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 def test_the_machine_code_for_sm80_and_sm90(tmp_path):
     pytest.importorskip("triton", reason="its tools read the machine code")
@@ -75,12 +85,13 @@ def test_the_machine_code_for_sm80_and_sm90(tmp_path):
         kernels = machine_code.kernels(cubin)
         assert len(kernels) == 17
         for name, lines in kernels.items():
-            assert bool(machine_code.tensor_core_count(lines)) == ("16Math" in name or "Tf32Math" in name), name
+            assert bool(machine_code.tensor_core_count(lines)) == ("Math" in name), name
             assert not any(re.search(r"\b(ATOM|RED)", line) for line in lines), name
-            if "BFloat16Math" not in name:
+            limits = [limit for math, limit in INSTRUCTIONS_PER_PRODUCT.items() if math in name]
+            if not limits:
                 continue
-            # Of the loops for each count of groups of j, those for 50 and for 64 live ones.
+            # Of the loops for each count of groups of j, the two widest.
             loops = sorted(machine_code.inner_loops(lines), key=machine_code.tensor_core_count)[-2:]
             ratios = [round(len(loop) / machine_code.tensor_core_count(loop), 1) for loop in loops]
             print(f"\n{cubin.name} {name}: {ratios} instructions for each tensor-core one")
-            assert max(ratios) <= 4, name
+            assert max(ratios) <= limits[0], name

@@ -3,6 +3,7 @@
 // Shared memory and the workspace start as NaN, and a misaligned vector traps. It counts what a GPU would do.
 #pragma once
 
+#include <algorithm>
 #include <bitset>
 #include <cmath>
 
@@ -48,6 +49,32 @@ namespace emulator {
 
 inline std::bitset<kBlockWarps> warps_that_multiplied;
 
+inline float toward_zero(double value) {
+  const float nearest = value;
+  const bool was_rounded_up = std::fabs(nearest) > std::fabs(value);
+  return same_bits<float>(same_bits<uint32_t>(nearest) - (was_rounded_up ? 1 : 0));
+}
+
+// Adds exact terms as a tensor core does. It aligns them to the largest, drops what lies more than one bit below
+// float32's last, and truncates the sum too. Nothing is rounded to nearest.
+template <int Count>
+float truncated_sum(const double (&terms)[Count]) {
+  constexpr uint64_t kExponentBits = uint64_t{0x7ff} << 52;
+  double largest = 0;
+  double sum = 0;
+  for (const double term : terms) {
+    largest = std::max(largest, std::fabs(term));
+    sum += term;
+  }
+  if (largest == 0 || !std::isfinite(sum)) return sum;
+  const double unit = same_bits<double>(same_bits<uint64_t>(largest) & kExponentBits) * 0x1p-24;
+  const double per_unit = 1 / unit;
+  int64_t units = 0;
+  for (const double term : terms) units += int64_t(term * per_unit);
+  sum = units * unit;
+  return std::fabs(sum) < 0x1p128 ? toward_zero(sum) : std::copysign(INFINITY, sum);
+}
+
 // The layouts of mma.sync. With lane = 4 g + t, and e numbers in a word: word w of `a` holds row g + 8 (w % 2)
 // at the depths from e t + 4 e (w / 2); word w of `b` holds column g at the depths from e t + 4 e w; and c[w] is
 // row g + 8 (w / 2), column 2 t + w % 2.
@@ -69,15 +96,19 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode
   for (int w = 0; w < 4; ++w) {
     const int row = lane / 4 + 8 * (w / 2);
     const int column = lane % 4 * 2 + w % 2;
+    double terms[1 + 8 * PerWord];
+    double* term = terms;
+    *term++ = c[w];
     for (int t = 0; t < 4; ++t) {
       std::memcpy(&row_holder, everyone[row % 8 * 4 + t], sizeof(mine));
       std::memcpy(&column_holder, everyone[column * 4 + t], sizeof(mine));
       for (int upper = 0; upper < 2; ++upper) {
         for (int part = 0; part < PerWord; ++part) {
-          c[w] += row_holder.a[row / 8 + 2 * upper][part] * column_holder.b[upper][part];
+          *term++ = double{row_holder.a[row / 8 + 2 * upper][part]} * column_holder.b[upper][part];
         }
       }
     }
+    c[w] = truncated_sum(terms);
   }
 }
 
@@ -100,6 +131,7 @@ inline int block_index() { return emulator::block; }
 inline void sync_block() { emulator::wait(emulator::block_barrier, kThreads); }
 inline void sync_warp() { emulator::wait_for_warp(); }
 inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline float fma_toward_zero(float x, float y, float z) { return emulator::toward_zero(double{x} * y + z); }
 
 inline uint32_t ballot(bool vote) {
   const auto& everyone = emulator::exchange(uint32_t{vote});
