@@ -3,21 +3,13 @@
 
 A mode's table is int32: its live count, and then its slices, the live ones first. A slice's place in that order is its
 "slot". Grids cover the full sizes and each program reads the live counts from the tables, so the host never needs them.
-A mask that is None says that all slices are live.
+A mask or a table that is None says that all slices are live, each in the slot of its own number.
 """
 
-import torch
 import triton
 import triton.language as tl
 
-from reid_sparse.ops.gpu import tf32_allowed
-
 MASK_BLOCK = tl.constexpr(128)
-
-
-def precision(dtype: torch.dtype) -> str:
-    """The PRECISION of the kernels. Triton ignores it for half-precision operands."""
-    return "tf32" if dtype == torch.float32 and tf32_allowed() else "ieee"
 
 
 @triton.jit
@@ -49,8 +41,21 @@ def write_table(mask_ptr, size, table_ptr):
 
 
 @triton.jit
+def live_count(table_ptr, size):
+    if table_ptr is None:  # noqa: SIM108
+        count = size
+    else:
+        count = tl.load(table_ptr)
+    return count
+
+
+@triton.jit
 def slices_at(table_ptr, slots, wanted):
-    return tl.load(table_ptr + 1 + slots, mask=wanted, other=0).to(tl.int64)
+    if table_ptr is None:  # noqa: SIM108
+        slices = slots
+    else:
+        slices = tl.load(table_ptr + 1 + slots, mask=wanted, other=0)
+    return slices.to(tl.int64)
 
 
 @triton.jit
@@ -64,12 +69,3 @@ def load_tile(ptr, row_offsets, rows_wanted, column_offsets, columns_wanted):
 def store_tile(ptr, row_offsets, rows_wanted, column_offsets, columns_wanted, tile):
     wanted = rows_wanted[:, None] & columns_wanted[None, :]
     tl.store(ptr + row_offsets[:, None] + column_offsets[None, :], tile.to(ptr.dtype.element_ty), mask=wanted)
-
-
-@triton.jit
-def rounded(tile, PRECISION: tl.constexpr):
-    """Rounds to the nearest TF32 number, if that is the precision. The tensor cores would cut the last digits off."""
-    if PRECISION == "tf32":
-        bits = (tile.to(tl.int32, bitcast=True) + 0x1000) & -0x2000
-        tile = tl.where(tile == tile, bits.to(tl.float32, bitcast=True), tile)
-    return tile
