@@ -1,5 +1,8 @@
 """Runs the Triton launcher against a stand-in driver for one architecture, and prints a JSON line about each case.
 
+With `candidates` after the architecture, it compiles the tiles of benchmarks/tiles.py instead: each on one of the lines
+that it is tried for, or with `all-candidates` on every one. With `alignment`, see `run_on_shifted_core`.
+
 A script, because Triton cannot compile in a process that has switched its interpreter on.
 """
 
@@ -9,6 +12,8 @@ import tempfile
 from pathlib import Path
 
 import machine_code
+import rivals
+import tiles
 import torch
 from stand_in_driver import StandInDriver
 
@@ -19,8 +24,10 @@ from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Forward
 # The dtype, torch's float32 precision, the core, and whether there are masks.
 CASES = [
     (torch.bfloat16, "ieee", (512, 256, 64), True),
+    (torch.bfloat16, "ieee", (256, 256, 256), False),
     (torch.float16, "ieee", (399, 1, 3), False),
     (torch.float32, "ieee", (399, 200, 50), True),
+    (torch.float32, "ieee", (256, 256, 256), False),
     (torch.float32, "tf32", (512, 256, 64), False),
 ]
 
@@ -62,6 +69,8 @@ def describe_binary(binary):
                 for loop in machine_code.inner_loops(lines)
                 if machine_code.tensor_core_count(loop)
             ],
+            "hazards": machine_code.wgmma_hazards(lines),
+            "hazards_without_waits": len(machine_code.wgmma_hazards([line for line in lines if "DEPBAR" not in line])),
             "spilled": machine_code.spilled_bytes(cubin),
         }
 
@@ -73,8 +82,10 @@ def run_case(architecture, dtype, precision, ranks, has_masks):
     run_products(64, dtype, ranks, masks)
     launches = list(map(describe_launch, driver.launches))
     compiled = len(driver.binaries)
-    for batch in (1, 17, 256):
-        run_products(batch, dtype, ranks, masks, shift=1)
+    # Operands that are read in place are compiled for their alignment, and a short exact sum has its own kernel.
+    is_exact = (dtype, precision) == (torch.float32, "ieee")
+    for batch in (17, 256) if is_exact else (1, 17, 256):
+        run_products(batch, dtype, ranks, masks, shift=1 if has_masks else 0)
     compiled_later = len(driver.binaries) - compiled
     operands = torch.empty(70, ranks[0], dtype=dtype), torch.empty(ranks, dtype=dtype)
     Contraction("di", "ikj", "dkj").plan(LAUNCHER, operands, masks)(operands, masks)
@@ -85,13 +96,52 @@ def run_case(architecture, dtype, precision, ranks, has_masks):
     return {
         "architecture": architecture,
         "dtype": str(dtype),
-        "exact": (dtype, precision) == (torch.float32, "ieee"),
+        "has_masks": has_masks,
         "launches": launches,
         "compiled_later": compiled_later,
         "binaries": list(map(describe_binary, driver.binaries)),
     }
 
 
+def compile_candidates(architecture, on_every_line):
+    driver = StandInDriver.install(architecture)
+    seen = set()
+    for key, tile in tiles.in_turns():
+        result, bits, storage = key
+        is_hardest = result != "forward" and storage == "in place"  # it takes the most registers and shared memory
+        if not on_every_line and (not is_hardest or (bits, tile) in seen):
+            continue
+        seen.add((bits, tile))
+        shape = tiles.SHAPES[storage]
+        dtype = torch.bfloat16 if bits == 16 else torch.float32
+        u, dz, v = (torch.empty(64, rank, dtype=dtype) for rank in shape.ranks)
+        masks = [torch.ones(rank, dtype=torch.bool) for rank in shape.ranks] if shape.dead else []
+        driver.launches.clear()
+        tiles.planned(key, tile, rivals.Operands(u, torch.empty(shape.ranks), v, dz), masks)()
+        kernel = "core_grad_kernel" if result == "core grad" else "slabs_kernel"
+        (binary,) = (launch.binary for launch in driver.launches if launch.binary.name == kernel)
+        yield {"key": key, "tile": str(tile), **describe_binary(binary)}
+
+
+def run_on_shifted_core(architecture):
+    """Runs one plan on an aligned core and on a shifted one, twice. Returns which binary each call launched."""
+    driver = StandInDriver.install(architecture)
+    u = torch.empty(64, 16, dtype=torch.bfloat16)
+    operands = [(u, shifted((16, 16, 16), torch.bfloat16, shift), u) for shift in (0, 1)]
+    plan = Forward().plan(LAUNCHER, operands[0], [])
+    for own in operands * 2:
+        plan(own, [])
+    return [driver.binaries.index(launch.binary) for launch in driver.launches]
+
+
+def describe_all(architecture, what="cases"):
+    if what == "cases":
+        return [run_case(architecture, *case) for case in CASES]
+    if what == "alignment":
+        return run_on_shifted_core(architecture)
+    return compile_candidates(architecture, on_every_line=what == "all-candidates")
+
+
 if __name__ == "__main__":
-    for case in CASES:
-        print(json.dumps(run_case(int(sys.argv[1]), *case)), flush=True)
+    for description in describe_all(int(sys.argv[1]), *sys.argv[2:]):
+        print(json.dumps(description), flush=True)

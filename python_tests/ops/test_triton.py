@@ -8,44 +8,92 @@ from pathlib import Path
 
 import pytest
 
+pytest.importorskip("triton")
+
+from . import machine_code
+
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-@pytest.fixture(scope="module", params=[80, 90, 100])
-def cases(request):
-    pytest.importorskip("triton")
+def compiled(architecture, what):
+    """What compile_triton.py prints."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "benchmarks"), *sys.path])
-    output = subprocess.check_output([sys.executable, HERE / "compile_triton.py", str(request.param)], env=environment)
-    found = [json.loads(line) for line in output.splitlines()]
-    assert len(found) == 4
+    command = [sys.executable, HERE / "compile_triton.py", str(architecture), what]
+    return [json.loads(line) for line in subprocess.check_output(command, env=environment).splitlines()]
+
+
+@pytest.fixture(scope="module", params=[80, 90, 100])
+def cases(request):
+    found = compiled(request.param, "cases")
+    assert len(found) == 6
     return found
 
 
-def test_products_use_tensor_cores_unless_they_are_exact_and_nothing_spills(cases):
+def test_all_products_use_tensor_cores_and_nothing_spills(cases):
     for case in cases:
         for binary in case["binaries"]:
             multiplies = binary["name"] in ("slabs_kernel", "core_grad_kernel", "contraction_kernel")
-            assert binary["tensor_cores"] == (multiplies and not case["exact"]), binary
+            assert binary["tensor_cores"] == multiplies, binary
             assert binary["spilled"] == 0, binary
 
 
-def test_two_launches_and_three_and_a_plan_repeats_them(cases):
+def test_no_register_is_written_while_its_wgmma_is_in_flight(cases):
+    assert not [binary for case in cases for binary in case["binaries"] if binary["hazards"]]
+
+
+@pytest.mark.parametrize(
+    ("write", "in_flight", "is_hazard"),
+    [
+        ("FMUL R5, R0, R1 ;", 1, True),
+        ("FMUL R5, R0, R1 ;", 0, False),
+        ("@P1 LDS.128 R52, [R2] ;", 1, True),
+        ("LDSM.16.M88.4 R4, [R2] ;", 1, True),
+        ("LDS.128 R0, [R4] ;", 1, False),
+        ("STS [R2], R5 ;", 1, False),
+    ],
+)
+def test_the_search_for_such_registers_follows_a_loop(write, in_flight, is_hazard):
+    lines = [
+        ".L_x_0",
+        write,
+        "HGMMA.64x64x8.F32.TF32 R24, R4, gdesc[UR4], R24, gsb0 ;",
+        f"WARPGROUP.DEPBAR.LE gsb0, {in_flight:#x} ;",
+        "@P0 BRA `(.L_x_0) ;",
+        "EXIT ;",
+    ]
+    assert machine_code.wgmma_hazards(lines) == ([write] if is_hazard else [])
+
+
+def test_the_sweeps_candidates_compile_for_sm90_with_no_such_register():
+    found = compiled(90, "candidates")
+    assert len(found) >= 14
+    assert not [binary for binary in found if binary["hazards"] or not binary["tensor_cores"]]
+    assert all(binary["hazards_without_waits"] for binary in found)  # so the search does understand this code
+
+
+def test_only_masks_bring_a_launch_that_packs_and_a_plan_repeats_its_launches(cases):
     for case in cases:
-        forward, backward = case["launches"][:4], case["launches"][4:]
-        assert [name for name, _, _ in forward] == ["pack_kernel", "slabs_kernel"] * 2
-        assert [name for name, _, _ in backward] == ["pack_kernel", "slabs_kernel", "core_grad_kernel"] * 2
-        assert forward[:2] == forward[2:]
-        assert backward[:3] == backward[3:]
+        packing = ["pack_kernel"] if case["has_masks"] else []
+        forward = [*packing, "slabs_kernel"]
+        backward = [*packing, "slabs_kernel", "core_grad_kernel"]
+        launches = case["launches"]
+        assert [name for name, _, _ in launches] == forward * 2 + backward * 2
+        assert launches[: len(forward)] == launches[len(forward) : 2 * len(forward)]
+        assert launches[-len(backward) :] == launches[-2 * len(backward) : -len(backward)]
 
 
-def test_no_other_batch_size_or_alignment_compiles_anything(cases):
-    assert [case["compiled_later"] for case in cases] == [0] * 4
+def test_no_other_batch_size_compiles_anything_nor_the_alignment_of_packed_inputs(cases):
+    assert [case["compiled_later"] for case in cases] == [0] * len(cases)
+
+
+def test_a_plan_does_not_replay_an_aligned_kernel_on_a_shifted_core():
+    assert compiled(90, "alignment") == [0, 1, 0, 1]
 
 
 def test_the_main_loops_are_mostly_tensor_core_work(cases):
-    (case,) = (case for case in cases if case["dtype"] == "torch.bfloat16")
+    (case,) = (case for case in cases if case["dtype"] == "torch.bfloat16" and case["has_masks"])
     if case["architecture"] > 80:
         pytest.skip("there one instruction multiplies a whole tile")
     for binary in case["binaries"]:
