@@ -90,13 +90,14 @@ class Muon(Optimizer):
         return state["exp_avg"]
 
     def _update(self, batch: list[_Entry]) -> None:
-        weights, grads, momenta, rates, decays = map(list, zip(*batch, strict=True))
+        grads = [entry.grad for entry in batch]
+        momenta = [entry.momentum for entry in batch]
         torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
         nesterov = torch._foreach_lerp(grads, momenta, _MOMENTUM)
         stacked = _stack([ahead.movedim(1, -1) for ahead in nesterov])  # channels are last in memory
         even = newton_schulz(stacked.flatten(2), self._dtype)
         steps = even.reshape(stacked.shape).movedim(-1, 2)
-        if any(decays):
-            torch._foreach_mul_(weights, [1 - rate * decay for rate, decay in zip(rates, decays, strict=True)])
-        for weight, step, rate in zip(weights, steps, rates, strict=True):
-            weight.sub_(step, alpha=rate)
+        for entry, step in zip(batch, steps, strict=True):
+            if entry.decay:
+                entry.weight.mul_(1 - entry.rate * entry.decay)
+            entry.weight.sub_(step, alpha=entry.rate)
