@@ -52,11 +52,12 @@ SLAB_TILES = {
         SlabTile(samples=128, slabs=16, j=8, depth=32, warps=8, stages=4),
         SlabTile(samples=128, slabs=8, j=8, depth=64, warps=8, stages=3),
         SlabTile(samples=64, slabs=8, j=16, depth=32, warps=4, stages=4),
+        SlabTile(samples=64, slabs=8, j=8, depth=64, warps=4, stages=3),
     ],
     32: [
         SlabTile(samples=128, slabs=8, j=8, depth=32, warps=8, stages=3),
         SlabTile(samples=64, slabs=8, j=8, depth=32, warps=4, stages=3),
-        SlabTile(samples=128, slabs=8, j=16, depth=16, warps=8, stages=3),
+        SlabTile(samples=128, slabs=4, j=16, depth=32, warps=8, stages=3),
     ],
 }
 CORE_GRAD_TILES = {
@@ -67,7 +68,7 @@ CORE_GRAD_TILES = {
     ],
     32: [
         CoreGradTile(i=64, k=2, j=64, samples=32, warps=8, stages=3),
-        CoreGradTile(i=128, k=2, j=64, samples=16, warps=8, stages=3),
+        CoreGradTile(i=64, k=1, j=128, samples=16, warps=8, stages=3),
         CoreGradTile(i=64, k=1, j=64, samples=32, warps=4, stages=3),
     ],
 }

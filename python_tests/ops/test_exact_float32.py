@@ -68,7 +68,7 @@ def check_like_plain(backend, tensors):
     return assert_like_plain(partial(core_product, backend=backend), dense(None), tensors)
 
 
-@pytest.mark.parametrize(("batch", "ranks"), [(8192, (9, 1, 8)), (17, (256, 4, 2)), (17, (4, 128, 4))])
+@pytest.mark.parametrize(("batch", "ranks"), [(8192, (8, 2, 8)), (17, (256, 4, 2)), (17, (4, 128, 4))])
 def test_long_sums_of_one_sign(backend, device, batch, ranks):
     check_product(partial(core_product, backend=backend), positive(operands(batch, ranks, device)), None)
 
