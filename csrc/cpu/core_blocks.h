@@ -115,12 +115,13 @@ class CoreBlocks {
   template <typename Element>
   void pack_rows(const Element* matrix, Range rows, Range depths, T* words) const {
     const Range covered = chunks_.covering(depths);
+    const int length = chunks_.length();
     for (int64_t row = rows.begin; row < rows.end; ++row, words += pitch_) {
       const Element* from = matrix + across_.offset(row);
       Operand* to = reinterpret_cast<Operand*>(words) - depths.begin;
       if (chunks_.count() > 0) {
         for (const auto *chunk = &chunks_[covered.begin], *end = &chunks_[covered.end]; chunk != end; ++chunk) {
-          store(to + chunk->first_slot, chunk->compress(load(from + chunk->start)));
+          store(to + chunk->first_slot, chunk->compress(load_first(from + chunk->start, length)));
         }
       } else {
         for (int64_t depth = depths.begin; depth < depths.end; ++depth) {
@@ -155,9 +156,10 @@ class CoreBlocks {
       return;
     }
     const Range covered = chunks_.covering(rows);
+    const int length = chunks_.length();
     for (const auto *chunk = &chunks_[covered.begin], *end = &chunks_[covered.end]; chunk != end; ++chunk) {
       Vector<T> operands[Math::kPerWord] = {};
-      for (int n = 0; n < Count; ++n) operands[n] = load(from[n] + chunk->start);
+      for (int n = 0; n < Count; ++n) operands[n] = load_first(from[n] + chunk->start, length);
       store(to + chunk->first_slot, chunk->compress(Math::to_words(operands)));
     }
   }

@@ -27,7 +27,7 @@ FewRoles few_roles(const Product& p) {
   constexpr int64_t kShortMode = 8;  // the work for each outer slice is shared by its rows, so there must be some
   if (p.batch > min(kFewSamples, kLanes<T> / 2)) return {};
   for (int inner = kJ; inner >= kI; --inner) {
-    if (p.core.stride[inner] != 1 || p.modes[inner].size < kLanes<T>) continue;
+    if (p.core.stride[inner] != 1 || p.modes[inner].size < min(kLanes<T>, 2 * p.batch + 1)) continue;
     const int first = (inner + 1) % 3;
     const int second = (inner + 2) % 3;
     const bool has_short = min(p.modes[first].size, p.modes[second].size) < kShortMode;
@@ -58,6 +58,7 @@ struct FewProblem {
         outer{modes[roles.outer], p.core.stride[roles.outer]},
         middle{modes[roles.middle], p.core.stride[roles.middle]},
         chunks(modes[roles.inner], 1, arena),
+        chunk_entries(chunks.length()),
         x_outer(arena.take<T>(outer.mode.live * samples)),
         x_middle(arena.take<T>(middle.mode.live * samples)),
         x_inner(arena.take<T>(chunks.count() * samples * L)) {}
@@ -74,7 +75,7 @@ struct FewProblem {
         for (int64_t b = 0; b < p.batch; ++b) {
           const auto* from = data + b * matrix.stride[0] + chunks[c].start * matrix.stride[1];
           T* to = x_inner + (c * samples + b) * L;
-          for (int lane = 0; lane < L; ++lane) to[lane] = read(from + lane * matrix.stride[1]);
+          for (int lane = 0; lane < chunk_entries; ++lane) to[lane] = read(from + lane * matrix.stride[1]);
           store(to, chunks[c].own_live(load(to)));
         }
       }
@@ -90,6 +91,7 @@ struct FewProblem {
   int64_t samples;
   Axis outer, middle;
   Chunks<T> chunks;
+  int chunk_entries;  // a whole vector, unless the rows are shorter
   T* x_outer;   // [slot][sample]
   T* x_middle;  // [slot][sample]
   T* x_inner;   // [chunk][sample][lane], with 0 in the lanes that are dead or that the chunk before has too
@@ -134,7 +136,7 @@ void add_dot_products(const FewProblem<T>& few, const Element* core, int64_t fir
       REID_SPARSE_UNROLL
       for (int s = 0; s < Slices; ++s) {
         __builtin_prefetch(slices[s] + chunk->start + ahead);
-        const Vector<T> entries = chunk->own_live(load(slices[s] + chunk->start + row));
+        const Vector<T> entries = chunk->own_live(load_first(slices[s] + chunk->start + row, few.chunk_entries));
         REID_SPARSE_UNROLL
         for (int b = 0; b < Samples; ++b) products[s][b] += entries * load(x + b * L);
       }
@@ -230,7 +232,7 @@ void add_rows(const FewProblem<T>& few, const Element* core, Range slices, Range
         REID_SPARSE_UNROLL
         for (int r = 0; r < Rows; ++r) {
           __builtin_prefetch(ahead[r] + start, 0, 2);
-          entries[r] = load(rows[r] + start);
+          entries[r] = load_first(rows[r] + start, few.chunk_entries);
         }
         for (int64_t b = 0; b < batch; ++b, sum += kLanes<T>) {
           Vector<T> total = entries[0] * x[first * batch + b];
@@ -305,7 +307,7 @@ void few_by_sums_of_rows(const Product& p, const Modes& modes, FewRoles roles, i
         for (int thread = 0; thread < team.size; ++thread)
           sum += load(scratch + thread * pitch + (c * p.batch + b) * L);
         with_elements<T>(y_inner,
-                         [&](auto* y) { store(y + b * y_inner.stride[0] + chunks[c].start, chunks[c].live(sum)); });
+                         [&](auto* y) { store_first(y + b * y_inner.stride[0] + chunks[c].start, chunks[c].live(sum), few.chunk_entries); });
       }
     }
   });

@@ -31,7 +31,8 @@ struct CoreGradProblem {
 template <typename Math>
 int64_t run_kernels(const Product& p, const Modes& modes, int most_threads, const Arena& free_space) {
   using T = typename Math::Real;
-  const int threads = threads_for(modes.live_entries() * max(p.batch, kFewSamples), most_threads);
+  const double moved = modes[kI].size + modes[kK].size + modes[kJ].size;  // each takes as long as 32 multiply-adds
+  const int threads = threads_for((modes.live_entries() + 32 * moved) * max(p.batch, kFewSamples), most_threads);
   int64_t bytes = free_space.bytes();
   const auto run = [&](const auto& kernel) {
     Arena arena = free_space;  // one kernel's scratch is free for the next

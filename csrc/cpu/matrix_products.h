@@ -57,6 +57,7 @@ class MatrixProducts {
       Arena arena(Launch{worker_memory_ + team.rank * worker_bytes_, worker_bytes_});
       Worker worker(*this, arena);
       tasks.run(batches.count(), team, [&](int64_t n) { run_tasks(batches[n], team, worker); });
+      finish_streaming();
       if (shares_ == 1) return;
       team.wait();  // every share is summed
       for (int64_t n = 0; n < blocks(); ++n) join_shares(block(n), sums_ + n * shares_ * sums_size_, team, worker);
@@ -68,6 +69,7 @@ class MatrixProducts {
   static constexpr int64_t kStreams = 16;                // that the hardware prefetcher follows at a time
   static constexpr int64_t kMostColumns = 4096;
   static constexpr int64_t kMostRows = 1536;
+  static constexpr size_t kStreamedBytes = 32 << 20;  // a larger result would not be in a cache when it is next read
   static constexpr double kLongWork = 1 << 27;
 
   struct Block {
@@ -188,7 +190,8 @@ class MatrixProducts {
 
   StoreTiles<T> store_in_c(const Block& block, Range band, Worker& worker) const {
     T* start = static_cast<T*>(c_.view.data) + c_.matrices.offset(block.matrix) + block.columns.begin;
-    return {start, worker.c_rows.of(block.rows).data + band.begin, block.columns.size()};
+    const bool streams = c_.live_entries() * sizeof(T) > kStreamedBytes;
+    return {start, worker.c_rows.of(block.rows).data + band.begin, block.columns.size(), /*adds=*/false, streams};
   }
 
   // Adds up the shares of a block, and writes it. The team shares out the rows.

@@ -44,7 +44,7 @@ struct Modes {
 
 // A row along one mode, as whole vectors, which are called chunks. The last chunk is moved back to end with the row, so
 // nothing past the row is touched. Where the stride is not 1, the elements between the row's own count as dead lanes.
-// A row that is shorter than a vector, or whose stride is long, has no chunks.
+// A row that is shorter than a vector is one short chunk. One whose stride is long has none.
 template <typename T>
 class Chunks {
  public:
@@ -68,7 +68,7 @@ class Chunks {
   };
 
   static int64_t count_for(const Mode& mode, int64_t stride) {
-    const bool has_chunks = stride >= 1 && stride <= min(4, L / 2) && span(mode, stride) >= L;
+    const bool has_chunks = stride >= 1 && stride <= min(4, L / 2);
     return has_chunks ? ceil_div(span(mode, stride), L) : 0;
   }
 
@@ -79,6 +79,8 @@ class Chunks {
   }
 
   int64_t count() const { return count_; }
+  // The elements of each chunk.
+  int length() const { return min(L, span(mode_, stride_)); }
   const Chunk& operator[](int64_t n) const { return chunks_[n]; }
   // The chunks that hold these slots.
   Range covering(Range slots) const {
@@ -90,10 +92,10 @@ class Chunks {
 
   void describe(int64_t n, Chunk& chunk) const {
     chunk = {};
-    chunk.start = min(n * L, span(mode_, stride_) - L);
+    chunk.start = max(0, min(n * L, span(mode_, stride_) - L));
     int64_t slice = ceil_div(chunk.start, stride_);
     chunk.first_slot = mode_.live_before[slice];
-    for (int64_t lane = slice * stride_ - chunk.start; lane < L; lane += stride_, ++slice) {
+    for (int64_t lane = slice * stride_ - chunk.start; lane < L && slice < mode_.size; lane += stride_, ++slice) {
       const int64_t before = mode_.live_before[slice] - chunk.first_slot;
       const Integer<T> mask = -Integer<T>(mode_.is_live(slice));
       chunk.live_lanes[before] = lane;  // a dead lane is overwritten by the next live one

@@ -33,6 +33,7 @@ class Panels {
   void pack(const View& matrix, Range samples, Team team) const {
     const Range mine = team.share(samples.size(), L);
     with_elements<T>(matrix, [&](const auto* data) {
+      if (matrix.stride[0] == 1) return pack_columns(data + samples.begin, matrix.stride[1], mine);
       for (int64_t b = mine.begin; b < mine.end; b += L) {
         const auto* from = data + (samples.begin + b) * matrix.stride[0];
         pack_vector(from, matrix.stride[0], matrix.stride[1], min(L, mine.end - b), at(b, 0));
@@ -81,15 +82,30 @@ class Panels {
     return samples * mode_->live >= kSquareCost * ceil_div(mode_->size, L);
   }
 
+  // The hardware does not foresee reading by squares. So for the square at column `start`, this asks for as many entries
+  // of the samples that follow, which are `distance` further on, in the order of their memory.
+  template <typename Element>
+  REID_SPARSE_INLINE static void prefetch_next_samples(const Element* samples, int64_t start, int64_t distance) {
+    REID_SPARSE_UNROLL
+    for (int n = 0; n < L * L; n += kCacheLine / sizeof(Element)) __builtin_prefetch(samples + distance + start * L + n);
+  }
+
+  // For a matrix whose samples are neighbours already.
+  template <typename Element>
+  void pack_columns(const Element* from, int64_t column_stride, Range samples) const {
+    constexpr int kColumnsAhead = 4;
+    for (int64_t slot = 0; slot < mode_->live; ++slot) {
+      const Element* column = from + mode_->slice[slot] * column_stride;
+      for (int64_t b = samples.begin; b < samples.end; b += L) {
+        __builtin_prefetch(column + kColumnsAhead * column_stride + b);
+        store(at(b, slot), load_first(column + b, min(L, samples.end - b)));
+      }
+    }
+  }
+
   template <typename Element>
   void pack_vector(const Element* from, int64_t sample_stride, int64_t column_stride, int64_t samples, T* to) const {
     const Mode mode = *mode_;
-    if (sample_stride == 1) {
-      for (int64_t slot = 0; slot < mode.live; ++slot, to += W) {
-        store(to, load_first(from + mode.slice[slot] * column_stride, samples));
-      }
-      return;
-    }
     if (column_stride != 1 || !squares_pay(samples)) {
       for (int64_t slot = 0; slot < mode.live; ++slot, to += W) {
         const Element* column = from + mode.slice[slot] * column_stride;
@@ -103,9 +119,14 @@ class Panels {
       Square<T> square;
       REID_SPARSE_UNROLL
       for (int b = 0; b < L; ++b) square.rows[b] = b < samples ? load_first(from + b * sample_stride + start, count) : Vector<T>{};
+      prefetch_next_samples(from, start, samples * sample_stride);
       square.transpose();
-      for (int64_t slot = mode.live_before[start], end = mode.live_before[start + count]; slot < end; ++slot) {
-        store(to + slot * W, square.rows[mode.slice[slot] - start]);
+      // A dead column is overwritten by the next live one.
+      const int64_t* slots = mode.live_before + start;
+      const int64_t end_slot = slots[count];
+      REID_SPARSE_UNROLL
+      for (int n = 0; n < L; ++n) {
+        if (n < count && slots[n] < end_slot) store(to + slots[n] * W, square.rows[n]);
       }
     }
   }
@@ -124,10 +145,11 @@ class Panels {
       const int count = min(L, mode.size - start);
       Square<T> square;
       REID_SPARSE_UNROLL
-      for (int n = 0; n < L; ++n) store(reinterpret_cast<T*>(&square.rows[n]), Vector<T>{});
-      for (int64_t slot = mode.live_before[start], end = mode.live_before[start + count]; slot < end; ++slot) {
-        square.rows[mode.slice[slot] - start] = load(from + slot * W);
+      for (int n = 0; n < L; ++n) {
+        const bool is_live = n < count && mode.is_live(start + n);
+        square.rows[n] = is_live ? load(from + mode.live_before[start + n] * W) : Vector<T>{};
       }
+      prefetch_next_samples(to, start, samples * mode.size);
       square.transpose();
       REID_SPARSE_UNROLL
       for (int b = 0; b < L; ++b) {

@@ -15,6 +15,8 @@ struct Result {
 
   bool is_transposed() const { return rows.step() < columns.step(); }
 
+  int64_t live_entries() const { return matrices.live() * rows.live() * columns.live(); }
+
   View view;
   Placement matrices, rows, columns;
 };
@@ -185,9 +187,15 @@ struct StoreTiles {
     T* const start = data + tile.first_lane;
     const int64_t* const offsets = rows + tile.first_row;
     const bool adds_sums = adds;
+    const bool fills_lines = streams && Vectors == kPanelVectors && in_last == L;
     REID_SPARSE_UNROLL
     for (int r = 0; r < Rows; ++r) {
       T* to = opaque(start + offsets[r]);
+      if (fills_lines && reinterpret_cast<uintptr_t>(to) % kCacheLine == 0) {
+        REID_SPARSE_UNROLL
+        for (int c = 0; c < Vectors; ++c) stream(to + c * L, tile.sums[r][c]);
+        continue;
+      }
       if (adds_sums) {
         REID_SPARSE_UNROLL
         for (int c = 0; c < Vectors; ++c) store(to + c * L, tile.sums[r][c] + load(to + c * L));
@@ -206,6 +214,7 @@ struct StoreTiles {
   const int64_t* rows;
   int64_t lanes;
   bool adds = false;  // then `lanes` must be whole vectors
+  bool streams = false;  // whether to write whole cache lines around the caches
   Scatter<T>* scatter = nullptr;  // which takes each tile on at once; then a tile must have all its rows
 };
 

@@ -126,6 +126,24 @@ REID_SPARSE_INLINE inline void write(BFloat16* to, float value) {
   __builtin_memcpy(to, &half, sizeof(half));  // `to` may point into an array of floats
 }
 
+// Stores to an aligned address around the caches, so that the line is not read first. `finish_streaming` must follow.
+template <typename T>
+REID_SPARSE_INLINE inline void stream(T* to, Vector<T> value) {
+#if defined(__AVX512F__)
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(value));
+#elif defined(__AVX2__)
+  _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(value));
+#else
+  store(to, value);
+#endif
+}
+
+inline void finish_streaming() {
+#if defined(__AVX2__)
+  _mm_sfence();
+#endif
+}
+
 // Returns the pointer, of which the compiler then knows nothing. Otherwise GCC works out the address of each vector of
 // a tile before the loop, keeps them all on the stack, and reads them back.
 template <typename T>
