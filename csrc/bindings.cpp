@@ -105,8 +105,8 @@ int64_t run_contraction(const Backend& backend, Contraction problem, const Addre
 }
 
 int64_t run_pairs(const Backend& backend, Pairs problem, const Addresses<3>& masks,
-                  const Addresses<Pairs::kTensors>& tensors, const Target& target,
-                  Address stream, const Workspace& workspace) {
+                  const Addresses<Pairs::kTensors>& tensors, const Target& target, Address stream,
+                  const Workspace& workspace) {
   set_masks(problem.modes, masks);
   for (int n = 0; n < Pairs::kTensors; ++n) problem.tensors[n].data = pointer(tensors[n]);
   problem.is_backward = wants_gradients(tensors);

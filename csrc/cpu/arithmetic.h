@@ -34,9 +34,7 @@ struct BFloat16Math {
   }
 
   REID_SPARSE_INLINE static Vector<float> multiply_add(Vector<float> sum, Vector<float> words, float word) {
-    // Not the intrinsic: GCC 12 takes it to touch memory, and then stores all of a tile's sums at each step.
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sum) : "v"(words), "v"(_mm512_set1_ps(word)));
-    return sum;
+    return _mm512_dpbf16_ps(sum, __m512bh(words), __m512bh(_mm512_set1_ps(word)));
   }
 };
 #endif

@@ -27,8 +27,8 @@ struct Arrangement {
     const double sums = rows * vectors < kFewestSums ? kFewestSums : rows * vectors;
     const double multiplying = sums * (words_for<Math>(depth) + 2) * (vectors == 1 ? 0.6 : 0.5);
     const double reading_a = ScalarSource<Math>::reads_in_place(a) ? 0 : 2 * rows * depth / L;
-    const double reading_b = b.runs_along_depth() ? vectors * round_up(depth, L) * (3 + moving(b.depth))
-                                                  : vectors * depth * moving(b.free);
+    const double reading_b =
+        b.runs_along_depth() ? vectors * round_up(depth, L) * (3 + moving(b.depth)) : vectors * depth * moving(b.free);
     const double writing = c.is_transposed() ? ceil_div(rows, L) * (3 * vectors * L + c.columns.live() * moving(c.rows))
                                              : rows * vectors * moving(c.columns);
     return multiplying + reading_a + reading_b + writing;

@@ -25,8 +25,8 @@ struct Axis {
   bool runs_before(const Axis& other) const { return other.mode.size == 1 || (mode.size > 1 && stride < other.stride); }
 };
 
-// Whether the micro-kernel should read the core where it is. It takes a tile's rows from all depths, so if those are far
-// apart, each is in a line and a page of its own, and they compete for a few sets of the cache.
+// Whether the micro-kernel should read the core where it is. It takes a tile's rows from all depths, so if those are
+// far apart, each is in a line and a page of its own, and they compete for a few sets of the cache.
 template <typename Math>
 bool reads_core_in_place(const View& core, const Axis& rows, const Axis& depths) {
   const int64_t span = min(depths.mode.size, kMostDepth) * depths.stride;
@@ -66,7 +66,8 @@ class CoreBlocks {
         packed_rows_(multiples_of(along_depth_ ? pitch_ : 1, in_place_ ? 0 : most_rows, arena)),
         packed_depths_(multiples_of(along_depth_ ? 1 : pitch_, in_place_ ? 0 : most_depths, arena)) {}
 
-  // Words of memory for a copy of one block. Whole chunks are stored, so each line has a margin of a vector at both ends.
+  // Words of memory for a copy of one block. Whole chunks are stored, so each line has a margin of a vector at both
+  // ends.
   int64_t copy_size() const { return in_place_ ? 0 : lines_ * pitch_; }
 
   // Copies the lines of a block up to `end`, from where the last call left off.

@@ -25,6 +25,7 @@ class PairSource {
   };
 
   static bool can_read_in_place(const Input&) { return false; }
+  static bool is_worth_fetching(const Input&) { return false; }
 
   PairSource(const Input& input, bool, int64_t most_columns, int64_t most_samples, Arena& arena)
       : fast_live_(input.fast.free.live()),
@@ -42,6 +43,8 @@ class PairSource {
     make_pairs(ceil_div(block.free.size(), L), block.depths.size());
     return {{}, {packed_, block.free.size(), W, panel_size_}};
   }
+
+  Prefetcher prefetcher(const OperandBlock&, Team, int64_t) const { return {}; }
 
  private:
   // The pairs in one vector of a row of the panels.
@@ -152,13 +155,16 @@ void core_grad(const Product& p, const Modes& modes, int threads, Arena& arena) 
   const Mode samples({p.batch}, arena);
   const Indexed dcore(p.dcore, {&modes[kI], &modes[kK], &modes[kJ]});
   const JointIndex none(dcore, [](const Mode*) { return false; });
-  const auto only = [&](int number) { return JointIndex(dcore, [&](const Mode* mode) { return mode == &modes[number]; }); };
+  const auto only = [&](int number) {
+    return JointIndex(dcore, [&](const Mode* mode) { return mode == &modes[number]; });
+  };
   const auto input = [&](int number) {
     const Indexed matrix(p.inputs[number], {&samples, &modes[number]});
     return Operand(matrix, none, only(number), JointIndex(matrix, [&](const Mode* mode) { return mode == &samples; }));
   };
   const Operand a = input(row);
-  const typename PairSource<Math>::Input b{input(is_inner_fast ? outer_column : inner_column), input(is_inner_fast ? inner_column : outer_column)};
+  const typename PairSource<Math>::Input b{input(is_inner_fast ? outer_column : inner_column),
+                                           input(is_inner_fast ? inner_column : outer_column)};
   const JointIndex columns(dcore, [&](const Mode* mode) { return mode != &modes[row]; });
   const Result c(dcore, none, only(row), columns);
   const MatrixProducts<Math, PairSource<Math>> products(a, b, c, threads, arena);

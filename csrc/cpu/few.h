@@ -16,6 +16,7 @@ constexpr int kFewSamples = 8;
 constexpr int kStreams = 4;
 // How many live rows ahead to prefetch. The hardware cannot foresee the jumps over dead ones.
 constexpr int kRowsAhead = 4;
+constexpr int kBytesAhead = 1536;
 
 struct FewRoles {
   int outer, middle, inner;  // a mode's number each
@@ -33,8 +34,10 @@ FewRoles few_roles(const Product& p) {
     const bool has_short = min(p.modes[first].size, p.modes[second].size) < kShortMode;
     bool first_is_outer =
         has_short ? p.modes[first].size < p.modes[second].size : p.core.stride[first] > p.core.stride[second];
-    // The middle mode is summed over first, so it must have no output of its own. Then one pass gives all that is wanted.
-    if (p.outputs[inner].data && (p.outputs[first].data || p.outputs[second].data)) first_is_outer = p.outputs[first].data;
+    // The middle mode is summed over first, so it must have no output of its own. Then one pass gives all that is
+    // wanted.
+    if (p.outputs[inner].data && (p.outputs[first].data || p.outputs[second].data))
+      first_is_outer = p.outputs[first].data;
     return {first_is_outer ? first : second, first_is_outer ? second : first, inner, true};
   }
   return {};
@@ -92,9 +95,9 @@ struct FewProblem {
   Axis outer, middle;
   Chunks<T> chunks;
   int chunk_entries;  // a whole vector, unless the rows are shorter
-  T* x_outer;   // [slot][sample]
-  T* x_middle;  // [slot][sample]
-  T* x_inner;   // [chunk][sample][lane], with 0 in the lanes that are dead or that the chunk before has too
+  T* x_outer;         // [slot][sample]
+  T* x_middle;        // [slot][sample]
+  T* x_inner;         // [chunk][sample][lane], with 0 in the lanes that are dead or that the chunk before has too
 
  private:
   bool shares_rows(Team team) const { return outer.mode.live < kStreams * team.size; }
@@ -198,7 +201,8 @@ void few_by_dot_products(const Product& p, const Modes& modes, FewRoles roles, i
     const Range rows = few.own_rows(team);
     with_elements<T>(p.core, [&](const auto* core) {
       int64_t first = outers.begin;
-      for (; first + kSlices <= outers.end; first += kSlices) add_dot_products<Samples, kSlices>(few, core, first, rows, sums);
+      for (; first + kSlices <= outers.end; first += kSlices)
+        add_dot_products<Samples, kSlices>(few, core, first, rows, sums);
       for (; first < outers.end; ++first) add_dot_products<Samples, 1>(few, core, first, rows, sums);
     });
     team.wait();  // every thread's sums are whole
@@ -214,6 +218,8 @@ void add_rows(const FewProblem<T>& few, const Element* core, Range slices, Range
   const auto* const end_chunk = &few.chunks[few.chunks.count()];
   const int64_t batch = few.p.batch;
   const T* const x = few.x_middle;
+  // The rows of several slices make one long run. With little arithmetic, it is best fetched only a short way ahead.
+  const bool follows_run = slices.size() > 1 && batch <= 2;
   const int rows_ahead = slices.size() > 1 ? 1 : kRowsAhead;
   for (int64_t first = firsts.begin; first < firsts.end; ++first) {
     const Element* rows[Rows];
@@ -221,7 +227,8 @@ void add_rows(const FewProblem<T>& few, const Element* core, Range slices, Range
     REID_SPARSE_UNROLL
     for (int r = 0; r < Rows; ++r) {
       rows[r] = core + few.middle.offset(first + r * apart);
-      ahead[r] = core + few.middle.offset(min(first + r * apart + rows_ahead, few.middle.mode.live - 1));
+      const int64_t row_ahead = min(first + r * apart + rows_ahead, few.middle.mode.live - 1);
+      ahead[r] = follows_run ? rows[r] + kBytesAhead / sizeof(Element) : core + few.middle.offset(row_ahead);
     }
     T* sum = t;
     for (int64_t slice = slices.begin; slice < slices.end; ++slice) {
@@ -245,8 +252,8 @@ void add_rows(const FewProblem<T>& few, const Element* core, Range slices, Range
   }
 }
 
-// t[b, inner] = sum x[b, middle] core[outer, middle, inner] is made for a few outer slices at a time. It gives a term of
-// y[b, inner], and y[b, outer] if that is wanted.
+// t[b, inner] = sum x[b, middle] core[outer, middle, inner] is made for a few outer slices at a time. It gives a term
+// of y[b, inner], and y[b, outer] if that is wanted.
 template <typename T>
 void few_by_sums_of_rows(const Product& p, const Modes& modes, FewRoles roles, int threads, Arena& arena) {
   constexpr int L = kLanes<T>;
@@ -258,7 +265,8 @@ void few_by_sums_of_rows(const Product& p, const Modes& modes, FewRoles roles, i
   const View& y_inner = p.outputs[roles.inner];
   const int64_t size = chunks.count() * p.batch * L;
   // Where the slices are closer in memory than their rows, it takes several of them to read a long run.
-  const int64_t group = few.outer.stride < few.middle.stride ? min(outer.live, ceil_div(kSumsBytes, size * sizeof(T))) : 1;
+  const int64_t group =
+      few.outer.stride < few.middle.stride ? min(outer.live, ceil_div(kSumsBytes, size * sizeof(T))) : 1;
   const int64_t pitch = row_pitch<T>(size + outer.live * p.batch);
   T* scratch = arena.take<T>(threads * pitch);  // for each thread: its sums for the inner and the outer mode
   T* all_t = arena.take<T>(threads * group * size);
@@ -306,8 +314,9 @@ void few_by_sums_of_rows(const Product& p, const Modes& modes, FewRoles roles, i
         Vector<T> sum = {};
         for (int thread = 0; thread < team.size; ++thread)
           sum += load(scratch + thread * pitch + (c * p.batch + b) * L);
-        with_elements<T>(y_inner,
-                         [&](auto* y) { store_first(y + b * y_inner.stride[0] + chunks[c].start, chunks[c].live(sum), few.chunk_entries); });
+        with_elements<T>(y_inner, [&](auto* y) {
+          store_first(y + b * y_inner.stride[0] + chunks[c].start, chunks[c].live(sum), few.chunk_entries);
+        });
       }
     }
   });

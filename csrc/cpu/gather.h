@@ -73,19 +73,6 @@ class Gather {
   int64_t start_[kMostWindows];
 };
 
-// An operand as a matrix. Its free index gives the rows or the columns of the result, and its depth is summed over.
-struct Operand {
-  Operand(const Indexed& tensor, const JointIndex& matrices, const JointIndex& free, const JointIndex& depth)
-      : view(tensor.view), matrices(matrices, tensor), free(free, tensor), depth(depth, tensor) {}
-
-  // Whether memory is best read along the depth.
-  bool runs_along_depth() const { return depth.step() < free.step(); }
-  int64_t matrix_entries() const { return free.live() * depth.live(); }
-
-  View view;
-  Placement matrices, free, depth;
-};
-
 // Some slots of an operand's free index and of its depth, in one matrix.
 struct OperandBlock {
   bool operator==(const OperandBlock& other) const {
@@ -94,6 +81,31 @@ struct OperandBlock {
 
   int64_t matrix;
   Range free, depths;
+};
+
+// An operand as a matrix. Its free index gives the rows or the columns of the result, and its depth is summed over.
+struct Operand {
+  Operand(const Indexed& tensor, const JointIndex& matrices, const JointIndex& free, const JointIndex& depth)
+      : view(tensor.view), matrices(matrices, tensor), free(free, tensor), depth(depth, tensor) {}
+
+  // Whether memory is best read along the depth.
+  bool runs_along_depth() const { return depth.step() < free.step(); }
+  int64_t matrix_entries() const { return free.live() * depth.live(); }
+  template <typename T>
+  bool is_larger_than_l2() const {
+    return matrices.live() * matrix_entries() > l2_entries<T>(1);
+  }
+
+  // The offsets from a block's first entry to its last. It is empty unless the block fills most of that.
+  Range dense_span(const OperandBlock& block) const {
+    const int64_t start = matrices.offset(block.matrix);
+    const Range span{start + free.offset(block.free.begin) + depth.offset(block.depths.begin),
+                     start + free.offset(block.free.end - 1) + depth.offset(block.depths.end - 1) + 1};
+    return span.size() > 0 && span.size() <= 2 * block.free.size() * block.depths.size() ? span : Range{};
+  }
+
+  View view;
+  Placement matrices, free, depth;
 };
 
 // Copies blocks of an operand, for one thread. It reads vectors along the index that is closer in memory, and each slot
@@ -271,7 +283,7 @@ class ScalarSource {
 
   // For some rows of what `scalars` gave.
   Prefetcher prefetcher(const Scalars<T>& rows, int64_t steps) const {
-    if (!in_place_ || !operand_.depth.is_contiguous() || operand_.matrix_entries() < l2_entries<T>(1)) return {};
+    if (!in_place_ || !operand_.depth.is_contiguous() || !operand_.is_larger_than_l2<T>()) return {};
     return {rows.data + rows.depths[0], sizeof(T), rows.rows, rows.depths.count, steps};
   }
 
@@ -279,9 +291,8 @@ class ScalarSource {
   void pack(const OperandBlock& block) {
     packed_block_ = block;
     if (operand_.runs_along_depth()) return packer_.pack_rows(block, packed_, pitch_);
-    packer_.pack_words(block, [to = packed_, pitch = pitch_](int64_t row, int64_t word) {
-      return to + word * pitch + row;
-    });
+    packer_.pack_words(block,
+                       [to = packed_, pitch = pitch_](int64_t row, int64_t word) { return to + word * pitch + row; });
   }
 
   const Operand& operand_;
@@ -311,6 +322,7 @@ class PanelSource {
   static bool can_read_in_place(const Operand& operand) {
     return holds_words<Math>(operand.view) && operand.free.is_contiguous() && operand.depth.is_evenly_spaced();
   }
+  static bool is_worth_fetching(const Operand& operand) { return operand.is_larger_than_l2<T>(); }
 
   PanelSource(const Operand& operand, bool in_place, int64_t most_columns, int64_t most_depths, Arena& arena)
       : operand_(operand),
@@ -328,6 +340,17 @@ class PanelSource {
     block.free.begin += columns_in_place;
     if (block.free.size() > 0 && !(block == packed_block_)) pack(block);
     return {{data, columns_in_place, pitch, W}, {packed_, block.free.size(), W, panel_size_, columns_in_place}};
+  }
+
+  // For one part's share of a block that comes later.
+  Prefetcher prefetcher(const OperandBlock& block, Team parts, int64_t steps) const {
+    static constexpr int64_t kOneRow[] = {0};
+    const Range span = operand_.dense_span(block);
+    if (span.size() == 0 || block == packed_block_) return {};
+    const Range share = parts.share(span.size());
+    const int64_t bytes = element_bytes(operand_.view);
+    const char* start = static_cast<const char*>(operand_.view.data) + (span.begin + share.begin) * bytes;
+    return {start, bytes, {kOneRow, 1}, share.size(), steps};
   }
 
  private:

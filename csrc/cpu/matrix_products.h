@@ -12,8 +12,8 @@
 namespace reid_sparse::cpu {
 namespace {
 
-// A band is the rows that are multiplied, and then written, at a time. This many are whole tiles of any width, and whole
-// squares.
+// A band is the rows that are multiplied, and then written, at a time. This many are whole tiles of any width, and
+// whole squares.
 constexpr int64_t kBandRows = 48;
 
 // A task is one block of c, or a share of that block's depth. Its order of sums is fixed, so results repeat.
@@ -34,10 +34,11 @@ class MatrixProducts {
         columns_({0, c.columns.live()}, most_columns(), W),
         rows_({0, c.rows.live()}, most_rows(), kBandRows / 2) {
     give_every_thread_work();
-    is_direct_ = depths_.count() == 1 && holds_words<PlainMath<T>>(c.view) && c.columns.is_contiguous() &&
-                 !c.is_transposed();
+    is_direct_ =
+        depths_.count() == 1 && holds_words<PlainMath<T>>(c.view) && c.columns.is_contiguous() && !c.is_transposed();
     // Long rows that lie far apart share a few sets of the cache, which holds only so many of them.
     band_rows_ = c.is_transposed() || columns_.largest() < 2 * W ? kBandRows : tile_rows(kPanelVectors);
+    fetches_b_ = rows_.largest() < columns_.largest() && Panels::is_worth_fetching(b);
     pitch_ = row_pitch<T>(columns_.largest() + L);
     sums_size_ = is_direct_ ? 0 : pitch_ * (depths_.count() == 1 ? min(band_rows_, rows_.largest()) : rows_.largest());
     sums_ = arena.take<T>((shares_ > 1 ? blocks() * shares_ : threads_) * sums_size_);
@@ -105,7 +106,9 @@ class MatrixProducts {
     }
     // A thin product is like a dot product, which plain PyTorch sums in many short pieces. To round as little, so does
     // this.
-    return (min(c_.rows.live(), c_.columns.live()) < 16 ? kMostDepth / 2 : kMostDepth) * Math::kPerWord;
+    if (min(c_.rows.live(), c_.columns.live()) < 16) return kMostDepth / 2 * Math::kPerWord;
+    // A sum that is taken in one piece can go straight to c.
+    return (words_for<Math>(a_.depth.live()) <= 2 * kMostDepth ? 2 * kMostDepth : kMostDepth) * Math::kPerWord;
   }
 
   int64_t most_columns() const {
@@ -150,15 +153,16 @@ class MatrixProducts {
   void run_tasks(Range tasks, Team team, Worker& worker) const {
     for (int64_t task = tasks.begin; task < tasks.end; ++task) {
       if (shares_ == 1) {
-        sum_block(block(task), {0, depths_.count()}, sums_ + team.rank * sums_size_, worker);
+        sum_block(task, {0, depths_.count()}, sums_ + team.rank * sums_size_, worker);
       } else {
         const Range pieces = Team{int(task % shares_), shares_}.share(depths_.count());
-        sum_block(block(task / shares_), pieces, sums_ + task * sums_size_, worker);
+        sum_block(task / shares_, pieces, sums_ + task * sums_size_, worker);
       }
     }
   }
 
-  void sum_block(const Block& block, Range pieces, T* sums, Worker& worker) const {
+  void sum_block(int64_t number, Range pieces, T* sums, Worker& worker) const {
+    const Block block = this->block(number);
     const int64_t rows = block.rows.size();
     for (int64_t piece = pieces.begin; piece < pieces.end; ++piece) {
       const Scalars<T> scalars = worker.a.scalars({block.matrix, block.rows, depths_[piece]});
@@ -166,26 +170,42 @@ class MatrixProducts {
       const bool scatters = !is_direct_ && shares_ == 1 && piece + 1 == pieces.end;
       for (int64_t first = 0; first < rows; first += band_rows_) {
         const Range band{first, min(first + band_rows_, rows)};
-        const Range c_rows{block.rows.begin + band.begin, block.rows.begin + band.end};
-        const Scalars<T> own = scalars.only(band);
         T* band_sums = sums + (depths_.count() > 1 ? first * pitch_ : 0);
         StoreTiles<T> finish{band_sums, sums_rows_, pitch_, /*adds=*/piece > pieces.begin};
         if (is_direct_) finish = store_in_c(block, band, worker);
-        if (scatters) worker.c.start(block.matrix, c_rows, block.columns, band_sums, pitch_);
-        if (scatters && band_rows_ != kBandRows) finish.scatter = &worker.c;
-        const Range next{band.end, min(band.end + band_rows_, rows)};
-        const int64_t steps = count_steps(own, block.columns.size());
-        Prefetcher prefetch;
-        if (next.size() > 0 && finish.scatter && c_.rows.live() * c_.columns.live() > l2_entries<T>(1)) {
-          prefetch = worker.c.prefetcher({worker.c_rows.of(block.rows).data + next.begin, next.size()}, steps);
-        } else if (next.size() > 0) {
-          prefetch = worker.a.prefetcher(scalars.only(next), steps);
+        if (scatters) {
+          const Range c_rows{block.rows.begin + band.begin, block.rows.begin + band.end};
+          worker.c.start(block.matrix, c_rows, block.columns, band_sums, pitch_);
+          if (band_rows_ != kBandRows) finish.scatter = &worker.c;
         }
-        multiply<Math>(own, panels.in_place, prefetch, finish);
-        multiply<Math>(own, panels.packed, prefetch, finish);
+        Prefetcher prefetch = prefetcher_of_b(number, piece, block, scalars, band, worker);
+        if (prefetch.is_idle()) prefetch = prefetcher_of_next_band(block, scalars, band, finish.scatter, worker);
+        multiply<Math>(scalars.only(band), panels.in_place, prefetch, finish);
+        multiply<Math>(scalars.only(band), panels.packed, prefetch, finish);
         if (scatters) worker.c.finish();
       }
     }
+  }
+
+  // With few rows, reading b is most of the time. So each band fetches its share of the block of b that follows.
+  Prefetcher prefetcher_of_b(int64_t number, int64_t piece, const Block& block, const Scalars<T>& scalars, Range band,
+                             const Worker& worker) const {
+    if (!fetches_b_) return {};
+    const bool is_last_piece = piece + 1 == depths_.count();
+    const Block next = is_last_piece ? this->block(min(number + 1, blocks() - 1)) : block;
+    const OperandBlock next_b{next.matrix, next.columns, depths_[is_last_piece ? 0 : piece + 1]};
+    const Team bands{int(band.begin / band_rows_), int(ceil_div(block.rows.size(), band_rows_))};
+    return worker.b.prefetcher(next_b, bands, count_steps(scalars.only(band), block.columns.size()));
+  }
+
+  // Of the rows of c that the next band will scatter, or else of its rows of a.
+  Prefetcher prefetcher_of_next_band(const Block& block, const Scalars<T>& scalars, Range band, bool scatters,
+                                     Worker& worker) const {
+    const Range next{band.end, min(band.end + band_rows_, block.rows.size())};
+    if (next.size() == 0) return {};
+    const int64_t steps = count_steps(scalars.only(band), block.columns.size());
+    if (!scatters || c_.live_entries() <= l2_entries<T>(1)) return worker.a.prefetcher(scalars.only(next), steps);
+    return worker.c.prefetcher({worker.c_rows.of(block.rows).data + next.begin, next.size()}, steps);
   }
 
   StoreTiles<T> store_in_c(const Block& block, Range band, Worker& worker) const {
@@ -219,6 +239,7 @@ class MatrixProducts {
   Pieces depths_, columns_, rows_;
   int shares_ = 1;
   bool is_direct_;  // tiles go straight to c
+  bool fetches_b_;
   int64_t band_rows_, pitch_, sums_size_;
   T* sums_;
   const int64_t* sums_rows_;

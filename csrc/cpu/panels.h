@@ -78,16 +78,15 @@ class Panels {
   // Moving a square costs as much as moving this many of its entries one by one.
   static constexpr int kSquareCost = 4 * L;
 
-  bool squares_pay(int64_t samples) const {
-    return samples * mode_->live >= kSquareCost * ceil_div(mode_->size, L);
-  }
+  bool squares_pay(int64_t samples) const { return samples * mode_->live >= kSquareCost * ceil_div(mode_->size, L); }
 
-  // The hardware does not foresee reading by squares. So for the square at column `start`, this asks for as many entries
-  // of the samples that follow, which are `distance` further on, in the order of their memory.
+  // The hardware does not foresee reading by squares. So for the square at column `start`, this asks for as many
+  // entries of the samples that follow, which are `distance` further on, in the order of their memory.
   template <typename Element>
   REID_SPARSE_INLINE static void prefetch_next_samples(const Element* samples, int64_t start, int64_t distance) {
     REID_SPARSE_UNROLL
-    for (int n = 0; n < L * L; n += kCacheLine / sizeof(Element)) __builtin_prefetch(samples + distance + start * L + n);
+    for (int n = 0; n < L * L; n += kCacheLine / sizeof(Element))
+      __builtin_prefetch(samples + distance + start * L + n);
   }
 
   // For a matrix whose samples are neighbours already.
@@ -118,7 +117,8 @@ class Panels {
       const int count = min(L, mode.size - start);
       Square<T> square;
       REID_SPARSE_UNROLL
-      for (int b = 0; b < L; ++b) square.rows[b] = b < samples ? load_first(from + b * sample_stride + start, count) : Vector<T>{};
+      for (int b = 0; b < L; ++b)
+        square.rows[b] = b < samples ? load_first(from + b * sample_stride + start, count) : Vector<T>{};
       prefetch_next_samples(from, start, samples * sample_stride);
       square.transpose();
       // A dead column is overwritten by the next live one.

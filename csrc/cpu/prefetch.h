@@ -42,6 +42,7 @@ class Prefetcher {
     return taken;
   }
 
+  bool is_idle() const { return rows_.count == 0; }
   int64_t rows_started() const { return rows_started_; }
 
   const char* address = &kNowhere;

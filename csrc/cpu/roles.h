@@ -7,8 +7,8 @@
 namespace reid_sparse::cpu {
 namespace {
 
-// A rough count of a sweep's time, in multiply-adds of one vector. The costs are a least-squares fit to timings of every
-// choice of roles on random problems.
+// A rough count of a sweep's time, in multiply-adds of one vector. The costs are a least-squares fit to timings of
+// every choice of roles on random problems.
 template <typename Math>
 double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   using T = typename Math::Real;
@@ -19,7 +19,7 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   constexpr double kChunkCost = Math::kPerWord == 1 ? 19 : 12;  // of copying a chunk
   constexpr double kLoneEntryCost = 3;                          // of copying an entry by itself
   constexpr double kScatteredCost = 4;  // of fetching a cache line that does not follow the one before it
-  constexpr double kFetchCost = 12;  // of any cache line of a core that is larger than the L2 cache
+  constexpr double kFetchCost = 12;     // of any cache line of a core that is larger than the L2 cache
   constexpr double kBlockCost = 760;
   constexpr double kTransposingCost = 37;  // of a vector of an input or an output
   const Axis outer{modes[roles.outer], p.core.stride[roles.outer]};
@@ -43,7 +43,8 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   const double reading = across.mode.live * (copying + fetching * cache_lines);
 
   const int results = roles.gives_outer && roles.gives_row ? 2 : 1;
-  const double transposing = vectors * kTransposingCost * (depth.mode.live + results * (row.mode.live + outer.mode.live));
+  const double transposing =
+      vectors * kTransposingCost * (depth.mode.live + results * (row.mode.live + outer.mode.live));
   return outer.mode.live * (multiplying + reading + pieces * kBlockCost) + transposing;
 }
 

@@ -126,7 +126,8 @@ class Scatter {
   }
 
   void write_runs(const Band& band, Range runs) const {
-    with_elements<T>(result_.view, [&](auto* data) { write_runs_to(data + band.start, band, runs_ + runs.begin, runs_ + runs.end); });
+    with_elements<T>(result_.view,
+                     [&](auto* data) { write_runs_to(data + band.start, band, runs_ + runs.begin, runs_ + runs.end); });
   }
 
   template <typename Element>
@@ -138,7 +139,8 @@ class Scatter {
       Element* to = matrix + run->offset;
       const int length = run->length;
       const Element* ahead = matrix + runs_[min(run - runs_ + kRunsAhead, run_count_ - 1)].offset;
-      for (int64_t n = 0; n < lines.count && run_count_ > kRunsAhead; ++n) __builtin_prefetch(ahead + lines[n], /*rw=*/1);
+      for (int64_t n = 0; n < lines.count && run_count_ > kRunsAhead; ++n)
+        __builtin_prefetch(ahead + lines[n], /*rw=*/1);
       if (!along_.fast.gaps) {
         for (int64_t n = 0; n < lines.count; ++n) store_first(to + lines[n], load(from + n * pitch), length);
         continue;
@@ -213,8 +215,8 @@ struct StoreTiles {
   T* data;
   const int64_t* rows;
   int64_t lanes;
-  bool adds = false;  // then `lanes` must be whole vectors
-  bool streams = false;  // whether to write whole cache lines around the caches
+  bool adds = false;              // then `lanes` must be whole vectors
+  bool streams = false;           // whether to write whole cache lines around the caches
   Scatter<T>* scatter = nullptr;  // which takes each tile on at once; then a tile must have all its rows
 };
 

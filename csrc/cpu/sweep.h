@@ -8,8 +8,8 @@
 //     y[b, row] += t x[b, outer]        y[b, outer] += t x[b, row]
 #pragma once
 
-#include "cpu/panels.h"
 #include "cpu/core_blocks.h"
+#include "cpu/panels.h"
 
 namespace reid_sparse::cpu {
 namespace {
@@ -17,18 +17,18 @@ namespace {
 // Samples that are packed at a time. It bounds the workspace, and keeps the panels in the L2 cache.
 constexpr int64_t kMostSamples = 256;
 
-// With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little, so
-// does this.
-inline int64_t most_depth(const Mode& rows) {
-  return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
+// With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little,
+// so does this.
+inline int64_t most_depth(const Mode& rows) { return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
 
 struct Roles {
   int outer, row, depth;  // a mode's number each
   bool gives_outer, gives_row;
 };
 
-// The block that is multiplied next. It is fetched meanwhile; and if it needs a copy, that is made a few lines at a time
-// as they arrive. Lines that lie far apart may share a set of the cache, and would push each other out if they waited.
+// The block that is multiplied next. It is fetched meanwhile; and if it needs a copy, that is made a few lines at a
+// time as they arrive. Lines that lie far apart may share a set of the cache, and would push each other out if they
+// waited.
 template <typename Math>
 struct UpcomingBlock {
   static constexpr int kLinesInFlight = 3;
@@ -100,7 +100,7 @@ class Sweep {
         rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
         blocks_(outer_.mode.live * rows_.count() * depths_.count()),
         core_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
-                rows_.largest(), depths_.largest(), arena),
+              rows_.largest(), depths_.largest(), arena),
         packed_(arena.take<T>(2 * threads * core_.copy_size())),
         shared_(modes, roles, min(p.batch, kMostSamples), shares_samples_ ? threads : 1, threads, arena) {}
 
@@ -143,7 +143,8 @@ class Sweep {
 
   bool has_few_slices() const { return outer_.mode.live < 4 * threads_; }
 
-  // Two blocks must stay in the L2 cache. Where neither samples nor slices can keep all threads busy, the rows are cut into a piece for each.
+  // Two blocks must stay in the L2 cache. Where neither samples nor slices can keep all threads busy, the rows are cut
+  // into a piece for each.
   int64_t most_rows(const Mode& rows) const {
     const int64_t most = min(512, l2_entries<T>(4) / words_for<Math>(depths_.largest()));
     return has_few_slices() && !shares_samples_ ? min(most, ceil_div(rows.live, threads_)) : most;

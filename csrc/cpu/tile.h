@@ -72,25 +72,27 @@ __attribute__((noinline)) void multiply_tiles(const Scalars<T>& scalars, const P
       Tile<T, Rows, Vectors> tile{first_row, panels.first_lane + lane, {}};
       const int64_t* depth = scalars.depths.data;
       const T* panel_row = panel;
-      do {
-        const int64_t* const pause = depth + prefetch.take_steps(depths_end - depth);
-        const char* ahead = prefetch.address;
-        do {
-          __builtin_prefetch(ahead, 0, 2);
-          ahead += prefetch.bytes_a_step;
-          Vector<T> words[Vectors];
+      const int64_t* pause = depth + prefetch.take_steps(depths_end - depth);
+      const char* ahead = prefetch.address;
+      while (true) {
+        __builtin_prefetch(ahead, 0, /*into L1 or L2=*/Vectors == 1 ? 3 : 2);  // a wide panel fills L1
+        ahead += prefetch.bytes_a_step;
+        Vector<T> words[Vectors];
+        REID_SPARSE_UNROLL
+        for (int c = 0; c < Vectors; ++c) words[c] = load(panel_row + c * kLanes<T>);
+        REID_SPARSE_UNROLL
+        for (int r = 0; r < Rows; ++r) {
+          const T word = row_starts[r][*depth];
           REID_SPARSE_UNROLL
-          for (int c = 0; c < Vectors; ++c) words[c] = load(panel_row + c * kLanes<T>);
-          REID_SPARSE_UNROLL
-          for (int r = 0; r < Rows; ++r) {
-            const T word = row_starts[r][*depth];
-            REID_SPARSE_UNROLL
-            for (int c = 0; c < Vectors; ++c) tile.sums[r][c] = Math::multiply_add(tile.sums[r][c], words[c], word);
-          }
-          panel_row += pitch;
-        } while (++depth != pause);
+          for (int c = 0; c < Vectors; ++c) tile.sums[r][c] = Math::multiply_add(tile.sums[r][c], words[c], word);
+        }
+        panel_row += pitch;
+        if (__builtin_expect(++depth != pause, true)) continue;
         prefetch.address = ahead;
-      } while (depth != depths_end);
+        if (depth == depths_end) break;
+        pause = depth + prefetch.take_steps(depths_end - depth);
+        ahead = prefetch.address;
+      }
       finish(tile);
     }
   }
