@@ -25,12 +25,15 @@ struct Axis {
   bool runs_before(const Axis& other) const { return other.mode.size == 1 || (mode.size > 1 && stride < other.stride); }
 };
 
-// Whether the micro-kernel should read the core where it is. It takes a tile's rows from all depths, so if those are
-// far apart, each is in a line and a page of its own, and they compete for a few sets of the cache.
+// Whether the micro-kernel should read the core where it is. A tile takes a cache line from each depth. If those are
+// far apart, by a round number of bytes, they compete for a few sets of the cache.
 template <typename Math>
 bool reads_core_in_place(const View& core, const Axis& rows, const Axis& depths) {
-  const int64_t span = min(depths.mode.size, kMostDepth) * depths.stride;
-  return holds_words<Math>(core) && (depths.runs_before(rows) || span <= l2_entries<typename Math::Real>(4));
+  using T = typename Math::Real;
+  constexpr int64_t kRoundBytes = 1024;
+  const bool are_far_apart = min(depths.mode.size, kMostDepth) * depths.stride > l2_entries<T>(4);
+  const bool compete = !depths.runs_before(rows) && are_far_apart && depths.stride * sizeof(T) % kRoundBytes == 0;
+  return holds_words<Math>(core) && !compete;
 }
 
 // Some rows and some depths of one slice of the core.

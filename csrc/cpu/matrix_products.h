@@ -112,7 +112,8 @@ class MatrixProducts {
   }
 
   int64_t most_columns() const {
-    return min(kMostColumns, max(W, l2_entries<T>(3) / words_for<Math>(depths_.largest()) / W * W));
+    const int64_t entries = l2_entries<T>(depths_.count() > 1 ? 2 : 3);  // with one piece, c streams through it too
+    return min(kMostColumns, max(W, entries / words_for<Math>(depths_.largest()) / W * W));
   }
 
   // The sums of a block, and a copy of a, must stay near the L2 cache.
@@ -135,8 +136,8 @@ class MatrixProducts {
     if (threads_ == 1 || blocks() >= 16 * threads_) return;
     const int64_t rows = c_.rows.live();
     const int64_t columns = c_.columns.live();
-    if (depths_.count() >= 4 * threads_ && a_.depth.live() > 2 * max(rows, columns) && blocks() <= 4 * threads_) {
-      shares_ = threads_;
+    if (depths_.count() >= 4 * threads_ && a_.depth.live() > 2 * max(rows, columns) && blocks() < 2 * threads_) {
+      shares_ = min(threads_, ceil_div(2 * threads_, blocks()));
     } else if (c_.matrices.live() % threads_ == 0) {
       return;
     } else if (rows > columns || (columns < 8 * W * threads_ && rows >= 2 * kBandRows * threads_)) {

@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 import torch
 
@@ -48,6 +49,10 @@ def test_the_registered_operators_check_too():
 def test_a_wrong_mode(mode):
     with pytest.raises(ValueError, match="mode must be 0, 1 or 2"):
         mode_product(CORE, DZ, mode)
+
+
+def test_a_mode_may_be_numpys():
+    assert torch.equal(mode_product(CORE, DZ, np.int64(1)), mode_product(CORE, DZ, 1))
 
 
 def test_a_wrong_factor():

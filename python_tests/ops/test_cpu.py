@@ -1,3 +1,5 @@
+import math
+import random
 import re
 import subprocess
 from functools import partial
@@ -120,6 +122,52 @@ def test_mode_product_on_every_instruction_set(dead):
         (9, (20, 30, 200), 2),
     ]:
         check_mode_product(mode_operands(rows, ranks, mode), mode, random_live(ranks, dead=dead), "cpu")
+
+
+def assert_near_float64(tensors, live):
+    found = with_gradients(partial(core_product, live=live, backend="cpu"), *tensors)
+    exact = with_gradients(partial(core_product, live=live, backend="reference"), *(x.double() for x in tensors))
+    for ours, right in zip(found, exact, strict=True):
+        assert (ours - right).norm() <= (1e-2 if ours.dtype == torch.bfloat16 else 1e-5) * (right.norm() + 1)
+        assert not ours[right == 0].any()
+
+
+@pytest.mark.usefixtures("instruction_set", "threads")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_random_sizes_layouts_and_masks(dtype):
+    rng = random.Random(0)
+
+    def size(most):
+        return round(math.exp(rng.uniform(0, math.log(most))))
+
+    for _ in range(60):
+        groups, u_rows, v_rows = rng.choice([(size(1500), 1, 1), (size(9), size(70), size(70))])
+        ranks = [size(most) for most in rng.sample([600, 90, 20], 3)]
+        order = rng.sample(range(3), 3)
+        u, v = torch.randn(groups, u_rows, 1, ranks[0]), torch.randn(groups, 1, v_rows, ranks[2])
+        if rng.random() < 0.3:
+            u, v = (x.movedim(-1, 0).contiguous().movedim(0, -1) for x in (u, v))
+        tensors = u, torch.empty_permuted(ranks, order).normal_(), v, torch.randn(groups, u_rows, v_rows, ranks[1])
+        live = rng.choice([None, random_live(ranks, dead=0.25), random_live(ranks, dead=0.8)])
+        assert_near_float64([x.to(dtype) for x in tensors], live)
+
+
+@pytest.mark.usefixtures("instruction_set", "threads")
+@pytest.mark.parametrize("dead", [0, 0.2])
+@pytest.mark.parametrize("batch", [1, 6, 20])
+def test_a_core_that_is_larger_than_the_cache(dead, batch):
+    """With nn.Bilinear's order and round sizes, its blocks are copied while they are fetched."""
+    ranks = (64, 160, 64)
+    u, core, v, dz = operands(batch, ranks)
+    assert_near_float64((u, core.transpose(0, 1).contiguous().transpose(0, 1), v, dz), random_live(ranks, dead=dead))
+
+
+@pytest.mark.usefixtures("instruction_set")
+def test_a_gradient_that_is_written_around_the_caches():
+    u, core, v, dz = operands(2, (130, 257, 260))
+    core_product(u, core.requires_grad_(), v, backend="cpu").backward(dz)
+    expected = (u[0, :, None] * dz[0])[..., None] * v[0] + (u[1, :, None] * dz[1])[..., None] * v[1]
+    assert (core.grad - expected).abs().max() < 1e-4
 
 
 @pytest.mark.skipif("avx2" not in native.module().cpu, reason="needs x86")

@@ -1,6 +1,7 @@
 """Every check of the products' arguments. The kernels trust what passes."""
 
 from collections.abc import Sequence
+from numbers import Integral
 
 import torch
 from torch import Tensor
@@ -109,7 +110,7 @@ def check_shape(name: str, tensor: Tensor, shape: Sequence[int], like: Tensor) -
 def check_mode_product(
     core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor], dout: Tensor | None = None
 ) -> None:
-    if type(mode) is not int or mode not in (0, 1, 2):
+    if isinstance(mode, bool) or not isinstance(mode, Integral) or mode not in (0, 1, 2):
         raise ValueError(f"mode must be 0, 1 or 2; got {mode!r}")
     check_core(core, masks)
     check_tensor("factor", factor, 2)

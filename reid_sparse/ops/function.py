@@ -136,6 +136,7 @@ def mode_product(
         core = cast(core, half)
         factor = cast(factor, half)
     check_mode_product(core, factor, mode, masks)
+    mode = int(mode)  # it may be NumPy's
     if backend == "reference" or needs_plain_pytorch((core, factor, *masks)):
         return reference.mode_product(core, factor, mode, masks)
     return ModeProduct.apply(core, factor, mode, masks, backend)

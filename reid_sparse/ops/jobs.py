@@ -202,7 +202,7 @@ class Launcher(Protocol):
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan: ...
 
     def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
-        """Only `cpu` and `matmul` are given this job."""
+        """`cuda` and `triton` have no kernel for this job, and leave it to `matmul`."""
 
 
 class AdamStep(NamedTuple):

@@ -1,8 +1,8 @@
 """Takes eager calls straight to the CPU kernels.
 
-A small product takes less time than checking and regrouping its operands, and than autograd's nodes for those views. But
-the kernels see only addresses and strides. So all of that is done once for each kind of call, and later calls hand over
-the caller's own tensors.
+A small product takes less time than checking and regrouping its operands, and than autograd's nodes for those views.
+But the kernels see only addresses and strides. So all of that is done once for each kind of call, and later calls hand
+over the caller's own tensors.
 """
 
 from typing import Any

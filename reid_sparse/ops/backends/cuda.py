@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from reid_sparse.ops import gpu
-from reid_sparse.ops.backends import native
+from reid_sparse.ops.backends import matmul, native
+from reid_sparse.ops.jobs import Pairs, Plan, Tensors
 from reid_sparse.ops.torch_internals import raw_stream
 
 
@@ -18,6 +19,9 @@ class CudaLauncher(native.NativeLauncher):
 
     def stream(self, device: torch.device) -> int:
         return raw_stream(device)
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        return matmul.LAUNCHER.plan_pairs(job, operands, masks)
 
 
 LAUNCHER = CudaLauncher()

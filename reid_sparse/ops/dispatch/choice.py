@@ -86,7 +86,7 @@ def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> tuple[s
     if backend == "auto" and names[0] == "cpu" and amx.may_pay(operands):
         return "matmul or cpu, by the live share", amx.LAUNCHER
     if isinstance(job, Pairs):
-        name = "cpu" if names[0] == "cpu" else "matmul"
+        name = "cpu" if names[0] == "cpu" else "matmul"  # so on a GPU there is nothing to check or time
     elif first.is_cuda and names != ["matmul"]:
         name = on_a_gpu(job, backend, operands, masks)
     else:

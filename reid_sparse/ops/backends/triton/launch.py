@@ -4,10 +4,11 @@ from functools import partial
 
 from torch import Tensor
 
+from reid_sparse.ops.backends import matmul
 from reid_sparse.ops.backends.triton.contraction import contract
 from reid_sparse.ops.backends.triton.passes import Pass
 from reid_sparse.ops.backends.triton.tiles import TILES, TileTable
-from reid_sparse.ops.jobs import Backward, Contraction, Plan, Tensors
+from reid_sparse.ops.jobs import Backward, Contraction, Pairs, Plan, Tensors
 
 
 class TritonLauncher:
@@ -39,6 +40,9 @@ class TritonLauncher:
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
         return partial(contract, job)
+
+    def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
+        return matmul.LAUNCHER.plan_pairs(job, operands, masks)
 
 
 LAUNCHER = TritonLauncher()
