@@ -16,6 +16,7 @@ from command_line import output_file
 
 from reid_sparse.files import write_json
 
+_FLOAT32 = "--precision", "float32"
 # The script of each part, and its options.
 PARTS = {
     "op": ["sweep.py"],
@@ -26,6 +27,14 @@ PARTS = {
     "host_time": ["host_time.py"],
     "bilinear": ["bilinear.py"],
     "broadcast": ["broadcast.py"],
+    "dense": ["dense.py", *_FLOAT32],
+    "random_shapes": ["random_shapes.py", *_FLOAT32],
+}
+PAPER_PARTS = {"op": [*PARTS["op"], "--over", "paper", *_FLOAT32]}
+BRIEF_PARTS = {
+    **PAPER_PARTS,
+    "broadcast": [*PARTS["broadcast"], *_FLOAT32],
+    **{name: PARTS[name] for name in ("bilinear", "dense", "random_shapes")},
 }
 REHEARSAL_MARK = "REHEARSAL"  # a file in the archives of `.ci/gpu rehearse`
 
@@ -62,12 +71,16 @@ def main() -> None:
     parser.add_argument("file", type=output_file, help="such as benchmarks/results/NAME.json")
     parser.add_argument("--title", required=True, help="what the docs call this machine")
     parser.add_argument("--paper-only", action="store_true", help="time only the paper's three rows, in float32")
+    parser.add_argument("--brief", action="store_true", help="time only what the docs show for every processor")
+    parser.add_argument("--peers", action="store_true", help="also time other packages' models; see peers.py")
     parser.add_argument("--graph", metavar="FOLDER", help="also time an epoch of TuckER on this knowledge graph")
     parser.add_argument("--archives", type=Path, nargs="+", default=[], metavar="FILE", help="a later one wins")
     args = parser.parse_args()
     if any(map(_is_rehearsal, args.archives)):
         parser.error("a rehearsal's figures say nothing of a GPU, and are not stored")
-    parts = {"op": [*PARTS["op"], "--over", "paper", "--precision", "float32"]} if args.paper_only else PARTS
+    parts = PAPER_PARTS if args.paper_only else BRIEF_PARTS if args.brief else PARTS
+    if args.peers:
+        parts = parts | {"peers": ["peers.py"]}
     if args.graph:
         parts = parts | {"tucker_epoch": ["tucker_epoch.py", args.graph]}
     stored = json.loads(args.file.read_text()) if args.file.exists() else {}

@@ -183,7 +183,8 @@ struct StoreTiles {
   template <int Rows, int Vectors>
   REID_SPARSE_INLINE void operator()(const Tile<T, Rows, Vectors>& tile) const {
     constexpr int L = kLanes<T>;
-    constexpr int kPanelsAhead = 2;  // with a short sum, waiting for the lines to write is most of the time
+    constexpr int kPanelsAhead = 2;      // with a short sum, waiting for the lines to write is most of the time
+    constexpr int kScatteredLanes = 64;  // at a time; for fewer, the call costs more than it hides
     constexpr int kLast = Vectors - 1;
     const int in_last = min(L, lanes - tile.first_lane - kLast * L);
     T* const start = data + tile.first_lane;
@@ -209,7 +210,8 @@ struct StoreTiles {
       REID_SPARSE_UNROLL
       for (int c = 0; c < Vectors; ++c) __builtin_prefetch(to + c * L + kPanelsAhead * kPanelWidth<T>, /*rw=*/1);
     }
-    if (scatter) scatter->write_up_to(tile.first_lane + Vectors * L);
+    const int64_t whole_lanes = tile.first_lane + Vectors * L;
+    if (scatter && whole_lanes % kScatteredLanes == 0) scatter->write_up_to(whole_lanes);
   }
 
   T* data;

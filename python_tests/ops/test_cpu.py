@@ -176,7 +176,8 @@ def test_the_avx2_kernels_load_whole_vectors():
     csrc = Path(__file__).parents[2] / "csrc"
     flags = ["-O3", "-std=c++17", "-fopenmp", "-mavx2", "-mfma", "-ffp-contract=fast", "-DREID_SPARSE_ISA=avx2"]
     code = subprocess.check_output(["c++", *flags, f"-I{csrc}", "-S", csrc / "cpu/kernels.cpp", "-o-"], text=True)
-    assert len(re.findall(r"vmovdq[au].*xmm", code)) < len(re.findall(r"vfmadd.*ymm", code))
+    tiles = "".join(re.findall(r"^_Z\w*multiply_tiles\w*[.\w]*:$.*?\.cfi_endproc", code, re.DOTALL | re.MULTILINE))
+    assert len(re.findall(r"vmovdq[au].*xmm", tiles)) < len(re.findall(r"vfmadd.*ymm", tiles)) / 10
 
 
 def test_an_unknown_instruction_set_is_refused(monkeypatch):

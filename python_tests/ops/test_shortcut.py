@@ -16,7 +16,7 @@ RANKS = (5, 6, 7)
 
 
 def reversed_in_memory(tensor):
-    return torch.empty_permuted(tensor.shape, range(tensor.dim())[::-1], dtype=tensor.dtype).copy_(tensor)
+    return torch.empty_permuted(tensor.shape, list(range(tensor.dim()))[::-1], dtype=tensor.dtype).copy_(tensor)
 
 
 @every_broadcast

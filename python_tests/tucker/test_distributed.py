@@ -1,6 +1,7 @@
 """Two processes that each take half of a batch train a layer as one process does."""
 
 import copy
+import os
 
 import torch
 from torch import distributed
@@ -44,7 +45,8 @@ def compare(rank, folder):
                 layer = copy.deepcopy(start)
                 found = train(wrap(layer), layer, make_optimizer, slice(rank, None, 2))
                 torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-3)
-    distributed.destroy_process_group()
+    distributed.barrier()
+    os._exit(0)  # a thread of gloo that is still freeing a tensor aborts an interpreter that is shutting down
 
 
 def test_ddp_and_fsdp(tmp_path, monkeypatch):

@@ -17,6 +17,8 @@ is_jit_tracing = torch._C._is_tracing
 is_function_mode_active = torch._C._is_torch_function_mode_enabled
 is_zero_tensor = Tensor._is_zerotensor  # one that has no memory
 int8_matrix_product = torch._weight_int8pack_mm
+lerp_each = torch._foreach_lerp
+lerp_each_in_place = torch._foreach_lerp_
 
 
 def constant_when_compiled(function: Function) -> Function:

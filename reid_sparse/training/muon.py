@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
+from reid_sparse.ops.torch_internals import lerp_each, lerp_each_in_place
+
 _MOMENTUM = 0.9
 _ITERATIONS = 3  # each makes the small singular values about three times as large
 _POLYNOMIAL = (3.4445, -4.775, 2.0315)  # the factors of X, (X X^T) X and (X X^T)^2 X
@@ -92,8 +94,8 @@ class Muon(Optimizer):
     def _update(self, batch: list[_Entry]) -> None:
         grads = [entry.grad for entry in batch]
         momenta = [entry.momentum for entry in batch]
-        torch._foreach_lerp_(momenta, grads, 1 - _MOMENTUM)
-        nesterov = torch._foreach_lerp(grads, momenta, _MOMENTUM)
+        lerp_each_in_place(momenta, grads, 1 - _MOMENTUM)
+        nesterov = lerp_each(grads, momenta, _MOMENTUM)
         stacked = _stack([ahead.movedim(1, -1) for ahead in nesterov])  # channels are last in memory
         even = newton_schulz(stacked.flatten(2), self._dtype)
         steps = even.reshape(stacked.shape).movedim(-1, 2)
