@@ -6,7 +6,7 @@ from dataclasses import asdict
 import rivals
 import torch
 from command_line import make_parser, print_table, write_json
-from comparison import DEFAULT_RANKS, Setup, parse_setups
+from comparison import DEFAULT_RANKS, Setup, backends_of, parse_setups
 from points import BATCH, SPARSITY, shape
 from timing import Call, interleave
 from torch import Tensor, nn
@@ -95,6 +95,7 @@ def compare(setup: Setup, sparsity: float) -> list[dict]:
                 "precision": setup.precision,
                 "sparsity": sparsity,
                 "part": part,
+                "backend": backends_of(steps["ours"]),
                 "ours": asdict(ours),
                 "stock": asdict(stock_time),
                 "speedup": stock_time.median / ours.median,
@@ -109,10 +110,12 @@ def main() -> None:
     rows = []
     for setup in setups:
         found = [row for sparsity in SPARSITIES for row in compare(setup, sparsity)]
-        table = [["dead", "", "ours: ms", "stock pruned: ms", "speed-up"]]
+        table = [["dead", "", "backend", "ours: ms", "stock pruned: ms", "speed-up"]]
         for row in found:
             milliseconds = (f"{row[side]['median']:.3g}" for side in ("ours", "stock"))
-            table.append([f"{row['sparsity']:.1%}", row["part"], *milliseconds, f"{row['speedup']:.2f}x"])
+            table.append(
+                [f"{row['sparsity']:.1%}", row["part"], row["backend"], *milliseconds, f"{row['speedup']:.2f}x"]
+            )
         core = shape(DEFAULT_RANKS[args.device.type])
         print_table(f"{setup}; batch {BATCH}; {FEATURES} features; core {core}", table)
         rows += found

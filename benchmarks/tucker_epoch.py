@@ -11,6 +11,7 @@ import rivals
 import torch
 from allocator import keep_freed_memory
 from command_line import make_parser, print_table, write_json
+from comparison import backends_of
 from timing import Call, describe, interleave
 from torch import Tensor, nn
 
@@ -82,7 +83,7 @@ def main() -> None:
     times = interleave(calls, args.device, seconds=0, rounds=7)
     fastest = {team: min((times[f"{team}/{form}"].median, form) for form in forms) for team, forms in teams.items()}
     rows = []
-    table = [["dead", "ours, ms", "vs einsum", "vs stock dense", "vs stock pruned"]]
+    table = [["dead", "backend", "ours, ms", "vs einsum", "vs stock dense", "vs stock pruned"]]
     for share in SHARES:
         ours, _ = fastest[f"ours {share}"]
         speedup = {
@@ -90,8 +91,9 @@ def main() -> None:
             "stock dense": fastest["stock 0"][0] / ours,
             "stock pruned": fastest[f"stock {share}"][0] / ours,
         }
-        rows.append({"dead": share, "milliseconds": ours, "speedup": speedup})
-        table.append([f"{share:.0%}", f"{ours:.0f}", *(f"{gain:.2f}x" for gain in speedup.values())])
+        backend = backends_of(teams[f"ours {share}"]["ours"])
+        rows.append({"dead": share, "backend": backend, "milliseconds": ours, "speedup": speedup})
+        table.append([f"{share:.0%}", backend, f"{ours:.0f}", *(f"{gain:.2f}x" for gain in speedup.values())])
     print_table(f"{describe(args.device)}; {args.folder.name}; fastest stock form: {fastest['stock 0'][1]}", table)
     write_json(args, data=args.folder.name, size=args.size, form=fastest["stock 0"][1], rows=rows)
 

@@ -48,6 +48,8 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
 
 def _product(input1: Tensor, input2: Tensor, weight: Tensor) -> Tensor:
     """The product checks its operands. They are checked here only to word its error, as that takes time too."""
+    if torch.compiler.is_compiling():  # which would wrap that error in one of its own
+        _check_inputs(input1, input2, weight, may_mix=False)
     try:
         return core_product(input1, weight.transpose(0, 1), input2)
     except (TypeError, ValueError) as error:
