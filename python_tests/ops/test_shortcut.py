@@ -22,7 +22,8 @@ def reversed_in_memory(tensor):
 @every_broadcast
 def test_the_graph_has_one_node(shapes):
     u, core, v, _ = (tensor.requires_grad_() for tensor in operands(*shapes, RANKS))
-    nodes = core_product(u, core, v).grad_fn.next_functions
+    z = core_product(u, core, v)
+    nodes = z.grad_fn.next_functions
     assert [id(node.variable) for node, _ in nodes] == [id(u), id(core), id(v)]
 
 

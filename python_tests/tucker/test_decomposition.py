@@ -86,7 +86,8 @@ def test_a_trained_full_tensor_decomposes_and_trains_on(tiny_data, tiny_recipe, 
     torch.testing.assert_close(cut(images).u.std(0), torch.ones(5), atol=0.01, rtol=0)
 
 
-def test_a_rank_above_the_product_of_the_others_takes_no_square_matrix():
+def test_a_rank_above_the_product_of_the_others_takes_no_square_matrix(monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)  # the kernels have a workspace for each thread
     tensor = torch.rand(3000, 4, 4)
     with torch.profiler.profile(profile_memory=True) as profile:
         core, factors = hooi(tensor, (10, 3, 3), iterations=2)

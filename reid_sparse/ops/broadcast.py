@@ -84,8 +84,8 @@ class Groups:
         self._v = _Side(v_sizes, shared, v_only, v_shape[-1])
         self.count = self._u.shape[0]
         self.z_shape = (*[v_sizes[dim] if dim in v_only else u_sizes[dim] for dim in range(dims)], ranks[1])
-        self.has_pairs = bool(u_only or v_only)  # whether a row of one side meets several rows of the other
-        self.v_rows_first = bool(u_only and v_only) and v_only[0] < u_only[0]  # in the memory of z
+        self.has_pairs = len(u_only + v_only) > 0  # whether a row of one side meets several rows of the other
+        self.v_rows_first = len(u_only) > 0 and len(v_only) > 0 and v_only[0] < u_only[0]  # in the memory of z
         self._z_order = shared + u_only + v_only
         in_memory = shared + (v_only + u_only if self.v_rows_first else u_only + v_only)
         self.keeps_order = _is_ascending(in_memory)  # whether no tensor has its dimensions permuted

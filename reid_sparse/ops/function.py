@@ -106,7 +106,7 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
     if core.is_cpu and (shortcut := Shortcut.find(u, core, v, masks, backend, mixed=half is not None)):
         return shortcut.product(u, core, v, masks)
     is_plain = backend == "reference" or needs_plain_pytorch((u, core, v, *masks))
-    can_skip = bool(masks) and selection.is_readable(core)
+    can_skip = len(masks) > 0 and selection.is_readable(core)
     takes_stock_steps = not is_plain and not can_skip and leaves_only_matmul(backend, core.device, u.dtype)
     are_matrices = not is_plain and u.dim() == v.dim() == 2 and u.shape[0] == v.shape[0]
     if are_matrices and not takes_stock_steps and (half is not None or u.dtype == core.dtype):

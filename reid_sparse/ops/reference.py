@@ -25,8 +25,8 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) ->
     """Contracts the core with u [..., r1], and then with v [..., r3]. Returns z [..., r2] in the dtype of `u`."""
     if not masks:
         return _contract_u_first(u, core, v)
-    z = _contract_u_first(u.where(masks[0], 0), core.where(live_entries(masks), 0), v.where(masks[2], 0))
-    return z.where(masks[1], 0)
+    z = _contract_u_first(u.where(masks[0], 0.0), core.where(live_entries(masks), 0.0), v.where(masks[2], 0.0))
+    return z.where(masks[1], 0.0)
 
 
 def scriptable_product(u: Tensor, core: Tensor, v: Tensor) -> Tensor:

@@ -35,27 +35,15 @@ def _bilinear(input1: Tensor, input2: Tensor, weight: Tensor, bias: Tensor | Non
     may_mix = is_autocast("cpu" if weight.is_cpu else weight.device.type)
     if weight.dim() != 3:
         raise ValueError(f"weight must have shape [out_features, in1_features, in2_features], not {list(weight.shape)}")
+    _check_inputs(input1, input2, weight, may_mix)
     if bias is not None:
         _check_bias(bias, weight, may_mix)
     if may_mix:
-        _check_inputs(input1, input2, weight, may_mix)
         dtypes = [tensor.dtype for tensor in (input1, input2, weight, bias) if tensor is not None]
         output = _under_autocast(input1, input2, weight, reduce(torch.promote_types, dtypes))
     else:
-        output = _product(input1, input2, weight)
+        output = core_product(input1, weight.transpose(0, 1), input2)
     return output if bias is None else output + bias
-
-
-def _product(input1: Tensor, input2: Tensor, weight: Tensor) -> Tensor:
-    """The product checks its operands. They are checked here only to word its error, as that takes time too."""
-    if torch.compiler.is_compiling():  # which would wrap that error in one of its own
-        _check_inputs(input1, input2, weight, may_mix=False)
-    try:
-        return core_product(input1, weight.transpose(0, 1), input2)
-    except (TypeError, ValueError) as error:
-        refusal = error
-    _check_inputs(input1, input2, weight, may_mix=False)
-    raise refusal
 
 
 def _under_autocast(input1: Tensor, input2: Tensor, weight: Tensor, dtype: torch.dtype) -> Tensor:
