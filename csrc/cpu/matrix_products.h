@@ -6,8 +6,8 @@
 // `PanelSource` does. A block of b stays in the L2 cache, and a few rows of a at a time in the L1 cache.
 #pragma once
 
-#include "cpu/gather.h"
 #include "cpu/scatter.h"
+#include "cpu/sources.h"
 
 namespace reid_sparse::cpu {
 namespace {
