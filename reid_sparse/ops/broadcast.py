@@ -96,6 +96,10 @@ class Groups:
         make = Groups if torch.compiler.is_compiling() else _kept_groups
         return make(u.shape, core.shape, v.shape)
 
+    def as_rows(self, vectors: Tensor) -> Tensor:
+        """Returns u, v or z as a matrix with a row for each group, where there are no pairs."""
+        return vectors.reshape(self.count, vectors.shape[-1])
+
     def group_u(self, u: Tensor) -> Tensor:
         return self._u.grouped(u)
 

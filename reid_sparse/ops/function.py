@@ -1,5 +1,7 @@
 """The public products, with their rules for autocast and broadcasting."""
 
+from functools import partial
+
 import torch
 from torch import Tensor
 
@@ -46,13 +48,15 @@ def _broadcasting(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: s
     """For checked operands of any shapes."""
     groups = Groups.of(u, core, v)
     if not groups.has_pairs:
-        z = _row_by_row(
-            u.reshape(groups.count, u.shape[-1]), core, v.reshape(groups.count, v.shape[-1]), masks, backend
-        )
-        return z.view(groups.z_shape)
+        return _row_by_row(groups.as_rows(u), core, groups.as_rows(v), masks, backend).view(groups.z_shape)
     if groups.takes_v_first:
         u, core, v, masks = _swapped(u, core, v, masks)
     return groups.ungroup(_all_pairs(groups.group_u(u), core, groups.group_v(v), masks, backend, groups.v_rows_first))
+
+
+def _takes_stock_steps(u: Tensor, core: Tensor, masks: Tensors, backend: str) -> bool:
+    can_skip = len(masks) > 0 and selection.is_readable(core)
+    return not can_skip and leaves_only_matmul(backend, core.device, u.dtype)
 
 
 def _with_stock_steps(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tensor:
@@ -103,21 +107,20 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, live: LiveSlices | None = N
         u = cast(u, half)
         v = cast(v, half)
         core = core if core.dtype == torch.float32 else cast(core, half)
-    if core.is_cpu and (shortcut := Shortcut.find(u, core, v, masks, backend, mixed=half is not None)):
+    mixed = half is not None
+    if core.is_cpu and (shortcut := Shortcut.find(u, core, v, masks, backend, mixed)):
         return shortcut.product(u, core, v, masks)
-    is_plain = backend == "reference" or needs_plain_pytorch((u, core, v, *masks))
-    can_skip = len(masks) > 0 and selection.is_readable(core)
-    takes_stock_steps = not is_plain and not can_skip and leaves_only_matmul(backend, core.device, u.dtype)
-    are_matrices = not is_plain and u.dim() == v.dim() == 2 and u.shape[0] == v.shape[0]
-    if are_matrices and not takes_stock_steps and (half is not None or u.dtype == core.dtype):
+    if backend == "reference" or needs_plain_pytorch((u, core, v, *masks)):
+        compute = _in_plain_pytorch
+    elif _takes_stock_steps(u, core, masks, backend):
+        compute = _with_stock_steps
+    elif u.dim() == v.dim() == 2 and u.shape[0] == v.shape[0] and (mixed or u.dtype == core.dtype):
         return _row_by_row(u, core, v, masks, backend)
-    check_operands(u, core, v, masks, mixed=half is not None)
+    else:
+        compute = partial(_broadcasting, backend=backend)
+    check_operands(u, core, v, masks, mixed)
     check_broadcast(u, v)
-    if is_plain:
-        return _in_plain_pytorch(u, core, v, masks)
-    if takes_stock_steps:
-        return _with_stock_steps(u, core, v, masks)
-    return _broadcasting(u, core, v, masks, backend)
+    return compute(u, core, v, masks)
 
 
 def mode_product(

@@ -27,7 +27,6 @@ class Shortcut:
         self._options = backend, mixed
         groups = self._groups = Groups.of(u, core, v)
         self._swaps = groups.has_pairs and groups.takes_v_first
-        self._describe = cpu.LAUNCHER.pairs_kernel if groups.has_pairs else cpu.LAUNCHER.rows_kernel
         grouped_u, _, _, grouped_core = self._grouped(u, core, v, u.new_empty(groups.z_shape, device="meta"))
         self._half_entries = grouped_u.shape[:2].numel() * grouped_core[0].numel() if groups.has_pairs else 0
         self._kernels: dict[tuple[int, ...], native.Kernel | None] = {}  # by the strides of z or dz
@@ -62,12 +61,7 @@ class Shortcut:
         """Returns the kernel for a z or dz with these strides, or None if a tensor cannot be grouped with no copy."""
         strides = z.stride()
         if strides not in self._kernels:
-            grouped = self._grouped(u, core, v, z)
-            is_copied = any(view.data_ptr() not in (u.data_ptr(), v.data_ptr(), z.data_ptr()) for view in grouped[:3])
-            grouped_u, grouped_z, grouped_v, grouped_core = grouped
-            self._kernels[strides] = (
-                None if is_copied else self._describe(grouped_u, grouped_core, grouped_v, grouped_z)
-            )
+            self._kernels[strides] = self._new_kernel(u, core, v, z)
         return self._kernels[strides]
 
     def backward(self, ctx: Any, dz: Tensor) -> tuple[Tensor | None, ...]:
@@ -83,20 +77,26 @@ class Shortcut:
             kernel = self.kernel(u, core, v, dz)
         assert kernel is not None
         half = None if half is None else half.contiguous()
+        run = cpu.LAUNCHER.run_backward
         if self._swaps:
-            dv, du, dcore = cpu.LAUNCHER.run_backward(
-                kernel, (v, core, u, dz), half, masks[::-1], (for_v, for_u, for_core)
-            )
+            dv, du, dcore = run(kernel, (v, core, u, dz), half, masks[::-1], (for_v, for_u, for_core))
         else:
-            du, dv, dcore = cpu.LAUNCHER.run_backward(kernel, (u, core, v, dz), half, masks, (for_u, for_v, for_core))
+            du, dv, dcore = run(kernel, (u, core, v, dz), half, masks, (for_u, for_v, for_core))
         return du, dcore, dv
+
+    def _new_kernel(self, u: Tensor, core: Tensor, v: Tensor, z: Tensor) -> native.Kernel | None:
+        addresses = u.data_ptr(), v.data_ptr(), z.data_ptr()
+        grouped_u, grouped_z, grouped_v, grouped_core = self._grouped(u, core, v, z)
+        if any(grouped.data_ptr() not in addresses for grouped in (grouped_u, grouped_z, grouped_v)):
+            return None
+        describe = cpu.LAUNCHER.pairs_kernel if self._groups.has_pairs else cpu.LAUNCHER.rows_kernel
+        return describe(grouped_u, grouped_core, grouped_v, grouped_z)
 
     def _grouped(self, u: Tensor, core: Tensor, v: Tensor, z: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Returns the operands of `RowsForm` or `PairsForm`."""
         groups = self._groups
         if not groups.has_pairs:
-            u, z, v = (vectors.reshape(groups.count, vectors.shape[-1]) for vectors in (u, z, v))
-            return u, z, v, core
+            return groups.as_rows(u), groups.as_rows(z), groups.as_rows(v), core
         if self._swaps:
             return groups.group_u(v), groups.group_z(z), groups.group_v(u), core.transpose(0, 2)
         return groups.group_u(u), groups.group_z(z), groups.group_v(v), core

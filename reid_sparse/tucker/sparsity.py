@@ -115,7 +115,7 @@ class SparsitySchedule:
             pull = self.shrink * learning_rate * math.sqrt(self.layer.core.numel() / len(norm))
             shrunk = (1 - pull / norm.float().clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
             left = (self._deaths[mode] - self._steps).clamp(min=0)
-            if self._slices_die_now():  # a backend may keep tables for as long as the masks are not written
+            if self._slices_die_now():
                 mask &= left > 0
             scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
         return scales
