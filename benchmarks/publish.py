@@ -10,11 +10,11 @@ from pathlib import Path
 
 from comparison import BASELINES
 from plots import Row, plot_bars, plot_sweeps
-from points import PAPER
+from points import PAPER, shape
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "training.md")
-MAIN = "epyc-zen5"  # the processor of all tables but the paper's
+MAIN = "epyc-zen5"  # the processor of the tables that show only one
 PRECISIONS = ("float32", "bfloat16")
 
 Results = dict[str, dict]  # by the file's name
@@ -51,6 +51,15 @@ def _paper_rows(results: Results) -> dict[tuple[str, str], list[Row]]:
         if "op" in stored  # a GPU's file has other parts
     }
     return {key: rows for key, rows in groups.items() if rows}
+
+
+def _with_part(results: Results, part: str) -> dict[str, dict]:
+    """Returns this part of each file that has it, by the processor's title."""
+    return {stored["title"]: stored[part] for stored in results.values() if part in stored}
+
+
+def processors(results: Results) -> str:
+    return "\n".join(f"- {title}" for title in _with_part(results, "op"))
 
 
 def headline(results: Results) -> str:
@@ -148,7 +157,7 @@ def layer(results: Results) -> str:
 def update(results: Results) -> str:
     lines = (
         [
-            " x ".join(map(str, row["ranks"])),
+            shape(row["ranks"]),
             *(f"{row[side]['median']:.3g}" for side in ("ours", "stock")),
             _times(row["speedup"]),
         ]
@@ -203,7 +212,7 @@ def broadcast(results: Results) -> str:
     lines = []
     for row in results[MAIN]["broadcast"]["rows"]:
         rows = f"{row['groups']} x {row['u_rows']} x {row['v_rows']}"
-        problem = [row["name"], rows, " x ".join(map(str, row["ranks"])), row["precision"]]
+        problem = [row["name"], rows, shape(row["ranks"]), row["precision"]]
         lines.append([*problem, f"{row['milliseconds']['stock dense']:.3g}", *map(_times, row["speedup"].values())])
     gains = ["Nothing dead", "22% dead", "22% dead, vs stock pruned"]
     return _table(["", "Groups x rows x rows", "Core", "Precision", "Stock, ms", *gains], lines)
@@ -219,16 +228,91 @@ def tucker_epoch(results: Results) -> str:
 
 def layer_headline(results: Results) -> str:
     def against(team: str) -> str:
-        times = [row["milliseconds"] for row in results[MAIN]["bilinear"]["rows"]]
+        times = [row["milliseconds"] for part in _with_part(results, "bilinear").values() for row in part["rows"]]
         return _span([ms[team] / ms["ours"] for ms in times])
 
-    shared = [row["speedup"]["nothing dead"] for row in _rows(results[MAIN]["broadcast"], precision="float32")]
+    broadcasts = _with_part(results, "broadcast").values()
+    shared = [row["speedup"]["nothing dead"] for part in broadcasts for row in _rows(part, precision="float32")]
     lines = [
         ["`Bilinear` against `nn.Bilinear`", against("nn.Bilinear")],
         ["`Bilinear` against the fastest stock form", against("any stock")],
         ["A shared side or all pairs, against the fastest stock form", _span(shared)],
     ]
     return _table(["Nothing dead, float32, forward + backward", "Speed-up"], lines)
+
+
+def _by_processor(results: Results, part: str, title: str, figures: Callable[[dict], dict[str, str]]) -> str:
+    """A column for each processor that has this part. `figures` gives a part's cells, by the names of their lines."""
+    columns = {name: figures(stored) for name, stored in _with_part(results, part).items()}
+    names = dict.fromkeys(name for column in columns.values() for name in column)
+    return _table([title, *columns], ([name, *(column.get(name, "") for column in columns.values())] for name in names))
+
+
+def bilinear_by_processor(results: Results) -> str:
+    def figures(part: dict) -> dict[str, str]:
+        times = [row["milliseconds"] for row in part["rows"]]
+        rivals = {"`nn.Bilinear`": "nn.Bilinear", "Einsum": "einsum", "Any stock form": "any stock"}
+        return {name: _span([ms[team] / ms["ours"] for ms in times]) for name, team in rivals.items()}
+
+    return _by_processor(results, "bilinear", "Against", figures)
+
+
+def broadcast_by_processor(results: Results) -> str:
+    def figures(part: dict) -> dict[str, str]:
+        return {row["name"]: _times(row["speedup"]["nothing dead"]) for row in _rows(part, precision="float32")}
+
+    return _by_processor(results, "broadcast", "Float32, nothing dead", figures)
+
+
+def small_batches(results: Results) -> str:
+    def figures(part: dict) -> dict[str, str]:
+        cells: dict[str, list[str]] = {}
+        for row in _rows(part, group="small_batches"):
+            cells.setdefault(f"`{row['interface']}`, {shape(row['ranks'])}", []).append(f"{row['speedup']:.2f}")
+        return {name: ", ".join(speedups) for name, speedups in cells.items()}
+
+    batches = dict.fromkeys(str(row["batch"]) for row in _rows(results[MAIN]["dense"], group="small_batches"))
+    return _by_processor(results, "dense", f"Speed-up at batch {', '.join(batches)}", figures)
+
+
+def second_derivatives(results: Results) -> str:
+    def cell(row: Row) -> str:
+        ours, stock = (row["extra_bytes"][team] / 1e6 for team in ("ours", "stock"))
+        return f"{_times(row['speedup'])}, in {ours:.0f} MB against {stock:.0f}"
+
+    def figures(part: dict) -> dict[str, str]:
+        return {shape(row["ranks"]): cell(row) for row in _rows(part, group="second_derivatives")}
+
+    return _by_processor(results, "dense", "Core", figures)
+
+
+def random_shapes(results: Results) -> str:
+    def figures(part: dict) -> dict[str, str]:
+        found = part["float32"]
+        return {
+            "Median speed-up": _times(found["median"]),
+            "Best": _times(found["best"]),
+            "Under 0.95x": f"{found['under_0.95']} of {found['count']}",
+            "The worst five": ", ".join(_times(row["speedup"]) for row in found["worst"]),
+        }
+
+    worst = (
+        [row["problem"], f"{1e3 * row['milliseconds']:.0f}", _times(row["speedup"])]
+        for row in results[MAIN]["random_shapes"]["float32"]["worst"]
+    )
+    header = ["The worst in the first column: groups x rows x rows", "Ours, microseconds", "Speed-up"]
+    return f"{_by_processor(results, 'random_shapes', 'Float32', figures)}\n\n{_table(header, worst)}"
+
+
+def peers(results: Results) -> str:
+    lines = []
+    for row in results[MAIN]["peers"]["rows"]:
+        ms = row["milliseconds"]
+        gains = [_times(ms[rival] / ms["ours"]) for rival in ("package", "stock")]
+        megabytes = " / ".join(f"{row['peak_bytes'][team] / 1e6:.0f}" for team in ("ours", "package", "stock"))
+        lines.append([row["name"], f"{row['package']} {row['version']}", f"{ms['ours']:.0f}", *gains, megabytes])
+    against = ["vs its own code", "vs the best stock rewrite"]
+    return _table(["Model", "Package", "Ours, ms", *against, "Peak MB: ours / its own / rewrite"], lines)
 
 
 def _gpu_shapes(stored: dict) -> str:
@@ -304,6 +388,8 @@ BLOCKS = {
         *(cores, batches, corners, sparsities),
         *(layer, update, share, loops, host_time),
         *(bilinear, broadcast, tucker_epoch, layer_headline),
+        *(processors, bilinear_by_processor, broadcast_by_processor),
+        *(small_batches, second_derivatives, random_shapes, peers),
         *(gpu, gpu_training),
     )
 }
@@ -323,7 +409,7 @@ def draw(results: Results, folder: Path) -> None:
         f"{title}\n{precision}": [row | {"name": row["label"], "paper_speedup": PAPER[row["label"]][1]} for row in rows]
         for (title, precision), rows in _paper_rows(results).items()
     }
-    plot_bars(panels, "Forward + backward, at the paper's three sparsities", folder / "speedup.png", len(panels))
+    plot_bars(panels, "Forward + backward, at the paper's three sparsities", folder / "speedup.png")
     rows = [row for row in results[MAIN]["op"]["rows"] if row["sweep"] in ("sparsity", "batch", "inference")]
     plot_sweeps(rows, results[MAIN]["title"], folder / "sweep.png")
 

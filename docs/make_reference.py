@@ -20,7 +20,7 @@ _PARTS = {"": "Training", "architecture": "The model", "objective": "The loss", 
 # The public names of each module. A method follows its class.
 _PUBLIC = {
     "reid_sparse": """
-        Bilinear core_product mode_product
+        Bilinear bilinear core_product mode_product
         LiveSlices LiveSlices.of LiveSlices.from_masks LiveSlices.counts LiveSlices.sparsity LiveSlices.to
         SparseTuckerFusion SparseTuckerFusion.live SparseTuckerFusion.prune SparseTuckerFusion.compact
         SparseTuckerFusion.project SparseTuckerFusion.fuse SparseTuckerFusion.classify
