@@ -53,16 +53,12 @@ class Chunks {
   struct Chunk {
     // The live lanes, moved to the front. The rest is unspecified.
     REID_SPARSE_INLINE Vector<T> compress(Vector<T> value) const { return permute<T>(value, load(live_lanes)); }
-    // The reverse, with zeros in the dead lanes.
-    REID_SPARSE_INLINE Vector<T> expand(Vector<T> value) const {
-      return live(permute<T>(value, load(live_lanes_before)));
-    }
     // Zeros in the dead lanes.
     REID_SPARSE_INLINE Vector<T> live(Vector<T> value) const { return keep<T>(value, load(live_mask)); }
     // Zeros in the dead lanes, and in those that the chunk before this one has too.
     REID_SPARSE_INLINE Vector<T> own_live(Vector<T> value) const { return keep<T>(value, load(own_live_mask)); }
 
-    Integer<T> live_lanes[L], live_lanes_before[L], live_mask[L], own_live_mask[L];
+    Integer<T> live_lanes[L], live_mask[L], own_live_mask[L];
     alignas(kVectorBytes) int64_t start;  // in the row
     int64_t first_slot;
   };
@@ -99,7 +95,6 @@ class Chunks {
       const int64_t before = mode_.live_before[slice] - chunk.first_slot;
       const Integer<T> mask = -Integer<T>(mode_.is_live(slice));
       chunk.live_lanes[before] = lane;  // a dead lane is overwritten by the next live one
-      chunk.live_lanes_before[lane] = before;
       chunk.live_mask[lane] = mask;
       chunk.own_live_mask[lane] = chunk.start + lane >= n * L ? mask : 0;
     }

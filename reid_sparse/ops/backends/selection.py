@@ -87,13 +87,13 @@ class Selection:
                 del self._masked[letter]
                 self._gathered[letter] = table
 
-    def clears(self, letters: str) -> bool:
+    def _clears(self, letters: str) -> bool:
         """Whether one of these modes is masked."""
         return any(letter in self._masked for letter in letters)
 
-    def leaves_out(self, letters: str) -> bool:
+    def _leaves_out(self, letters: str) -> bool:
         """Whether one of these modes is masked or gathered."""
-        return self.clears(letters) or bool(self._tables(letters))
+        return self._clears(letters) or bool(self._tables(letters))
 
     def _tables(self, letters: str) -> dict[int, Table]:
         return {dim: self._gathered[letter] for dim, letter in enumerate(letters) if letter in self._gathered}
@@ -113,11 +113,11 @@ class Selection:
 
     def take(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
         """Returns an operand in which nothing of the dead slices is left but zeros. With none, it keeps its strides."""
-        if not self.leaves_out(letters):
+        if not self._leaves_out(letters):
             return tensor.to(dtype)
         tables = self._tables(letters)
         gathered = _gather(tensor, {dim: table.slices for dim, table in tables.items()})
-        operand = _contiguous_as(gathered, dtype, copy=self.clears(letters) and not tables)
+        operand = _contiguous_as(gathered, dtype, copy=self._clears(letters) and not tables)
         for dim, table in tables.items():
             operand.narrow(dim, table.live, len(table.slices) - table.live).zero_()
         self._clear_masked(operand, letters)
