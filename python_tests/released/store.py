@@ -26,15 +26,20 @@ SETTINGS |= {"epochs": 10, "batch_identities": 4, "sparsity": 0.25, "bfloat16": 
 STOP = 6  # some slices are dead by this step, and others are still to be chosen
 
 
+def draw_crop(path, person, view):
+    """Blocks of colour in an uncompressed format, so that the files are the same everywhere."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    colours = (np.arange(1, 25) ** 2 * (37 * person + 11) + np.arange(24) * 3 * view) % 256
+    Image.fromarray(colours.astype(np.uint8).reshape(4, 2, 3).repeat(4, 0).repeat(4, 1)).save(path)
+
+
 def draw_people(root):
-    """Blocks of colour in an uncompressed format, so that the files are the same everywhere. Returns their table."""
+    """Returns their table."""
     rows = ["path,identity,split,hat"]
     for person in range(12):
-        (root / ("strangers" if person > 9 else "known")).mkdir(parents=True, exist_ok=True)
         for view in range(4):
             name = f"{'strangers' if person > 9 else 'known'}/{person}-{view}.bmp"
-            colours = (np.arange(1, 25) ** 2 * (37 * person + 11) + np.arange(24) * 3 * view) % 256
-            Image.fromarray(colours.astype(np.uint8).reshape(4, 2, 3).repeat(4, 0).repeat(4, 1)).save(root / name)
+            draw_crop(root / name, person, view)
             rows.append(f"{name},{person},{'train' if person < 8 else 'test'},{'yes' if person % 2 else 'no'}")
     (root / "people.csv").write_text("\n".join(rows))
     return root / "people.csv"
@@ -67,7 +72,9 @@ def store(out, root):
     history = train(data, recipe, root / "run", "cpu", resume=True).metrics["history"]
     gallery = Gallery(out / "index", root / "run" / "model.safetensors", "cpu")
     gallery.add(root / "known")
-    gallery.calibrate(root / "strangers")
+    for person in range(20, 40):
+        draw_crop(root / f"others/{person}/0.bmp", person, 0)
+    gallery.calibrate(root / "others")
     (out / "index" / ".lock").unlink(missing_ok=True)
     (out / "expected.json").write_text(json.dumps(answers(gallery, root) | {"history": history}) + "\n")
 

@@ -13,7 +13,7 @@ from reid_sparse.model import read_model
 from .store import answers, draw_people
 
 
-@pytest.fixture(params=["0.1.0", "0.2.0"])
+@pytest.fixture(params=["0.1.0", "0.2.0", "0.3.0"])
 def stored(request, tmp_path):
     folder = shutil.copytree(Path(__file__).with_name(request.param), tmp_path / "stored")
     return folder, json.loads((folder / "expected.json").read_text())
