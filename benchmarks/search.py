@@ -14,11 +14,11 @@ from timing import describe, in_new_process
 from torch.nn import functional
 
 from reid_sparse.cli.options import positive
+from reid_sparse.index.items import Entry, Tags, digest_of
+from reid_sparse.index.rows import make_rows
 from reid_sparse.inference import Gallery
 from reid_sparse.model import Architecture, TwoStreamModel, save_model
 from reid_sparse.retrieval import TwoPart, calibrate
-from reid_sparse.retrieval.entries import Entry, Tags, digest_of
-from reid_sparse.retrieval.rows import make_rows
 
 # A small backbone, so that the index is what is timed, with the embeddings of a ResNet-50 that has nothing dead.
 _ARCHITECTURE = Architecture("resnet10_narrow", (32, 16), last_stage=2, stripes=8, ranks=(512, 8, 64))

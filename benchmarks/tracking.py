@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 from command_line import make_parser, print_table, write_json
 
+from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.inference import Extractor
-from reid_sparse.inference.untrained import imagenet_model
 from reid_sparse.model import load_model
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.boxes import NO_TRACK, Boxes

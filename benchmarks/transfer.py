@@ -18,10 +18,10 @@ from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.data.checks import check
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
+from reid_sparse.embedding.export import TARGETS
+from reid_sparse.embedding.loop import embed_batches
 from reid_sparse.errors import InputError
-from reid_sparse.inference import held_out
-from reid_sparse.inference.embedding import embed_batches
-from reid_sparse.inference.export import TARGETS
+from reid_sparse.evaluation import held_out
 from reid_sparse.model import load_model
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import evaluate

@@ -20,14 +20,14 @@ from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.errors import InputError
-from reid_sparse.inference.strangers import own_calibration
+from reid_sparse.index.index import Index
+from reid_sparse.index.items import Entry, Tags
+from reid_sparse.index.rows import make_rows
+from reid_sparse.index.store import Store
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import Calibration, TwoPart
-from reid_sparse.retrieval.entries import Entry, Tags
-from reid_sparse.retrieval.index import Index
-from reid_sparse.retrieval.rows import make_rows
-from reid_sparse.retrieval.store import Store
-from reid_sparse.retrieval.verdict import answer_by_images
+from reid_sparse.search.strangers import own_calibration
+from reid_sparse.search.verdict import answer_by_images
 from reid_sparse.training.finish import held_out_calibration
 
 Person = list[list[int]]  # the rows of their crops, camera by camera

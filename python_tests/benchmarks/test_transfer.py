@@ -4,7 +4,7 @@ import sys
 import pytest
 import transfer
 
-from reid_sparse.inference.export import export_onnx
+from reid_sparse.embedding.export import export_onnx
 
 
 def test_a_model_and_its_onnx_file_get_the_runs_own_flat_score(tiny_run, tiny_flags, tmp_path, monkeypatch):

@@ -7,8 +7,8 @@ import torch
 from safetensors.torch import save_file
 from torch import nn
 
+from reid_sparse.embedding.export import export_onnx
 from reid_sparse.errors import InputError
-from reid_sparse.inference.export import export_onnx
 from reid_sparse.model import Architecture, load_model, save_model
 from reid_sparse.model.backbones.transformer import Block
 from reid_sparse.training import RECIPES, override

@@ -12,8 +12,8 @@ from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.data import load_dataset
 from reid_sparse.errors import InputError
+from reid_sparse.index.store import Transaction
 from reid_sparse.inference import Gallery
-from reid_sparse.retrieval.store import Transaction
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.settings import read_settings
 

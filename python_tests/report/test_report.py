@@ -7,7 +7,7 @@ import torch
 
 from reid_sparse.cli.main import main
 from reid_sparse.data import Dataset, Sample
-from reid_sparse.inference.camera_pairs import score_camera_pairs
+from reid_sparse.evaluation.camera_pairs import score_camera_pairs
 from reid_sparse.report import ranked_lists, render_report, summary, worst_to_best
 from reid_sparse.report.summary import camera_table
 from reid_sparse.retrieval import TwoPart

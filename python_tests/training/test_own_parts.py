@@ -9,9 +9,9 @@ from torch import nn
 
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
+from reid_sparse.embedding.export import export_onnx
 from reid_sparse.errors import InputError, Stopped
 from reid_sparse.inference import Gallery
-from reid_sparse.inference.export import export_onnx
 from reid_sparse.model import load_model
 from reid_sparse.model.heads import HEADS, Head
 from reid_sparse.precision import MixedPrecision

@@ -9,8 +9,8 @@ import torch
 from reid_sparse.cli.main import main
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.views import VIEW_DRAWS, random_view
+from reid_sparse.evaluation.scoring import Evaluation, read_test_images
 from reid_sparse.files import read_tensors
-from reid_sparse.inference.scoring import Evaluation, read_test_images
 from reid_sparse.model import load_model, read_model
 from reid_sparse.processes import World
 from reid_sparse.training.loop import Trainer

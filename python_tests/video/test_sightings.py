@@ -9,12 +9,12 @@ from PIL import Image
 
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
-from reid_sparse.inference.index_crops import crops_in
-from reid_sparse.inference.unfinished import working_on
 from reid_sparse.model import load_model, save_model
 from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
+from reid_sparse.search.index_crops import crops_in
+from reid_sparse.search.unfinished import working_on
 from reid_sparse.video import TrackingSettings, add_videos, stretches
 from reid_sparse.video.box_file import BoxFile
 

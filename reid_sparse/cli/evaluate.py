@@ -37,9 +37,9 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.checks import check
     from reid_sparse.data.store import check_files
     from reid_sparse.devices import pick_device
+    from reid_sparse.evaluation import held_out
+    from reid_sparse.evaluation.scoring import Evaluation, read_test_images
     from reid_sparse.files import write_atomically, write_json
-    from reid_sparse.inference import held_out
-    from reid_sparse.inference.scoring import Evaluation, read_test_images
     from reid_sparse.model import read_model
     from reid_sparse.processes import World
     from reid_sparse.report import render_report

@@ -125,10 +125,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _open_or_make(args: argparse.Namespace) -> "Gallery":
     """Opens the index. A new one that is given no model starts from ImageNet's weights."""
+    from reid_sparse.embedding.untrained import imagenet_model
     from reid_sparse.inference import Gallery
-    from reid_sparse.inference.index_folder import is_index
-    from reid_sparse.inference.untrained import imagenet_model
     from reid_sparse.model import save_model
+    from reid_sparse.search.folder import is_index
 
     if args.model or is_index(args.index):
         return Gallery(args.index, model=args.model, device=args.device)
@@ -139,7 +139,7 @@ def _open_or_make(args: argparse.Namespace) -> "Gallery":
 
 
 def _warn_if_untrained(gallery: "Gallery") -> None:
-    from reid_sparse.inference.untrained import ROUGHNESS
+    from reid_sparse.embedding.untrained import ROUGHNESS
 
     if gallery.is_untrained:
         log.warning(ROUGHNESS)
@@ -148,7 +148,7 @@ def _warn_if_untrained(gallery: "Gallery") -> None:
 def _index(args: argparse.Namespace) -> None:
     """Make an index, or add to it. Only what is new or has changed is read. After a kill, the same command goes on."""
     from reid_sparse.devices import pick_device
-    from reid_sparse.inference.index_folder import is_index
+    from reid_sparse.search.folder import is_index
     from reid_sparse.video import TrackingSettings, add_videos
     from reid_sparse.video.sources import sort_sources
 
@@ -225,8 +225,8 @@ def _query(args: argparse.Namespace) -> None:
     """Search by images or a track of one person, by attributes, or by both: among the items that have them."""
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.inference import Gallery
-    from reid_sparse.inference.index_folder import INDEX_FILES
     from reid_sparse.report.hits import render_search
+    from reid_sparse.search.folder import INDEX_FILES
 
     attributes = dict(args.attributes)
     if len(attributes) < len(set(args.attributes)):

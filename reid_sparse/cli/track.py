@@ -20,9 +20,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from reid_sparse.embedding.untrained import ROUGHNESS, imagenet_model
     from reid_sparse.files import check_output
     from reid_sparse.inference import Extractor
-    from reid_sparse.inference.untrained import ROUGHNESS, imagenet_model
     from reid_sparse.model import load_model
     from reid_sparse.model.file import weights_hash
     from reid_sparse.video.sources import check_local

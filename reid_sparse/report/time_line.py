@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from reid_sparse.index.index import Hit
 from reid_sparse.report.hit_words import clock_time, is_date
-from reid_sparse.retrieval.index import Hit
 
 _LEAST_LENGTH = 7.0  # of a bar, so that its number fits on a narrow screen
 

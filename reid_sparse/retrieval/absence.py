@@ -12,10 +12,10 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from torch import Tensor
 
+from reid_sparse.index.rows import UNKNOWN_KEY
+from reid_sparse.index.vector_cache import Mirror
 from reid_sparse.retrieval.cohort import handicaps
 from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
-from reid_sparse.retrieval.mirror import Mirror
-from reid_sparse.retrieval.rows import UNKNOWN_KEY
 
 MISS_RATE = 0.05  # the most of the people who are present that may be called absent
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.retrieval.mirror import Mirror
-from reid_sparse.retrieval.store import SightingRow
+from reid_sparse.index.store import SightingRow
+from reid_sparse.index.vector_cache import Mirror
 
 _LEAST_PAIRS = 15
 _LEAST_FOR_A_CAMERA = 100  # pairs; a camera with fewer is judged by those of all cameras

@@ -15,8 +15,8 @@ from reid_sparse.data.store import check_files
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
+from reid_sparse.evaluation.scoring import read_images
 from reid_sparse.files import write_json
-from reid_sparse.inference.scoring import read_images
 from reid_sparse.model import TwoStreamModel, load_model, read_model, save_model
 from reid_sparse.model.file import weights_hash
 from reid_sparse.model.heads import HEADS

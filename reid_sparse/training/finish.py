@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Sample
-from reid_sparse.inference.scoring import Evaluation
+from reid_sparse.evaluation.scoring import Evaluation
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate

@@ -9,8 +9,8 @@ from reid_sparse.data.checks import can_be_scored
 from reid_sparse.data.splits import VALIDATION_SUFFIX
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
-from reid_sparse.inference import held_out
-from reid_sparse.inference.scoring import Evaluation, describe, read_test_images
+from reid_sparse.evaluation import held_out
+from reid_sparse.evaluation.scoring import Evaluation, describe, read_test_images
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.processes import World

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from reid_sparse.index.items import Entry, Tags, digest_of, stamp_of
+from reid_sparse.index.recordings import recording_digest
+from reid_sparse.index.rows import set_tags
+from reid_sparse.index.sightings import Sighting
+from reid_sparse.index.store import Transaction
 from reid_sparse.inference import Gallery
-from reid_sparse.inference.crops import Label, Time, checked_label, checked_time
-from reid_sparse.inference.sightings import VideoRecord, embedded_row, sighting_name
-from reid_sparse.inference.unfinished import working_on
-from reid_sparse.retrieval.entries import Entry, Tags, digest_of, stamp_of
-from reid_sparse.retrieval.recordings import recording_digest
-from reid_sparse.retrieval.rows import set_tags
-from reid_sparse.retrieval.sightings import Sighting
-from reid_sparse.retrieval.store import Transaction
+from reid_sparse.search.crops import Label, Time, checked_label, checked_time
+from reid_sparse.search.sightings import VideoRecord, embedded_row, sighting_name
+from reid_sparse.search.unfinished import working_on
 from reid_sparse.video.frames import ReadFrame, first_image
 from reid_sparse.video.journal import Journal
 from reid_sparse.video.settings import TrackingSettings

@@ -9,8 +9,8 @@ from pathlib import Path
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import images_in, images_under
 from reid_sparse.errors import InputError
-from reid_sparse.inference.index_folder import is_index
-from reid_sparse.retrieval.recordings import frames_folder
+from reid_sparse.index.recordings import frames_folder
+from reid_sparse.search.folder import is_index
 from reid_sparse.video.frames import Footage, FrameFolder
 from reid_sparse.video.video_file import VideoFile
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from scipy.ndimage import median_filter
 from scipy.stats import rankdata
 
-from reid_sparse.retrieval.sightings import Box, Sighting, Still
+from reid_sparse.index.sightings import Box, Sighting, Still
 from reid_sparse.video.boxes import Boxes, are_apart
 from reid_sparse.video.crops import crop_of, pixels_in
 from reid_sparse.video.frames import ReadFrame

@@ -13,8 +13,8 @@ import numpy as np
 from tqdm import tqdm
 
 from reid_sparse.data.images import resized
+from reid_sparse.index.items import digest_of
 from reid_sparse.inference import Extractor
-from reid_sparse.retrieval.entries import digest_of
 from reid_sparse.video.boxes import Boxes
 from reid_sparse.video.crops import crop_of
 from reid_sparse.video.frames import Footage, Frame, ReadFrame

@@ -15,7 +15,7 @@ from reid_sparse.data.images import to_model_input
 from reid_sparse.data.sampler import IdentitySampler, batches_per_epoch
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unlabelled import Unlabelled
-from reid_sparse.inference.embedding import Features, embed_rows
+from reid_sparse.embedding.loop import Features, embed_rows
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.retrieval.clustering import Clusters, means_by

@@ -1,0 +1,1 @@
+"""From images to embeddings: with a model, and through ONNX."""

@@ -1,0 +1,1 @@
+"""Stored items, and the exact search of their embeddings."""

@@ -1,0 +1,62 @@
+"""Which items a search looks at."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from reid_sparse.index.items import Box
+from reid_sparse.index.rows import label_key
+from reid_sparse.index.store import Transaction
+from reid_sparse.index.vector_cache import Mirror
+
+Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Limits a search to items with certain tags. An item that lacks a tag passes no filter on it."""
+
+    cameras: Collection[int | str] | None = None
+    tracks: Collection[int | str] | None = None
+    after: float | None = None  # both ends count
+    before: float | None = None
+    region: Box | None = None  # that holds the middle of the item's box
+
+    def passes(self, mirror: Mirror, transaction: Transaction) -> Tensor:
+        """Returns whether each slot holds an item that passes. For a sighting, any part of its time counts."""
+        passing = mirror.column("live")
+        for field, labels in (("camera", self.cameras), ("track", self.tracks)):
+            if labels is not None:
+                keys = torch.tensor([label_key(label) for label in labels], dtype=torch.long)
+                passing &= torch.isin(mirror.column(field), keys)
+        if self.after is not None:
+            is_late_enough = mirror.column("time") >= self.after
+            is_late_enough[transaction.sightings_lasting_until(self.after)] = True
+            passing &= is_late_enough
+        if self.before is not None:
+            passing &= mirror.column("time") <= self.before
+        if self.region is not None:
+            middles = mirror.column("box").view(-1, 2, 2).mean(1)
+            low, high = torch.tensor(self.region).view(2, 2)
+            passing &= ((middles >= low) & (middles <= high)).all(1)
+        return passing
+
+
+def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
+    """Returns each slot's probability of all the conditions, and whether it fits them. Both are [slots].
+
+    An item fits if each wanted value is the likeliest of its attribute.
+    """
+    pieces = mirror.pieces("probabilities")
+    sizes = [len(piece) for piece in pieces]
+    chances = torch.ones(sum(sizes))
+    fits = torch.ones(sum(sizes), dtype=torch.bool)
+    for probabilities, its_chances, its_fits in zip(pieces, chances.split(sizes), fits.split(sizes), strict=True):
+        for columns, wanted in conditions:
+            values = probabilities.T[columns.start : columns.stop].float()
+            of_wanted = values[wanted - columns.start]
+            its_chances *= of_wanted
+            its_fits &= of_wanted >= values.amax(0)
+    return chances, fits

@@ -1,0 +1,282 @@
+"""Exact search of the items in a store."""
+
+import math
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from reid_sparse.index.filters import Condition, Filter, meets
+from reid_sparse.index.items import Box, Entry, FileState
+from reid_sparse.index.rows import embeddings_in, label_key
+from reid_sparse.index.sightings import Sighting
+from reid_sparse.index.store import Commit, Store, Transaction
+from reid_sparse.index.vector_cache import Mirror
+from reid_sparse.precision import exact_float32
+from reid_sparse.retrieval.absence import least_index_score
+from reid_sparse.retrieval.calibration import pair_cosines
+from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
+from reid_sparse.retrieval.same_frame import Calibrations, SameFrameCalibration, calibrate_by_frames
+
+_EXACT_AT_A_TIME = 16384  # items
+_TYPICAL_SAMPLE = 256  # items
+_LEAST_FOR_A_CAMERA = 20  # items; a camera with fewer is judged by the whole index
+_STALE_SHARE = 0.02  # of the items; when so many have changed, figures of the whole index are measured again
+
+
+@dataclass(frozen=True)
+class Hit:
+    """An item that a search lists, with its scores and tags."""
+
+    path: Path  # for an image in memory, its name; for a sighting, its video
+    score: float  # the cosine; in a search by attributes alone, their probability
+    identity: float | None  # the two cosines whose product is the score
+    attributes: float | None
+    probability: float | None  # that the item has all the asked attributes
+    fits: bool  # whether each asked value is the likeliest of its attribute
+    file: FileState  # "changed" and "gone": the file no longer holds the picture that was embedded
+    camera: int | str | None
+    time: float | None
+    track: int | str | None
+    box: Box | None
+    picture: bytes = field(repr=False)  # the one that was embedded, as an image file; empty if it is changed or gone
+    sighting: Sighting | None = None  # then `time` is its first, and `box` and `picture` are of its best still
+
+    @property
+    def last_time(self) -> float | None:
+        """When a sighting ends. For a crop it is `time`."""
+        return self.time + self.sighting.duration if self.sighting and self.time is not None else self.time
+
+
+@dataclass(frozen=True)
+class Found:
+    """An item that a search has found, before its file is looked at."""
+
+    entry: Entry
+    cosines: tuple[float, float] | None
+    probability: float | None
+    fits: bool
+
+    def hit(self) -> Hit:
+        """Reads the item's file, and returns all that is known of the item."""
+        state, picture = self.entry.read_file()
+        identity, attributes = self.cosines or (None, None)
+        score = math.prod(self.cosines) if self.cosines else (self.probability or 0)
+        return Hit(
+            path=self.entry.path,
+            score=score,
+            identity=identity,
+            attributes=attributes,
+            probability=self.probability,
+            fits=self.fits,
+            file=state,
+            picture=picture,
+            sighting=self.entry.sighting,
+            **vars(self.entry.tags),
+        )
+
+
+@dataclass
+class _TypicalCosines:
+    """What has been measured so far of the cosines between items. It is kept from one search to the next."""
+
+    of_all: float | None = None
+    highest: float | None = None  # of any camera
+    by_camera: dict[int, float] = field(default_factory=dict)  # by the camera's key
+    same_frame: Calibrations | None = None
+
+
+def _candidates(lows: Tensor, highs: Tensor, among: Tensor, top: int) -> Tensor:
+    """Returns the slots that may be among the `top` best, if each one's score lies between its low and its high."""
+    scores = lows.masked_fill(~among, -torch.inf)
+    lowest = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
+    return (among & (highs >= lowest)).nonzero()[:, 0]
+
+
+class Snapshot:
+    """One state of an index, in which searches are made."""
+
+    def __init__(self, transaction: Transaction, mirror: Mirror, typical_cosines: _TypicalCosines) -> None:
+        self.transaction = transaction
+        self.mirror = mirror
+        self._typical_cosines = typical_cosines
+
+    def __len__(self) -> int:
+        return len(self.mirror)
+
+    def _exact_cosines(self, query: list[Tensor], slots: Tensor) -> Tensor:
+        """Returns the cosines of both parts: [slots, 2]. Equal items get equal cosines, wherever they are."""
+        pieces = []
+        for some in slots.split(_EXACT_AT_A_TIME):
+            items = embeddings_in(self.transaction.rows(some.tolist(), self.mirror.row_layout))
+            cosines = [(item_part * query_part).sum(1) for item_part, query_part in zip(items, query, strict=True)]
+            pieces.append(torch.stack(cosines, 1))
+        return torch.cat(pieces)
+
+    def _best(
+        self, query: list[Tensor], bounds: tuple[Tensor, Tensor], among: Tensor, top: int
+    ) -> tuple[Tensor, Tensor]:
+        """Returns the best slots in order, and their two exact cosines."""
+        slots = _candidates(*bounds, among, top)
+        cosines = self._exact_cosines(query, slots)
+        order = cosines.prod(1).argsort(descending=True, stable=True)[:top]
+        return slots[order], cosines[order]
+
+    def by_embedding(
+        self,
+        query: TwoPart,
+        conditions: Sequence[Condition] = (),
+        where: Filter | None = None,
+        top: int = 10,
+        other_than: str | None = None,
+    ) -> tuple[list[Found], float]:
+        """Returns the nearest items that fit the conditions and pass the filter, and the best cosine of all items.
+
+        The item whose name is `other_than` counts for neither.
+        """
+        left_out = list(self.transaction.named(other_than)) if other_than else []
+        if len(self) == len(left_out):
+            return [], -1
+        searched = self.mirror.column("live")
+        searched[left_out] = False
+        parts = [part[0].float() for part in unit_parts("query", query)]
+        bounds = self.mirror.cosine_bounds(*parts)
+        passing = searched & (where or Filter()).passes(self.mirror, self.transaction)
+        chances = None
+        if conditions:
+            chances, fits = meets(self.mirror, conditions)
+            passing &= fits
+        slots, cosines = self._best(parts, bounds, passing, top)
+        found = []
+        for slot, pair in zip(slots.tolist(), cosines.clamp(max=1).tolist(), strict=True):
+            chance = None if chances is None else float(chances[slot])
+            found.append(Found(self.transaction.entry(slot), tuple(pair), chance, fits=True))
+        if passing.sum() < searched.sum():
+            _, cosines = self._best(parts, bounds, searched, top=1)
+        return found, float(cosines[0].prod())
+
+    def by_attributes(self, conditions: Sequence[Condition], where: Filter | None = None, top: int = 10) -> list[Found]:
+        """Returns the items that pass the filter and are likeliest to meet the conditions. Those that fit lead."""
+        if not len(self):
+            return []
+        passing = (where or Filter()).passes(self.mirror, self.transaction)
+        if not passing.any():
+            return []
+        chances, fits = meets(self.mirror, conditions)
+        scores = chances + fits  # a chance is at most 1, so fitting counts for more
+        slots = _candidates(scores, scores, passing, top)
+        order = scores[slots].argsort(descending=True, stable=True)[:top]
+        return [
+            Found(self.transaction.entry(slot), cosines=None, probability=float(chances[slot]), fits=bool(fits[slot]))
+            for slot in slots[order].tolist()
+        ]
+
+    def embeddings(self) -> TwoPart:
+        """Returns the embeddings of all items, at the mirror's precision."""
+        return self.mirror.embeddings(self.mirror.column("live").nonzero()[:, 0])
+
+    def _median_cosine(self, among: Tensor) -> float:
+        items = self.mirror.embeddings(self.mirror.sample(among, _TYPICAL_SAMPLE))
+        return float(pair_cosines(items).median()) if len(items) > 1 else 1
+
+    def typical_cosine(self) -> float:
+        """Returns the median cosine between two items, which shows how alike the model finds their cameras' people."""
+        known = self._typical_cosines
+        if known.of_all is None:
+            known.of_all = self._median_cosine(self.mirror.column("live"))
+        return known.of_all
+
+    def _typical_cosine_under(self, key: int) -> float:
+        by_camera = self._typical_cosines.by_camera
+        if key not in by_camera:
+            typical = self.typical_cosine()
+            among = self.mirror.column("live") & (self.mirror.column("camera") == key)
+            if among.sum() >= _LEAST_FOR_A_CAMERA:
+                typical = max(self._median_cosine(among), typical)
+            by_camera[key] = typical
+        return by_camera[key]
+
+    def typical_cosine_on(self, camera: int | str | None) -> float:
+        """Returns the median cosine between two items of one camera, or that of all items if it is higher.
+
+        The items that name no camera count as the camera None.
+        """
+        return self._typical_cosine_under(label_key(camera))
+
+    def highest_typical_cosine(self) -> float:
+        """Returns the highest `typical_cosine_on` any camera."""
+        known = self._typical_cosines
+        if known.highest is None:
+            keys, counts = self.mirror.column("camera").unique(return_counts=True)
+            on_cameras = map(self._typical_cosine_under, keys[counts >= _LEAST_FOR_A_CAMERA].tolist())
+            known.highest = max(on_cameras, default=self.typical_cosine())
+        return known.highest
+
+    def same_frame_calibration(self, camera: int | str | None) -> SameFrameCalibration | None:
+        """Returns the calibration on this camera's sightings; or if they are too few, that on all cameras'."""
+        known = self._typical_cosines
+        if known.same_frame is None:
+            known.same_frame = calibrate_by_frames(self.transaction.sightings(), self.mirror)
+        return known.same_frame.get(label_key(camera)) or known.same_frame.get(None)
+
+
+def _is_fresh(measured_at: int, commit: Commit) -> bool:
+    """Whether a figure of the whole index still stands. It was measured after `measured_at` changes."""
+    return 0 <= commit.changes - measured_at <= _STALE_SHARE * commit.items
+
+
+class Index:
+    """A store, with its numbers in memory from the first search on. `layout` is from `row_type`."""
+
+    def __init__(self, store: Store, layout: np.dtype, cohort: TwoPart | None = None) -> None:
+        self.store = store
+        self.layout = layout
+        self.cohort = cohort
+        self._mirror = Mirror(layout)
+        self._lock = threading.Lock()
+        self._typical_cosines = _TypicalCosines()
+        self._cosines_measured_at = 0
+        self._absence: dict | None = None  # as in the store's settings, for a store that cannot be written to
+
+    def __len__(self) -> int:
+        self.let_go_of_erased()
+        with self.store.transaction() as transaction:
+            return transaction.last_commit().items
+
+    @contextmanager
+    def snapshot(self) -> Iterator[Snapshot]:
+        """Yields the index as it is now, whoever has changed it. Writers wait until the block ends."""
+        with self._lock, self.store.transaction() as transaction, exact_float32(torch.device("cpu")):
+            reread = self._mirror.follow(transaction)
+            commit = transaction.last_commit()
+            if reread or not _is_fresh(self._cosines_measured_at, commit):
+                self._typical_cosines = _TypicalCosines()
+                self._cosines_measured_at = commit.changes
+            yield Snapshot(transaction, self._mirror, self._typical_cosines)
+
+    def let_go_of_erased(self) -> None:
+        """Brings the numbers in memory up to date, if there are any, so that those of erased items are overwritten."""
+        if self._mirror.commit is not None:
+            with self.snapshot():
+                pass
+
+    def absence_score(self) -> float | None:
+        """Returns `least_index_score`. It takes a pass over all items, so it is stored, and kept until some change."""
+        with self.snapshot() as snapshot:
+            commit = snapshot.transaction.last_commit()
+            for known in (snapshot.transaction.setting("absence"), self._absence):
+                if known and _is_fresh(known["changes"], commit):
+                    return known["score"]
+            score = least_index_score(snapshot.mirror, self.cohort) if len(snapshot) else None
+        measured = {"changes": commit.changes, "score": score}
+        try:
+            with self.store.transaction(writing=True) as transaction:
+                transaction.set("absence", measured)
+        except OSError:
+            self._absence = measured
+        return score

@@ -1,0 +1,1 @@
+"""An index with its model: adding, searching and erasing."""
