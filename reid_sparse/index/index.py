@@ -2,10 +2,11 @@
 
 import math
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,7 +16,7 @@ from reid_sparse.index.filters import Condition, Filter, meets
 from reid_sparse.index.items import Box, Entry, FileState
 from reid_sparse.index.rows import embeddings_in, label_key
 from reid_sparse.index.sightings import Sighting
-from reid_sparse.index.store import Commit, Store, Transaction
+from reid_sparse.index.store import Commit, SightingRow, Store, Transaction
 from reid_sparse.index.vector_cache import Mirror
 from reid_sparse.precision import exact_float32
 from reid_sparse.retrieval.absence import least_index_score
@@ -89,6 +90,23 @@ class _TypicalCosines:
     highest: float | None = None  # of any camera
     by_camera: dict[int, float] = field(default_factory=dict)  # by the camera's key
     same_frame: Calibrations | None = None
+    statistics: dict[str, Any] = field(default_factory=dict)
+
+
+def _pairs_of_slots(sightings: Sequence[SightingRow]) -> Tensor:
+    slots = {(one.video, one.track): one.slot for one in sightings}
+    pairs = []
+    for one in sightings:
+        others = (slots.get((one.video, track)) for track in one.seen_with if track > one.track)
+        pairs += [(one.slot, other) for other in others if other is not None]
+    return torch.tensor(pairs, dtype=torch.long).view(-1, 2)
+
+
+def _cosines(pairs: Tensor, mirror: Mirror) -> Tensor:
+    slots, places = pairs.unique(return_inverse=True)
+    first, second = places.T
+    identity, attributes = ((part[first].float() * part[second]).sum(1) for part in mirror.embeddings(slots))
+    return identity * attributes
 
 
 def _candidates(lows: Tensor, highs: Tensor, among: Tensor, top: int) -> Tensor:
@@ -180,6 +198,49 @@ class Snapshot:
         """Returns the embeddings of all items, at the mirror's precision."""
         return self.mirror.embeddings(self.mirror.column("live").nonzero()[:, 0])
 
+    def camera_sizes(self) -> dict[int, int]:
+        """Returns the number of items under each camera's `label_key`."""
+        keys, counts = self.mirror.column("camera")[self.mirror.column("live")].unique(return_counts=True)
+        return dict(zip(keys.tolist(), counts.tolist(), strict=True))
+
+    def sample(self, count: int, cameras: Collection[int] | None = None) -> tuple[TwoPart, Tensor]:
+        """Returns the embeddings and the cameras' keys of a seeded choice of items: of all, or of these cameras."""
+        among = self.mirror.column("live")
+        keys = self.mirror.column("camera")
+        if cameras is not None:
+            among &= torch.isin(keys, torch.tensor(list(cameras), dtype=torch.long))
+        slots = self.mirror.sample(among, count)
+        return self.mirror.embeddings(slots), keys[slots]
+
+    def best_on_other_cameras(self, queries: TwoPart, cameras: Tensor) -> Tensor:
+        """Returns each query's best cosine with an item that names another camera than the query's key."""
+        cosines, _ = self.mirror.nearest(queries, other_cameras_than=cameras)
+        return cosines
+
+    def nearest_paths(self, queries: TwoPart) -> list[Path]:
+        """Returns the path of each query's nearest item."""
+        _, slots = self.mirror.nearest(queries)
+        return [self.transaction.entry(slot).path for slot in slots.tolist()]
+
+    def has_sightings(self) -> bool:
+        return self.transaction.has_sightings()
+
+    def same_frame_pairs(self) -> tuple[Tensor, Tensor]:
+        """Returns the cosine and the camera's key of pairs of sightings that share a frame, or of a sample of them."""
+        pairs = _pairs_of_slots(self.transaction.sightings())
+        if not len(pairs):
+            return torch.zeros(0), torch.zeros(0, dtype=torch.long)
+        return _cosines(pairs, self.mirror), self.mirror.column("camera")[pairs[:, 0]]
+
+    def statistic(self, name: str, measure: Callable[["Snapshot"], Any]) -> Any:
+        """Returns what `measure` gives, which JSON must be able to hold. It is kept until 2% of the items change."""
+        known = self._typical_cosines.statistics
+        if name not in known:
+            stored = self.transaction.setting(f"statistic {name}")
+            is_fresh = stored and _is_fresh(stored["changes"], self.transaction.last_commit())
+            known[name] = stored["value"] if is_fresh else measure(self)
+        return known[name]
+
     def _median_cosine(self, among: Tensor) -> float:
         items = self.mirror.embeddings(self.mirror.sample(among, _TYPICAL_SAMPLE))
         return float(pair_cosines(items).median()) if len(items) > 1 else 1
@@ -264,6 +325,14 @@ class Index:
         if self._mirror.commit is not None:
             with self.snapshot():
                 pass
+
+    def keep_statistic(self, name: str, measure: Callable[[Snapshot], Any]) -> None:
+        """Stores a `Snapshot.statistic`, so that other processes need not measure it."""
+        with self.snapshot() as snapshot:
+            value = snapshot.statistic(name, measure)
+            changes = snapshot.transaction.last_commit().changes
+        with self.store.transaction(writing=True) as transaction:
+            transaction.set(f"statistic {name}", {"changes": changes, "value": value})
 
     def absence_score(self) -> float | None:
         """Returns `least_index_score`. It takes a pass over all items, so it is stored, and kept until some change."""
