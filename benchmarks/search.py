@@ -14,8 +14,8 @@ from timing import describe, in_new_process
 from torch.nn import functional
 
 from reid_sparse.cli.options import positive
-from reid_sparse.index.items import Entry, Tags, digest_of
-from reid_sparse.index.rows import make_rows
+from reid_sparse.index.entries import Entry, Tags, digest_of
+from reid_sparse.index.vectors import make_rows
 from reid_sparse.inference import Gallery
 from reid_sparse.model import Architecture, TwoStreamModel, save_model
 from reid_sparse.retrieval import TwoPart, calibrate

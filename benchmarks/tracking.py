@@ -9,11 +9,11 @@ import numpy as np
 from command_line import make_parser, print_table, write_json
 
 from reid_sparse.embedding.untrained import imagenet_model
+from reid_sparse.extras import require, require_trackers
 from reid_sparse.inference import Extractor
 from reid_sparse.model import load_model
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.boxes import NO_TRACK, Boxes
-from reid_sparse.video.extra import require, require_trackers
 from reid_sparse.video.mot_text import lines_of
 from reid_sparse.video.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.video.stretches import Tracking

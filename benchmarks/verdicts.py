@@ -20,10 +20,10 @@ from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.errors import InputError
+from reid_sparse.index.entries import Entry, Tags
 from reid_sparse.index.index import Index
-from reid_sparse.index.items import Entry, Tags
-from reid_sparse.index.rows import make_rows
 from reid_sparse.index.store import Store
+from reid_sparse.index.vectors import make_rows
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 from reid_sparse.search.strangers import own_calibration

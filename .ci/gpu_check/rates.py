@@ -12,8 +12,8 @@ from PIL import Image
 from timing import interleave
 
 from reid_sparse import Extractor
+from reid_sparse.extras import require
 from reid_sparse.video.detect import Detector
-from reid_sparse.video.extra import require
 from reid_sparse.video.frames import Frame
 
 _CROP_SHAPE = (128, 64, 3)  # Market-1501's

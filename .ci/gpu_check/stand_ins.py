@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 
 from gpu_check.pack import Sources
 from reid_sparse.data.demo import generate_demo
-from reid_sparse.video.extra import require
+from reid_sparse.extras import require
 
 
 def _random_weights(network: str, path: Path) -> str:

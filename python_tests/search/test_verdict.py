@@ -10,11 +10,11 @@ import torch
 from torch.nn import functional
 
 from reid_sparse.index import vector_cache as mirror
+from reid_sparse.index.entries import Entry, Tags
 from reid_sparse.index.filters import Filter
 from reid_sparse.index.index import Index
-from reid_sparse.index.items import Entry, Tags
-from reid_sparse.index.rows import embeddings_in, make_rows
 from reid_sparse.index.store import Store
+from reid_sparse.index.vectors import embeddings_in, make_rows
 from reid_sparse.retrieval import TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
 from reid_sparse.retrieval.cohort import make_cohort

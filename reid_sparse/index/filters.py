@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.index.items import Box
-from reid_sparse.index.rows import label_key
+from reid_sparse.index.entries import Box
 from reid_sparse.index.store import Transaction
 from reid_sparse.index.vector_cache import Mirror
+from reid_sparse.index.vectors import label_key
 
 Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
 

@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from reid_sparse.index.entries import Box, Entry, FileState
 from reid_sparse.index.filters import Condition, Filter, meets
-from reid_sparse.index.items import Box, Entry, FileState
-from reid_sparse.index.rows import embeddings_in, label_key
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Commit, SightingRow, Store, Transaction
 from reid_sparse.index.vector_cache import Mirror
+from reid_sparse.index.vectors import embeddings_in, label_key
 from reid_sparse.precision import exact_float32
 from reid_sparse.retrieval.absence import least_index_score
 from reid_sparse.retrieval.calibration import pair_cosines

@@ -20,7 +20,7 @@ import numpy as np
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format
-from reid_sparse.index.items import Entry, Tags
+from reid_sparse.index.entries import Entry, Tags
 from reid_sparse.index.sightings import Sighting
 
 VERSION = 3

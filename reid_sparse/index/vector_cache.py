@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reid_sparse.index.rows import UNKNOWN_KEY
 from reid_sparse.index.store import Commit, Transaction
+from reid_sparse.index.vectors import UNKNOWN_KEY
 from reid_sparse.ops.torch_internals import int8_matrix_product
 from reid_sparse.retrieval.embeddings import TwoPart
 

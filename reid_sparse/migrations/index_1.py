@@ -10,9 +10,9 @@ from torch import Tensor
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format
-from reid_sparse.index.items import Entry, Tags, digest_of
-from reid_sparse.index.rows import make_rows
+from reid_sparse.index.entries import Entry, Tags, digest_of
 from reid_sparse.index.store import Store, Transaction, damaged
+from reid_sparse.index.vectors import make_rows
 from reid_sparse.retrieval.embeddings import TwoPart
 
 SHARD_FORMAT = Format("reid_sparse index")

@@ -12,8 +12,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from torch import Tensor
 
-from reid_sparse.index.rows import UNKNOWN_KEY
 from reid_sparse.index.vector_cache import Mirror
+from reid_sparse.index.vectors import UNKNOWN_KEY
 from reid_sparse.retrieval.cohort import handicaps
 from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
 

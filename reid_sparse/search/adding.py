@@ -16,10 +16,10 @@ from reid_sparse.data.images import THUMBNAIL_SIZE, open_image, read_each, resiz
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.embedding.inputs import as_rgb
 from reid_sparse.errors import InputError
+from reid_sparse.index.entries import Entry, Tags, digest_of, stamp_of
 from reid_sparse.index.index import Index
-from reid_sparse.index.items import Entry, Tags, digest_of, stamp_of
-from reid_sparse.index.rows import embeddings_in, make_rows, set_tags
 from reid_sparse.index.store import Transaction
+from reid_sparse.index.vectors import embeddings_in, make_rows, set_tags
 from reid_sparse.retrieval import similarity
 from reid_sparse.search.crops import Offer, overlaid
 

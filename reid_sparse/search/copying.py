@@ -10,7 +10,7 @@ from tqdm import tqdm
 from reid_sparse.data.images import open_image
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.errors import InputError
-from reid_sparse.index.items import Entry
+from reid_sparse.index.entries import Entry
 from reid_sparse.index.store import Store
 from reid_sparse.search.crops import Crop
 from reid_sparse.search.sightings import RECORD_PREFIX, embedded_row

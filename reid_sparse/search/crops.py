@@ -16,7 +16,7 @@ from torch import Tensor
 from reid_sparse.data.listing import images_under, left_out_of
 from reid_sparse.embedding.inputs import Picture, is_one_picture
 from reid_sparse.errors import InputError
-from reid_sparse.index.items import Box, Tags
+from reid_sparse.index.entries import Box, Tags
 
 log = logging.getLogger(__name__)
 

@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
+from reid_sparse.data.footage import recording_digest
 from reid_sparse.data.listing import images_under
 from reid_sparse.errors import InputError
-from reid_sparse.index.items import Entry, digest_of, stamp_of
-from reid_sparse.index.recordings import recording_digest
+from reid_sparse.index.entries import Entry, digest_of, stamp_of
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.search.sightings import VideoRecord, find_sighting
 from reid_sparse.search.unfinished import discard_work, unfinished_videos

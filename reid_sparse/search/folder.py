@@ -15,7 +15,7 @@ from typing import Any
 from reid_sparse.data.cameras import cameras_in_names
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
-from reid_sparse.index.items import Tags
+from reid_sparse.index.entries import Tags
 from reid_sparse.index.store import Store, damaged
 from reid_sparse.migrations import index_1 as shards
 from reid_sparse.model import TwoStreamModel, read_model

@@ -16,7 +16,7 @@ from reid_sparse.embedding.untrained import is_untrained
 from reid_sparse.errors import InputError
 from reid_sparse.index.filters import Condition, Filter
 from reid_sparse.index.index import Found, Hit, Index
-from reid_sparse.index.rows import embeddings_in, row_type
+from reid_sparse.index.vectors import embeddings_in, row_type
 from reid_sparse.retrieval import Calibration
 from reid_sparse.retrieval.calibration import MAX_RATE
 from reid_sparse.search import erasing

@@ -11,9 +11,9 @@ import torch
 from reid_sparse.data.images import open_image
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.errors import InputError
-from reid_sparse.index.items import Entry, digest_of
-from reid_sparse.index.rows import make_rows
+from reid_sparse.index.entries import Entry, digest_of
 from reid_sparse.index.store import Transaction
+from reid_sparse.index.vectors import make_rows
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.tables import abbreviate
 

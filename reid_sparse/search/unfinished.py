@@ -8,7 +8,7 @@ from pathlib import Path
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically
-from reid_sparse.index.items import digest_of
+from reid_sparse.index.entries import digest_of
 
 _FOLDER = "unfinished"
 _VIDEO = "video"  # a file that holds the video's path

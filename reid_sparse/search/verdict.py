@@ -6,9 +6,9 @@ from typing import Literal
 
 import torch
 
+from reid_sparse.index.entries import Entry
 from reid_sparse.index.filters import Condition, Filter
 from reid_sparse.index.index import Found, Hit, Index, Snapshot
-from reid_sparse.index.items import Entry
 from reid_sparse.retrieval.absence import MISS_RATE
 from reid_sparse.retrieval.calibration import Calibration
 from reid_sparse.retrieval.cohort import handicaps

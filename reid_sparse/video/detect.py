@@ -8,9 +8,9 @@ import torch
 
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
+from reid_sparse.extras import require
 from reid_sparse.tables import abbreviate
 from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.extra import require
 from reid_sparse.video.frames import Frame
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache-2.0

@@ -12,9 +12,9 @@ from typing import Protocol
 
 from PIL import Image
 
+from reid_sparse.data.footage import frame_names, frames_folder
 from reid_sparse.data.images import open_image
 from reid_sparse.errors import InputError
-from reid_sparse.index.recordings import frame_names, frames_folder
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from reid_sparse.index.items import Entry, Tags, digest_of, stamp_of
-from reid_sparse.index.recordings import recording_digest
-from reid_sparse.index.rows import set_tags
+from reid_sparse.data.footage import recording_digest
+from reid_sparse.index.entries import Entry, Tags, digest_of, stamp_of
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Transaction
+from reid_sparse.index.vectors import set_tags
 from reid_sparse.inference import Gallery
 from reid_sparse.search.crops import Label, Time, checked_label, checked_time
 from reid_sparse.search.sightings import VideoRecord, embedded_row, sighting_name

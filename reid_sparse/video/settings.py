@@ -10,10 +10,10 @@ from pathlib import Path
 import torch
 
 from reid_sparse.errors import InputError
+from reid_sparse.extras import require_trackers
 from reid_sparse.inference import Extractor
 from reid_sparse.video.box_file import BoxFile
 from reid_sparse.video.detect import DEFAULT_DETECTOR, Detector
-from reid_sparse.video.extra import require_trackers
 from reid_sparse.video.frames import Footage, first_image
 from reid_sparse.video.sources import open_footage
 from reid_sparse.video.stretches import BoxSource, Tracking

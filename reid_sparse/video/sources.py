@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from reid_sparse.data.footage import frames_folder
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import images_in, images_under
 from reid_sparse.errors import InputError
-from reid_sparse.index.recordings import frames_folder
 from reid_sparse.search.folder import is_index
 from reid_sparse.video.frames import Footage, FrameFolder
 from reid_sparse.video.video_file import VideoFile

@@ -13,7 +13,7 @@ import numpy as np
 from tqdm import tqdm
 
 from reid_sparse.data.images import resized
-from reid_sparse.index.items import digest_of
+from reid_sparse.index.entries import digest_of
 from reid_sparse.inference import Extractor
 from reid_sparse.video.boxes import Boxes
 from reid_sparse.video.crops import crop_of

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_sparse.data.footage import recording_digest
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
-from reid_sparse.index.recordings import recording_digest
 from reid_sparse.video.boxes import Boxes
 from reid_sparse.video.journal import Journal
 from reid_sparse.video.mot_text import lines_of

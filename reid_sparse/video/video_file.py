@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from reid_sparse.errors import InputError
-from reid_sparse.video.extra import require
+from reid_sparse.extras import require
 from reid_sparse.video.frames import ASSUMED_FRAME_RATE, Frame, ReadFrame
 
 if TYPE_CHECKING:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from reid_sparse.index.items import Tags
+from reid_sparse.index.entries import Tags
 from reid_sparse.retrieval.embeddings import TwoPart
 
 UNKNOWN_KEY = 0

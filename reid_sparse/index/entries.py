@@ -7,7 +7,7 @@ from dataclasses import astuple, dataclass
 from pathlib import Path
 from typing import Literal
 
-from reid_sparse.index.recordings import recording_digest
+from reid_sparse.data.footage import recording_digest
 from reid_sparse.index.sightings import Box, Sighting
 
 Stamp = tuple[int, ...]  # a file's size, then the times at which it was last written and last changed in any way
