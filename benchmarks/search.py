@@ -19,6 +19,7 @@ from reid_sparse.index.rows import make_rows
 from reid_sparse.inference import Gallery
 from reid_sparse.model import Architecture, TwoStreamModel, save_model
 from reid_sparse.retrieval import TwoPart, calibrate
+from reid_sparse.search.verdict import keep_statistics
 
 # A small backbone, so that the index is what is timed, with the embeddings of a ResNet-50 that has nothing dead.
 _ARCHITECTURE = Architecture("resnet10_narrow", (32, 16), last_stage=2, stripes=8, ranks=(512, 8, 64))
@@ -55,7 +56,7 @@ def build(folder: Path, items: int) -> None:
                 digest = digest_of(name.encode())
                 entry = Entry(name, stamp=(2000, number, number), digest=digest, picture_key=number, tags=row_tags)
                 transaction.put(entry, row)
-    gallery.index.absence_score()  # as a large `add` does
+    keep_statistics(gallery.index, cohort=None)  # as a large `add` does
 
 
 def _median_seconds(call: Callable[[int], object], rounds: int = _ROUNDS) -> float:

@@ -57,7 +57,7 @@ def _rows(people: Sequence[Person]) -> list[int]:
     return [row for person in people for view in person for row in view]
 
 
-def _make_index(path: Path, data: TestSet, rows: list[int], cohort: TwoPart | None) -> Index:
+def _make_index(path: Path, data: TestSet, rows: list[int]) -> Index:
     tags = [Tags(camera=data.dataset.test[row].camera) for row in rows]
     records = make_rows(data.embeddings[rows], torch.zeros(len(rows), 0), tags)
     store = Store(path, model="benchmark")
@@ -65,7 +65,7 @@ def _make_index(path: Path, data: TestSet, rows: list[int], cohort: TwoPart | No
     with store.transaction(writing=True) as transaction:
         for row, row_tags, record in zip(rows, tags, records, strict=True):
             transaction.put(Entry(str(row), tags=row_tags), record)
-    return Index(store, records.dtype, cohort)
+    return Index(store, records.dtype)
 
 
 class Calibrations(NamedTuple):
@@ -76,22 +76,34 @@ class Calibrations(NamedTuple):
     stored: Calibration | None
 
 
-def _calibrations(data: TestSet, rows: list[int], index: Index, stored: Calibration | None) -> Iterator[Calibrations]:
+def _calibrations(
+    data: TestSet, rows: list[int], index: Index, stored: Calibration | None, cohort: TwoPart | None
+) -> Iterator[Calibrations]:
     """Yields those to try. On the model's own cameras, the stored one is made again on these rows alone."""
     samples = [data.dataset.test[row] for row in rows]
     embeddings = data.embeddings[rows]
     identities = [sample.identity for sample in samples]
     if stored is None:
-        remade = held_out_calibration("", embeddings, samples, embeddings, identities, index.cohort)
+        remade = held_out_calibration("", embeddings, samples, embeddings, identities, cohort)
         yield Calibrations("stored", own=None, stored=remade)
     else:
         yield Calibrations("stored", own=None, stored=stored)
-        yield Calibrations("own", own=own_calibration("", embeddings, identities, index), stored=stored)
+        yield Calibrations("own", own=own_calibration("", embeddings, identities, index, cohort), stored=stored)
 
 
-def _statuses(index: Index, queries: Sequence[TwoPart], calibrations: Calibrations, rate: float) -> list[str]:
+def _statuses(
+    index: Index, queries: Sequence[TwoPart], calibrations: Calibrations, cohort: TwoPart | None, rate: float
+) -> list[str]:
     return [
-        answer_by_images(index, query, own=calibrations.own, stored=calibrations.stored, top=1, rate=rate).status
+        answer_by_images(
+            index,
+            query,
+            index_calibration=calibrations.own,
+            model_calibration=calibrations.stored,
+            cohort=cohort,
+            top=1,
+            rate=rate,
+        ).status
         for query in queries
     ]
 
@@ -117,14 +129,14 @@ def deal(
         indexes.append(("all crops, no handicap", indexed, None))
     for kind, rows, its_cohort in indexes:
         with tempfile.TemporaryDirectory() as folder:
-            index = _make_index(Path(folder, "items"), data, rows, its_cohort)
-            for calibrations in _calibrations(data, _rows(calibrators), index, stored):
+            index = _make_index(Path(folder, "items"), data, rows)
+            for calibrations in _calibrations(data, _rows(calibrators), index, stored, its_cohort):
                 for who, their_views in views.items():
                     single = [data.embeddings[[int(rng.choice(view))]] for view in their_views]
                     several = [data.embeddings[view] for view in their_views]
                     for query_kind, queries in (("one crop", single), ("one camera's", several)):
                         key = (kind, calibrations.name, query_kind)
-                        yield key, who, _statuses(index, queries, calibrations, rate)
+                        yield key, who, _statuses(index, queries, calibrations, its_cohort, rate)
 
 
 def measure(data: TestSet, deals: int, cohort: TwoPart | None, stored: Calibration | None, rate: float) -> list[dict]:

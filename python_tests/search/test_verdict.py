@@ -25,7 +25,7 @@ def units(u, v):
     return TwoPart(functional.normalize(u), functional.normalize(v))
 
 
-def make_index(path, embeddings, cameras=None, cohort=None):
+def make_index(path, embeddings, cameras=None):
     """Returns an index whose items are named by their rows, and those rows."""
     tags = [Tags(camera) for camera in cameras or [None] * len(embeddings)]
     rows = make_rows(embeddings, torch.zeros(len(embeddings), 0), tags)
@@ -34,7 +34,7 @@ def make_index(path, embeddings, cameras=None, cohort=None):
     with store.transaction(writing=True) as transaction:
         for number, row in enumerate(rows):
             transaction.put(Entry(str(number), tags=tags[number]), row)
-    return Index(store, rows.dtype, cohort), rows
+    return Index(store, rows.dtype), rows
 
 
 @pytest.mark.parametrize("width", [3, 64, 399])
@@ -105,11 +105,15 @@ def trained():
     return cohort, replace(calibration, present_score=least_pair_score(held_out, identities, cameras, cohort))
 
 
-def shares(index, stored, queries, images=1, **options):
+def shares(index, trained, queries, images=1, **options):
     """Returns the share of each status."""
+    cohort, stored = trained
     groups = [queries[first : first + images] for first in range(0, len(queries), images)]
     statuses = [
-        answer_by_images(index, group, own=None, stored=stored, rate=0.05, **options).status for group in groups
+        answer_by_images(
+            index, group, index_calibration=None, model_calibration=stored, cohort=cohort, rate=0.05, **options
+        ).status
+        for group in groups
     ]
     return Counter({status: count / len(statuses) for status, count in Counter(statuses).items()})
 
@@ -118,54 +122,49 @@ def shares(index, stored, queries, images=1, **options):
     ("cameras", "each", "tagged"), [(4, 1, True), (2, 5, True), (1, 1, True), (1, 8, True), (4, 2, False)]
 )
 def test_both_rates_hold_whatever_the_index_is_made_of(tmp_path, trained, cameras, each, tagged):
-    cohort, stored = trained
     home = Cameras()
     present = home.people(250)
     items, _, item_cameras = home.crops(present, cameras, each)
-    index, _ = make_index(tmp_path / "items", items, item_cameras if tagged else None, cohort)
-    of_present = shares(index, stored, home.crops(present)[0])
-    of_strangers = shares(index, stored, home.crops(home.people(300))[0])
+    index, _ = make_index(tmp_path / "items", items, item_cameras if tagged else None)
+    of_present = shares(index, trained, home.crops(present)[0])
+    of_strangers = shares(index, trained, home.crops(home.people(300))[0])
     assert of_present["absent"] <= 0.06 and of_present["match"] > 0.4
     assert of_strangers["match"] <= 0.08 and of_strangers["absent"] > (0.6 if cameras == 4 and tagged else 0.2)
 
 
 def test_several_images_find_more_people_and_no_more_strangers(tmp_path, trained):
-    cohort, stored = trained
     home = Cameras()
     present = home.people(250)
-    index, _ = make_index(tmp_path / "items", home.crops(present)[0], cohort=cohort)
-    assert shares(index, stored, home.crops(home.people(300), 4)[0], images=4)["match"] <= 0.08
-    with_four = shares(index, stored, home.crops(present, 4)[0], images=4)["match"]
-    assert with_four > shares(index, stored, home.crops(present)[0])["match"] + 0.05
+    index, _ = make_index(tmp_path / "items", home.crops(present)[0])
+    assert shares(index, trained, home.crops(home.people(300), 4)[0], images=4)["match"] <= 0.08
+    with_four = shares(index, trained, home.crops(present, 4)[0], images=4)["match"]
+    assert with_four > shares(index, trained, home.crops(present)[0])["match"] + 0.05
 
 
 def test_the_stored_calibration_is_not_claimed_on_other_cameras(tmp_path, trained):
-    cohort, stored = trained
     away = Cameras(noise=1.2, bias=1.5)
     present = away.people(250)
     items, _, cameras = away.crops(present, 3)
-    index, _ = make_index(tmp_path / "items", items, cameras, cohort)
-    assert shares(index, stored, away.crops(away.people(100))[0])["match"] == 0
-    assert shares(index, stored, away.crops(present)[0])["absent"] <= 0.06
-    answer = answer_by_images(index, items[:1], own=None, stored=stored)
+    index, _ = make_index(tmp_path / "items", items, cameras)
+    assert shares(index, trained, away.crops(away.people(100))[0])["match"] == 0
+    assert shares(index, trained, away.crops(present)[0])["absent"] <= 0.06
+    answer = answer_by_images(index, items[:1], index_calibration=None, model_calibration=trained[1], cohort=trained[0])
     assert (answer.status, answer.threshold) == ("possible", None) and "may not hold here" in answer.verdict
 
 
 def test_one_other_camera_among_the_known_ones_is_noticed(tmp_path, trained):
-    cohort, stored = trained
     home = Cameras()
     away = Cameras(bias=2)
     known, _, cameras = home.crops(home.people(200), 3)
     other = away.crops(away.people(60))[0]
     items = TwoPart(torch.cat([known.u, other.u]), torch.cat([known.v, other.v]))
-    index, _ = make_index(tmp_path / "items", items, cameras + ["new"] * 60, cohort)
-    assert shares(index, stored, away.crops(away.people(100))[0])["match"] <= 0.05
-    assert shares(index, stored, known[:20])["match"] == 1
+    index, _ = make_index(tmp_path / "items", items, cameras + ["new"] * 60)
+    assert shares(index, trained, away.crops(away.people(100))[0])["match"] <= 0.05
+    assert shares(index, trained, known[:20])["match"] == 1
 
 
 def test_a_filter_calls_nobody_absent_who_is_elsewhere_in_the_index(tmp_path, trained):
-    cohort, stored = trained
     home = Cameras()
     items, _, cameras = home.crops(home.people(100), 3)
-    index, _ = make_index(tmp_path / "items", items, cameras, cohort)
-    assert shares(index, stored, items[:30], where=Filter(cameras=["roof"])) == {"possible": 1}
+    index, _ = make_index(tmp_path / "items", items, cameras)
+    assert shares(index, trained, items[:30], where=Filter(cameras=["roof"])) == {"possible": 1}

@@ -14,19 +14,14 @@ from torch import Tensor
 
 from reid_sparse.index.filters import Condition, Filter, meets
 from reid_sparse.index.items import Box, Entry, FileState
-from reid_sparse.index.rows import embeddings_in, label_key
+from reid_sparse.index.rows import embeddings_in
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Commit, SightingRow, Store, Transaction
 from reid_sparse.index.vector_cache import Mirror
 from reid_sparse.precision import exact_float32
-from reid_sparse.retrieval.absence import least_index_score
-from reid_sparse.retrieval.calibration import pair_cosines
 from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
-from reid_sparse.retrieval.same_frame import Calibrations, SameFrameCalibration, calibrate_by_frames
 
 _EXACT_AT_A_TIME = 16384  # items
-_TYPICAL_SAMPLE = 256  # items
-_LEAST_FOR_A_CAMERA = 20  # items; a camera with fewer is judged by the whole index
 _STALE_SHARE = 0.02  # of the items; when so many have changed, figures of the whole index are measured again
 
 
@@ -82,17 +77,6 @@ class Found:
         )
 
 
-@dataclass
-class _TypicalCosines:
-    """What has been measured so far of the cosines between items. It is kept from one search to the next."""
-
-    of_all: float | None = None
-    highest: float | None = None  # of any camera
-    by_camera: dict[int, float] = field(default_factory=dict)  # by the camera's key
-    same_frame: Calibrations | None = None
-    statistics: dict[str, Any] = field(default_factory=dict)
-
-
 def _pairs_of_slots(sightings: Sequence[SightingRow]) -> Tensor:
     slots = {(one.video, one.track): one.slot for one in sightings}
     pairs = []
@@ -119,10 +103,10 @@ def _candidates(lows: Tensor, highs: Tensor, among: Tensor, top: int) -> Tensor:
 class Snapshot:
     """One state of an index, in which searches are made."""
 
-    def __init__(self, transaction: Transaction, mirror: Mirror, typical_cosines: _TypicalCosines) -> None:
+    def __init__(self, transaction: Transaction, mirror: Mirror, statistics: dict[str, Any]) -> None:
         self.transaction = transaction
         self.mirror = mirror
-        self._typical_cosines = typical_cosines
+        self._statistics = statistics
 
     def __len__(self) -> int:
         return len(self.mirror)
@@ -234,56 +218,12 @@ class Snapshot:
 
     def statistic(self, name: str, measure: Callable[["Snapshot"], Any]) -> Any:
         """Returns what `measure` gives, which JSON must be able to hold. It is kept until 2% of the items change."""
-        known = self._typical_cosines.statistics
+        known = self._statistics
         if name not in known:
             stored = self.transaction.setting(f"statistic {name}")
             is_fresh = stored and _is_fresh(stored["changes"], self.transaction.last_commit())
             known[name] = stored["value"] if is_fresh else measure(self)
         return known[name]
-
-    def _median_cosine(self, among: Tensor) -> float:
-        items = self.mirror.embeddings(self.mirror.sample(among, _TYPICAL_SAMPLE))
-        return float(pair_cosines(items).median()) if len(items) > 1 else 1
-
-    def typical_cosine(self) -> float:
-        """Returns the median cosine between two items, which shows how alike the model finds their cameras' people."""
-        known = self._typical_cosines
-        if known.of_all is None:
-            known.of_all = self._median_cosine(self.mirror.column("live"))
-        return known.of_all
-
-    def _typical_cosine_under(self, key: int) -> float:
-        by_camera = self._typical_cosines.by_camera
-        if key not in by_camera:
-            typical = self.typical_cosine()
-            among = self.mirror.column("live") & (self.mirror.column("camera") == key)
-            if among.sum() >= _LEAST_FOR_A_CAMERA:
-                typical = max(self._median_cosine(among), typical)
-            by_camera[key] = typical
-        return by_camera[key]
-
-    def typical_cosine_on(self, camera: int | str | None) -> float:
-        """Returns the median cosine between two items of one camera, or that of all items if it is higher.
-
-        The items that name no camera count as the camera None.
-        """
-        return self._typical_cosine_under(label_key(camera))
-
-    def highest_typical_cosine(self) -> float:
-        """Returns the highest `typical_cosine_on` any camera."""
-        known = self._typical_cosines
-        if known.highest is None:
-            keys, counts = self.mirror.column("camera").unique(return_counts=True)
-            on_cameras = map(self._typical_cosine_under, keys[counts >= _LEAST_FOR_A_CAMERA].tolist())
-            known.highest = max(on_cameras, default=self.typical_cosine())
-        return known.highest
-
-    def same_frame_calibration(self, camera: int | str | None) -> SameFrameCalibration | None:
-        """Returns the calibration on this camera's sightings; or if they are too few, that on all cameras'."""
-        known = self._typical_cosines
-        if known.same_frame is None:
-            known.same_frame = calibrate_by_frames(self.transaction.sightings(), self.mirror)
-        return known.same_frame.get(label_key(camera)) or known.same_frame.get(None)
 
 
 def _is_fresh(measured_at: int, commit: Commit) -> bool:
@@ -294,15 +234,13 @@ def _is_fresh(measured_at: int, commit: Commit) -> bool:
 class Index:
     """A store, with its numbers in memory from the first search on. `layout` is from `row_type`."""
 
-    def __init__(self, store: Store, layout: np.dtype, cohort: TwoPart | None = None) -> None:
+    def __init__(self, store: Store, layout: np.dtype) -> None:
         self.store = store
         self.layout = layout
-        self.cohort = cohort
         self._mirror = Mirror(layout)
         self._lock = threading.Lock()
-        self._typical_cosines = _TypicalCosines()
-        self._cosines_measured_at = 0
-        self._absence: dict | None = None  # as in the store's settings, for a store that cannot be written to
+        self._statistics: dict[str, Any] = {}
+        self._measured_at = 0
 
     def __len__(self) -> int:
         self.let_go_of_erased()
@@ -315,10 +253,10 @@ class Index:
         with self._lock, self.store.transaction() as transaction, exact_float32(torch.device("cpu")):
             reread = self._mirror.follow(transaction)
             commit = transaction.last_commit()
-            if reread or not _is_fresh(self._cosines_measured_at, commit):
-                self._typical_cosines = _TypicalCosines()
-                self._cosines_measured_at = commit.changes
-            yield Snapshot(transaction, self._mirror, self._typical_cosines)
+            if reread or not _is_fresh(self._measured_at, commit):
+                self._statistics = {}
+                self._measured_at = commit.changes
+            yield Snapshot(transaction, self._mirror, self._statistics)
 
     def let_go_of_erased(self) -> None:
         """Brings the numbers in memory up to date, if there are any, so that those of erased items are overwritten."""
@@ -329,23 +267,10 @@ class Index:
     def keep_statistic(self, name: str, measure: Callable[[Snapshot], Any]) -> None:
         """Stores a `Snapshot.statistic`, so that other processes need not measure it."""
         with self.snapshot() as snapshot:
-            value = snapshot.statistic(name, measure)
-            changes = snapshot.transaction.last_commit().changes
-        with self.store.transaction(writing=True) as transaction:
-            transaction.set(f"statistic {name}", {"changes": changes, "value": value})
-
-    def absence_score(self) -> float | None:
-        """Returns `least_index_score`. It takes a pass over all items, so it is stored, and kept until some change."""
-        with self.snapshot() as snapshot:
             commit = snapshot.transaction.last_commit()
-            for known in (snapshot.transaction.setting("absence"), self._absence):
-                if known and _is_fresh(known["changes"], commit):
-                    return known["score"]
-            score = least_index_score(snapshot.mirror, self.cohort) if len(snapshot) else None
-        measured = {"changes": commit.changes, "score": score}
-        try:
-            with self.store.transaction(writing=True) as transaction:
-                transaction.set("absence", measured)
-        except OSError:
-            self._absence = measured
-        return score
+            stored = snapshot.transaction.setting(f"statistic {name}")
+            if stored and _is_fresh(stored["changes"], commit):
+                return  # to store it again as of now would keep it fresh for ever
+            value = self._statistics[name] = measure(snapshot)
+        with self.store.transaction(writing=True) as transaction:
+            transaction.set(f"statistic {name}", {"changes": commit.changes, "value": value})

@@ -12,8 +12,6 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from torch import Tensor
 
-from reid_sparse.index.rows import UNKNOWN_KEY
-from reid_sparse.index.vector_cache import Mirror
 from reid_sparse.retrieval.cohort import handicaps
 from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
 
@@ -21,7 +19,7 @@ MISS_RATE = 0.05  # the most of the people who are present that may be called ab
 
 _AIMED_RATE = 0.04  # it leaves room for the error of the sample
 _LEAST_TRIALS = 50
-_MOST_TRIALS = 1500
+TRIALS = 1500
 
 
 def _low_score(scores: Tensor) -> float | None:
@@ -44,16 +42,9 @@ def _distinct_views(items: TwoPart, cameras: Tensor, likeness: float) -> list[in
     return kept
 
 
-def least_index_score(mirror: Mirror, cohort: TwoPart | None) -> float | None:
-    """Returns a score that few of the index's people fall under. None unless most items name one of several cameras."""
-    cameras = mirror.column("camera")
-    is_known = mirror.column("live") & (cameras != UNKNOWN_KEY)
-    if 2 * is_known.sum() <= len(mirror) or len(cameras[is_known].unique()) < 2:
-        return None
-    slots = mirror.sample(is_known, _MOST_TRIALS)
-    queries = mirror.embeddings(slots)
-    best, _ = mirror.nearest(queries, other_cameras_than=cameras[slots])
-    views = _distinct_views(queries, cameras[slots], float(best.median()))
+def least_index_score(queries: TwoPart, cameras: Tensor, best: Tensor, cohort: TwoPart | None) -> float | None:
+    """Returns a score that few of an index's people fall under, from some items' best cosines on other cameras."""
+    views = _distinct_views(queries, cameras, float(best.median()))
     scores = best - handicaps(queries, cohort)
     return _low_score(scores[views])
 
@@ -71,7 +62,7 @@ def least_pair_score(
         return None
     query_rows = []
     item_rows = []
-    for views in people * math.ceil(_MOST_TRIALS / len(people)):
+    for views in people * math.ceil(TRIALS / len(people)):
         query_view, item_view = rng.permutation(len(views))[:2]
         query_rows.append(int(rng.choice(views[query_view])))
         item_rows.append(int(rng.choice(views[item_view])))

@@ -35,12 +35,12 @@ from reid_sparse.search.crops import (
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.sightings import find_sighting
 from reid_sparse.search.strangers import calibrate_on
-from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images
+from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images, keep_statistics
 
 log = logging.getLogger(__name__)
 
 _COPIED_AT_A_TIME = 512  # crops
-_LARGE_ADDITION = 1000  # items; after so many, the score of absence is measured at once, and no search waits for it
+_LARGE_ADDITION = 1000  # items; after so many, the verdict's statistics are stored, so no search waits for them
 
 
 def _labels(what: str, given: Any) -> list[Label] | None:
@@ -76,7 +76,8 @@ class Gallery:
         self._provenance = file.model.provenance
         self._stored_calibration = file.calibration()
         store = self._files.open_store(file, has_copy=has_copy, may_create=model is not None)
-        self.index = Index(store, _row_layout(self.extractor), file.cohort())
+        self._cohort = file.cohort()
+        self.index = Index(store, _row_layout(self.extractor))
 
     def __len__(self) -> int:
         return len(self.index)
@@ -109,7 +110,7 @@ class Gallery:
             log.warning("%d image(s) were erased before, and are left out; --restore adds them.", outcome.erased)
         self.index.let_go_of_erased()
         if outcome.added >= _LARGE_ADDITION:
-            self.index.absence_score()
+            keep_statistics(self.index, self._cohort)
         return outcome.added, outcome.broken
 
     def add_index(self, folder: str | Path) -> tuple[int, list[str]]:
@@ -166,17 +167,11 @@ class Gallery:
         An earlier calibration that still holds, and shows lower rates, is replaced only with `overwrite`.
         """
         self.check_writable()
-        size = len(self)
-        if not size:
+        if not len(self):
             raise InputError(f"{self.folder} is empty")
         before = None if overwrite else self._files.own_calibration()
-        found = calibrate_on(Path(strangers).expanduser().resolve(), self.index, self.extractor, self._provenance)
-        still_holds = before and before.high_cosine is not None and before.is_like(found.typical_cosine or 0)
-        if before and still_holds and before.lowest_rate(size) < found.lowest_rate(size):
-            raise InputError(
-                f"the calibration on {before.source} shows rates down to {before.lowest_rate(size):.2%}, and this one "
-                f"only down to {found.lowest_rate(size):.2%}; use --overwrite to replace it"
-            )
+        folder = Path(strangers).expanduser().resolve()
+        found = calibrate_on(folder, self.index, self.extractor, self._provenance, self._cohort, replaced=before)
         self._files.save_calibration(found)
         return found
 
@@ -246,8 +241,9 @@ class Gallery:
         return answer_by_images(
             self.index,
             images,
-            own=self._files.own_calibration(),
-            stored=self._stored_calibration,
+            index_calibration=self._files.own_calibration(),
+            model_calibration=self._stored_calibration,
+            cohort=self._cohort,
             conditions=conditions,
             where=where,
             top=top,

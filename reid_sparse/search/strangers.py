@@ -21,6 +21,7 @@ from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
 from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines
 from reid_sparse.search.adding import Decoded, decode_file
 from reid_sparse.search.crops import image_files
+from reid_sparse.search.verdict import typical_cosines
 from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
@@ -53,8 +54,7 @@ def _people_by_looks(strangers: TwoPart, snapshot: Snapshot) -> list[int]:
 
     if len(strangers) < 2:
         return [0] * len(strangers)
-    mirror = snapshot.mirror
-    items = mirror.embeddings(mirror.sample(mirror.column("live"), _SAMPLE))
+    items, _ = snapshot.sample(_SAMPLE)
     of_two_people = similarity(strangers, items).flatten()
     among_strangers = pair_cosines(strangers)
     if among_strangers.median() > of_two_people.quantile(_TOO_ALIKE):
@@ -101,8 +101,7 @@ def _refuse_indexed(crops: Sequence[Decoded], index: Index) -> None:
 def _finds_own_name(paths: Sequence[Path], strangers: TwoPart, snapshot: Snapshot) -> list[bool]:
     """Whether each crop's nearest item has the same number or folder name, and so shows the same person."""
     by_number = all(_NUMBERED.match(path.name) for path in paths)
-    _, slots = snapshot.mirror.nearest(strangers)
-    nearest = (Path(snapshot.transaction.entry(slot).name) for slot in slots.tolist())
+    nearest = snapshot.nearest_paths(strangers)
     return [
         _label(path, by_number=by_number) == _label(other, by_number=by_number)
         for path, other in zip(paths, nearest, strict=True)
@@ -115,17 +114,38 @@ def _of_unflagged_people(people: Sequence[Hashable], flags: Sequence[bool]) -> n
     return np.array([person not in flagged for person in people])
 
 
-def own_calibration(source: str, strangers: TwoPart, people: Sequence[Hashable], index: Index) -> Calibration:
+def own_calibration(
+    source: str, strangers: TwoPart, people: Sequence[Hashable], index: Index, cohort: TwoPart | None
+) -> Calibration:
     """Calibrates on the index's own items, so that the result holds on each camera that it has now."""
     with index.snapshot() as snapshot:
         gallery = snapshot.embeddings()
-        typical = snapshot.highest_typical_cosine()
-    found = calibrate(source, strangers, gallery, people, cohort=index.cohort)
+        typical = max(typical_cosines(snapshot).values())
+    found = calibrate(source, strangers, gallery, people, cohort=cohort)
     return replace(found, typical_cosine=typical, high_cosine=max(found.high_cosine or typical, typical))
 
 
-def calibrate_on(folder: Path, index: Index, extractor: Extractor, provenance: Provenance) -> Calibration:
-    """Returns the calibration of the index on the crops in `folder`, less those of people who are no strangers."""
+def _refuse_worse(replaced: Calibration, found: Calibration, size: int) -> None:
+    still_holds = replaced.high_cosine is not None and replaced.is_like(found.typical_cosine or 0)
+    if still_holds and replaced.lowest_rate(size) < found.lowest_rate(size):
+        raise InputError(
+            f"the calibration on {replaced.source} shows rates down to {replaced.lowest_rate(size):.2%}, and this one "
+            f"only down to {found.lowest_rate(size):.2%}; use --overwrite to replace it"
+        )
+
+
+def calibrate_on(
+    folder: Path,
+    index: Index,
+    extractor: Extractor,
+    provenance: Provenance,
+    cohort: TwoPart | None,
+    replaced: Calibration | None,
+) -> Calibration:
+    """Returns the calibration of the index on the crops in `folder`, less those of people who are no strangers.
+
+    It is refused if `replaced`, the index's calibration so far, still holds and shows lower rates.
+    """
     crops = _read(folder, extractor.image_size)
     _refuse_indexed(crops, index)
     paths = [Path(crop.entry.name) for crop in crops]
@@ -149,4 +169,7 @@ def calibrate_on(folder: Path, index: Index, extractor: Extractor, provenance: P
         raise InputError("; ".join([shortage, *left_out]))
     for reason in left_out:
         log.warning("%s, and are left out.", reason)
-    return own_calibration(f"the strangers in {folder.name}", strangers[kept], kept_people, index)
+    found = own_calibration(f"the strangers in {folder.name}", strangers[kept], kept_people, index, cohort)
+    if replaced:
+        _refuse_worse(replaced, found, len(index))
+    return found

@@ -1,22 +1,64 @@
 """From the scores of a search to what may be said of the person: match, possible or absent."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any, Literal
 
 import torch
 
 from reid_sparse.index.filters import Condition, Filter
 from reid_sparse.index.index import Found, Hit, Index, Snapshot
 from reid_sparse.index.items import Entry
-from reid_sparse.retrieval.absence import MISS_RATE
-from reid_sparse.retrieval.calibration import Calibration
+from reid_sparse.index.rows import UNKNOWN_KEY, label_key
+from reid_sparse.retrieval.absence import MISS_RATE, TRIALS, least_index_score
+from reid_sparse.retrieval.calibration import Calibration, pair_cosines
 from reid_sparse.retrieval.cohort import handicaps
 from reid_sparse.retrieval.embeddings import TwoPart, pooled
+from reid_sparse.retrieval.same_frame import SameFrameCalibration, fit_cameras
 
 Status = Literal["match", "possible", "absent"]
 
 _HOW_TO_CALIBRATE = "Run `reid-sparse search calibrate`"
+_TYPICAL_SAMPLE_ITEMS = 256
+_MIN_CAMERA_ITEMS = 20  # a camera with fewer is judged by the whole index
+
+
+def _median_cosine(snapshot: Snapshot, cameras: list[int] | None = None) -> float:
+    items, _ = snapshot.sample(_TYPICAL_SAMPLE_ITEMS, cameras)
+    return float(pair_cosines(items).median()) if len(items) > 1 else 1
+
+
+def _measure_typical_cosines(snapshot: Snapshot) -> dict[str, float]:
+    overall = _median_cosine(snapshot)
+    cameras = [key for key, size in snapshot.camera_sizes().items() if size >= _MIN_CAMERA_ITEMS]
+    return {"all": overall} | {str(key): max(overall, _median_cosine(snapshot, [key])) for key in cameras}
+
+
+def typical_cosines(snapshot: Snapshot) -> dict[str, float]:
+    """Returns the median cosine between two items: under "all", and under the key of each large camera."""
+    return snapshot.statistic("typical cosines", _measure_typical_cosines)
+
+
+def _measure_same_frame(snapshot: Snapshot) -> dict[str, Any]:
+    return {str(key): asdict(fit) for key, fit in fit_cameras(*snapshot.same_frame_pairs()).items()}
+
+
+def _measure_absence(snapshot: Snapshot, cohort: TwoPart | None) -> float | None:
+    sizes = snapshot.camera_sizes()
+    sizes.pop(UNKNOWN_KEY, None)
+    if len(sizes) < 2 or 2 * sum(sizes.values()) <= len(snapshot):
+        return None
+    queries, cameras = snapshot.sample(TRIALS, sizes)
+    return least_index_score(queries, cameras, snapshot.best_on_other_cameras(queries, cameras), cohort)
+
+
+def keep_statistics(index: Index, cohort: TwoPart | None) -> None:
+    """Stores what a verdict needs to know of the whole index, so that no search waits for it. Writers call this."""
+    if len(index):
+        index.keep_statistic("typical cosines", _measure_typical_cosines)
+        index.keep_statistic("same frame", _measure_same_frame)
+        index.keep_statistic("absence", partial(_measure_absence, cohort=cohort))
 
 
 @dataclass(frozen=True)
@@ -29,6 +71,7 @@ class Answer:
     matches: list[bool | None]  # for each hit; None where there is no threshold
     threshold: float | None  # the cosine that a match is above; that of the first match, or else of the first hit
     false_accept_rate: float
+    not_covered: tuple[str, ...] = ()  # the footage that was not searched, in words
 
     @property
     def labels(self) -> list[str]:
@@ -82,20 +125,24 @@ class _Judge:
         self._own = own
         self._stored = stored
 
+    def _typical_cosine(self, camera: int | str | None) -> float:
+        cosines = typical_cosines(self._snapshot)
+        return cosines.get(str(label_key(camera)), cosines["all"])
+
     def _holds(self, calibration: Calibration, camera: int | str | None) -> bool:
         """Whether the calibration is valid for this camera's items.
 
         An own calibration of format 1 is trusted: it has nothing to check by, and was made for these cameras.
         """
         is_trusted = calibration is self._own and calibration.high_cosine is None
-        return is_trusted or calibration.is_like(self._snapshot.typical_cosine_on(camera))
+        return is_trusted or calibration.is_like(self._typical_cosine(camera))
 
     def _cosine(self, calibration: Calibration, camera: int | str | None) -> float | None:
         query = self._query
         score = calibration.threshold(len(self._snapshot), query.rate, several_images=query.is_pooled)
         if score is None:
             return None
-        cosine = score + query.handicap + calibration.drift(self._snapshot.typical_cosine_on(camera))
+        cosine = score + query.handicap + calibration.drift(self._typical_cosine(camera))
         if calibration.pooled_scores:
             return cosine
         return cosine / query.agreement  # format 1 tried single images only, whose cosines are lower
@@ -111,8 +158,9 @@ class _Judge:
         The stored calibration is of no use: its items were single crops, against which strangers score lower.
         """
         thresholds = {}
-        same_frame = self._snapshot.same_frame_calibration(camera)
-        if same_frame:
+        fits = self._snapshot.statistic("same frame", _measure_same_frame)
+        if fits:
+            same_frame = SameFrameCalibration(**fits.get(str(label_key(camera)), fits["None"]))
             cosine = same_frame.threshold(len(self._snapshot), self._query.rate)
             thresholds[cosine] = f"estimated from {same_frame.pairs} pairs of people who were seen in one frame"
         if self._own and self._holds(self._own, camera):
@@ -150,7 +198,7 @@ class _Judge:
         """Returns the stored `present_score`, if it holds on every camera of the index."""
         if self._stored is None or not len(self._snapshot):
             return None
-        if not self._stored.is_like(self._snapshot.highest_typical_cosine()):
+        if not self._stored.is_like(max(typical_cosines(self._snapshot).values())):
             return None
         return self._stored.present_score
 
@@ -159,7 +207,9 @@ def _count(matches: Sequence[bool | None]) -> str:
     return f"{sum(map(bool, matches))} of the best {len(matches)}"
 
 
-def answer_by_attributes(index: Index, conditions: Sequence[Condition], where: Filter, top: int, rate: float) -> Answer:
+def answer_by_attributes(
+    index: Index, conditions: Sequence[Condition], where: Filter, top: int, rate: float, not_covered: Sequence[str] = ()
+) -> Answer:
     """Searches by attributes alone. They are guesses, so nobody is called absent by them."""
     with index.snapshot() as snapshot:
         found = snapshot.by_attributes(conditions, where, top)
@@ -167,9 +217,9 @@ def answer_by_attributes(index: Index, conditions: Sequence[Condition], where: F
     fits: list[bool | None] = [hit.fits for hit in hits]
     if any(fits):
         verdict = f"Match: {_count(fits)} have each asked value as their likeliest."
-        return Answer("match", verdict, hits, matches=fits, threshold=None, false_accept_rate=rate)
+        return Answer("match", verdict, hits, fits, None, rate, tuple(not_covered))
     verdict = "Possible: no item that is searched has each asked value as its likeliest, but attributes are guesses."
-    return Answer("possible", verdict, hits, matches=fits, threshold=None, false_accept_rate=rate)
+    return Answer("possible", verdict, hits, fits, None, rate, tuple(not_covered))
 
 
 def _in_words(status: Status, matches: Sequence[bool | None], threshold: _Threshold, rate: float) -> str:
@@ -198,33 +248,38 @@ def answer_by_images(
     index: Index,
     images: TwoPart,
     *,
-    own: Calibration | None,
-    stored: Calibration | None,
+    index_calibration: Calibration | None,
+    model_calibration: Calibration | None,
+    cohort: TwoPart | None,
     conditions: Sequence[Condition] = (),
     where: Filter | None = None,
     top: int = 10,
     rate: float = 0.01,
     asked: Entry | None = None,
+    not_covered: Sequence[str] = (),
 ) -> Answer:
-    """Searches by the embeddings of one person's images. `own` was calibrated on this index, and `stored` in training.
+    """Searches by the embeddings of one person's images.
 
     `asked` is the sighting that the embedding is of, if it is one of the index's. It is left out of the answer.
     Absence is judged on all items, whatever the conditions and the filter, since its rate is known for them alone.
     """
-    query = _Query.of(images, index.cohort, rate)
+    query = _Query.of(images, cohort, rate)
     if asked:
         query = replace(query, is_pooled=True)
     with index.snapshot() as snapshot:
         other_than = asked.name if asked else None
         found, best_of_all = snapshot.by_embedding(query.embedding, conditions, where, top, other_than)
-        judge = _Judge(snapshot, query, own=own, stored=stored)
+        judge = _Judge(snapshot, query, index_calibration, model_calibration)
         thresholds = [judge.match_threshold(one.entry) for one in found]
         least_pair_score = judge.least_pair_score()
         is_empty = len(snapshot) <= bool(asked)
-        is_harder_than_items = not asked and snapshot.transaction.has_sightings()  # which are pooled over a track
+        is_harder_than_items = not asked and snapshot.has_sightings()  # which are pooled over a track
+        absence_score = None
+        if not is_empty and not is_harder_than_items:
+            absence_score = snapshot.statistic("absence", partial(_measure_absence, cohort=cohort))
     if is_empty:
         verdict = "Absent: the index holds nothing else." if asked else "Absent: the index is empty."
-        return Answer("absent", verdict, hits=[], matches=[], threshold=None, false_accept_rate=rate)
+        return Answer("possible" if not_covered else "absent", verdict, [], [], None, rate, tuple(not_covered))
     if asked:
         found = [_unless_seen_with(one, asked) for one in found]
     hits = [one.hit() for one in found]
@@ -235,9 +290,8 @@ def answer_by_images(
         deciding = thresholds[matches.index(True)]
     else:
         best_score = best_of_all - query.handicap
-        least_index_score = None if is_harder_than_items else index.absence_score()
-        least_scores = [score for score in (least_pair_score, least_index_score) if score is not None]
-        status = "absent" if any(best_score < least for least in least_scores) else "possible"
+        least_scores = [score for score in (least_pair_score, absence_score) if score is not None]
+        status = "absent" if not not_covered and any(best_score < least for least in least_scores) else "possible"
         deciding = thresholds[0] if hits else _Threshold(None, "no item passes the filters")
     verdict = _in_words(status, matches, deciding, rate)
-    return Answer(status, verdict, hits, matches, threshold=deciding.cosine, false_accept_rate=rate)
+    return Answer(status, verdict, hits, matches, deciding.cosine, rate, tuple(not_covered))
