@@ -1,8 +1,10 @@
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from reid_sparse.errors import InputError
+from reid_sparse.video import box_file
 from reid_sparse.video.box_file import BoxFile
 from reid_sparse.video.frames import Frame
 
@@ -18,7 +20,9 @@ def read(tmp_path):
         file = BoxFile(tmp_path / "det.txt", **options)
         file.check_against(footage, (100, 100))
         tables = [file.find(Frame(number, 0, None)) for number in (1, 2, 3)]
-        rows = [zip(own.frames, own.tracks, *own.corners.T, own.scores.round(3), strict=True) for own in tables]
+        rows = [
+            zip(boxes.frames, boxes.tracks, *boxes.corners.T, boxes.scores.round(3), strict=True) for boxes in tables
+        ]
         return [row for of_frame in rows for row in of_frame]
 
     return read
@@ -90,3 +94,33 @@ def test_tracks(read):
         read(CLEAN, has_tracks=True)
     with pytest.raises(InputError, match="track 7 two boxes in frame 2"):
         read(true_tracks + "\n2,7,40,20,30,60,1,1,1", has_tracks=True)
+
+
+@pytest.mark.parametrize(
+    ("options", "released"),
+    [
+        ({}, "74b0101cdb14c739055c5c7bec44afab"),
+        ({"min_score": 0.95}, "028a01c3df159fa52fd65cded514ef9d"),
+        ({"has_tracks": True}, "7d166533c174187aa486039488e2ce6e"),
+        ({"min_score": 2}, "cae66941d9efbd404e4d88758ea67670"),
+    ],
+)
+def test_the_fingerprint_is_that_of_release_0_3_0_and_knows_a_file_that_has_grown(
+    options, released, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(box_file, "_BLOCK_ROWS", 2)
+    path = tmp_path / "det.txt"
+    text = "1,4,10.5,20,30,60,0.9\n1,2,50,20,30,60\n1,2,50,20,30,60,1\n3,4,12,20,30,60.25,1\n"
+    path.write_text(text)
+    assert BoxFile(path, **options).fingerprint() == BoxFile(path, **options).fingerprint(9) == released
+    path.write_text("4,4,14,20,30,60,3\n" + text)
+    grown = BoxFile(path, **options)
+    assert grown.fingerprint(3) == released != grown.fingerprint(4) == grown.fingerprint()
+
+
+def test_box_files_keep_no_file_open(tmp_path):
+    (tmp_path / "det.txt").write_text(CLEAN)
+    open_before = len(list(Path("/dev/fd").iterdir()))
+    files = [BoxFile(tmp_path / "det.txt") for _ in range(20)]
+    assert len(list(Path("/dev/fd").iterdir())) <= open_before
+    assert {len(file.find(Frame(1, 0, None))) for file in files} == {2}
