@@ -72,7 +72,7 @@ def test_it_learns_new_cameras_and_keeps_the_attributes(adapt, crowd, tinted, ti
 
     start, start_header = read_model("start/model.safetensors")
     model, header = read_model("new/model.safetensors")
-    assert {"calibration", "cohort_u"} <= start_header.keys() - header.keys()
+    assert "calibration" in start_header.keys() - header.keys()
     assert set(model.provenance.pictures) > set(start.provenance.pictures)
     assert model.fusion.live.counts == start.fusion.live.counts
     assert str(tmp_path) not in json.dumps(header, default=str)

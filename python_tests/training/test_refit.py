@@ -13,7 +13,7 @@ from reid_sparse.training import refit, train
 
 def changed_after_training(out):
     model, checkpoint = (read_tensors(out / f"{name}.safetensors")[0] for name in ("model", "checkpoint"))
-    weights = [name for name in model if not name.startswith("record/")]
+    weights = [name for name in model if not name.startswith(("record/", "identity_classifier", "fusion.factor_out"))]
     return {name for name in weights if not torch.equal(model[name], checkpoint[f"model/{name}"])}
 
 

@@ -25,6 +25,7 @@ from reid_sparse.retrieval.metric import person_metric
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import Checkpoint
 from reid_sparse.training.config import Config, completed_recipe, differences, make_config
+from reid_sparse.training.finish import erase_classifiers
 from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.recipes import RECIPES, Recipe
@@ -183,6 +184,8 @@ def adapt(
         if model.fusion.can_refit and len(crops) >= LEAST_FOR_THE_REFIT:
             _refit(task, crops)
         metrics = {"data": data, "seconds": fitting.seconds, "history": fitting.trainer.history}
+
+        erase_classifiers(model)  # those of the model that it started from
 
         def save() -> None:
             write_json(out / folder.METRICS, metrics)

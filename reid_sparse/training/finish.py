@@ -5,41 +5,63 @@ from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from reid_sparse.data import Sample
+from reid_sparse.embedding.loop import embed_rows
 from reid_sparse.evaluation.scoring import Evaluation
 from reid_sparse.model import TwoStreamModel
+from reid_sparse.model.heads.tucker import FullTensorHead
 from reid_sparse.processes import World
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
-from reid_sparse.retrieval.cohort import make_cohort
+from reid_sparse.retrieval.cohort import MIN_COHORT_PEOPLE, make_cohort
 from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.refit import MIN_PEOPLE, TrainingSample, embed_sample, refit
+from reid_sparse.training.refit import MIN_PEOPLE, embed_sample, refit
 from reid_sparse.training.tasks.identities import TrainingSet
 
 log = logging.getLogger(__name__)
 
+_COHORT_PEOPLE = 1000  # at most
+_COHORT_IMAGES_EACH = 4
+
+
+def cohort_rows(identities: np.ndarray) -> np.ndarray:
+    """Returns the rows of a few images of each of many people."""
+    rng = np.random.default_rng(0)
+    people = rng.permutation(np.unique(identities))[:_COHORT_PEOPLE]
+    rows = [rng.permutation(np.flatnonzero(identities == person))[:_COHORT_IMAGES_EACH] for person in people]
+    return np.sort(np.concatenate(rows))
+
 
 @torch.no_grad()
-def _cohort(model: TwoStreamModel, sample: TrainingSample) -> TwoPart:
-    u, v, _ = model.fusion.compact().embed(*sample.features)
-    return make_cohort(TwoPart(u, v), sample.identities)
+def erase_classifiers(model: TwoStreamModel) -> None:
+    """Zeroes the identity classifiers. Their rows would tell who was trained on, and no embedding needs them.
+
+    A full tensor is left as it is, since its classifier is what makes its flat embedding.
+    """
+    if isinstance(model.fusion, FullTensorHead):
+        return
+    model.identity_classifier.zero_()
+    for name in model.fusion.per_person:
+        model.fusion.get_parameter(name).zero_()
 
 
 def finish_model(model: TwoStreamModel, recipe: Recipe, data: TrainingSet, world: World) -> TwoPart | None:
-    """Prunes and refits a trained model. Returns its cohort, unless it has too few training people."""
+    """Prunes and refits a trained model, and erases its classifiers. Returns its cohort, if it had enough people."""
     model.fusion.finish(recipe.core_training)
-    wants_refit = recipe.refit and model.fusion.can_refit
-    sample = embed_sample(model, data, world)
-    if sample is None:
-        if wants_refit:
+    if recipe.refit and model.fusion.can_refit:
+        if sample := embed_sample(model, data, world):
+            log.info("Refitting the fusion layer.")
+            refit(model, sample, world)
+        else:
             log.info("The fusion layer is not refitted: that needs %d training people.", MIN_PEOPLE)
+    erase_classifiers(model)
+    if len(np.unique(data.identities)) < MIN_COHORT_PEOPLE:
         return None
-    if wants_refit:
-        log.info("Refitting the fusion layer.")
-        refit(model, sample, world)
-    return _cohort(model, sample)
+    rows = cohort_rows(data.identities)
+    return make_cohort(embed_rows(model.for_inference(), data.images, rows, world).two_part, data.identities[rows])
 
 
 def held_out_calibration(
@@ -68,7 +90,8 @@ def _calibration(evaluation: Evaluation, cohort: TwoPart | None) -> Calibration:
     rows = [row for row, sample in enumerate(test) if sample.identity in queried]
     source = f"held-out people of {dataset.name}"
     samples = [test[row] for row in rows]
-    return held_out_calibration(source, everyone[rows], samples, gallery, evaluation.protocol[1], cohort)
+    _, gallery_ids, *_ = evaluation.protocol
+    return held_out_calibration(source, everyone[rows], samples, gallery, gallery_ids, cohort)
 
 
 def search_records(evaluation: Evaluation | None, cohort: TwoPart | None) -> dict[str, Any]:

@@ -121,7 +121,8 @@ def _attributes_to_train(dataset: Dataset, source: TwoStreamModel | None) -> Map
 def _fine_tuned(recipe: Recipe, dataset: Dataset, source: TwoStreamModel, has_same_data: bool) -> TwoStreamModel:
     _check_finetuning(recipe, source)
     architecture = source.fusion.fitted(recipe.architecture)
-    has_same_people = has_same_data and source.classes >= len(dataset.train_identities)
+    has_classifiers = bool(source.identity_classifier.any())  # a finished run erases them
+    has_same_people = has_classifiers and has_same_data and source.classes >= len(dataset.train_identities)
     classes = source.classes if has_same_people else _classes(architecture, dataset)
     attributes = _attributes_to_train(dataset, source)
     model = new_model(replace(recipe, architecture=architecture), classes, attributes, with_weights=False)
