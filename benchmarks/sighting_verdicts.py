@@ -35,8 +35,8 @@ class Sightings:
                 crops[identities.index(sample.identity), cameras.index(sample.camera)].append(sample.path)
         self.people, self.cameras = np.array(list(crops)).T
         stills = [extractor.embed_two_part(paths[:STILLS]) for paths in crops.values()]
-        items = _stacked([pooled(own, torch.ones(1, len(own))) for own in stills])
-        single_crops = _stacked([own[:1] for own in stills])
+        items = _stacked([pooled(track, torch.ones(1, len(track))) for track in stills])
+        single_crops = _stacked([track[:1] for track in stills])
         self.cosines = {"one crop": similarity(single_crops, items), "a track": similarity(items, items)}
 
     def thresholds(self, indexed: np.ndarray, rate: float, rng: np.random.Generator) -> torch.Tensor:
@@ -47,8 +47,8 @@ class Sightings:
             pairs += [(one, other) for place, one in enumerate(passing) for other in passing[place + 1 : place + 3]]
         first, second = np.array(pairs).T
         fits = fit_cameras(self.cosines["a track"][first, second], torch.from_numpy(self.cameras[first]))
-        own_fits = [fits.get(camera) or fits.get(None) for camera in self.cameras[indexed].tolist()]
-        return torch.tensor([fit.threshold(len(indexed), rate) if fit else torch.inf for fit in own_fits])
+        item_fits = [fits.get(camera) or fits.get(None) for camera in self.cameras[indexed].tolist()]
+        return torch.tensor([fit.threshold(len(indexed), rate) if fit else torch.inf for fit in item_fits])
 
     def rates(self, size: int, rate: float) -> dict[str, float]:
         """Returns the shares of queries that get a match, over random indexes of `size` people."""
@@ -64,7 +64,7 @@ class Sightings:
                 matches = (cosines[:, indexed] > thresholds).numpy()
                 shares[f"strangers, {query}"].append(matches[~is_present].any(1).mean())
                 shares[f"present, {query}"].append((matches & is_true)[is_true.any(1)].any(1).mean())
-        return {name: float(np.mean(own)) for name, own in sorted(shares.items())}
+        return {name: float(np.mean(dealt)) for name, dealt in sorted(shares.items())}
 
 
 def _stacked(rows: list[TwoPart]) -> TwoPart:
@@ -87,7 +87,7 @@ def main() -> None:
                 raise SystemExit(f"error: an index of {size} people leaves no strangers in {path}")
             results[f"{path}, {size} people"] = sightings.rates(size, args.false_accept_rate)
     rows = [["match", *next(iter(results.values()))]]
-    rows += [[name, *(f"{share:.1%}" for share in own.values())] for name, own in results.items()]
+    rows += [[name, *(f"{share:.1%}" for share in rates.values())] for name, rates in results.items()]
     print_table("", rows)
     write_json(args, results=results)
 

@@ -156,11 +156,8 @@ def test_search(run):
 def test_verdicts(run, tiny_run, crowd):
     data = crowd.train[0].path.parents[1]
     flags = "--home", data, "--deals", 1, "--false-accept-rate", 0.2
-    rows = run("verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][data.name]
-    assert [(row["index"], row["query"]) for row in rows][::3] == [
-        ("all crops", "one crop"),
-        ("one crop each", "one camera's"),
-    ]
+    rows = run("verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][str(data)]
+    assert {"all crops", "one crop each", "calibrated"} < {row["index"] for row in rows}
     assert all(row["present: absent"] == 0 for row in rows)  # three people cannot show a rate of 5%
 
 

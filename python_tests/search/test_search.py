@@ -34,7 +34,8 @@ def test_by_attributes_and_by_both(people, crops, tiny_data):
     asked = {name: next(iter(said[paths[0]][name])) for name in ("upper", "backpack")}
     fitting = {path for path in paths if all(next(iter(said[path][name])) == value for name, value in asked.items())}
     answer = people.search(attributes=asked, top=48)
-    assert answer.matches == [True] * len(fitting) + [False] * (48 - len(fitting)) and len(fitting) < 48
+    assert answer.labels == ["possible"] * len(fitting) + ["unlikely"] * (48 - len(fitting)) and len(fitting) < 48
+    assert (answer.status, answer.false_accept_rate, set(answer.matches)) == ("possible", None, {None})
     best = said[answer.hits[0].path]
     assert answer.hits[0].score == pytest.approx(
         best["upper"][asked["upper"]] * best["backpack"][asked["backpack"]], abs=1e-3

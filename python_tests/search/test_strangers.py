@@ -9,6 +9,7 @@ from reid_sparse.cli.main import main
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
+from reid_sparse.model import read_model
 
 
 @pytest.fixture
@@ -32,11 +33,11 @@ def strangers(tmp_path):
 
 def test_a_stranger_gets_a_match_at_the_stated_rate(people, crops, strangers):
     newcomers = sorted(strangers(100, 1, seed=2).rglob("*.jpg"))
-    assert "undecided: too few strangers" in people.search(newcomers[0]).verdict  # six people cannot show 1%
+    assert "too few strangers" in people.search(newcomers[0]).basis  # six people cannot show 1%
     assert main(["search", "calibrate", str(people.folder), str(strangers(100))]) == 0
     answers = [people.search(path, false_accept_rate=0.1) for path in newcomers]
     assert 2 <= sum(answer.status == "match" for answer in answers) <= 17
-    assert "calibrated on the strangers in" in answers[0].verdict
+    assert "calibrated on the strangers in" in answers[0].basis
     assert people.search(next(crops.iterdir())).status == "match"
 
 
@@ -65,3 +66,9 @@ def test_a_better_calibration_is_not_replaced_unasked(people, strangers):
     with pytest.raises(InputError, match="use --overwrite"):
         people.calibrate(strangers(12))
     assert people.calibrate(strangers(12), overwrite=True).trials == 24
+
+
+def test_a_model_file_holds_no_vector_of_a_training_person(model):
+    trained, header = read_model(model)
+    assert "cohort_u" not in header  # its people are too few for groups
+    assert not trained.identity_classifier.any() and not trained.fusion.factor_out.any()

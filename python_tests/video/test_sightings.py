@@ -120,13 +120,13 @@ def test_a_track_finds_its_person_elsewhere_and_never_itself(people, door, detec
 
 
 def test_people_in_one_frame_set_the_threshold(people, door, detected):
-    assert "too few people were seen in one frame" in people.search(sighting="door:1").verdict
+    assert "too few people were seen in one frame" in people.search(sighting="door:1").basis
     copies = [door.with_name(f"{name}.mp4") for name in ("hall", "gate")]
     for copy in copies:
         copy.write_bytes(door.read_bytes())
         add_videos(people, [copy], detected)
     answer = people.search(sighting="door:1", false_accept_rate=0.2)
-    assert "18 pairs of people" in answer.verdict
+    assert "18 pairs of people" in answer.basis
     assert {(hit.camera, hit.track) for hit, is_match in zip(answer.hits, answer.matches, strict=True) if is_match} == {
         ("hall", 1),
         ("gate", 1),

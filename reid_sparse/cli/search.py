@@ -217,7 +217,7 @@ def _print_json(answer: "Answer") -> None:
     results = []
     for hit, match, label in zip(answer.hits, answer.matches, answer.labels, strict=True):
         results.append(_hit_fields(hit) | {"match": match, "status": label})
-    head = {key: getattr(answer, key) for key in ("status", "verdict", "threshold", "false_accept_rate")}
+    head = {key: getattr(answer, key) for key in ("status", "verdict", "basis", "threshold", "false_accept_rate")}
     print(json.dumps(head | {"results": results}, indent=2, default=str))
 
 
@@ -255,6 +255,8 @@ def _query(args: argparse.Namespace) -> None:
         print(printable(answer.verdict))
         if answer.hits:
             _print_table(answer)
+        if answer.basis:
+            print(printable(answer.basis))
     if args.html:
         asked = gallery.sighting(args.track) if args.track else None
         page = render_search(answer, images, attributes, asked, is_untrained=gallery.is_untrained)

@@ -1,4 +1,4 @@
-"""The score under which a person is called absent. A score is a best cosine less the query's handicap (see `cohort`).
+"""The score under which a person is called absent. A score is a best cosine less the query's offset (see `cohort`).
 
 How low a present person may score depends on the cameras, and on how many crops of each person the index holds. So the
 index is asked, with no labels: some of its own items search the other cameras' items. Those whose person is on no other
@@ -12,7 +12,7 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 from torch import Tensor
 
-from reid_sparse.retrieval.cohort import handicaps
+from reid_sparse.retrieval.cohort import cohort_offsets
 from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
 
 MISS_RATE = 0.05  # the most of the people who are present that may be called absent
@@ -45,7 +45,7 @@ def _distinct_views(items: TwoPart, cameras: Tensor, likeness: float) -> list[in
 def least_index_score(queries: TwoPart, cameras: Tensor, best: Tensor, cohort: TwoPart | None) -> float | None:
     """Returns a score that few of an index's people fall under, from some items' best cosines on other cameras."""
     views = _distinct_views(queries, cameras, float(best.median()))
-    scores = best - handicaps(queries, cohort)
+    scores = best - cohort_offsets(queries, cohort)
     return _low_score(scores[views])
 
 
@@ -71,4 +71,4 @@ def least_pair_score(
     item_u, item_v = unit_parts("gallery", embeddings[item_rows])
     identity_cosines = (query_u * item_u).sum(1).cpu()
     attribute_cosines = (query_v * item_v).sum(1).cpu()
-    return _low_score(identity_cosines * attribute_cosines - handicaps(queries, cohort))
+    return _low_score(identity_cosines * attribute_cosines - cohort_offsets(queries, cohort))

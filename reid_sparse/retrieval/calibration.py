@@ -1,21 +1,22 @@
 """The scores that strangers get, from which the threshold of a match is set.
 
 A stranger is a person who is not in the gallery, and a trial is one query by a stranger. A score here is a cosine less
-the query's handicap (see `cohort`). A stranger's best score rises with the size of the gallery, so strangers' best
+the query's offset (see `cohort`). A stranger's best score rises with the size of the gallery, so strangers' best
 scores are kept for a series of sizes.
 """
 
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
-from reid_sparse.retrieval.cohort import handicaps
-from reid_sparse.retrieval.embeddings import TwoPart, pooled, similarity
+from reid_sparse.retrieval.cohort import cohort_offsets
+from reid_sparse.retrieval.embeddings import TwoPart, pooled, similarity, unit_parts
 
 MAX_RATE = 0.2  # only this top share of the scores is kept
 MAX_TRIALS = 4000
@@ -27,21 +28,30 @@ _CHUNK = 16384  # gallery items that are compared at a time
 _MOST_POOLED = 8
 _PAIR_SAMPLE = 512  # items
 _ROUNDING = 1e-9
+_MIN_CENTRE_PEOPLE = 50  # the mean of fewer is noisy, and could give them away
+_NEW_CAMERAS_COSINE = 0.05  # the median cosine of two items is about 0 on cameras that the model knows
+
+
+def _centre_offsets(queries: TwoPart, centres: Sequence[Tensor]) -> Tensor:
+    """Returns about each query's mean cosine with some people, from their mean u and their mean v."""
+    u, v = (part.cpu() for part in unit_parts("query", queries))
+    return (u * centres[0]).sum(1) * (v * centres[1]).sum(1)
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A record of strangers' best scores. The last five fields are None in a calibration of format 1."""
+    """A record of strangers' best scores."""
 
     source: str  # who the strangers were
     trials: int  # queries by strangers
     sizes: list[int]  # of the gallery, rising
     best_scores: list[list[float]]  # for each size, the highest of the trials' best scores, falling
-    pooled_scores: list[list[float]] | None = None  # the same for queries of several images
-    independent_trials: int | None = None
-    typical_cosine: float | None = None  # the median between two of the gallery's items
-    high_cosine: float | None = None  # that a share MAX_RATE of those pairs are above
+    pooled_scores: list[list[float]]  # the same for queries of several images
+    independent_trials: int
+    typical_cosine: float  # the median between two of the gallery's items
+    high_cosine: float  # that a share MAX_RATE of those pairs are above
     present_score: float | None = None  # see `least_pair_score`
+    centre: list[list[float]] = field(default_factory=list)  # on new cameras, the strangers' mean u and mean v
 
     def _excess(self, size: int) -> float:
         """How many times as large `size` is as the largest gallery that was tried, and at least 1."""
@@ -49,8 +59,7 @@ class Calibration:
 
     def lowest_rate(self, size: int) -> float:
         """Returns the lowest rate that the trials can show: even the highest of n scores is passed by one in n + 1."""
-        trials = self.independent_trials or self.trials
-        return self._excess(size) / (trials + 1)
+        return self._excess(size) / (self.independent_trials + 1)
 
     def threshold(self, size: int, rate: float, several_images: bool = False) -> float | None:
         """Returns the score that a stranger's best among `size` items is above in at most `rate` of queries.
@@ -65,21 +74,20 @@ class Calibration:
             return None
         spare_rate = (rate - self.lowest_rate(size)) / self._excess(size)
         rank = math.floor(spare_rate * (self.trials + 1) + _ROUNDING)
-        if several_images and self.pooled_scores:
+        if several_images:
             return max(self.best_scores[step][rank], self.pooled_scores[step][rank])
         return self.best_scores[step][rank]
 
-    def is_like(self, typical_cosine: float) -> bool:
-        """Whether items with this median cosine look like the gallery. On other cameras, all people look more alike."""
-        if self.high_cosine is None:
-            return typical_cosine <= self.best_scores[0][-1]  # of strangers, against a gallery of one item
+    def holds_at(self, typical_cosine: float) -> bool:
+        """Returns whether it is valid for items with this median cosine. On other cameras, people look more alike."""
         return typical_cosine <= self.high_cosine
 
-    def drift(self, typical_cosine: float) -> float:
-        """Returns how much more alike such items are than the gallery's were. The threshold rises by as much."""
-        if self.typical_cosine is None:
-            return 0
-        return max(0, typical_cosine - self.typical_cosine)
+    def shift(self, query: TwoPart, typical_cosine: float) -> float:
+        """Returns how far a threshold rises: for a query near the centre, and for items more alike than the gallery."""
+        drift = max(0, typical_cosine - self.typical_cosine)
+        if not self.centre:
+            return drift
+        return drift + float(_centre_offsets(query, [torch.tensor(part) for part in self.centre]))
 
 
 def pair_cosines(items: TwoPart) -> Tensor:
@@ -110,7 +118,7 @@ def _best_by_size(
 
 
 def _highest_scores(
-    queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, cohort: TwoPart | None
+    queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, offsets: Tensor
 ) -> list[list[float]]:
     """Returns for each size of `_ladder` the top share MAX_RATE of the queries' best scores, falling."""
     generator = torch.Generator().manual_seed(0)
@@ -118,7 +126,7 @@ def _highest_scores(
     for rows in torch.arange(len(queries)).tensor_split(min(_ORDERS, len(queries))):
         order = torch.randperm(len(gallery), generator=generator)
         blocks.append(_best_by_size(queries[rows], query_people[rows], gallery, gallery_people, order))
-    scores = torch.cat(blocks) - handicaps(queries, cohort)[:, None]
+    scores = torch.cat(blocks) - offsets[:, None]
     kept_count = math.ceil(MAX_RATE * (len(queries) + 1))
     highest = scores.sort(0, descending=True).values[:kept_count]
     rounded_up = (highest.T.double() * 1e5).ceil() / 1e5
@@ -147,10 +155,14 @@ def calibrate(
     stranger_ids: Sequence[Hashable] | None = None,
     gallery_ids: Sequence[Hashable] | None = None,
     cohort: TwoPart | None = None,
+    *,
+    may_centre: bool = False,
 ) -> Calibration:
     """Searches the gallery for strangers, and keeps their best scores.
 
     The gallery's items of a stranger's own identity are hidden. With no `stranger_ids`, each crop is another person.
+    On new cameras, a query near the strangers' centre scores high against everybody. `may_centre` lets that be taken
+    off its scores, and `Calibration.shift` then adds it to its threshold.
     """
     names = range(len(strangers)) if stranger_ids is None else stranger_ids
     numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
@@ -161,18 +173,28 @@ def calibrate(
     rng = np.random.default_rng(0)
     trials = rng.permutation(len(strangers))[:MAX_TRIALS].tolist()
     trial_people = torch.tensor(people)[trials]
-    single = strangers[trials]
-    several = _pooled_trials(strangers, people, trials)
     sample = gallery[rng.permutation(len(gallery))[:_PAIR_SAMPLE].tolist()]
     pairs = pair_cosines(sample) if len(sample) > 1 else torch.ones(1)
+    centre = []
+    if may_centre and len(numbers) >= _MIN_CENTRE_PEOPLE and pairs.median() > _NEW_CAMERAS_COSINE:
+        means = [part.cpu() for part in pooled(strangers, functional.one_hot(torch.tensor(people)).T)]
+        centre = [part.mean(0).tolist() for part in means]
+        centres_of_others = [(part.sum(0) - part[trial_people]) / (len(part) - 1) for part in means]
+    scores = []
+    for queries in (strangers[trials], _pooled_trials(strangers, people, trials)):
+        offsets = cohort_offsets(queries, cohort)
+        if centre:
+            offsets += _centre_offsets(queries, centres_of_others)
+        scores.append(_highest_scores(queries, trial_people, gallery, gallery_people, offsets))
     trials_by_person = Counter(trial_people.tolist())
     return Calibration(
         source=source,
         trials=len(trials),
         sizes=_ladder(len(gallery)),
-        best_scores=_highest_scores(single, trial_people, gallery, gallery_people, cohort),
-        pooled_scores=_highest_scores(several, trial_people, gallery, gallery_people, cohort),
+        best_scores=scores[0],
+        pooled_scores=scores[1],
         independent_trials=sum(min(count, TRIALS_PER_PERSON) for count in trials_by_person.values()),
         typical_cosine=float(pairs.median()),
         high_cosine=float(pairs.quantile(1 - MAX_RATE)),
+        centre=centre,
     )

@@ -18,13 +18,14 @@ from reid_sparse.files import Format, locked, read_safetensors, write_atomically
 from reid_sparse.index.entries import Tags
 from reid_sparse.index.store import Store, damaged
 from reid_sparse.migrations import index_1 as shards
+from reid_sparse.migrations.calibrations import upgraded_calibration
 from reid_sparse.model import TwoStreamModel, read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 
 log = logging.getLogger(__name__)
 
-# Version 2 adds fields to the header, which are None where they are missing.
-CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict,), private=True)
+# `upgraded_calibration` converts the header.
+CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict, dict), private=True)
 
 ITEMS = "items.sqlite"
 MODEL = "index-model.safetensors"
@@ -55,10 +56,10 @@ class ModelFile:
         """Returns the calibration that training stored with the model, if it did."""
         if "calibration" not in self.header:
             return None
-        return Calibration(**self.header["calibration"])
+        return Calibration(**upgraded_calibration(self.header["calibration"], is_of_index=False))
 
     def cohort(self) -> TwoPart | None:
-        """Returns the mean embedding of each training person, if training stored them with the model."""
+        """Returns the cohort, if training stored one with the model."""
         if "cohort_u" not in self.header:
             return None
         return TwoPart(self.header["cohort_u"], self.header["cohort_v"])
@@ -184,8 +185,8 @@ class IndexFolder:
             return None
         try:
             _, header = CALIBRATION_FORMAT.read(path)
-            return Calibration(**header)
-        except (InputError, TypeError) as error:
+            return Calibration(**upgraded_calibration(header, is_of_index=True))
+        except (InputError, LookupError, TypeError) as error:
             raise InputError(f"cannot use {path} ({error}); delete it, and calibrate again") from error
 
     def save_calibration(self, calibration: Calibration) -> None:

@@ -235,7 +235,7 @@ class Gallery:
         elif image is not None:
             images = self.extractor.embed_two_part(image)
         else:
-            return answer_by_attributes(self.index, conditions, where, top=top, rate=false_accept_rate)
+            return answer_by_attributes(self.index, conditions, where, top=top)
         if not len(images):
             raise InputError("the list of images to search by is empty")
         return answer_by_images(

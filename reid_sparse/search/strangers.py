@@ -21,7 +21,7 @@ from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
 from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines
 from reid_sparse.search.adding import Decoded, decode_file
 from reid_sparse.search.crops import image_files
-from reid_sparse.search.verdict import typical_cosines
+from reid_sparse.search.thresholds import highest_typical_cosine
 from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
@@ -98,7 +98,7 @@ def _refuse_indexed(crops: Sequence[Decoded], index: Index) -> None:
         raise InputError(f"strangers must not be in the index, but these are: {abbreviate(indexed, 3)}")
 
 
-def _finds_own_name(paths: Sequence[Path], strangers: TwoPart, snapshot: Snapshot) -> list[bool]:
+def _is_named_as_nearest(paths: Sequence[Path], strangers: TwoPart, snapshot: Snapshot) -> list[bool]:
     """Whether each crop's nearest item has the same number or folder name, and so shows the same person."""
     by_number = all(_NUMBERED.match(path.name) for path in paths)
     nearest = snapshot.nearest_paths(strangers)
@@ -114,20 +114,19 @@ def _of_unflagged_people(people: Sequence[Hashable], flags: Sequence[bool]) -> n
     return np.array([person not in flagged for person in people])
 
 
-def own_calibration(
+def index_calibration(
     source: str, strangers: TwoPart, people: Sequence[Hashable], index: Index, cohort: TwoPart | None
 ) -> Calibration:
     """Calibrates on the index's own items, so that the result holds on each camera that it has now."""
     with index.snapshot() as snapshot:
         gallery = snapshot.embeddings()
-        typical = max(typical_cosines(snapshot).values())
-    found = calibrate(source, strangers, gallery, people, cohort=cohort)
-    return replace(found, typical_cosine=typical, high_cosine=max(found.high_cosine or typical, typical))
+        typical = highest_typical_cosine(snapshot)
+    found = calibrate(source, strangers, gallery, people, cohort=cohort, may_centre=True)
+    return replace(found, typical_cosine=typical, high_cosine=max(found.high_cosine, typical))
 
 
 def _refuse_worse(replaced: Calibration, found: Calibration, size: int) -> None:
-    still_holds = replaced.high_cosine is not None and replaced.is_like(found.typical_cosine or 0)
-    if still_holds and replaced.lowest_rate(size) < found.lowest_rate(size):
+    if replaced.holds_at(found.typical_cosine) and replaced.lowest_rate(size) < found.lowest_rate(size):
         raise InputError(
             f"the calibration on {replaced.source} shows rates down to {replaced.lowest_rate(size):.2%}, and this one "
             f"only down to {found.lowest_rate(size):.2%}; use --overwrite to replace it"
@@ -156,7 +155,7 @@ def calibrate_on(
     with index.snapshot() as snapshot:
         named = _people_by_name(paths)
         people: Sequence[Hashable] = named or _people_by_looks(strangers, snapshot)
-        is_indexed = _finds_own_name(paths, strangers, snapshot) if named else [False] * len(paths)
+        is_indexed = _is_named_as_nearest(paths, strangers, snapshot) if named else [False] * len(paths)
     is_new = _of_unflagged_people(people, is_trained.tolist())
     is_outside = _of_unflagged_people(people, is_indexed)
     reasons = {"whom the model was trained on": ~is_new, "who are in the index": is_new & ~is_outside}
@@ -169,7 +168,7 @@ def calibrate_on(
         raise InputError("; ".join([shortage, *left_out]))
     for reason in left_out:
         log.warning("%s, and are left out.", reason)
-    found = own_calibration(f"the strangers in {folder.name}", strangers[kept], kept_people, index, cohort)
+    found = index_calibration(f"the strangers in {folder.name}", strangers[kept], kept_people, index, cohort)
     if replaced:
         _refuse_worse(replaced, found, len(index))
     return found

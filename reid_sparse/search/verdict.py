@@ -1,64 +1,23 @@
-"""From the scores of a search to what may be said of the person: match, possible or absent."""
+"""The answer to a search: its hits, and whether the person is a match, possible or absent."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
-from functools import partial
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 
 from reid_sparse.index.entries import Entry
 from reid_sparse.index.filters import Condition, Filter
-from reid_sparse.index.index import Found, Hit, Index, Snapshot
-from reid_sparse.index.vectors import UNKNOWN_KEY, label_key
-from reid_sparse.retrieval.absence import MISS_RATE, TRIALS, least_index_score
-from reid_sparse.retrieval.calibration import Calibration, pair_cosines
-from reid_sparse.retrieval.cohort import handicaps
+from reid_sparse.index.index import Found, Hit, Index
+from reid_sparse.retrieval.absence import MISS_RATE
+from reid_sparse.retrieval.calibration import Calibration
 from reid_sparse.retrieval.embeddings import TwoPart, pooled
-from reid_sparse.retrieval.same_frame import SameFrameCalibration, fit_cameras
+from reid_sparse.search.thresholds import Search, Thresholds, measures, thresholds_for
 
 Status = Literal["match", "possible", "absent"]
 
-_HOW_TO_CALIBRATE = "Run `reid-sparse search calibrate`"
-_TYPICAL_SAMPLE_ITEMS = 256
-_MIN_CAMERA_ITEMS = 20  # a camera with fewer is judged by the whole index
-
-
-def _median_cosine(snapshot: Snapshot, cameras: list[int] | None = None) -> float:
-    items, _ = snapshot.sample(_TYPICAL_SAMPLE_ITEMS, cameras)
-    return float(pair_cosines(items).median()) if len(items) > 1 else 1
-
-
-def _measure_typical_cosines(snapshot: Snapshot) -> dict[str, float]:
-    overall = _median_cosine(snapshot)
-    cameras = [key for key, size in snapshot.camera_sizes().items() if size >= _MIN_CAMERA_ITEMS]
-    return {"all": overall} | {str(key): max(overall, _median_cosine(snapshot, [key])) for key in cameras}
-
-
-def typical_cosines(snapshot: Snapshot) -> dict[str, float]:
-    """Returns the median cosine between two items: under "all", and under the key of each large camera."""
-    return snapshot.statistic("typical cosines", _measure_typical_cosines)
-
-
-def _measure_same_frame(snapshot: Snapshot) -> dict[str, Any]:
-    return {str(key): asdict(fit) for key, fit in fit_cameras(*snapshot.same_frame_pairs()).items()}
-
-
-def _measure_absence(snapshot: Snapshot, cohort: TwoPart | None) -> float | None:
-    sizes = snapshot.camera_sizes()
-    sizes.pop(UNKNOWN_KEY, None)
-    if len(sizes) < 2 or 2 * sum(sizes.values()) <= len(snapshot):
-        return None
-    queries, cameras = snapshot.sample(TRIALS, sizes)
-    return least_index_score(queries, cameras, snapshot.best_on_other_cameras(queries, cameras), cohort)
-
-
-def keep_statistics(index: Index, cohort: TwoPart | None) -> None:
-    """Stores what a verdict needs to know of the whole index, so that no search waits for it. Writers call this."""
-    if len(index):
-        index.keep_statistic("typical cosines", _measure_typical_cosines)
-        index.keep_statistic("same frame", _measure_same_frame)
-        index.keep_statistic("absence", partial(_measure_absence, cohort=cohort))
+_NAMED_GAPS = 3  # of `not_covered`, in the verdict
+_NO_HITS = "No sure match. No item is left to list."
 
 
 @dataclass(frozen=True)
@@ -66,182 +25,94 @@ class Answer:
     """The result of a search: the nearest items, and what may be concluded from them."""
 
     status: Status
-    verdict: str  # the status in words, with its reason
+    verdict: str  # the status in plain words
     hits: list[Hit]  # the nearest, whether they match or not
     matches: list[bool | None]  # for each hit; None where there is no threshold
     threshold: float | None  # the cosine that a match is above; that of the first match, or else of the first hit
-    false_accept_rate: float
-    not_covered: tuple[str, ...] = ()  # the footage that was not searched, in words
+    false_accept_rate: float | None  # None in a search by attributes alone
+    basis: str = ""  # the statistics behind the verdict, in words
+    unlikely_under: float | None = None  # the cosine under which a hit scores like a stranger
+    not_covered: tuple[str, ...] = ()  # what the index lacks of the footage that it was given, in words
 
     @property
     def labels(self) -> list[str]:
-        """A word for each hit. One under the threshold may still be the person."""
+        """A word for each hit: "match", "possible" or "unlikely". One under the threshold may still be the person."""
         labels = []
         for hit, is_match in zip(self.hits, self.matches, strict=True):
+            is_like_a_stranger = self.unlikely_under is not None and hit.score < self.unlikely_under
             if is_match:
                 labels.append("match")
-            elif hit.fits and self.status != "absent":
-                labels.append("possible")
-            else:
+            elif is_like_a_stranger or not hit.fits or self.status == "absent":
                 labels.append("unlikely")
+            else:
+                labels.append("possible")
         return labels
 
 
-@dataclass(frozen=True)
-class _Query:
-    """A search by the pooled embedding of one or several images."""
-
-    embedding: TwoPart
-    is_pooled: bool
-    agreement: float  # the mean of the images' own cosines with an item, as a share of the pooled one's
-    handicap: float
-    rate: float
-
-    @classmethod
-    def of(cls, images: TwoPart, cohort: TwoPart | None, rate: float) -> "_Query":
-        embedding = pooled(images, torch.ones(1, len(images)))
-        is_pooled = len(images) > 1
-        agreement = float(images.u.mean(0).norm() * images.v.mean(0).norm()) if is_pooled else 1
-        handicap = float(handicaps(embedding, cohort))
-        return cls(embedding, is_pooled, agreement, handicap, rate)
+def keep_statistics(index: Index, cohort: TwoPart | None) -> None:
+    """Stores what a verdict needs to know of the whole index, so that no search waits for it. Writers call this."""
+    if len(index):
+        for name, measure in measures(cohort).items():
+            index.keep_statistic(name, measure)
 
 
-@dataclass(frozen=True)
-class _Threshold:
-    cosine: float | None
-    reason: str  # whom it was calibrated on, or why there is none
-
-    def is_passed_by(self, hit: Hit) -> bool | None:
-        """None where there is no threshold."""
-        return None if self.cosine is None else hit.fits and hit.score > self.cosine
-
-
-class _Judge:
-    """Sets a query's thresholds in one state of an index."""
-
-    def __init__(self, snapshot: Snapshot, query: _Query, own: Calibration | None, stored: Calibration | None) -> None:
-        self._snapshot = snapshot
-        self._query = query
-        self._own = own
-        self._stored = stored
-
-    def _typical_cosine(self, camera: int | str | None) -> float:
-        cosines = typical_cosines(self._snapshot)
-        return cosines.get(str(label_key(camera)), cosines["all"])
-
-    def _holds(self, calibration: Calibration, camera: int | str | None) -> bool:
-        """Whether the calibration is valid for this camera's items.
-
-        An own calibration of format 1 is trusted: it has nothing to check by, and was made for these cameras.
-        """
-        is_trusted = calibration is self._own and calibration.high_cosine is None
-        return is_trusted or calibration.is_like(self._typical_cosine(camera))
-
-    def _cosine(self, calibration: Calibration, camera: int | str | None) -> float | None:
-        query = self._query
-        score = calibration.threshold(len(self._snapshot), query.rate, several_images=query.is_pooled)
-        if score is None:
-            return None
-        cosine = score + query.handicap + calibration.drift(self._typical_cosine(camera))
-        if calibration.pooled_scores:
-            return cosine
-        return cosine / query.agreement  # format 1 tried single images only, whose cosines are lower
-
-    def match_threshold(self, item: Entry) -> _Threshold:
-        """Returns the threshold for this item."""
-        camera = item.tags.camera
-        return self._sighting_threshold(camera) if item.sighting else self._crop_threshold(camera)
-
-    def _sighting_threshold(self, camera: int | str | None) -> _Threshold:
-        """Returns the higher of the thresholds that were measured on these cameras.
-
-        The stored calibration is of no use: its items were single crops, against which strangers score lower.
-        """
-        thresholds = {}
-        fits = self._snapshot.statistic("same frame", _measure_same_frame)
-        if fits:
-            same_frame = SameFrameCalibration(**fits.get(str(label_key(camera)), fits["None"]))
-            cosine = same_frame.threshold(len(self._snapshot), self._query.rate)
-            thresholds[cosine] = f"estimated from {same_frame.pairs} pairs of people who were seen in one frame"
-        if self._own and self._holds(self._own, camera):
-            own_cosine = self._cosine(self._own, camera)
-            if own_cosine is not None:
-                thresholds[own_cosine] = f"calibrated on {self._own.source}"
-        if not thresholds:
-            reason = f"too few people were seen in one frame to set a threshold. {_HOW_TO_CALIBRATE}, or add footage"
-            return _Threshold(None, reason)
-        highest = max(thresholds)
-        return _Threshold(highest, thresholds[highest])
-
-    def _crop_threshold(self, camera: int | str | None) -> _Threshold:
-        calibrations = [calibration for calibration in (self._own, self._stored) if calibration]
-        holding = [calibration for calibration in calibrations if self._holds(calibration, camera)]
-        for calibration in holding:
-            cosine = self._cosine(calibration, camera)
-            if cosine is not None:
-                return _Threshold(cosine, f"calibrated on {calibration.source}")
-        if holding:
-            reason = (
-                f"too few strangers were tried to keep a false-accept rate of {self._query.rate * 100:g}% among "
-                f"{len(self._snapshot)} items. {_HOW_TO_CALIBRATE}, or allow a higher rate"
-            )
-        elif calibrations:
-            reason = (
-                f"the calibration on {calibrations[0].source} may not hold here. The items look more alike than "
-                f"its own did, as those of other cameras or of very few people do. {_HOW_TO_CALIBRATE}"
-            )
-        else:
-            reason = f"the model has no calibration. {_HOW_TO_CALIBRATE}"
-        return _Threshold(None, reason)
-
-    def least_pair_score(self) -> float | None:
-        """Returns the stored `present_score`, if it holds on every camera of the index."""
-        if self._stored is None or not len(self._snapshot):
-            return None
-        if not self._stored.is_like(max(typical_cosines(self._snapshot).values())):
-            return None
-        return self._stored.present_score
-
-
-def _count(matches: Sequence[bool | None]) -> str:
-    return f"{sum(map(bool, matches))} of the best {len(matches)}"
+def _with_coverage(answer: Answer, not_covered: Sequence[str]) -> Answer:
+    """Names what was not searched. The person may be there, so they are not called absent."""
+    if not not_covered:
+        return answer
+    if answer.status == "absent":
+        answer = replace(answer, status="possible", verdict="No match in what is indexed so far.")
+    gaps = "; ".join(not_covered[:_NAMED_GAPS]) + ("; and more" if len(not_covered) > _NAMED_GAPS else "")
+    return replace(answer, verdict=f"{answer.verdict} Not covered: {gaps}.", not_covered=tuple(not_covered))
 
 
 def answer_by_attributes(
-    index: Index, conditions: Sequence[Condition], where: Filter, top: int, rate: float, not_covered: Sequence[str] = ()
+    index: Index, conditions: Sequence[Condition], where: Filter, top: int, not_covered: Sequence[str] = ()
 ) -> Answer:
-    """Searches by attributes alone. They are guesses, so nobody is called absent by them."""
+    """Searches by attributes alone. They are guesses that many people share, so the status is always "possible"."""
     with index.snapshot() as snapshot:
         found = snapshot.by_attributes(conditions, where, top)
     hits = [one.hit() for one in found]
-    fits: list[bool | None] = [hit.fits for hit in hits]
-    if any(fits):
-        verdict = f"Match: {_count(fits)} have each asked value as their likeliest."
-        return Answer("match", verdict, hits, fits, None, rate, tuple(not_covered))
-    verdict = "Possible: no item that is searched has each asked value as its likeliest, but attributes are guesses."
-    return Answer("possible", verdict, hits, fits, None, rate, tuple(not_covered))
+    fitting = sum(1 for hit in hits if hit.fits)
+    verdict = f"No sure match. The description fits {fitting} of these {len(hits)}: check them by eye."
+    basis = "A hit fits if each asked value is its likeliest. Attributes are guesses, with no known rate of errors."
+    answer = Answer("possible", verdict if hits else _NO_HITS, hits, [None] * len(hits), None, None, basis)
+    return _with_coverage(answer, not_covered)
 
 
-def _in_words(status: Status, matches: Sequence[bool | None], threshold: _Threshold, rate: float) -> str:
-    if status == "absent":
-        return f"Absent: at most {MISS_RATE:.0%} of the people who are in the index score this low."
-    if threshold.cosine is None:
-        return f"Possible, but undecided: {threshold.reason}."
-    limit = (
-        f"above {threshold.cosine:.3f}, this query's threshold for a false-accept rate of {rate * 100:g}%, "
-        f"{threshold.reason}"
-    )
-    if status == "match":
-        return f"Match: {_count(matches)} are {limit}."
-    return f"Possible: the person may be among these, though none is {limit}."
-
-
-def _unless_seen_with(found: Found, asked: Entry) -> Found:
+def _unless_seen_with(found: Found, asked: Entry | None) -> Found:
     """Returns the item as one that does not fit, if it shares a frame with the sighting that is asked for."""
-    assert asked.sighting is not None
-    if found.entry.path == asked.path and found.entry.tags.track in asked.sighting.seen_with:
-        return replace(found, fits=False)
+    if asked and asked.sighting and found.entry.path == asked.path:
+        return replace(found, fits=found.entry.tags.track not in asked.sighting.seen_with)
     return found
+
+
+def _answer(search: Search, hits: list[Hit], thresholds: Sequence[Thresholds]) -> Answer:
+    """Compares each hit with its thresholds, and puts the outcome in words."""
+    matches = [
+        None if limits.match is None else hit.fits and hit.score > limits.match
+        for hit, limits in zip(hits, thresholds, strict=False)  # with no hits there is still one of `thresholds`
+    ]
+    limits = thresholds[matches.index(True) if any(matches) else 0]
+    threshold = limits.match if hits else None
+    basis = ""
+    if threshold is not None:
+        basis = (
+            f"A match scores above {threshold:.3f}: this query's threshold for a false-accept rate of "
+            f"{search.rate * 100:g}%, {limits.basis}."
+        )
+    elif hits:
+        basis = f"There is no threshold of a match: {limits.basis}."
+    verdict = "No sure match. These are the closest: check them by eye." if hits else _NO_HITS
+    answer = Answer("possible", verdict, hits, matches, threshold, search.rate, basis, limits.unlikely)
+    if any(matches):
+        verdict = f"Match: the person seems to be in {matches.count(True)} of these {len(hits)}. Check them by eye."
+        return replace(answer, status="match", verdict=verdict)
+    if search.best_cosine < limits.absent:
+        verdict = "Absent: nobody in the index looks like this person."
+        basis = f"Every item scores under {limits.absent:.3f}, as for at most {MISS_RATE:.0%} of the people in it."
+        return replace(answer, status="absent", verdict=verdict, basis=basis, unlikely_under=limits.absent)
+    return answer
 
 
 def answer_by_images(
@@ -263,35 +134,24 @@ def answer_by_images(
     `asked` is the sighting that the embedding is of, if it is one of the index's. It is left out of the answer.
     Absence is judged on all items, whatever the conditions and the filter, since its rate is known for them alone.
     """
-    query = _Query.of(images, cohort, rate)
-    if asked:
-        query = replace(query, is_pooled=True)
+    embedding = pooled(images, torch.ones(1, len(images)))
     with index.snapshot() as snapshot:
-        other_than = asked.name if asked else None
-        found, best_of_all = snapshot.by_embedding(query.embedding, conditions, where, top, other_than)
-        judge = _Judge(snapshot, query, index_calibration, model_calibration)
-        thresholds = [judge.match_threshold(one.entry) for one in found]
-        least_pair_score = judge.least_pair_score()
-        is_empty = len(snapshot) <= bool(asked)
-        is_harder_than_items = not asked and snapshot.has_sightings()  # which are pooled over a track
-        absence_score = None
-        if not is_empty and not is_harder_than_items:
-            absence_score = snapshot.statistic("absence", partial(_measure_absence, cohort=cohort))
-    if is_empty:
-        verdict = "Absent: the index holds nothing else." if asked else "Absent: the index is empty."
-        return Answer("possible" if not_covered else "absent", verdict, [], [], None, rate, tuple(not_covered))
-    if asked:
-        found = [_unless_seen_with(one, asked) for one in found]
-    hits = [one.hit() for one in found]
-    matches = [threshold.is_passed_by(hit) for hit, threshold in zip(hits, thresholds, strict=True)]
-    status: Status
-    if any(matches):
-        status = "match"
-        deciding = thresholds[matches.index(True)]
-    else:
-        best_score = best_of_all - query.handicap
-        least_scores = [score for score in (least_pair_score, absence_score) if score is not None]
-        status = "absent" if not not_covered and any(best_score < least for least in least_scores) else "possible"
-        deciding = thresholds[0] if hits else _Threshold(None, "no item passes the filters")
-    verdict = _in_words(status, matches, deciding, rate)
-    return Answer(status, verdict, hits, matches, deciding.cosine, rate, tuple(not_covered))
+        if len(snapshot) <= (1 if asked else 0):
+            verdict = "Absent: the index holds nothing else." if asked else "Absent: the index is empty."
+            return _with_coverage(Answer("absent", verdict, [], [], None, rate), not_covered)
+        found, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, asked.name if asked else None)
+        search = Search(
+            snapshot,
+            embedding,
+            is_pooled=len(images) > 1 or asked is not None,
+            is_sighting=asked is not None,
+            best_cosine=best_cosine,
+            rate=rate,
+            cohort=cohort,
+            index_calibration=index_calibration,
+            model_calibration=model_calibration,
+        )
+        kinds = [(one.entry.tags.camera, one.entry.sighting is not None) for one in found] or [(None, False)]
+        thresholds = {kind: thresholds_for(search, *kind) for kind in set(kinds)}
+    hits = [_unless_seen_with(one, asked).hit() for one in found]
+    return _with_coverage(_answer(search, hits, [thresholds[kind] for kind in kinds]), not_covered)
