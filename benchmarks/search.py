@@ -14,12 +14,11 @@ from timing import describe, in_new_process
 from torch.nn import functional
 
 from reid_sparse.cli.options import positive
-from reid_sparse.index.entries import Entry, Tags, digest_of
-from reid_sparse.index.vectors import make_rows
+from reid_sparse.data.fingerprints import digest_of
+from reid_sparse.index import FileCrop, Tags, Vectors, put_crops
 from reid_sparse.inference import Gallery
 from reid_sparse.model import Architecture, TwoStreamModel, save_model
 from reid_sparse.retrieval import TwoPart, calibrate
-from reid_sparse.search.verdict import keep_statistics
 
 # A small backbone, so that the index is what is timed, with the embeddings of a ResNet-50 that has nothing dead.
 _ARCHITECTURE = Architecture("resnet10_narrow", (32, 16), last_stage=2, stripes=8, ranks=(512, 8, 64))
@@ -39,6 +38,16 @@ def _picture(seed: int) -> np.ndarray:
     return np.random.default_rng(seed).integers(0, 256, (32, 16, 3), np.uint8)
 
 
+def _vectors(places: list[int]) -> Vectors:
+    return Vectors(_embeddings(len(places)), torch.rand(len(places), 3 * len(_ATTRIBUTES)))
+
+
+def _crop(number: int) -> FileCrop:
+    tags = Tags(camera=number % 12, time=number / 25, track=number // 50, box=(10, 20, 74, 148))
+    name = f"/crops/camera-{tags.camera}/{tags.track}/{number:07d}.jpg"
+    return FileCrop(name, tags, digest_of(name.encode()), picture_key=number, stamp=(2000, number, number))
+
+
 def build(folder: Path, items: int) -> None:
     """Makes an index of random embeddings, and of picture 0."""
     torch.manual_seed(0)
@@ -48,15 +57,8 @@ def build(folder: Path, items: int) -> None:
     gallery.add(_picture(0), name="wanted")
     for first in range(1, items, _BATCH):
         numbers = range(first, min(first + _BATCH, items))
-        tags = [Tags(camera=n % 12, time=n / 25, track=n // 50, box=(10, 20, 74, 148)) for n in numbers]
-        rows = make_rows(_embeddings(len(numbers)), torch.rand(len(numbers), 3 * len(_ATTRIBUTES)), tags)
-        with gallery.index.store.transaction(writing=True) as transaction:
-            for number, row_tags, row in zip(numbers, tags, rows, strict=True):
-                name = f"/crops/camera-{row_tags.camera}/{row_tags.track}/{number:07d}.jpg"
-                digest = digest_of(name.encode())
-                entry = Entry(name, stamp=(2000, number, number), digest=digest, picture_key=number, tags=row_tags)
-                transaction.put(entry, row)
-    keep_statistics(gallery.index, cohort=None)  # as a large `add` does
+        put_crops(gallery.index.store, [_crop(number) for number in numbers], _vectors)
+    gallery.keep_statistics()  # as a large `add` does
 
 
 def _median_seconds(call: Callable[[int], object], rounds: int = _ROUNDS) -> float:

@@ -20,10 +20,7 @@ from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.errors import InputError
-from reid_sparse.index.entries import Entry, Tags
-from reid_sparse.index.index import Index
-from reid_sparse.index.store import Store
-from reid_sparse.index.vectors import make_rows
+from reid_sparse.index import Index, MemoryCrop, Tags, Vectors, put_crops
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 from reid_sparse.search.strangers import own_calibration
@@ -58,14 +55,11 @@ def _rows(people: Sequence[Person]) -> list[int]:
 
 
 def _make_index(path: Path, data: TestSet, rows: list[int]) -> Index:
-    tags = [Tags(camera=data.dataset.test[row].camera) for row in rows]
-    records = make_rows(data.embeddings[rows], torch.zeros(len(rows), 0), tags)
-    store = Store(path, model="benchmark")
-    store.create()
-    with store.transaction(writing=True) as transaction:
-        for row, row_tags, record in zip(rows, tags, records, strict=True):
-            transaction.put(Entry(str(row), tags=row_tags), record)
-    return Index(store, records.dtype)
+    embeddings = data.embeddings[rows]
+    index = Index.create(path, model="benchmark", attribute_width=embeddings.v.shape[1])
+    crops = [MemoryCrop(str(row), Tags(data.dataset.test[row].camera), str(row), row, thumbnail=b"") for row in rows]
+    put_crops(index.store, crops, lambda places: Vectors(embeddings[places], torch.zeros(len(places), 0)))
+    return index
 
 
 class Calibrations(NamedTuple):

@@ -9,6 +9,10 @@ class MissingLabelsError(InputError):
     """A published set lacks its attribute file. Its images can be used without."""
 
 
+class UnreadableFootageError(InputError):
+    """A file or a folder from which no frame can be read."""
+
+
 class TrainingError(RuntimeError):
     """A run that cannot go on. The command line prints it as one line."""
 

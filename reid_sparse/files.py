@@ -2,6 +2,7 @@
 
 import fcntl
 import json
+import logging
 import os
 import secrets
 from collections import Counter
@@ -18,6 +19,9 @@ from torch import Tensor
 
 from reid_sparse.errors import InputError
 
+log = logging.getLogger(__name__)
+
+_SILENT_SECONDS = 2  # of waiting for a lock
 _LENGTH_BYTES = 8  # a safetensors file starts with the length of its header, and then that header, which is JSON
 
 
@@ -45,13 +49,17 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()
 def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """Keeps other writers out of a folder. The system lets go of the lock when its holder dies.
 
-    If another process holds the lock, this raises InputError, or with `wait`, waits for it.
+    If another process holds the lock, this raises InputError, or with `wait`, says so and waits for it.
     """
+    lock = filelock.FileLock(folder / ".lock")
     try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=wait)
+        held = lock.acquire(timeout=_SILENT_SECONDS if wait else 0)
     except filelock.Timeout as error:
-        raise InputError(f"another process is writing to {folder}") from error
-    with lock:
+        if not wait:
+            raise InputError(f"another process is writing to {folder}") from error
+        log.warning("Another process is writing to %s. Waiting for it; Ctrl-C stops this.", folder)
+        held = lock.acquire()
+    with held:
         yield
 
 

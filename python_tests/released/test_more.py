@@ -98,20 +98,20 @@ def test_shards_move_whole_into_a_private_store(shards, tmp_path):
     assert b"0001_c" not in (shards / "items.sqlite").read_bytes()
 
 
-@pytest.mark.parametrize("fails_at", ["put", "commit", "unlink"])
-def test_a_migration_that_is_cut_off_loses_nothing(shards, tmp_path, fails_at):
-    owner = Path if fails_at == "unlink" else Transaction
-    works = getattr(owner, fails_at)
+@pytest.mark.parametrize(("owner", "step"), [(Transaction, "put"), (Path, "replace"), (Path, "unlink")])
+def test_a_migration_that_is_cut_off_loses_nothing(shards, tmp_path, owner, step):
+    works = getattr(owner, step)
 
-    def fail_in_the_second_shard(self, *args, **options):
-        if not (shards / "items-000001.safetensors").exists():
+    def fail(self, *args, **options):
+        if step != "unlink" or self.name == "items-000002.safetensors":
             raise sqlite3.OperationalError("database or disk is full") if owner is Transaction else OSError
         return works(self, *args, **options)
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError):
-        patch.setattr(owner, fails_at, fail_in_the_second_shard)
+        patch.setattr(owner, step, fail)
         Gallery(shards)
     assert_whole(Gallery(shards, device="cpu"), tmp_path)
+    assert not list(shards.glob("items-*"))
 
 
 def test_shards_that_cannot_be_written_to_are_searched_as_they_are(shards, tmp_path, monkeypatch):

@@ -4,11 +4,13 @@ import os
 import resource
 import shutil
 import signal
+import sqlite3
 import stat
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from PIL import Image
 
 from reid_sparse.cli.main import main
 from reid_sparse.errors import InputError
+from reid_sparse.index import database
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model, save_model
 from reid_sparse.search import adding
@@ -29,7 +32,7 @@ adding._BATCH = 20
 put, count = Transaction.put, iter(range(30))
 def put_or_die(self, *args):
     put(self, *args)
-    self._connection.execute("PRAGMA cache_size = 1")  # so that the file itself is changed before the commit
+    self._execute("PRAGMA cache_size = 1")  # so that the file itself is changed before the commit
     next(count, None) is None and os.kill(os.getpid(), 9)
 Transaction.put = put_or_die
 Gallery(*sys.argv[1:3], "cpu").add(sys.argv[3])
@@ -118,7 +121,7 @@ def test_an_erased_item_is_gone_from_the_disk_and_from_every_gallery(people, cro
 
     def note_embedding():
         with people.index.store.transaction() as transaction:
-            (row,) = transaction.rows(transaction.named(str(path)), people.index.layout)
+            (row,) = transaction.rows(transaction.crops_at(str(path)), people.index.layout)
         traces.extend([row["u"].tobytes(), row["summary"]["coarse_u"].tobytes(), row["summary"]["v"].tobytes()])
 
     note_embedding()
@@ -131,7 +134,7 @@ def test_an_erased_item_is_gone_from_the_disk_and_from_every_gallery(people, cro
     assert people.erase(path, in_memory.path) == 2
     assert not any(trace in on_disk(people) for trace in traces)
     assert len(other) == 47
-    assert not any(traces[5] in piece.numpy().tobytes() for piece in other.index._mirror.pieces("coarse_u"))
+    assert not any(traces[5] in piece.numpy().tobytes() for piece in other.index._cache.pieces("coarse_u"))
     assert path not in everything(other)
 
 
@@ -155,7 +158,9 @@ def test_erasing_by_any_name_of_a_folder(people, crops, tiny_data, tmp_path, mon
     shutil.rmtree("site")
     (tmp_path / "old").rename("new")
     (tmp_path / "link").symlink_to(crops)
-    assert [people.erase(name) for name in ("site/", "new", "link", "cro", "%")] == [1, 1, 48, 0, 0]
+    assert [people.erase(name) for name in ("site/", "new")] == [1, 1]
+    with pytest.raises(InputError, match="holds nothing of cro, %; 48 other item"):
+        people.erase("cro", "link", "%")
     assert list(everything(people)) == [tmp_path / "crops2/x.jpg"]
     assert people.erase(tmp_path) == 1 and people.search(tiny_data.query[0].path).status == "absent"
 
@@ -198,7 +203,9 @@ def test_a_kill_keeps_every_finished_batch(crops, model, tmp_path):
     killed = subprocess.run([sys.executable, "-c", DIE_IN_THE_SECOND_BATCH, tmp_path / "index", model, crops])
     assert killed.returncode == -signal.SIGKILL and (tmp_path / "index/items.sqlite-journal").exists()
     again = Gallery(tmp_path / "index")
+    assert again.info().not_covered == [(crops, "is only partly indexed")]
     assert (len(again), again.add(crops), len(everything(again))) == (20, (28, []), 48)
+    assert not again.info().not_covered
 
 
 def test_a_full_disk_keeps_every_finished_batch(people, tiny_data, monkeypatch):
@@ -225,7 +232,7 @@ def test_an_index_is_tied_to_its_model(people, model, crops, tmp_path):
         Gallery(people.folder, tmp_path / "other")
     shutil.copy(tmp_path / "other", people.folder / "index-model.safetensors")
     with pytest.raises(InputError, match=r"made by another model.*--model"):
-        Gallery(people.folder)
+        Gallery(people.folder).search(attributes={"hat": "no"})
     assert len(Gallery(people.folder, model)) == len(Gallery(people.folder)) == 48
     with pytest.raises(InputError, match="neither an index nor an empty folder"):
         Gallery(crops, model)
@@ -236,3 +243,66 @@ def test_the_model_file_may_change_before_the_first_addition(model, crops, tmp_p
     (tmp_path / "model").write_bytes(b"retrained")
     gallery.add(crops)
     assert len(everything(Gallery(tmp_path / "index"))) == 48
+
+
+def test_erasing_and_listing_need_no_model(people, crops, capsys):
+    (people.folder / "index-model.safetensors").write_bytes(b"damaged")
+    first, second = sorted(crops.iterdir())[:2]
+    second.unlink()
+    for words in (["erase", first], ["erase", "--missing"], ["info"], ["list"]):
+        assert main(["search", words[0], str(people.folder), *map(str, words[1:])]) == 0
+    assert capsys.readouterr().out.endswith("46 item(s).\n") and first.name.encode() not in on_disk(people)
+
+
+@pytest.mark.parametrize("left", ["nothing", "an empty folder", "another file"])
+def test_nothing_is_erased_as_missing_while_a_whole_folder_is_away(people, crops, tiny_data, tmp_path, left):
+    people.add(shutil.copy(tiny_data.train[0].path, tmp_path))
+    crops.rename(tmp_path / "unmounted")
+    if left != "nothing":
+        crops.mkdir()
+    if left == "another file":
+        (crops / "NOT_MOUNTED").touch()
+    with pytest.raises(InputError, match=f"all files are gone from {crops}.*--yes"):
+        people.erase_missing()
+    assert len(people) == 49
+    assert main(["search", "erase", str(people.folder), "--missing", "--yes"]) == 0 and len(people) == 1
+
+
+def test_a_file_that_was_skipped_is_named_until_it_is_added_or_erased(people, crops, tiny_data):
+    for name in ("broken.jpg", "mended.jpg", "deleted.jpg", "clip.mp4"):
+        (crops / name).touch()
+    people.add(crops)
+    answer = people.search(tiny_data.train[0].path)
+    assert [phrase.split()[0] for phrase in answer.not_covered] == [
+        "broken.jpg",
+        "clip.mp4",
+        "deleted.jpg",
+        "mended.jpg",
+    ]
+    assert answer.status != "absent" and str(crops) not in answer.verdict
+    people.add(shutil.copy(tiny_data.train[0].path, crops / "mended.jpg"))
+    (crops / "deleted.jpg").unlink()
+    assert people.erase_missing() == people.erase(crops / "broken.jpg", crops / "clip.mp4") == 0
+    assert not people.info().not_covered and b"broken" not in on_disk(people)
+
+
+def test_a_search_never_writes(people, tiny_data):
+    before = on_disk(people)
+    with closing(sqlite3.connect(people.folder / "items.sqlite", isolation_level=None)) as writer:
+        writer.execute("BEGIN IMMEDIATE")  # a search that wrote would wait for this
+        gallery = Gallery(people.folder)
+        assert len(gallery.search(tiny_data.train[0].path).hits) == 10 and gallery.info().items == 48
+    assert on_disk(people) == before
+
+
+def test_a_wait_for_another_process_is_said_and_ends_with_its_lock(people, monkeypatch, caplog):
+    monkeypatch.setattr(database, "_SILENT_SECONDS", 0)
+    path = people.folder / "items.sqlite"
+    with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as holder:
+        holder.execute("BEGIN EXCLUSIVE")
+        with monkeypatch.context() as patch, pytest.raises(OSError, match="is locked"):
+            patch.setattr(database, "_WAIT_SECONDS", 0)
+            len(people)
+        threading.Timer(1, holder.rollback).start()
+        assert len(people) == 48
+    assert caplog.text.count("Another process has locked") == 1

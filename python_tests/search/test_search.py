@@ -116,3 +116,32 @@ def test_the_commands_and_a_name_that_stays_text(crops, model, tmp_path, capsys)
     assert main([*query[:3], "--attributes", "backpack=yes", "upper=red"]) == 0
     assert "probability" in capsys.readouterr().out
     assert main(query[:3]) == 1
+
+
+def test_a_camera_has_one_rule_for_its_spellings(model, tiny_data, tmp_path):
+    gallery = Gallery(tmp_path / "index", model, "cpu")
+    for name, sample in zip(("camA_17", "cam_b_3", "Camera 02_1"), tiny_data.gallery, strict=False):
+        gallery.add(shutil.copy(sample.path, tmp_path / f"{name}.jpg"))
+    for spellings, name in {("camA", "cama", "A", "cam_a"): "camA_17", ("2", "c2", "CAM02"): "Camera 02_1"}.items():
+        for camera in spellings:
+            assert [hit.path.stem for hit in gallery.items(camera=camera)] == [name]
+
+
+def test_items_are_listed_by_time_with_no_query(tagged, capsys):
+    assert [hit.time for hit in tagged.items()] == [*range(0, 120, 10), None]
+    assert main(["search", "list", str(tagged.folder), "--camera", "hall", "door", "--after", "85", "--json"]) == 0
+    assert [hit["path"] for hit in json.loads(capsys.readouterr().out)["results"]] == ["clip/9", "clip/10"]
+    assert {camera.camera: camera.items for camera in tagged.info().cameras} == {3: 4, "door": 4, "Hall": 4, None: 1}
+
+
+@pytest.mark.parametrize("size", [(1920, 1080), (352, 288), (1080, 1920), (1024, 1024)])
+def test_a_whole_frame_needs_a_box(people, crops, size):
+    path = next(crops.iterdir())
+    frame = Image.new("RGB", size)
+    frame.paste(Image.open(path), (100, 50))
+    with pytest.raises(InputError, match="looks like a whole frame"):
+        people.search(frame)
+    width, height = Image.open(path).size
+    assert people.search(frame, box=(100, 50, 100 + width, 50 + height)) == people.search(path)
+    with pytest.raises(InputError, match="holds nothing"):
+        people.search(frame, box=(5000, 0, 5100, 100))

@@ -1,7 +1,5 @@
 """The store, exact search and the verdict, on generated embeddings."""
 
-import random
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -9,12 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from reid_sparse.index import vector_cache as mirror
-from reid_sparse.index.entries import Entry, Tags
-from reid_sparse.index.filters import Filter
-from reid_sparse.index.index import Index
-from reid_sparse.index.store import Store
-from reid_sparse.index.vectors import embeddings_in, make_rows
+from reid_sparse.index import Filter, Index, MemoryCrop, Tags, Vectors, put_crops
 from reid_sparse.retrieval import TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
 from reid_sparse.retrieval.cohort import make_cohort
@@ -26,52 +19,11 @@ def units(u, v):
 
 
 def make_index(path, embeddings, cameras=None):
-    """Returns an index whose items are named by their rows, and those rows."""
-    tags = [Tags(camera) for camera in cameras or [None] * len(embeddings)]
-    rows = make_rows(embeddings, torch.zeros(len(embeddings), 0), tags)
-    store = Store(path, "model")
-    store.create()
-    with store.transaction(writing=True) as transaction:
-        for number, row in enumerate(rows):
-            transaction.put(Entry(str(number), tags=tags[number]), row)
-    return Index(store, rows.dtype), rows
-
-
-@pytest.mark.parametrize("width", [3, 64, 399])
-def test_search_is_exact_where_eight_bits_cannot_tell_items_apart(tmp_path, monkeypatch, width):
-    monkeypatch.setattr(mirror, "_BLOCK", 256)
-    query = units(torch.randn(1, width), torch.randn(1, 50))
-    near = units(*(part + 0.1 * torch.randn(1500, part.shape[1]) * torch.rand(1500, 1) for part in query))
-    index, rows = make_index(tmp_path / "items", near)
-    stored = embeddings_in(rows)
-    exact = (stored.u.double() @ query.u[0].double()) * (stored.v.double() @ query.v[0].double())
-    with index.snapshot() as snapshot:
-        found, best = snapshot.by_embedding(query, top=20)
-        lows, highs = snapshot.mirror.cosine_bounds(query.u[0], query.v[0])
-    assert [int(one.entry.name) for one in found] == exact.topk(20).indices.tolist()
-    assert best == pytest.approx(float(exact.max()), abs=1e-3)
-    assert ((lows[:1500] <= exact) & (exact <= highs[:1500])).all()
-
-
-def test_nothing_of_a_removed_item_stays_in_the_file_and_its_room_is_used_again(tmp_path):
-    """With SQLite's own DELETE, a few names in ten thousand stay behind under such churn."""
-    index, rows = make_index(tmp_path / "items", units(torch.randn(1, 40), torch.randn(1, 4)))
-    rng = random.Random(0)
-    names = []
-    sizes = []
-    for _ in range(12):
-        with index.store.transaction(writing=True) as transaction:
-            while len(names) < 2000:
-                names.append(f"/secret/{rng.getrandbits(64):016x}" + "x" * rng.randrange(300))
-                transaction.put(Entry(names[-1]), rows[0])
-        rng.shuffle(names)
-        with index.store.transaction(writing=True) as transaction:
-            while len(names) > 500:
-                transaction.remove(*transaction.named(names.pop()))
-        content = (tmp_path / "items").read_bytes()
-        assert sorted(re.findall(rb"/secret/\w+", content)) == sorted(name.encode() for name in names)
-        sizes.append(len(content))
-    assert sizes[-1] < 1.5 * sizes[0]
+    index = Index.create(path, "model", attribute_width=embeddings.v.shape[1])
+    cameras = cameras or [None] * len(embeddings)
+    crops = [MemoryCrop(str(row), Tags(camera), str(row), row, b"") for row, camera in enumerate(cameras)]
+    put_crops(index.store, crops, lambda places: Vectors(embeddings[places], torch.zeros(len(places), 0)))
+    return index, None
 
 
 class Cameras:

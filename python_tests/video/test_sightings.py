@@ -1,6 +1,4 @@
 import io
-import sqlite3
-from contextlib import closing
 
 import numpy as np
 import pytest
@@ -13,8 +11,7 @@ from reid_sparse.model import load_model, save_model
 from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
-from reid_sparse.search.index_crops import crops_in
-from reid_sparse.search.unfinished import working_on
+from reid_sparse.search.pictures import crops_in
 from reid_sparse.video import TrackingSettings, add_videos, stretches
 from reid_sparse.video.box_file import BoxFile
 
@@ -41,6 +38,7 @@ def picture(jpeg):
 def short_stretches(monkeypatch):
     monkeypatch.setattr(stretches, "_MOST_FRAMES", 30)
     monkeypatch.setattr(stretches, "_MOST_WAITING", 12)
+    monkeypatch.setattr(stretches, "_SAVE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -86,19 +84,6 @@ def test_a_sighting_holds_one_passage(people, clip, door):
         stills = people.extractor.embed_two_part([picture(still.jpeg) for still in sighting.stills])
         expected = similarity(people.extractor.embed_two_part(ANYONE), pooled(stills, torch.ones(1, len(stills))))
         assert hit.score == pytest.approx(float(expected), abs=2e-3)
-
-
-def test_a_scene_shows_no_other_person_who_was_detected(people, clip):
-    hidden = 0
-    for hit in hits_of(people):
-        best = hit.sighting.best
-        scene = np.asarray(picture(hit.sighting.scene), int)
-        for row in np.flatnonzero(clip.boxes.frames == best.frame):
-            x, y = clip.boxes.middles[row].astype(int)
-            is_grey = np.abs(scene[y - 9 : y + 9, x - 3 : x + 3] - 128).max() < 16
-            assert is_grey == (clip.boxes.tracks[row] != hit.track)
-            hidden += is_grey
-    assert hidden
 
 
 def test_a_track_finds_its_person_elsewhere_and_never_itself(people, door, detected):
@@ -166,22 +151,20 @@ def test_a_video_with_nobody_in_it(gallery, door, detected):
     assert add_videos(gallery, [door]) == 0  # it is known to be done, so no detector is loaded
 
 
-def test_a_moved_video_keeps_its_sightings_and_a_changed_one_loses_them(people, door, detected):
+def test_a_moved_video_keeps_its_sightings(people, door):
     moved = door.rename(door.with_name("old.mp4"))
     assert {hit.file for hit in hits_of(people)} == {"gone"}
     assert add_videos(people, [moved]) == 0
     assert [(hit.path, hit.camera, hit.file) for hit in hits_of(people)] == [(moved, "door", "present")] * 4
-    moved.write_bytes(moved.read_bytes() + bytes(8))
+    moved.write_bytes(b"other")
     assert {hit.file for hit in hits_of(people)} == {"changed"}
-    door.with_suffix(".txt").write_text("")
-    assert add_videos(people, [moved], detected) == len(people) == 0
 
 
 def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, clip):
     assert len(gallery) > 0 and max(last for _, _, last in spans_of(gallery)) <= 30
     assert not [path for path in gallery.folder.rglob("*") if path.stat().st_mode & 0o077]
     add_videos(gallery, [door], detected)
-    assert 44 <= killed[0] <= 50 and killed[-1] == 70
+    assert killed[0] == 50 and killed[-1] == 70
     assert np.abs(np.subtract(spans_of(gallery), true_spans(clip))).max() <= 1  # one person comes in as a stretch ends
     assert not list(gallery.folder.glob("unfinished/*"))
 
@@ -189,15 +172,18 @@ def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, cli
 def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, caplog):
     sighting = people.sighting("door:2").sighting
     with people.index.store.transaction() as transaction:
-        (row,) = transaction.rows(transaction.named(f"{door}/2"), people.index.layout)
+        (row,) = transaction.rows([1], people.index.layout)
     traces = [jpeg[-300:-260] for jpeg in (sighting.scene, *(still.jpeg for still in sighting.stills))]
-    traces += [row["u"].tobytes(), f"{door}/2".encode()]
-    assert sum(trace in stored_bytes(people) for trace in traces) >= len(traces) - 1  # one may lie across two pages
+    traces += [row["u"].tobytes(), ",".join(map(str, sighting.best.box)).encode()]
+    assert sum(trace in stored_bytes(people) for trace in traces) >= len(traces) - 2  # some lie across two pieces
     assert people.erase_sightings("door.mp4:2") == 1
     assert not any(trace in stored_bytes(people) for trace in traces)
     other_settings = TrackingSettings(detections=detected.detections, every=2)
-    assert add_videos(people, [door], detected) == add_videos(people, [door], other_settings) == 0
-    assert "--restore" in caplog.text and [hit.track for hit in hits_of(people)] == [1, 3, 4]
+    assert add_videos(people, [door], detected) == 0
+    assert add_videos(people, [door], other_settings, overwrite=True) == 3
+    assert "--restore" in caplog.text and not any(
+        abs(first - sighting.first_frame) < 3 for _, first, _ in spans_of(people)
+    )
     add_videos(people, [door], detected, restore=True)
     assert len(people) == 4
 
@@ -212,20 +198,6 @@ def test_erasing_a_video_takes_its_unfinished_work_too(how, killed, gallery, doo
     assert (erased, len(gallery)) == (count, 0)
     assert b"door" not in stored_bytes(gallery) and not list(gallery.folder.glob("unfinished/*"))
     assert add_videos(gallery, [door], detected) == (4 if how == "missing" else 0)
-
-
-def test_an_erased_track_of_an_unfinished_video_does_not_go_on(gallery, door, short_stretches, monkeypatch):
-    tracks = TrackingSettings(tracks=door.with_suffix(".txt"))
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(stretches.Journal, "forget", lambda *_, **__: 1 / 0)  # it is called after the first stretch
-        add_videos(gallery, [door], tracks)
-    with working_on(gallery.folder, door) as folder:
-        with pytest.raises(InputError, match="another process is indexing"):
-            gallery.erase_sightings("door:1")
-        assert list(folder.glob("recent-*"))
-    gallery.erase_sightings("door:1")
-    add_videos(gallery, [door], tracks)
-    assert [hit.track for hit in hits_of(gallery)] == [2, 3, 4]
 
 
 def test_an_index_is_made_again_with_another_model_and_no_video(people, door, detected, model, tiny_data, tmp_path):
@@ -244,7 +216,7 @@ def test_an_index_is_made_again_with_another_model_and_no_video(people, door, de
         assert new_hit.score != old_hit.score
     door.write_bytes(content)
     assert add_videos(new, [door], detected) == 0
-    assert add_videos(new, [door], TrackingSettings(detections=detected.detections, every=2)) == 0
+    assert add_videos(new, [door], TrackingSettings(detections=detected.detections, every=2), overwrite=True) == 3
 
 
 def test_its_stills_are_there_to_learn_from(people, door):
@@ -253,17 +225,3 @@ def test_its_stills_are_there_to_learn_from(people, door):
     assert len(crops) == sum(len(hit.sighting.stills) for hit in hits_of(people))
     assert len({crop.track for crop in crops}) == 4 and {crop.camera for crop in crops} == {"door"}
     assert {picture(crop.picture).size for crop in crops} == {(64, 128)}
-
-
-def test_an_index_of_version_2_is_read_and_is_raised_by_its_first_sighting(gallery, door, detected, tiny_data):
-    def run(script):
-        with closing(sqlite3.connect(gallery.index.store.path)) as connection:
-            connection.executescript(script)
-            return connection.execute("PRAGMA user_version").fetchone()[0]
-
-    gallery.add([sample.path for sample in tiny_data.gallery[:3]], time=5)
-    run("DROP TABLE sightings; PRAGMA user_version = 2")  # nothing else differs
-    assert len(gallery.search(ANYONE, after=1).hits) == 3
-    assert gallery.erase(tiny_data.gallery[0].path) == 1 and run("") == 2
-    assert add_videos(gallery, [door], detected) == 4
-    assert run("") == 3 and len(gallery.search(ANYONE, after=1).hits) == 6

@@ -73,7 +73,7 @@ def _is_index(path: Path) -> bool:
 
 def _read_crops(path: Path) -> "Unlabelled":
     from reid_sparse.data.unlabelled import Unlabelled, load_unlabelled
-    from reid_sparse.search.index_crops import crops_in
+    from reid_sparse.search.pictures import crops_in
 
     return Unlabelled.of(path.name, crops_in(path)) if _is_index(path) else load_unlabelled(path)
 

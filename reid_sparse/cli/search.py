@@ -1,7 +1,6 @@
 """Index videos or crops, search them by images, tracks or attributes, and erase from the index."""
 
 import argparse
-import json
 import logging
 import sys
 import tempfile
@@ -12,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 from reid_sparse.cli import options, video_options
 from reid_sparse.errors import InputError
-from reid_sparse.tables import format_table, printable
+from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
-    from reid_sparse.inference import Answer, Gallery, Hit
+    from reid_sparse.inference import Gallery
 
 log = logging.getLogger(__name__)
 
-_FIGURES = ("score", "identity", "attributes", "probability")
 _TIME_HELP = "in seconds, or such as 2026-05-01T09:30"
 
 
@@ -30,12 +28,19 @@ def _attribute(text: str) -> tuple[str, str]:
     return name.strip().lower(), value.strip().lower()
 
 
-def _time(text: str) -> float:
+def _time(text: str) -> float | datetime:
     with suppress(ValueError):
         return float(text)
     with suppress(ValueError):
-        return datetime.fromisoformat(text).timestamp()
+        return datetime.fromisoformat(text)
     raise argparse.ArgumentTypeError(f"expected a time {_TIME_HELP}; got {text!r}")
+
+
+def _box(text: str) -> list[float]:
+    with suppress(ValueError):
+        left, top, right, bottom = map(float, text.split(","))
+        return [left, top, right, bottom]
+    raise argparse.ArgumentTypeError(f"expected four numbers, such as 40,20,104,148; got {text!r}")
 
 
 def _label(text: str) -> int | str:
@@ -60,6 +65,9 @@ def _add_index_arguments(parser: argparse.ArgumentParser) -> None:
     add("--time", type=_time, metavar="T", help=f"the time of all crops, and of a video's start, {_TIME_HELP}")
     add("--track", type=_label, metavar="NAME", help="the track of all these crops")
     add("--restore", action="store_true", help="also add pictures and sightings that were erased")
+    add(
+        "--overwrite", action="store_true", help="replace the sightings of a video that has changed, or has other boxes"
+    )
     video_options.add_tracking(parser, takes_tracks=True)
 
 
@@ -69,6 +77,7 @@ def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
     either = parser.add_mutually_exclusive_group().add_argument
     either("--image", type=options.user_path, help="one or several crops of the person to find", **many)
     either("--track", metavar="VIDEO:NUMBER", help="a sighting in the index, whose person to find elsewhere")
+    add("--box", type=_box, metavar="X1,Y1,X2,Y2", help="where the person is, if the image is a whole frame")
     add(
         "--attributes",
         type=_attribute,
@@ -85,9 +94,12 @@ def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="R",
         help="the share of strangers' queries that may get a match (default: 0.01)",
     )
-    add("--json", action="store_true", help="print JSON instead of a table")
     add("--html", type=options.user_path, metavar="FILE", help="write a page of the results here")
     options.add_overwrite(parser)
+
+
+def _add_filters(parser: argparse.ArgumentParser) -> None:
+    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument_group("filters", "An item that lacks a tag passes no filter on it.").add_argument
     add("--camera", type=_label, metavar="NAME", help="only items of these cameras", **many)
     add("--in-track", type=_label, metavar="NAME", help="only items of these tracks", **many)
@@ -97,14 +109,21 @@ def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    steps = options.add_steps(parser, {"index": _index, "query": _query, "calibrate": _calibrate, "erase": _erase})
+    steps = options.add_steps(
+        parser,
+        {"index": _index, "query": _query, "info": _info, "list": _list, "calibrate": _calibrate, "erase": _erase},
+    )
     for step in steps:
         step.add_argument("index", type=options.user_path, metavar="INDEX", help="the index's folder")
-    index, query, calibrate, erase = steps
+    index, query, info, listing, calibrate, erase = steps
     for step in (index, query, calibrate):
         options.add_device(step)
     _add_index_arguments(index)
     _add_query_arguments(query)
+    for step in (query, info, listing):
+        step.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    for step in (query, listing):
+        _add_filters(step)
     calibrate.add_argument(
         "strangers",
         type=options.user_path,
@@ -121,6 +140,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     erase.add_argument(
         "--missing", action="store_true", help="erase every item whose file is gone or holds another picture"
     )
+    erase.add_argument("--yes", action="store_true", help="with --missing: also where all files of a folder are gone")
+
+
+def _filters(args: argparse.Namespace) -> dict[str, Any]:
+    return {"track": args.in_track} | {name: getattr(args, name) for name in ("camera", "after", "before", "region")}
 
 
 def _open_or_make(args: argparse.Namespace) -> "Gallery":
@@ -149,7 +173,7 @@ def _index(args: argparse.Namespace) -> None:
     """Make an index, or add to it. Only what is new or has changed is read. After a kill, the same command goes on."""
     from reid_sparse.devices import pick_device
     from reid_sparse.search.folder import is_index
-    from reid_sparse.video import TrackingSettings, add_videos
+    from reid_sparse.video import TrackingSettings, add_videos, expect_footage
     from reid_sparse.video.sources import sort_sources
 
     settings = video_options.tracking_settings(args)
@@ -161,6 +185,8 @@ def _index(args: argparse.Namespace) -> None:
         settings.check(sources.footage, pick_device(args.device))
     gallery = _open_or_make(args)
     _warn_if_untrained(gallery)
+    gallery.check_writable()
+    expect_footage(gallery, sources.footage)
     counts = []
     broken = []
     for other in sources.indexes:
@@ -168,61 +194,23 @@ def _index(args: argparse.Namespace) -> None:
         counts.append(f"{added} item(s) of {other}")
         broken += faults
     shared = {"camera": args.camera, "time": args.time, "restore": args.restore}
-    if sources.footage:
-        counts.append(f"{add_videos(gallery, sources.footage, settings, **shared)} sighting(s)")
     if sources.crops:
         added, faults = gallery.add(sources.crops, track=args.track, **shared)
         counts.append(f"{added} image(s)")
         broken += faults
+    for fault in broken:
+        print(printable(fault), file=sys.stderr)
+    if sources.footage:
+        added = add_videos(gallery, sources.footage, settings, overwrite=args.overwrite, **shared)
+        counts.append(f"{added} sighting(s)")
     print(printable(f"Added {' and '.join(counts)}; {args.index} holds {len(gallery)}."))
     if broken:
-        print(*map(printable, broken), sep="\n", file=sys.stderr)
         raise InputError(f"{len(broken)} image(s) could not be read; the others are indexed")
-
-
-def _print_table(answer: "Answer") -> None:
-    from reid_sparse.report.hit_words import file_note, tags_in_words
-
-    figures = [key for key in _FIGURES if getattr(answer.hits[0], key) is not None]
-    tags = [tags_in_words(hit) for hit in answer.hits]
-    tag_names = list(dict.fromkeys(name for known in tags for name in known))
-    rows = [["rank", "status", *figures, *tag_names, "path"]]
-    for rank, (hit, label, known) in enumerate(zip(answer.hits, answer.labels, tags, strict=True), start=1):
-        figure_cells = [f"{getattr(hit, key):.3f}" for key in figures]
-        tag_cells = [known.get(name, "") for name in tag_names]
-        note = file_note(hit)
-        path_cell = f"{hit.path} ({note})" if note else str(hit.path)
-        rows.append([str(rank), label, *figure_cells, *tag_cells, path_cell])
-    header = rows[0]
-    print(format_table(rows, left=(header.index("status"), header.index("path"))))
-
-
-def _hit_fields(hit: "Hit") -> dict[str, Any]:
-    """Returns what JSON says of a hit. It holds no pictures."""
-    fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting")}
-    if hit.sighting is None:
-        return fields
-    return fields | {
-        "sighting": f"{hit.path}:{hit.track}",
-        "first_time": hit.time,
-        "last_time": hit.last_time,
-        "first_frame": hit.sighting.first_frame,
-        "last_frame": hit.sighting.last_frame,
-        "frame": hit.sighting.best.frame,
-        "boxes": [[frame, *box] for frame, box in hit.sighting.boxes.items()],
-    }
-
-
-def _print_json(answer: "Answer") -> None:
-    results = []
-    for hit, match, label in zip(answer.hits, answer.matches, answer.labels, strict=True):
-        results.append(_hit_fields(hit) | {"match": match, "status": label})
-    head = {key: getattr(answer, key) for key in ("status", "verdict", "threshold", "false_accept_rate")}
-    print(json.dumps(head | {"results": results}, indent=2, default=str))
 
 
 def _query(args: argparse.Namespace) -> None:
     """Search by images or a track of one person, by attributes, or by both: among the items that have them."""
+    from reid_sparse.cli.search_output import print_answer
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.inference import Gallery
     from reid_sparse.report.hits import render_search
@@ -243,22 +231,32 @@ def _query(args: argparse.Namespace) -> None:
         top=args.top,
         false_accept_rate=args.false_accept_rate,
         sighting=args.track,
-        camera=args.camera,
-        track=args.in_track,
-        after=args.after,
-        before=args.before,
-        region=args.region,
+        box=args.box,
+        **_filters(args),
     )
-    if args.json:
-        _print_json(answer)
-    else:
-        print(printable(answer.verdict))
-        if answer.hits:
-            _print_table(answer)
+    print_answer(answer, args.json)
     if args.html:
         asked = gallery.sighting(args.track) if args.track else None
         page = render_search(answer, images, attributes, asked, is_untrained=gallery.is_untrained)
         write_atomically(args.html, page, overwrite=args.overwrite)
+
+
+def _info(args: argparse.Namespace) -> None:
+    """Show the index's cameras, the hours that it covers, and the files that were skipped or are unfinished."""
+    from reid_sparse.cli.search_output import print_info
+    from reid_sparse.inference import Gallery
+
+    print_info(Gallery(args.index, device="cpu").info(), args.json)
+
+
+def _list(args: argparse.Namespace) -> None:
+    """List the items of some cameras or of a span of time, in the order of time."""
+    from reid_sparse.cli.search_output import print_items
+    from reid_sparse.inference import Gallery
+    from reid_sparse.search import gaps_in_words
+
+    gallery = Gallery(args.index, device="cpu")
+    print_items(gallery.items(**_filters(args)), gaps_in_words(gallery.index), args.json)
 
 
 def _calibrate(args: argparse.Namespace) -> None:
@@ -277,10 +275,9 @@ def _erase(args: argparse.Namespace) -> None:
     if not (args.paths or args.track or args.missing):
         raise InputError("name the files or folders to erase, or give --track or --missing")
     gallery = Gallery(args.index, device="cpu")
-    count = gallery.erase_sightings(*args.track)
-    count += gallery.erase(*args.paths)
-    if args.missing:
-        count += gallery.erase_missing()
+    count = gallery.erase_sightings(*args.track) if args.track else 0
+    count += gallery.erase(*args.paths) if args.paths else 0
+    count += gallery.erase_missing(confirmed=args.yes) if args.missing else 0
     print(printable(f"Erased {count} item(s); {args.index} holds {len(gallery)}."))
 
 

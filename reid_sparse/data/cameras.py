@@ -29,7 +29,7 @@ def camera_from_text(text: str) -> Camera | None:
 
 def camera_key(camera: Camera) -> str:
     """Returns a text that is the same for every spelling of one camera, such as 2, "02", "c2" and "Camera 2"."""
-    match = _WHOLE_NAME.fullmatch(str(camera))
+    match = _WHOLE_NAME.fullmatch(str(camera).upper())
     return essence(_label(match) if match else str(camera))
 
 

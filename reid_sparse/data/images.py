@@ -1,6 +1,7 @@
 """From files to the pixels that the model takes: the one preprocessing of training, scoring and inference."""
 
 import io
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -99,6 +100,21 @@ def is_whole_frame(path: Path) -> bool:
         is_wide = image.width >= max(_LEAST_FRAME_WIDTH, 1.2 * image.height)
         return is_wide and _upright_turn(image) is None
     return False
+
+
+def pixels_in(box: Sequence[float] | np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int] | None:
+    """Returns the whole pixels that a box touches in a picture of this (width, height), or None if it touches none."""
+    left = max(0, math.floor(box[0]))
+    top = max(0, math.floor(box[1]))
+    right = min(size[0], math.ceil(box[2]))
+    bottom = min(size[1], math.ceil(box[3]))
+    return (left, top, right, bottom) if left < right and top < bottom else None
+
+
+def crop_of(image: Image.Image | None, box: Sequence[float] | np.ndarray) -> Image.Image | None:
+    """Returns the part of the picture in the box, or None if there is no picture or the box lies outside it."""
+    pixels = pixels_in(box, image.size) if image else None
+    return image.crop(pixels) if image and pixels else None
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:

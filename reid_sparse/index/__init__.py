@@ -1,1 +1,58 @@
-"""Stored items, and the exact search of their embeddings."""
+"""Stored items and recordings, their tombstones, and the exact search of their embeddings. It knows no model."""
+
+from reid_sparse.index.copying import copy_recordings
+from reid_sparse.index.crops import current_files, held_crops, put_crops
+from reid_sparse.index.database import begin, damaged, key_of
+from reid_sparse.index.entries import CropEntry, Entry, FileCrop, MemoryCrop, SightingEntry, Tags
+from reid_sparse.index.erasing import erase_paths, erase_sightings
+from reid_sparse.index.filters import Condition, Filter
+from reid_sparse.index.finding import find_sighting, identify
+from reid_sparse.index.hits import Found, Hit
+from reid_sparse.index.index import Index
+from reid_sparse.index.missing import erase_missing
+from reid_sparse.index.recordings import Gap, Label, Recording
+from reid_sparse.index.sightings import Box, Sighting, Still
+from reid_sparse.index.snapshot import Snapshot
+from reid_sparse.index.store import Store, Transaction
+from reid_sparse.index.vectors import UNKNOWN_KEY, Vectors, label_key, make_rows
+from reid_sparse.index.videos import work_folder
+
+__all__ = [
+    "UNKNOWN_KEY",
+    "Box",
+    "Condition",
+    "CropEntry",
+    "Entry",
+    "FileCrop",
+    "Filter",
+    "Found",
+    "Gap",
+    "Hit",
+    "Index",
+    "Label",
+    "MemoryCrop",
+    "Recording",
+    "Sighting",
+    "SightingEntry",
+    "Snapshot",
+    "Still",
+    "Store",
+    "Tags",
+    "Transaction",
+    "Vectors",
+    "begin",
+    "copy_recordings",
+    "current_files",
+    "damaged",
+    "erase_missing",
+    "erase_paths",
+    "erase_sightings",
+    "find_sighting",
+    "held_crops",
+    "identify",
+    "key_of",
+    "label_key",
+    "make_rows",
+    "put_crops",
+    "work_folder",
+]

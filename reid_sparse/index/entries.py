@@ -1,147 +1,177 @@
-"""What an index knows of an item, besides its embedding."""
+"""What an index knows of an item besides its numbers. An item is a file's crop, a crop in memory or a sighting."""
 
-import hashlib
 import json
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Literal
 
-from reid_sparse.data.footage import recording_digest
+from reid_sparse.data.fingerprints import Stamp, digest_of, stamp_of
+from reid_sparse.index.database import key_of
+from reid_sparse.index.recordings import FileState, Label, Recording
 from reid_sparse.index.sightings import Box, Sighting
-
-Stamp = tuple[int, ...]  # a file's size, then the times at which it was last written and last changed in any way
-FileState = Literal["present", "changed", "gone", "unreadable", "memory"]
 
 
 @dataclass(frozen=True)
 class Tags:
     """Where and when a crop was taken, as far as that is known."""
 
-    camera: int | str | None = None
+    camera: Label | None = None
     time: float | None = None  # in seconds
-    track: int | str | None = None
+    track: Label | None = None
     box: Box | None = None
 
+    def over(self, below: "Tags") -> "Tags":
+        """Returns these tags, and those of `below` where there are none."""
+        return replace(below, **{name: value for name, value in vars(self).items() if value is not None})
 
-def digest_of(content: bytes) -> str:
-    """Returns the hash by which an index knows a file's bytes."""
-    return hashlib.blake2b(content, digest_size=16).hexdigest()
 
-
-def stamp_of(path: Path) -> Stamp:
-    """Returns a file's size and times. A link to nothing has a stamp too, and is reported when it is read."""
-    status = path.stat() if path.exists() else path.lstat()
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+def _encode(fields: object, pictures: bytes = b"") -> bytes:
+    """Returns an entry as it is stored: its fields in JSON, a zero byte, and its pictures."""
+    return json.dumps(fields, separators=(",", ":")).encode() + b"\0" + pictures
 
 
 @dataclass(frozen=True)
-class Entry:
-    """An item's name and tags, and what its picture is recognised by.
+class _Crop:
+    name: str
+    tags: Tags
+    digest: str  # of its bytes
+    picture_key: int  # see `data.copies`
 
-    A sighting's name is its video's path, a slash, and its track. Its stamp, digest and key are those of the video.
-    """
-
-    name: str  # a file's absolute path, or a relative one that stands for an image in memory
-    stamp: Stamp | None = None  # of the file, when it was read
-    digest: str | None = None  # of its bytes; None if the file was missing when an index of version 1 was migrated
-    picture_key: int | None = None  # None for every item of such an index
-    tags: Tags = Tags()
-    thumbnail: bytes = b""  # a JPEG, for an image in memory
-    sighting: Sighting | None = None
+    is_live = True
 
     @property
     def path(self) -> Path:
-        """Its file, or its video."""
-        return Path(self.name).parent if self.sighting else Path(self.name)
+        return Path(self.name)
 
     @property
-    def content(self) -> str:
-        """What a moved file is looked up by. With no digest it is only the size, and the embeddings must decide."""
-        return self.digest or self.size_mark
+    def key(self) -> bytes:
+        """What the item is filed under."""
+        return key_of(self.name)
 
     @property
-    def size_mark(self) -> str:
-        """Stands in for the digest of an item that has none."""
-        size = self.stamp[0] if self.stamp else 0
-        return f"{size} bytes"
+    def last_time(self) -> float | None:
+        return self.tags.time
 
     @property
-    def name_mark(self) -> str:
-        """The file's size, and its name without the folder. An erased item that has no digest is known by this."""
-        return f"{self.size_mark}, {Path(self.name).name}"
-
-    @property
-    def marks(self) -> list[str]:
+    def tombstones(self) -> list[bytes]:
         """What the item is recognised by, when it has been erased and is offered again."""
-        marks = [self.digest or self.name_mark]
-        if self.picture_key is not None:
-            marks.append(f"picture {self.picture_key}")
-        if self.sighting:
-            marks.append(self.track_mark)
-        return marks
+        return [key_of(self.digest), key_of(f"picture {self.picture_key}")]
+
+    def _fields(self) -> list[object]:
+        return [self.name, list(vars(self.tags).values()), self.digest, self.picture_key]
+
+
+@dataclass(frozen=True)
+class FileCrop(_Crop):
+    """An image file. Its name is its absolute path."""
+
+    stamp: Stamp  # when it was read
 
     @property
-    def track_mark(self) -> str:
-        """What an erased sighting is known by. Its other marks only say that its video has had one erased."""
-        assert self.sighting is not None
-        return f"run {self.sighting.run}, track {self.tags.track}"
+    def size_and_name(self) -> str:
+        """Stands in for the digest of a file that could not be read."""
+        return f"{self.stamp[0]} bytes, {self.path.name}"
 
-    def has_stamp(self, stamp: Stamp) -> bool:
-        """Returns whether the item's file had this stamp. An index of version 1 kept only the first two numbers."""
-        return self.stamp is not None and stamp[: len(self.stamp)] == self.stamp
-
-    def _video_state(self) -> FileState:
-        try:
-            is_same = self.has_stamp(stamp_of(self.path)) or recording_digest(self.path) == self.digest
-        except (FileNotFoundError, NotADirectoryError):
-            return "gone"
-        except OSError:
-            return "unreadable"
-        return "present" if is_same else "changed"
+    def is_untouched(self) -> bool:
+        with suppress(OSError):
+            return stamp_of(self.path)[: len(self.stamp)] == self.stamp
+        return False
 
     def read_file(self) -> tuple[FileState, bytes]:
-        """Returns what has become of the item's file, and its picture's bytes if they are those that were embedded."""
-        if self.sighting:
-            return self._video_state(), self.sighting.best.jpeg
-        if self.stamp is None:
-            return "memory", self.thumbnail
-        path = Path(self.name)
+        """Returns what has become of the file, and its bytes if they are those that were embedded."""
         try:
-            if path.stat().st_size != self.stamp[0]:
+            if self.path.stat().st_size != self.stamp[0]:
                 return "changed", b""
-            content = path.read_bytes()
-            is_same = digest_of(content) == self.digest if self.digest else self.has_stamp(stamp_of(path))
+            content = self.path.read_bytes()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return "gone", b""
         except OSError:
             return "unreadable", b""
-        return ("present", content) if is_same else ("changed", b"")
+        return ("present", content) if digest_of(content) == self.digest or self.is_untouched() else ("changed", b"")
 
     def is_missing(self) -> bool:
-        """Whether its file is gone, or holds another picture. A file with its old stamp is not read."""
-        with suppress(OSError):
-            if self.has_stamp(stamp_of(self.path)):
-                return False
-        state, _ = self.read_file()
-        return state in ("gone", "changed")
+        """Returns whether the file is gone, or holds another picture. One that is untouched is not read."""
+        return not self.is_untouched() and self.read_file()[0] in ("gone", "changed")
 
     def encode(self) -> bytes:
-        """Returns the entry as it is stored: its fields in JSON, a zero byte, and its pictures."""
-        tags = astuple(self.tags)
-        fields: list[object] = [self.name, self.stamp, self.digest, self.picture_key, tags, len(self.thumbnail)]
-        pictures = self.thumbnail
-        if self.sighting:
-            sighting_fields, pictures = self.sighting.encode()
-            fields.append(sighting_fields)
-        return json.dumps(fields, separators=(",", ":")).encode() + b"\0" + pictures
+        return _encode(["file", *self._fields(), self.stamp])
+
+
+@dataclass(frozen=True)
+class MemoryCrop(_Crop):
+    """An image that was handed over in memory."""
+
+    thumbnail: bytes  # a JPEG
+
+    def read_file(self) -> tuple[FileState, bytes]:
+        return "memory", self.thumbnail
+
+    def encode(self) -> bytes:
+        return _encode(["memory", *self._fields(), len(self.thumbnail)], self.thumbnail)
+
+
+CropEntry = FileCrop | MemoryCrop
+
+
+def decode_crop(encoded: bytes) -> CropEntry:
+    text, _, pictures = encoded.partition(b"\0")
+    kind, name, (camera, time, track, box), digest, picture_key, last_field = json.loads(text)
+    tags = Tags(camera, time, track, tuple(box) if box else None)
+    if kind == "file":
+        return FileCrop(name, tags, digest, picture_key, stamp=tuple(last_field))
+    return MemoryCrop(name, tags, digest, picture_key, thumbnail=pictures[:last_field])
+
+
+def track_key(run: str, track: Label | None) -> bytes:
+    """Returns what a track of one recording is filed under. It is its tombstone too."""
+    return key_of(f"run {run}, track {track}")
+
+
+@dataclass(frozen=True)
+class SightingEntry:
+    """A track of a recording. Its name, camera and time follow from that recording, and are not stored with it."""
+
+    name: str  # VIDEO:NUMBER
+    tags: Tags
+    sighting: Sighting
+    recording: Recording
 
     @classmethod
-    def decode(cls, encoded: bytes) -> "Entry":
-        """Reads what `encode` gave. Padding after it is ignored."""
+    def of(cls, recording: Recording, track: int, sighting: Sighting) -> "SightingEntry":
+        tags = Tags(recording.camera, (recording.start or 0) + sighting.first_second, track, sighting.best.box)
+        return cls(f"{recording.path}:{track}", tags, replace(sighting, run=recording.run), recording)
+
+    @property
+    def path(self) -> Path:
+        return self.recording.path
+
+    @property
+    def is_live(self) -> bool:
+        return not self.recording.is_draft
+
+    @property
+    def last_time(self) -> float:
+        return (self.tags.time or 0) + self.sighting.duration
+
+    @property
+    def key(self) -> bytes:
+        return track_key(self.recording.run, self.tags.track)
+
+    @property
+    def tombstones(self) -> list[bytes]:
+        return [self.key]
+
+    def read_file(self) -> tuple[FileState, bytes]:
+        """Returns what has become of the video, and the best still."""
+        return self.recording.file_state, self.sighting.best.jpeg
+
+    def encode(self) -> bytes:
+        return _encode(*self.sighting.encode())
+
+    @classmethod
+    def decode(cls, encoded: bytes, recording: Recording, track: int) -> "SightingEntry":
         text, _, pictures = encoded.partition(b"\0")
-        name, stamp, digest, picture_key, (camera, time, track, box), thumbnail_size, *more = json.loads(text)
-        tags = Tags(camera, time, track, tuple(box) if box else None)
-        sighting = Sighting.decode(more[0], pictures) if more else None
-        stamp = tuple(stamp) if stamp else None
-        return cls(name, stamp, digest, picture_key, tags, pictures[:thumbnail_size], sighting)
+        return cls.of(recording, track, Sighting.decode(json.loads(text), pictures))
+
+
+Entry = CropEntry | SightingEntry

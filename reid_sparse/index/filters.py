@@ -6,9 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.index.entries import Box
-from reid_sparse.index.store import Transaction
-from reid_sparse.index.vector_cache import Mirror
+from reid_sparse.index.sightings import Box
+from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import label_key
 
 Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
@@ -24,32 +23,30 @@ class Filter:
     before: float | None = None
     region: Box | None = None  # that holds the middle of the item's box
 
-    def passes(self, mirror: Mirror, transaction: Transaction) -> Tensor:
+    def passes(self, cache: VectorCache) -> Tensor:
         """Returns whether each slot holds an item that passes. For a sighting, any part of its time counts."""
-        passing = mirror.column("live")
+        passing = cache.column("live")
         for field, labels in (("camera", self.cameras), ("track", self.tracks)):
             if labels is not None:
                 keys = torch.tensor([label_key(label) for label in labels], dtype=torch.long)
-                passing &= torch.isin(mirror.column(field), keys)
+                passing &= torch.isin(cache.column(field), keys)
         if self.after is not None:
-            is_late_enough = mirror.column("time") >= self.after
-            is_late_enough[transaction.sightings_lasting_until(self.after)] = True
-            passing &= is_late_enough
+            passing &= cache.column("last_time") >= self.after
         if self.before is not None:
-            passing &= mirror.column("time") <= self.before
+            passing &= cache.column("time") <= self.before
         if self.region is not None:
-            middles = mirror.column("box").view(-1, 2, 2).mean(1)
+            middles = cache.column("box").view(-1, 2, 2).mean(1)
             low, high = torch.tensor(self.region).view(2, 2)
             passing &= ((middles >= low) & (middles <= high)).all(1)
         return passing
 
 
-def meets(mirror: Mirror, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
+def meets(cache: VectorCache, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
     """Returns each slot's probability of all the conditions, and whether it fits them. Both are [slots].
 
     An item fits if each wanted value is the likeliest of its attribute.
     """
-    pieces = mirror.pieces("probabilities")
+    pieces = cache.pieces("probabilities")
     sizes = [len(piece) for piece in pieces]
     chances = torch.ones(sum(sizes))
     fits = torch.ones(sum(sizes), dtype=torch.bool)

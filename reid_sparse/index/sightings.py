@@ -29,7 +29,7 @@ class Sighting:
     seen_with: tuple[int, ...]  # the tracks that share a frame with it, and so are other people
     stills: tuple[Still, ...]  # the crops that stand for it, in the order of time
     frame_size: tuple[int, int]  # width, height
-    scene: bytes = field(repr=False)  # a small JPEG of the best still's frame, with the other people greyed out
+    scene: bytes = field(repr=False)  # a small JPEG of the best still's frame, with all but this person blurred
     run: str = ""  # tells one tracking of its video from another, whose numbers mean other people
 
     @property

@@ -1,4 +1,4 @@
-"""A copy in memory of the summaries (see `rows`) of an index's items, kept in step with its file.
+"""A copy in memory of the summaries (see `vectors`) of an index's items, kept in step with its file.
 
 A slot is the place of one item. It is "live" while it holds one.
 """
@@ -19,11 +19,11 @@ _BFLOAT16_ERROR = 2**-7  # of a cosine, from rounding the query and the result
 _FLOAT32_ERROR = 1e-5
 
 
-class Mirror:
+class VectorCache:
     """Holds the summaries of rows of this `layout`. Each field is kept apart, so a search reads only what it needs."""
 
     def __init__(self, layout: np.dtype) -> None:
-        self.commit: Commit | None = None  # that it mirrors
+        self.commit: Commit | None = None  # that it is a copy of
         self.row_layout = layout
         self._layout = layout["summary"]
         self._width = layout["u"].shape[0]
@@ -63,11 +63,11 @@ class Mirror:
         if changed is None:
             self._blocks.clear()
             self._slots = 0
-            for data in transaction.summaries():
+            for data in transaction.slots.all_summaries():
                 self._store(self._slots, data)
         else:
             for slot in changed:
-                self._store(slot, transaction.summary(slot))
+                self._store(slot, transaction.slots.read("summaries", slot))
         self.commit = latest
         return changed is None
 
@@ -78,7 +78,7 @@ class Mirror:
 
     def column(self, name: str) -> Tensor:
         """Returns one small field of all slots."""
-        return torch.cat(self.pieces(name))
+        return torch.cat(self.pieces(name) or [torch.from_numpy(np.zeros(0, self._layout)[name].copy())])
 
     def cosine_bounds(self, u: Tensor, v: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the least and the most that each slot's cosine with a query of unit parts can be.

@@ -4,73 +4,80 @@ A row has two fields. The `summary` is all that a search keeps in memory; it has
 `step`. The other is u itself, which is read from the disk for the few items that may be among the best.
 """
 
-import hashlib
-import os
-import re
-from collections.abc import Sequence
+import math
+import struct
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from reid_sparse.index.entries import Tags
-from reid_sparse.retrieval.embeddings import TwoPart
+from reid_sparse.data.cameras import camera_key
+from reid_sparse.index.database import key_of
+from reid_sparse.index.entries import Entry, Label
+from reid_sparse.retrieval import TwoPart
 
 UNKNOWN_KEY = 0
 
-_BEFORE_A_NUMBER = re.compile(r"^(?:(?:c|cam|camera)[-_ ]?)?0*(?=\d+$)")
 _PADDING = 64  # coarse_u is a multiple of this long, since torch's 8-bit product reads whole aligned vectors
+# The start of a summary. Times and boxes that are unknown are NaN.
+_TAG_FIELDS = [("live", "?"), ("camera", "<i8"), ("track", "<i8"), ("time", "<f8"), ("last_time", "<f8")]
+_TAGS = struct.Struct("<?qqdd4f")
 
 
-def label_key(label: int | str | None) -> int:
-    """Returns a number that stands for a camera or a track. Letter case does not count, and 2, 02 and cam2 are one."""
-    if label is None:
-        return UNKNOWN_KEY
-    text = _BEFORE_A_NUMBER.sub("", str(label).casefold())
-    digest = hashlib.blake2b(os.fsencode(text), digest_size=8).digest()
-    return int.from_bytes(digest, "little", signed=True)
+class Vectors(NamedTuple):
+    """What a model makes of n items."""
+
+    embeddings: TwoPart  # whose parts have unit length
+    probabilities: Tensor  # [n, the values of all attributes]
+
+
+@lru_cache(maxsize=4096)
+def label_key(label: Label | None) -> int:
+    """Returns a number that stands for every spelling of a camera or a track."""
+    return UNKNOWN_KEY if label is None else int.from_bytes(key_of(camera_key(label))[:8], signed=True)
 
 
 def row_type(identity_width: int, attribute_width: int, values: int) -> np.dtype:
     """Returns the layout of a row. `values` counts those of all attributes."""
-    padded_width = identity_width + -identity_width % _PADDING
     summary = [
-        ("live", "?"),
-        ("camera", "<i8"),
-        ("track", "<i8"),
-        ("time", "<f8"),  # NaN if unknown
-        ("box", "<f4", (4,)),  # likewise
+        *_TAG_FIELDS,
+        ("box", "<f4", (4,)),
         ("step", "<f4"),
-        ("coarse_u", "i1", (padded_width,)),
+        ("coarse_u", "i1", (identity_width + -identity_width % _PADDING,)),
         ("v", "<f2", (attribute_width,)),
         ("probabilities", "<f2", (values,)),
     ]
     return np.dtype([("summary", summary), ("u", "<f2", (identity_width,))])
 
 
-def set_tags(rows: np.ndarray, tags: Sequence[Tags]) -> None:
-    """Writes each item's tags into its row."""
-    summary = rows["summary"]
-    summary["camera"] = [label_key(each.camera) for each in tags]
-    summary["track"] = [label_key(each.track) for each in tags]
-    summary["time"] = [np.nan if each.time is None else each.time for each in tags]
-    summary["box"] = [each.box or (np.nan,) * 4 for each in tags]
+def row_type_of(summary_bytes: int, identity_bytes: int, attribute_width: int) -> np.dtype:
+    """Returns the layout of stored rows. Only the model knows where v ends and the probabilities begin."""
+    identity_width = identity_bytes // 2
+    before_values = row_type(identity_width, attribute_width, 0)["summary"].itemsize
+    return row_type(identity_width, attribute_width, (summary_bytes - before_values) // 2)
 
 
-def make_rows(embeddings: TwoPart, probabilities: Tensor, tags: Sequence[Tags]) -> np.ndarray:
-    """Returns the rows [n] of items whose parts have unit length. `probabilities` is [n, values]."""
-    u = embeddings.u.half()
-    v = embeddings.v.half()
-    rows = np.zeros(len(u), row_type(u.shape[1], v.shape[1], probabilities.shape[1]))
+def packed_tags(entry: Entry) -> bytes:
+    """Returns the start of the entry's summary."""
+    tags = entry.tags
+    times = [math.nan if time is None else time for time in (tags.time, entry.last_time)]
+    box = tags.box or (math.nan,) * 4
+    return _TAGS.pack(entry.is_live, label_key(tags.camera), label_key(tags.track), *times, *box)
+
+
+def make_rows(vectors: Vectors) -> np.ndarray:
+    """Returns a row for each item, with no tags yet."""
+    u, v = (part.half() for part in vectors.embeddings)
+    rows = np.zeros(len(u), row_type(u.shape[1], v.shape[1], vectors.probabilities.shape[1]))
     steps = (u.float().abs().amax(1, keepdim=True) / 127).clamp(min=1e-12)
     summary = rows["summary"]
-    summary["live"] = True
     summary["step"] = steps[:, 0].numpy()
     summary["coarse_u"][:, : u.shape[1]] = (u / steps).round().to(torch.int8).numpy()
     summary["v"] = v.numpy()
-    summary["probabilities"] = probabilities.half().numpy()
+    summary["probabilities"] = vectors.probabilities.half().numpy()
     rows["u"] = u.numpy()
-    set_tags(rows, tags)
     return rows
 
 

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from reid_sparse.index.index import Hit
+from reid_sparse.index import Hit
 
 _FILE_NOTES = {
     "gone": "the file is gone",

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from reid_sparse.index.index import Hit
+from reid_sparse.index import Hit
 from reid_sparse.report.hit_words import file_note, name_of, span_in_words, tags_in_words
 from reid_sparse.report.page import render
 from reid_sparse.report.time_line import Listed, box_in_scene, time_lines

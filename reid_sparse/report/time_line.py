@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from reid_sparse.index.index import Hit
+from reid_sparse.index import Hit
 from reid_sparse.report.hit_words import clock_time, is_date
 
 _LEAST_LENGTH = 7.0  # of a bar, so that its number fits on a narrow screen

@@ -2,7 +2,7 @@
 
 from reid_sparse.retrieval.attributes import AttributeScores, score_attributes
 from reid_sparse.retrieval.calibration import Calibration, calibrate
-from reid_sparse.retrieval.embeddings import Embeddings, TwoPart, similarity
+from reid_sparse.retrieval.embeddings import Embeddings, TwoPart, pooled, similarity
 from reid_sparse.retrieval.metrics import Scores, evaluate
 from reid_sparse.retrieval.verification import Roc, roc
 
@@ -15,6 +15,7 @@ __all__ = [
     "TwoPart",
     "calibrate",
     "evaluate",
+    "pooled",
     "roc",
     "score_attributes",
     "similarity",

@@ -2,26 +2,20 @@
 
 import hashlib
 import json
-import logging
 import os
-import shutil
 import tempfile
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.data.cameras import cameras_in_names
+from reid_sparse import migrations
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
-from reid_sparse.index.entries import Tags
-from reid_sparse.index.store import Store, damaged
-from reid_sparse.migrations import index_1 as shards
+from reid_sparse.index import Index, damaged
 from reid_sparse.model import TwoStreamModel, read_model
 from reid_sparse.retrieval import Calibration, TwoPart
-
-log = logging.getLogger(__name__)
 
 # Version 2 adds fields to the header, which are None where they are missing.
 CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict,), private=True)
@@ -66,111 +60,89 @@ class ModelFile:
 
 def is_index(folder: Path) -> bool:
     """Returns whether the folder holds an index, or what is left of one."""
-    return (folder / ITEMS).exists() or (folder / MODEL).exists() or bool(shards.shards_in(folder))
-
-
-def _tags_in_names(paths: Sequence[Path]) -> list[Tags]:
-    return [Tags(camera) for camera in cameras_in_names(paths)]
+    return (folder / ITEMS).exists() or (folder / MODEL).exists() or migrations.is_old_index(folder / ITEMS)
 
 
 class IndexFolder:
-    """Finds, makes and migrates the files in an index's folder."""
+    """Opens the index in a folder. With `model`, it makes one if there is none, and refuses one of another model.
 
-    def __init__(self, path: Path) -> None:
+    Without, the folder's own model is read only when it is asked for.
+    """
+
+    def __init__(self, path: Path, model: Path | None = None) -> None:
         self.path = path
         self._scratch: tempfile.TemporaryDirectory | None = None
-
-    def _maker(self) -> str | None:
-        """The identity of the model that made the items, if there are any."""
-        items = self.path / ITEMS
+        if not is_index(path):
+            if model is None:
+                raise InputError(f"{path} is not an index; make one with `reid-sparse search index` and --model")
+            if path.is_file() or any(file.name not in (ITEMS, MODEL) for file in path.glob("[!.]*")):
+                raise InputError(f"{path} is neither an index nor an empty folder")
+        offered = ModelFile.read(model) if model else None
+        self.was_old = migrations.is_old_index(path / ITEMS)
+        items = self._upgraded(path / ITEMS) if self.was_old else path / ITEMS
         if not items.exists():
-            for shard in shards.shards_in(self.path).values():
-                with suppress(InputError, OSError):  # another process is moving it, or `move_shards` will report it
-                    _, maker = shards.read_shard(shard)
-                    return maker
-        if items.exists():  # that process may have made it by now
-            return Store(items, model="").stored_model()
-        return None
-
-    def _is_in_use(self) -> bool:
-        """Whether the path is a file, or a folder with visible files that are not an index's."""
-        return self.path.is_file() or any(path.name not in (ITEMS, MODEL) for path in self.path.glob("[!.]*"))
-
-    def _own_model(self, maker: str | None) -> ModelFile | None:
-        """The folder's copy of the model. None if it is lost, damaged, or not the `maker` of the items."""
-        with suppress(InputError):
-            copy = ModelFile.read(self.path / MODEL)
-            return copy if maker in (None, copy.identity) else None
-        return None
-
-    def find_model(self, given: Path | None) -> tuple[ModelFile, bool]:
-        """Returns the index's model, and whether the folder holds a good copy of it."""
-        maker = self._maker()
-        exists = maker is not None or (self.path / MODEL).exists()
-        if not exists and given is None:
-            raise InputError(f"{self.path} is not an index; make one with `reid-sparse search index` and --model")
-        if not exists and self._is_in_use():
-            raise InputError(f"{self.path} is neither an index nor an empty folder")
-        own = self._own_model(maker)
-        if given is None:
-            if own is None:
-                raise InputError(
-                    f"{self.path / MODEL} is lost, unreadable, or was made by another model than the items; "
-                    "run `reid-sparse search index` with --model and the model that made them"
-                )
-            return own, True
-        offered = ModelFile.read(given)
-        expected = own.identity if own else maker
-        if expected and offered.identity != expected:
-            raise InputError(
-                f"{self.path} was made by another model than {given}; give that model a new index. "
-                f"`reid-sparse search index NEW {self.path} --model {given}` fills it from this one"
-            )
-        return own or offered, own is not None
-
-    def _migrate_to_scratch(self, identity: str) -> Store:
-        """Migrates an index of version 1 that cannot be written to, into a temporary folder."""
-        self._scratch = tempfile.TemporaryDirectory()
-        store = Store(Path(self._scratch.name, ITEMS), identity)
-        if (self.path / ITEMS).exists():
-            shutil.copyfile(self.path / ITEMS, store.path)
-        else:
-            store.create()
-        shards.move_shards(self.path, store, _tags_in_names, keep=True)
-        return store
+            if offered is None:
+                raise damaged(items, f"{ITEMS} is gone")
+            self._create(offered, model)
+        self.index = Index(items)
+        if offered:
+            self._take(offered, model)
 
     def _make_private(self) -> None:
-        files = [self.path / name for name in (*INDEX_FILES, ".lock")]
-        for path in (self.path, *files):
+        for path in (self.path, *(self.path / name for name in (*INDEX_FILES, ".lock"))):
             with suppress(FileNotFoundError, PermissionError):  # only its owner may change a file's mode
                 path.chmod(path.stat().st_mode & 0o700)
 
-    def open_store(self, model: ModelFile, has_copy: bool, may_create: bool) -> Store:
-        """Returns the store of the items. It makes what is missing, and migrates an index of version 1."""
-        store = Store(self.path / ITEMS, model.identity)
-        has_shards = bool(shards.shards_in(self.path))
-        if store.path.exists() and has_copy and not has_shards:
-            return store
-        if not (store.path.exists() or has_shards or may_create):
-            raise damaged(store.path, f"{ITEMS} is gone")
-        if has_shards and not os.access(self.path, os.W_OK):
-            return self._migrate_to_scratch(model.identity)
+    def _upgraded(self, items: Path) -> Path:
+        """Converts an older index: in its place, or into a temporary folder if that cannot be written to."""
+        if not os.access(self.path, os.W_OK):
+            self._scratch = tempfile.TemporaryDirectory()
+            return migrations.upgrade_index(items, Path(self._scratch.name, ITEMS))
+        with locked(self.path, wait=True):
+            self._make_private()
+            return migrations.upgrade_index(items, items)
+
+    def _copy_of_model(self) -> ModelFile | None:
+        with suppress(InputError, OSError):
+            return ModelFile.read(self.path / MODEL)
+        return None
+
+    def _other_model(self, given: Path | None) -> InputError:
+        return InputError(
+            f"{self.path} was made by another model than {given}; give that model a new index. "
+            f"`reid-sparse search index NEW {self.path} --model {given}` fills it from this one"
+        )
+
+    def _create(self, offered: ModelFile, given: Path | None) -> None:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         with locked(self.path, wait=True):
             self._make_private()
-            if not store.path.exists():
-                shards.check_numbers(self.path, moved=0)
-                store.create()
-            if store.stored_model() != model.identity:
-                raise InputError(f"another process has just made {self.path}, with another model")
-            if not has_copy:
-                write_atomically(self.path / MODEL, model.content, private=True)
-            if shards.shards_in(self.path):
-                log.info("Moving the items of %s to the index format of this release.", self.path)
-                for partial in self.path.glob(".items-*.partial"):
-                    partial.unlink()
-                shards.move_shards(self.path, store, _tags_in_names)
-        return store
+            copy = self._copy_of_model()
+            if copy and copy.identity != offered.identity:
+                raise self._other_model(given)
+            if not (self.path / ITEMS).exists():
+                Index.create(self.path / ITEMS, offered.identity)
+
+    def _take(self, offered: ModelFile, given: Path | None) -> None:
+        """Checks that a model is the index's. If the folder's copy of that is lost or damaged, it is put back."""
+        if offered.identity != self.index.store.model:
+            raise self._other_model(given)
+        copy = self._copy_of_model()
+        if copy is None or copy.identity != offered.identity:
+            write_atomically(self.path / MODEL, offered.content, private=True)
+            copy = offered
+        self.model_file = copy
+
+    @cached_property
+    def model_file(self) -> ModelFile:
+        """The folder's copy of the model that made the items."""
+        copy = self._copy_of_model()
+        if copy is None or copy.identity != self.index.store.model:
+            raise InputError(
+                f"{self.path / MODEL} is lost, unreadable, or was made by another model than the items; "
+                "run `reid-sparse search index` with --model and the model that made them"
+            )
+        return copy
 
     def check_writable(self) -> None:
         """Raises InputError unless the index can be changed."""

@@ -15,12 +15,12 @@ from reid_sparse.data.layouts import find_layout, identity_folders, origin_of
 from reid_sparse.data.store import refuse_broken
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.errors import InputError
-from reid_sparse.index.index import Index, Snapshot
+from reid_sparse.index import Index, Snapshot, held_crops
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
 from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines
 from reid_sparse.search.adding import Decoded, decode_file
-from reid_sparse.search.crops import image_files
+from reid_sparse.search.sources import image_files
 from reid_sparse.search.verdict import typical_cosines
 from reid_sparse.tables import abbreviate
 
@@ -89,12 +89,7 @@ def _read(folder: Path, size: tuple[int, int]) -> list[Decoded]:
 
 
 def _refuse_indexed(crops: Sequence[Decoded], index: Index) -> None:
-    indexed = []
-    with index.store.transaction() as transaction:
-        for crop in crops:
-            if transaction.named(crop.entry.name) or transaction.with_content(crop.entry.content, limit=1):
-                indexed.append(crop.entry.name)
-    if indexed:
+    if indexed := held_crops(index.store, [crop.entry for crop in crops]):
         raise InputError(f"strangers must not be in the index, but these are: {abbreviate(indexed, 3)}")
 
 

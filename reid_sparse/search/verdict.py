@@ -7,10 +7,18 @@ from typing import Any, Literal
 
 import torch
 
-from reid_sparse.index.entries import Entry
-from reid_sparse.index.filters import Condition, Filter
-from reid_sparse.index.index import Found, Hit, Index, Snapshot
-from reid_sparse.index.vectors import UNKNOWN_KEY, label_key
+from reid_sparse.index import (
+    UNKNOWN_KEY,
+    Condition,
+    Entry,
+    Filter,
+    Found,
+    Hit,
+    Index,
+    SightingEntry,
+    Snapshot,
+    label_key,
+)
 from reid_sparse.retrieval.absence import MISS_RATE, TRIALS, least_index_score
 from reid_sparse.retrieval.calibration import Calibration, pair_cosines
 from reid_sparse.retrieval.cohort import handicaps
@@ -150,7 +158,7 @@ class _Judge:
     def match_threshold(self, item: Entry) -> _Threshold:
         """Returns the threshold for this item."""
         camera = item.tags.camera
-        return self._sighting_threshold(camera) if item.sighting else self._crop_threshold(camera)
+        return self._sighting_threshold(camera) if isinstance(item, SightingEntry) else self._crop_threshold(camera)
 
     def _sighting_threshold(self, camera: int | str | None) -> _Threshold:
         """Returns the higher of the thresholds that were measured on these cameras.
@@ -236,9 +244,8 @@ def _in_words(status: Status, matches: Sequence[bool | None], threshold: _Thresh
     return f"Possible: the person may be among these, though none is {limit}."
 
 
-def _unless_seen_with(found: Found, asked: Entry) -> Found:
+def _unless_seen_with(found: Found, asked: SightingEntry) -> Found:
     """Returns the item as one that does not fit, if it shares a frame with the sighting that is asked for."""
-    assert asked.sighting is not None
     if found.entry.path == asked.path and found.entry.tags.track in asked.sighting.seen_with:
         return replace(found, fits=False)
     return found
@@ -255,7 +262,7 @@ def answer_by_images(
     where: Filter | None = None,
     top: int = 10,
     rate: float = 0.01,
-    asked: Entry | None = None,
+    asked: SightingEntry | None = None,
     not_covered: Sequence[str] = (),
 ) -> Answer:
     """Searches by the embeddings of one person's images.
@@ -267,8 +274,7 @@ def answer_by_images(
     if asked:
         query = replace(query, is_pooled=True)
     with index.snapshot() as snapshot:
-        other_than = asked.name if asked else None
-        found, best_of_all = snapshot.by_embedding(query.embedding, conditions, where, top, other_than)
+        found, best_of_all = snapshot.by_embedding(query.embedding, conditions, where, top, asked)
         judge = _Judge(snapshot, query, index_calibration, model_calibration)
         thresholds = [judge.match_threshold(one.entry) for one in found]
         least_pair_score = judge.least_pair_score()

@@ -77,7 +77,7 @@ class Detector:
         if not self._people:
             raise InputError(f"the detector {name} has no class named {' or '.join(_PERSON_LABELS)}")
 
-    def fingerprint(self) -> str:
+    def fingerprint(self, last_frame: int | None = None) -> str:
         return f"{self._name} {self._min_score}"
 
     @torch.no_grad()

@@ -12,9 +12,9 @@ from typing import Protocol
 
 from PIL import Image
 
-from reid_sparse.data.footage import frame_names, frames_folder
+from reid_sparse.data.footage import frame_files, frames_folder
 from reid_sparse.data.images import open_image
-from reid_sparse.errors import InputError
+from reid_sparse.errors import InputError, UnreadableFootageError
 
 log = logging.getLogger(__name__)
 
@@ -31,6 +31,11 @@ class Frame:
     def image(self) -> Image.Image | None:
         """The upright RGB picture, or None if it is damaged. It is made only for the frames that need it."""
         return self.load()
+
+    @property
+    def is_damaged(self) -> bool:
+        """Whether its picture was asked for, and could not be made."""
+        return "image" in vars(self) and self.image is None
 
 
 # Returns the frame of a number, or None if it is lost. The numbers of successive calls must rise.
@@ -53,7 +58,7 @@ def first_image(footage: Footage) -> Image.Image:
             frame = read(number)
             if frame and frame.image:
                 return frame.image
-    raise InputError(f"cannot read {footage.path}: none of its frames can be decoded")
+    raise UnreadableFootageError(f"cannot read {footage.path}: none of its frames can be decoded")
 
 
 def _stated_frame_rate(folder: Path) -> float | None:
@@ -76,13 +81,12 @@ class FrameFolder:
 
     def __init__(self, path: Path, frame_rate: float | None = None) -> None:
         self.path = path
-        self._folder = frames_folder(path)
-        self._names = frame_names(self._folder)
-        self.frame_count = len(self._names)
-        if not self._names:
-            raise InputError(f"there are no frames in {path}")
+        self._files = frame_files(path)
+        self.frame_count = len(self._files)
+        if not self._files:
+            raise UnreadableFootageError(f"there are no frames in {path}")
         if frame_rate is None:
-            frame_rate = _stated_frame_rate(self._folder)
+            frame_rate = _stated_frame_rate(frames_folder(path))
         if frame_rate is None:
             frame_rate = ASSUMED_FRAME_RATE
             log.warning("%s is taken to have %g frames a second; --fps gives another rate.", path, frame_rate)
@@ -92,7 +96,7 @@ class FrameFolder:
 
     def _load(self, number: int) -> Image.Image | None:
         try:
-            return open_image(self._folder / self._names[number - 1])
+            return open_image(self._files[number - 1])
         except InputError as error:
             log.warning("Frame %d is left out: %s", number, error)
             return None

@@ -1,4 +1,7 @@
-"""The slow work on a video, kept on disk so that a kill loses little. Any of it may be deleted at any time."""
+"""The slow work on a video, kept on disk so that a kill loses little. Any of it may be deleted at any time.
+
+It holds no embeddings, since somebody in it may be erased before it is known who is who.
+"""
 
 from pathlib import Path
 
@@ -21,7 +24,7 @@ class Journal:
 
     def write(self, kind: str, after_frame: int, boxes: Boxes, last_frame: int = 0) -> None:
         """Stores a table. `last_frame` is the last that was looked at for it."""
-        tensors = {name: torch.tensor(column) for name, column in boxes.columns().items()}
+        tensors = {name: torch.tensor(column) for name, column in boxes.without_embeddings().columns().items()}
         _FORMAT.write(self._path(kind, after_frame), tensors, {"last_frame": last_frame})
 
     def read(self, kind: str, after_frame: int) -> tuple[Boxes, int] | None:

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from reid_sparse.errors import InputError
+from reid_sparse.embedding import Extractor
+from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.extras import require_trackers
-from reid_sparse.inference import Extractor
 from reid_sparse.video.box_file import BoxFile
 from reid_sparse.video.detect import DEFAULT_DETECTOR, Detector
 from reid_sparse.video.frames import Footage, first_image
@@ -74,14 +74,23 @@ class TrackingSettings:
         return footage, boxes
 
     def check(self, videos: Sequence[Path], device: torch.device) -> None:
-        """Raises the error that `tracking` would for any of these videos. It logs nothing, since `tracking` will."""
+        """Raises the error that `tracking` would for these settings, or if none of the videos can be read.
+
+        It logs nothing, since `tracking` will.
+        """
         level = logging.root.manager.disable
         logging.disable(logging.WARNING)
+        unreadable = []
         try:
             for place, video in enumerate(videos):
-                self._open(video, device, place)
+                try:
+                    self._open(video, device, place)
+                except UnreadableFootageError as error:
+                    unreadable.append(error)
         finally:
             logging.disable(level)
+        if unreadable and len(unreadable) == len(videos):
+            raise unreadable[0]
 
     def tracking(self, video: Path, extractor: Extractor, place: int = 0) -> Tracking:
         """Opens and checks all that the tracking of a video needs. `place` is the video's among the files of boxes."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reid_sparse.data.footage import frames_folder
+from reid_sparse.data.footage import frames_folder, has_video_suffix, videos_under
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import images_in, images_under
 from reid_sparse.errors import InputError
@@ -14,9 +14,6 @@ from reid_sparse.search.folder import is_index
 from reid_sparse.video.frames import Footage, FrameFolder
 from reid_sparse.video.video_file import VideoFile
 
-_VIDEO_SUFFIXES = re.compile(
-    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|m?ts|m2ts|mpe?g|flv|wmv|asf|ogv|mxf|dv|dav|h?26[45]|hevc|ivf|y4m)", re.IGNORECASE
-)
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 
 
@@ -27,10 +24,6 @@ def check_local(path: Path) -> None:
     if path.exists() or _ADDRESS.match(str(path)):
         raise InputError(f"cannot read {path}: only local files and folders are opened")
     raise InputError(f"there is no video and there are no images in {path}: it does not exist")
-
-
-def _is_video_file(path: Path) -> bool:
-    return path.is_file() and bool(_VIDEO_SUFFIXES.fullmatch(path.suffix))
 
 
 def _holds_frames(folder: Path) -> bool:
@@ -45,10 +38,10 @@ def _holds_frames(folder: Path) -> bool:
 def _footage_at(path: Path) -> list[Path]:
     """Returns the footage that a path stands for: itself, or the videos in it. For crops it returns none."""
     if not path.is_dir():
-        return [path] if _is_video_file(path) else []
+        return [path] if has_video_suffix(path) else []
     if _holds_frames(path):
         return [path]
-    videos = sorted(inner for inner in path.glob("[!.]*") if _is_video_file(inner))
+    videos = videos_under(path)
     return [] if videos and images_under(path) else videos
 
 
@@ -81,12 +74,6 @@ def open_footage(path: Path, frame_rate: float | None = None) -> Footage:
     """Opens a video file or a folder of frames. `frame_rate` is for a folder."""
     check_local(path)
     return FrameFolder(path, frame_rate) if path.is_dir() else VideoFile(path)
-
-
-def recording_path(path: Path) -> Path:
-    """Returns the one path that footage is indexed under, whether a sequence or its `img1` was named."""
-    path = path.resolve()
-    return path.parent if path.is_dir() and path.name == "img1" else path
 
 
 def camera_names(paths: Sequence[Path]) -> list[str]:

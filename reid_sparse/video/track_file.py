@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.data.footage import recording_digest
+from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
 from reid_sparse.video.boxes import Boxes
@@ -44,7 +44,7 @@ def _sorted_results(journal: Journal) -> Iterator[Boxes]:
 
 def _track_to_the_end(tracking: Tracking, model: str, folder: Path) -> Progress:
     journal = Journal(folder)
-    job = [recording_digest(tracking.footage.path), tracking.fingerprint(), model]
+    job = [Fingerprint(tracking.footage.path).digest, tracking.fingerprint(), model]
     state_file = folder / "progress.json"
     state = json.loads(state_file.read_text()) if state_file.exists() else {}
     if state.get("job") == job:

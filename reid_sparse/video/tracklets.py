@@ -16,7 +16,7 @@ from reid_sparse.video.splitting import split_at_changes, split_at_crossings, sp
 _LEAST_SECONDS = 0.3  # for which a person must be surely detected
 _LEAST_BOXES = 3
 _BRIEF = 2.0  # seconds
-_RECENT = LONGEST_GAP + 3  # seconds
+RECENT_SECONDS = LONGEST_GAP + 3
 
 
 def _pace(boxes: Boxes) -> tuple[int, float]:
@@ -73,4 +73,4 @@ def link(earlier: Boxes, new: Boxes, next_track: int) -> Boxes:
 
 def recent(boxes: Boxes) -> Boxes:
     """Returns the last boxes, which `link` needs in order to go on with their tracks."""
-    return boxes[boxes.times > boxes.times.max(initial=0) - _RECENT]
+    return boxes[boxes.times > boxes.times.max(initial=0) - RECENT_SECONDS]

@@ -4,14 +4,15 @@ import logging
 from array import array
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from PIL import Image
 
-from reid_sparse.errors import InputError
+from reid_sparse.data.footage import all_packets, open_video
+from reid_sparse.errors import UnreadableFootageError
 from reid_sparse.extras import require
 from reid_sparse.video.frames import ASSUMED_FRAME_RATE, Frame, ReadFrame
 
@@ -21,37 +22,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-# Only formats that hold their own frames. A playlist names other files or addresses, which FFmpeg would open.
-_ONLY_THIS_FILE = {
-    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,dhav",
-    "protocol_whitelist": "none",
-}
 _LEAST_JUMP = 250  # frames between two places at which decoding may start
 _LENGTH_SLACK = 0.5  # seconds by which a whole file may be shorter than it says
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
-    av = require("av")
-    with path.open("rb") as file:
-        try:
-            container = av.open(file, container_options=_ONLY_THIS_FILE, metadata_errors="replace")
-        except (av.FFmpegError, OSError) as error:
-            raise InputError(
-                f"cannot read {path}: it is no video, is a playlist, or is cut off before its table of frames"
-            ) from error
-        with container:
-            cover = av.stream.Disposition.attached_pic
-            streams = [own for own in container.streams.video if own.codec_context and not own.disposition & cover]
-            if not streams:
-                raise InputError(f"cannot read {path}: it holds no video that can be decoded")
-            yield container, streams[0]
-
-
-def _all_packets(container: "InputContainer") -> Iterator["Packet"]:
-    """Yields the packets of all streams, as far as they can be read."""
-    with suppress(require("av").FFmpegError):
-        yield from (packet for packet in container.demux() if packet.size)
 
 
 def _upright(frame: "VideoFrame") -> Image.Image:
@@ -75,7 +47,7 @@ class _Survey:
         self._has_keyframe = False
         self._is_last_damaged = False
         self._end = 0.0  # of any stream, in seconds
-        for packet in _all_packets(container):
+        for packet in all_packets(container):
             stamp = packet.dts if packet.pts is None else packet.pts
             if stamp is not None and packet.time_base:
                 self._end = max(self._end, float((stamp + (packet.duration or 0)) * packet.time_base))
@@ -122,7 +94,7 @@ class _Reader:
     def __init__(self, video: "VideoFile", container: "InputContainer", stream: "VideoStream") -> None:
         self._video = video
         self._stream = stream
-        self._packets = enumerate(packet for packet in _all_packets(container) if packet.stream.index == stream.index)
+        self._packets = enumerate(packet for packet in all_packets(container) if packet.stream.index == stream.index)
         self._first_packet = 0  # those before it are not decoded
         self._next_number = 1
         self._last_time: float | None = None
@@ -183,7 +155,7 @@ class VideoFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        with _opened(path) as (container, stream):
+        with open_video(path) as (container, stream):
             self.survey = _Survey(container, stream)
             self.frame_rate = self.survey.frame_rate(stream)
             self.is_cut_short = self.survey.is_cut_short(container, stream)
@@ -191,11 +163,11 @@ class VideoFile:
             self.has_times = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
         self.frame_count = self.survey.frame_count
         if not self.frame_count:
-            raise InputError(f"cannot read {path}: it holds no frames")
+            raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
         if self.is_cut_short:
             log.warning("%s is truncated. The %d frames that it holds are used.", path, self.frame_count)
 
     @contextmanager
     def reading(self) -> Iterator[ReadFrame]:
-        with _opened(self.path) as (container, stream):
+        with open_video(self.path) as (container, stream):
             yield _Reader(self, container, stream).read

@@ -5,7 +5,7 @@ import math
 import numbers
 import os
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,12 @@ import numpy as np
 from torch import Tensor
 
 from reid_sparse.data.listing import images_under, left_out_of
-from reid_sparse.embedding.inputs import Picture, is_one_picture
+from reid_sparse.embedding import Picture, is_one_picture
 from reid_sparse.errors import InputError
-from reid_sparse.index.entries import Box, Tags
+from reid_sparse.index import Box, Label, Tags
 
 log = logging.getLogger(__name__)
 
-Label = int | str
 Time = float | datetime
 
 
@@ -79,11 +78,6 @@ def checked_box(what: str, box: Any) -> Box | None:
     return left, top, right, bottom
 
 
-def overlaid(below: Tags, above: Tags) -> Tags:
-    """Returns the tags of `above`, and those of `below` where it has none."""
-    return replace(below, **{name: value for name, value in vars(above).items() if value is not None})
-
-
 def checked_tags(camera: Any, time: Any, track: Any, box: Any) -> Tags:
     """Returns what a caller gave as tags, or raises InputError."""
     return Tags(
@@ -101,6 +95,7 @@ class Offer:
     image: Picture  # a file is an absolute Path
     tags: Tags
     name: str | None = None
+    folder: Path | None = None  # that was given for it
 
 
 def image_files(source: str | os.PathLike) -> list[Path]:
@@ -119,12 +114,14 @@ def image_files(source: str | os.PathLike) -> list[Path]:
 def offers(source: Source, tags: Tags, name: str | None = None) -> Iterator[Offer]:
     """Yields each image of a source. A `Crop`'s own tags win over `tags`."""
     if isinstance(source, Crop):
-        own = checked_tags(source.camera, source.time, source.track, source.box)
-        yield from offers(source.image, overlaid(tags, own), source.name or name)
+        its_tags = checked_tags(source.camera, source.time, source.track, source.box)
+        yield from offers(source.image, its_tags.over(tags), source.name or name)
     elif isinstance(source, str | os.PathLike):
         if name is not None:
             raise InputError(f"a name is for an image in memory; the file {source} is listed by its path")
-        yield from (Offer(path, tags) for path in image_files(source))
+        given = Path(source).expanduser().resolve()
+        folder = given if given.is_dir() else None
+        yield from (Offer(path, tags, folder=folder) for path in image_files(source))
     elif is_one_picture(source):
         yield Offer(source, tags, os.path.normpath(name) if name else None)  # type: ignore[arg-type]
     elif isinstance(source, Iterable) and not isinstance(source, bytes):

@@ -1,0 +1,245 @@
+"""Footage is indexed, grown, renamed, copied, written over and erased in any order, with kills in between.
+
+A plain model says what the index should hold. What was erased is never in the folder, and nothing else is lost.
+"""
+
+import shutil
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+import pytest
+from hypothesis import Phase, settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import run_state_machine_as_test as run_machine
+
+from reid_sparse.errors import InputError
+from reid_sparse.index import Transaction
+from reid_sparse.inference import Gallery
+from reid_sparse.video import stretches
+
+from . import tapes
+from .tapes import FRAMES, STEP
+
+choices = st.integers(0, 99)
+containers = st.sampled_from([".mp4", ".mkv", ".ts"])
+lengths = st.integers(1, FRAMES // STEP).map(lambda steps: steps * STEP)
+
+
+@dataclass(frozen=True)
+class File:
+    tape: int
+    length: int
+    container: str
+
+
+@dataclass(eq=False)
+class Tracked:
+    """What the index should have made of a file."""
+
+    path: Path
+    file: File
+    every: int
+    done: int = 0
+    is_draft: bool = False
+
+    def fits(self, file):
+        return file is not None and file.tape == self.file.tape and file.length >= self.file.length
+
+
+class Killed(BaseException):
+    pass
+
+
+class Site(RuleBasedStateMachine):
+    def __init__(self, folder, model):
+        super().__init__()
+        self.folder = folder
+        self.gallery = Gallery(folder / "index", model, "cpu")
+        self.numbers = count()
+        self.files = {}
+        self.tracked = []
+        self.erased = set()  # people: a tape, a lane and a first frame
+        self.erased_files = set()
+        self.traces = defaultdict(set)  # by person
+
+    def pick(self, choice):
+        return sorted(self.files)[choice % len(self.files)]
+
+    def write(self, file, path=None):
+        path = path or self.folder / f"{next(self.numbers)}{file.container}"
+        tapes.write(path, file.tape, file.length)
+        self.files[path] = file
+        return path
+
+    def people_in(self, tracked):
+        begun = (passage for passage in tapes.passages(tracked.file.tape) if passage.first <= tracked.done)
+        return [passage for passage in begun if (tracked.file.tape, *passage[:2]) not in self.erased]
+
+    @initialize(length=lengths, container=containers)
+    def begin(self, length, container):
+        self.record(length, container)
+        self.index(choice=0, every=1, overwrite=False, kill_after=None)
+
+    @rule(length=lengths, container=containers)
+    def record(self, length, container):
+        self.write(File(next(self.numbers), length, container))
+
+    @rule(choice=choices, more=lengths)
+    def grow(self, choice, more):
+        path = self.pick(choice)
+        self.write(replace(self.files[path], length=min(FRAMES, self.files[path].length + more)), path)
+
+    @rule(choice=choices)
+    def rename(self, choice):
+        path = self.pick(choice)
+        self.files[path.rename(path.with_stem(str(next(self.numbers))))] = self.files.pop(path)
+
+    @rule(choice=choices, container=containers)
+    def copy(self, choice, container):
+        self.write(replace(self.files[self.pick(choice)], container=container))
+
+    @rule(choice=choices, length=lengths)
+    def write_over(self, choice, length):
+        path = self.pick(choice)
+        self.write(File(next(self.numbers), length, path.suffix), path)
+
+    def known_at(self, path):
+        """Returns what the file was tracked as, here or where it was before."""
+        file = self.files[path]
+        fitting = [one for one in self.tracked if one.fits(file) and not one.is_draft]
+        if here := [one for one in fitting if one.path == path]:
+            return here[0]
+        moved = [one for one in fitting if not one.fits(self.files.get(one.path))]
+        if len(moved) > 1:  # any of them is right
+            left = {video.path for camera in self.gallery.info().cameras for video in camera.videos}
+            moved = [one for one in moved if one.path not in left]
+        for draft in self.tracked if moved else ():
+            if draft.is_draft and draft.path == moved[0].path and draft.fits(file):
+                draft.path = path
+        for one in moved:
+            one.path = path
+        return moved[0] if moved else None
+
+    def expected_work(self, path, every, overwrite):
+        """Returns what is tracked now, and whether the command must fail to keep sightings."""
+        file = self.files[path]
+        known = self.known_at(path)
+        here = [one for one in self.tracked if one.path == path]
+        drafts = [one for one in here if one.is_draft and one.fits(file) and one.every == every]
+        if overwrite and drafts:
+            return drafts[0], False
+        if known and known.every == every:
+            return known, False
+        if file in self.erased_files:
+            return None, False
+        has_sightings = any(self.people_in(one) for one in here if not one.is_draft)
+        if has_sightings and not overwrite:
+            return None, True
+        self.tracked = [one for one in self.tracked if one not in here or (has_sightings and not one.is_draft)]
+        self.tracked.append(Tracked(path, file, every, is_draft=has_sightings))
+        return self.tracked[-1], False
+
+    @rule(
+        choice=choices,
+        every=st.sampled_from([1, 1, 2]),
+        overwrite=st.booleans(),
+        kill_after=st.none() | st.integers(0, 3),
+    )
+    def index(self, choice, every, overwrite, kill_after):
+        path = self.pick(choice)
+        file = self.files[path]
+        stretches_done = count()
+        put = Transaction.put_recording
+
+        def put_or_die(transaction, recording):
+            before = transaction.recording(recording.run)
+            put(transaction, recording)
+            if before and recording.frames_done > before.frames_done and next(stretches_done) == kill_after:
+                raise Killed
+
+        error = None
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(Transaction, "put_recording", put_or_die)
+            try:
+                tapes.index(
+                    self.gallery, path, file.tape, file.length, every=every, overwrite=overwrite, camera=file.tape
+                )
+            except (InputError, Killed) as caught:
+                error = caught
+        tracked, must_fail = self.expected_work(path, every, overwrite)
+        assert isinstance(error, InputError) == must_fail, error
+        if tracked:
+            tracked.file = file
+            tracked.done = tracked.done + kill_after * STEP if error else file.length
+            if tracked.is_draft and not error:
+                self.tracked = [one for one in self.tracked if one.path != path or one is tracked]
+                tracked.is_draft = False
+        is_covered = path not in [gap.path for gap in self.gallery.info().not_covered]
+        assert not (is_covered and error) or any(one.fits(file) and one.done == file.length for one in self.tracked)
+        assert is_covered or error
+
+    @precondition(lambda self: len(self.gallery))
+    @rule(choice=choices)
+    def erase_a_person(self, choice):
+        hits = list(self.gallery.items())
+        hit = hits[choice % len(hits)]
+        assert self.gallery.erase_sightings(f"{hit.path}:{hit.track}") >= 1
+        self.erased.add((hit.camera, *tapes.passage_of(hit)[:2]))
+
+    @precondition(lambda self: self.tracked)
+    @rule(choice=choices)
+    def erase_a_video_and_its_copies(self, choice):
+        paths = {self.tracked[choice % len(self.tracked)].path}
+        for _ in self.tracked:  # a path may have had two tapes
+            its_tapes = {one.file.tape for one in self.tracked if one.path in paths}
+            its_tapes |= {file.tape for path, file in self.files.items() if path in paths}
+            paths |= {one.path for one in self.tracked if one.file.tape in its_tapes}
+        gone = [one for one in self.tracked if one.path in paths]
+        assert self.gallery.erase(*paths) == sum(len(self.people_in(one)) for one in gone if not one.is_draft)
+        self.erased |= {(one.file.tape, *passage[:2]) for one in gone for passage in self.people_in(one)}
+        self.erased_files |= {one.file for one in gone}
+        self.tracked = [one for one in self.tracked if one not in gone]
+
+    @rule()
+    def erase_missing(self):
+        self.gallery.erase_missing(confirmed=True)
+        self.tracked = [one for one in self.tracked if one.fits(self.files.get(one.path))]
+
+    @invariant()
+    def it_holds_what_it_should(self):
+        shown = [one for one in self.tracked if not one.is_draft]
+        expected = [
+            (one.path, one.file.tape, passage._replace(last=min(passage.last, one.done)))
+            for one in shown
+            for passage in self.people_in(one)
+        ]
+        listed = self.gallery.items()
+        found = self.gallery.search(tapes.pictures(0)[0, :, :32], top=999).hits
+        for hits in (listed, found):
+            assert sorted((hit.path, hit.camera, tapes.passage_of(hit)) for hit in hits) == sorted(expected)
+
+    @invariant()
+    def nothing_erased_is_in_the_folder(self):
+        with self.gallery.index.store.transaction() as transaction:
+            for recording in transaction.recordings():  # drafts too
+                for slot, entry in transaction.sightings_of(recording.run):
+                    sighting = entry.sighting
+                    person = (recording.camera, int(sighting.best.box[0]), sighting.first_frame)
+                    self.traces[person] |= {still.jpeg[-300:-260] for still in sighting.stills}
+                    self.traces[person].add(transaction.slots.read("identity_parts", slot))
+        content = b"".join(path.read_bytes() for path in self.gallery.folder.rglob("*") if path.is_file())
+        assert not [person for person in self.erased if any(trace in content for trace in self.traces[person])]
+
+    def teardown(self):
+        shutil.rmtree(self.folder)
+
+
+def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
+    monkeypatch.setattr(stretches, "_MOST_FRAMES", STEP)
+    limits = settings(
+        max_examples=int(__import__("os").environ.get("N", 15)), stateful_step_count=25, phases=[Phase.generate]
+    )
+    run_machine(lambda: Site(tmp_path_factory.mktemp("site"), model), settings=limits)

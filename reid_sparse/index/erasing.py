@@ -1,0 +1,166 @@
+"""Takes items out of an index, for good."""
+
+import logging
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from reid_sparse.data.fingerprints import Fingerprint, digest_of
+from reid_sparse.data.footage import has_video_suffix, recording_path, videos_under
+from reid_sparse.data.listing import images_under
+from reid_sparse.errors import InputError, SetupError
+from reid_sparse.index.database import key_of
+from reid_sparse.index.entries import CropEntry, FileCrop, SightingEntry, Tags, track_key
+from reid_sparse.index.finding import moved_to, recordings_called, sighting_called, with_footprints
+from reid_sparse.index.recordings import Recording
+from reid_sparse.index.store import Store, Transaction
+from reid_sparse.index.tombstones import Places, leaving
+from reid_sparse.index.videos import Videos
+from reid_sparse.tables import abbreviate
+
+log = logging.getLogger(__name__)
+
+_UNREADABLE = (InputError, OSError, SetupError)
+
+
+def _spellings(path: Path) -> set[str]:
+    """Returns each name that the index may have for `path`: as given, as it lies in its folder, and where it leads."""
+    return {os.path.normpath(path), str(path.parent.resolve() / path.name), str(path.resolve())}
+
+
+def _crops_at(transaction: Transaction, path: Path) -> list[CropEntry]:
+    """Returns the crops that are named `path`, lie under it, or whose files have moved there."""
+    found = {entry.name: entry for name in _spellings(path) for entry in transaction.crops_at(name).values()}
+    path = path.resolve()
+    for file in images_under(path) if path.is_dir() else [path]:
+        if str(file) in found or has_video_suffix(file) or not file.is_file():
+            continue
+        with suppress(OSError):
+            content = file.read_bytes()
+            here = FileCrop(str(file), Tags(), digest_of(content), picture_key=0, stamp=(len(content),))
+            same = (*transaction.crops_with(here.digest).values(), *transaction.crops_with(here.size_and_name).values())
+            found |= {entry.name: entry for entry in same if isinstance(entry, FileCrop) and entry.is_missing()}
+    return list(found.values())
+
+
+def _recordings_at(transaction: Transaction, path: Path) -> list[Recording]:
+    """Returns the recordings that have this path, lie under it, or whose files have moved there."""
+    found = [one for name in _spellings(path) for one in transaction.recordings_at(name, or_under=True)]
+    path = recording_path(path)
+    found += transaction.recordings_at(path)
+    if not transaction.recordings(limit=1):
+        return []
+    inner = [*videos_under(path), *path.glob("**/*/")] if path.is_dir() else []
+    for candidate in (path, *inner):
+        with suppress(*_UNREADABLE):
+            footage = Fingerprint(candidate)
+            is_as_indexed = any(one.stamp == footage.stamp for one in transaction.recordings_at(candidate))
+            if not is_as_indexed and (moved := moved_to(transaction, footage)):
+                found += [moved, *(one for one in transaction.recordings_at(moved.path) if one.is_draft)]
+    return found
+
+
+def _with_footprints(transaction: Transaction, recording: Recording) -> Recording:
+    """Gives footprints to the recording and its byte copies where they lack them, if one of the files can be read."""
+    copies = transaction.recordings_with(recording.digest)
+    for copy in copies:
+        for other in copies if copy.identity is None else ():
+            with suppress(*_UNREADABLE):
+                footage = Fingerprint(other.path)
+                if copy.is_start_of(footage):
+                    with_footprints(transaction, copy, footage)
+                    break
+    return transaction.recording(recording.run) or recording
+
+
+def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
+    """Erases the items at these paths, and leaves tombstones. Returns their number.
+
+    If a path names nothing, the others are erased, and then InputError is raised.
+    """
+    if "" in paths:
+        raise InputError("a path to erase is empty")
+    with store.transaction(writing=True) as transaction:
+        crops: dict[str, CropEntry] = {}
+        recordings: dict[str, Recording] = {}
+        gaps: set[Path] = set()
+        unknown = []
+        for path in (Path(path).expanduser() for path in paths):
+            its_crops = _crops_at(transaction, path)
+            its_recordings = _recordings_at(transaction, path)
+            its_gaps = [gap.path for name in _spellings(path) for gap in transaction.gaps_at(name)]
+            if not (its_crops or its_recordings or its_gaps or path.exists()):
+                its_recordings = recordings_called(transaction, path)
+            if not (its_crops or its_recordings or its_gaps):
+                unknown.append(path)
+            crops |= {entry.name: entry for entry in its_crops}
+            recordings |= {recording.run: recording for recording in its_recordings}
+            gaps.update(its_gaps, (recording.path for recording in its_recordings))
+        count = len(crops)
+        for entry in crops.values():
+            transaction.tombstones.add(entry.tombstones)
+            transaction.remove_item(entry.key)
+        frame_hashes = set()
+        for recording in recordings.values():
+            _with_footprints(transaction, recording)
+            for key in transaction.sighting_keys(recording.run):
+                frame_hashes |= {footprint.frame_hash for footprint in transaction.tombstones.footprints_of(key)}
+            transaction.tombstones.add([key_of(recording.digest), *transaction.sighting_keys(recording.run)])
+            count += Videos(store).remove(transaction, recording)
+        for path in gaps:
+            transaction.remove_gap(path)
+        digests = {one.digest for one in (*crops.values(), *recordings.values())}
+        copies = {one.path for digest in digests for one in transaction.crops_with(digest).values()}
+        copies |= {one.path for digest in digests for one in transaction.recordings_with(digest)}
+        owners = {footprint.owner for footprint in transaction.tombstones.footprints_in(frame_hashes)}
+        copies |= {entry.path for entry in map(transaction.sighting, owners) if entry}
+    if copies:
+        log.warning("The index still holds the same pictures under other names: %s.", abbreviate(sorted(copies)))
+    if unknown:
+        raise InputError(f"the index holds nothing of {abbreviate(unknown)}; {count} other item(s) were erased")
+    return count
+
+
+def _in_copies(transaction: Transaction, entry: SightingEntry) -> Iterator[SightingEntry]:
+    """Yields the same passage of the same person in the other recordings that have its frames."""
+    footprints = transaction.tombstones.footprints_of(entry.key)
+    places: dict[bytes, Places] = defaultdict(dict)
+    for owner, track, frame_hash, place in transaction.tombstones.footprints_in(one.frame_hash for one in footprints):
+        if owner != track_key(entry.recording.run, track):
+            places[owner][frame_hash] = place
+    entries = {key: other for key in places if (other := transaction.sighting(key))}
+    for run in {other.recording.run for other in entries.values()}:
+        tracks = {key: places[key] for key, other in entries.items() if other.recording.run == run}
+        yield from (entries[key] for key in leaving(footprints, tracks))
+
+
+def erase_sightings(store: Store, addresses: Sequence[str]) -> int:
+    """Erases the sightings VIDEO:NUMBER, also from copies of their videos, and leaves tombstones. Returns the count."""
+    with store.transaction(writing=True) as transaction:
+        named = {entry.key: entry for entry in (sighting_called(transaction, address) for address in addresses)}
+        for recording in {entry.recording for entry in named.values()}:
+            if _with_footprints(transaction, recording).identity is None:
+                _erase_blindly(transaction, recording)
+        copies = {copy.key: copy for entry in named.values() for copy in _in_copies(transaction, entry)}
+        erased = copies | named
+        transaction.tombstones.add(erased)
+        for key in erased:
+            transaction.remove_item(key)
+        for run in {entry.recording.run for entry in erased.values()}:
+            if stored := transaction.recording(run):
+                transaction.put_recording(replace(stored, has_erasures=True))
+                Videos(store).discard_work(stored)
+    if unnamed := sorted(entry.name for key, entry in copies.items() if key not in named and entry.is_live):
+        log.info("The same sightings in copies of the footage are erased too: %s.", abbreviate(unnamed))
+    return sum(entry.is_live for entry in erased.values())
+
+
+def _erase_blindly(transaction: Transaction, recording: Recording) -> None:
+    """Keeps footage from being tracked again, since somebody is erased from it who has no footprints."""
+    transaction.tombstones.add([key_of(recording.digest)])
+    transaction.put_recording(replace(recording, erased_until=recording.frames_done))
+    if copies := [copy.path for copy in transaction.recordings_with(recording.digest) if copy.run != recording.run]:
+        log.warning("These copies of %s may hold the same people: %s.", recording.path, abbreviate(copies))

@@ -1,0 +1,61 @@
+"""An item as a search returns it."""
+
+import math
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from reid_sparse.index.entries import Entry, SightingEntry
+from reid_sparse.index.recordings import FileState
+from reid_sparse.index.sightings import Box, Sighting
+
+
+@dataclass(frozen=True)
+class Hit:
+    """An item that a search lists, with its scores and tags."""
+
+    path: Path  # for an image in memory, its name; for a sighting, its video
+    score: float  # the cosine; in a search by attributes alone, their probability
+    identity: float | None  # the two cosines whose product is the score
+    attributes: float | None
+    probability: float | None  # that the item has all the asked attributes
+    fits: bool  # whether each asked value is the likeliest of its attribute
+    file: FileState  # "changed" and "gone": the file no longer holds the picture that was embedded
+    camera: int | str | None
+    time: float | None
+    track: int | str | None
+    box: Box | None
+    picture: bytes = field(repr=False)  # the one that was embedded, as an image file; empty if it is changed or gone
+    sighting: Sighting | None = None  # then `time` is its first, and `box` and `picture` are of its best still
+
+    @property
+    def last_time(self) -> float | None:
+        """When a sighting ends. For a crop it is `time`."""
+        return self.time + self.sighting.duration if self.sighting and self.time is not None else self.time
+
+
+@dataclass(frozen=True)
+class Found:
+    """An item that a search has found, before its file is looked at."""
+
+    entry: Entry
+    cosines: tuple[float, float] | None = None
+    probability: float | None = None
+    fits: bool = True
+
+    def hit(self) -> Hit:
+        """Reads the item's file, and returns all that is known of the item."""
+        state, picture = self.entry.read_file()
+        identity, attributes = self.cosines or (None, None)
+        score = math.prod(self.cosines) if self.cosines else (self.probability or 0)
+        return Hit(
+            path=self.entry.path,
+            score=score,
+            identity=identity,
+            attributes=attributes,
+            probability=self.probability,
+            fits=self.fits,
+            file=state,
+            picture=picture,
+            sighting=self.entry.sighting if isinstance(self.entry, SightingEntry) else None,
+            **vars(self.entry.tags),
+        )

@@ -1,0 +1,140 @@
+"""What keeps erased items from coming back.
+
+A tombstone is a hash of what an erased item is known by. A person in a video is also known by footprints. A footprint
+is the hash of a frame and a coarse box in it: it names no video, time or look, and fits any footage with that frame.
+"""
+
+import json
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from reid_sparse.index.database import key_of
+from reid_sparse.index.entries import Entry, FileCrop, SightingEntry
+
+SCHEMA = """
+CREATE TABLE tombstones (owner BLOB PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE footprints (
+    owner BLOB, track INTEGER, frame_hash INTEGER, place BLOB, PRIMARY KEY (owner, frame_hash)
+) WITHOUT ROWID;
+CREATE INDEX footprints_by_frame ON footprints (frame_hash);
+"""
+GRID = 255  # steps across a frame, and down it
+
+Place = bytes  # x1, y1, x2, y2, in steps
+Places = dict[int, Place]  # where one person is, by the hashes of frames
+Key = TypeVar("Key", bound=Hashable)
+
+_ADD_FOOTPRINT = "INSERT OR IGNORE INTO footprints VALUES (?, ?, ?, ?)"
+_FOOTPRINTS_A_SECOND = 4
+_LANDMARK_SHARE = 16  # one frame in so many is chosen by its hash, so that copies which are cut elsewhere choose it too
+_LONGEST_STEP_SECONDS = 4  # between two boxes of a track, for the person to be taken to have walked straight
+_LEAST_OVERLAP = 0.4  # intersection over union, of two boxes on one person
+_ENOUGH_FOOTPRINTS = 12  # however many others do not fit
+
+
+class Footprint(NamedTuple):
+    owner: bytes  # the key of its track
+    track: int
+    frame_hash: int
+    place: Place
+
+
+def places_of(entry: SightingEntry, frame_hashes: np.ndarray, after_frame: int) -> tuple[Places, Places]:
+    """Returns the person's place in each frame after `after_frame`; and those of them to keep as footprints."""
+    sighting = entry.sighting
+    rate = entry.recording.rate
+    known = np.array(sorted(sighting.boxes))
+    corners = np.array([sighting.boxes[frame] for frame in known]) / (2 * sighting.frame_size)
+    frames = np.arange(max(known[0], after_frame + 1), min(known[-1], len(frame_hashes)) + 1)
+    steps = known[known.searchsorted(frames)] - known[known.searchsorted(frames, side="right") - 1]
+    frames = frames[steps <= _LONGEST_STEP_SECONDS * rate]
+    edges = np.column_stack([np.interp(frames, known, edge) for edge in corners.T]).clip(0, 1) * GRID
+    edges = np.hstack([edges[:, :2].round(), np.maximum(edges[:, 2:].round(), edges[:, :2].round() + 1)])
+    places = dict(zip(frame_hashes[frames - 1].tolist(), map(bytes, edges.clip(0, GRID).astype(np.uint8)), strict=True))
+    is_kept = np.isin(frames, known) | (frames % max(1, int(rate / _FOOTPRINTS_A_SECOND)) == 0)
+    is_kept |= frame_hashes[frames - 1] % _LANDMARK_SHARE == 0
+    return places, {frame_hash: places[frame_hash] for frame_hash in frame_hashes[frames[is_kept] - 1].tolist()}
+
+
+def _overlap(one: Place, other: Place) -> float:
+    width = max(0, min(one[2], other[2]) - max(one[0], other[0]))
+    height = max(0, min(one[3], other[3]) - max(one[1], other[1]))
+    areas = sum((right - left) * (bottom - top) for left, top, right, bottom in (one, other))
+    return width * height / max(1, areas - width * height)
+
+
+def leaving(footprints: Iterable[Footprint], tracks: Mapping[Key, Places]) -> set[Key]:
+    """Returns those tracks of one video that follow some person's footprints.
+
+    A footprint belongs to the track that overlaps it most, so that somebody who walks beside the person is spared.
+    """
+    by_frame: dict[int, dict[Key, Place]] = defaultdict(dict)
+    for track, places in tracks.items():
+        for frame_hash, place in places.items():
+            by_frame[frame_hash][track] = place
+    shared: Counter[tuple[bytes, Key]] = Counter()
+    fitting: Counter[tuple[bytes, Key]] = Counter()
+    for footprint in footprints:
+        overlaps = {track: _overlap(place, footprint.place) for track, place in by_frame[footprint.frame_hash].items()}
+        shared.update((footprint.owner, track) for track in overlaps)
+        least = max([_LEAST_OVERLAP, *overlaps.values()])
+        fitting.update((footprint.owner, track) for track, overlap in overlaps.items() if overlap >= least)
+    return {pair[1] for pair, count in fitting.items() if count >= min(shared[pair] / 2, _ENOUGH_FOOTPRINTS)}
+
+
+def _aliases(entry: Entry) -> list[bytes]:
+    """Returns each tombstone that would keep this item out."""
+    return [*entry.tombstones, key_of(entry.size_and_name)] if isinstance(entry, FileCrop) else entry.tombstones
+
+
+class Tombstones:
+    """The tombstones and the footprints of an index, in one transaction."""
+
+    def __init__(self, connection: sqlite3.Connection) -> None:
+        self._execute = connection.execute
+        self._execute_many = connection.executemany
+
+    def __contains__(self, tombstone: bytes) -> bool:
+        return bool(self._execute("SELECT 1 FROM tombstones WHERE owner = ?", (tombstone,)).fetchone())
+
+    def keep_out(self, entry: Entry) -> bool:
+        """Returns whether the item was erased."""
+        return any(alias in self for alias in _aliases(entry))
+
+    def let_in(self, entry: Entry) -> None:
+        self.lift(_aliases(entry))
+
+    def add(self, owners: Iterable[bytes]) -> None:
+        self._execute_many("INSERT OR IGNORE INTO tombstones VALUES (?)", zip(owners))
+
+    def lift(self, owners: Iterable[bytes]) -> None:
+        """Removes these tombstones, with their footprints."""
+        for owner in owners:
+            self._execute("DELETE FROM tombstones WHERE owner = ?", (owner,))
+            self.drop_footprints(owner)
+
+    def copy_from(self, other: "Tombstones") -> None:
+        """Takes over all that another index has erased."""
+        self.add(owner for (owner,) in other._execute("SELECT owner FROM tombstones"))
+        self._execute_many(_ADD_FOOTPRINT, other._execute("SELECT * FROM footprints WHERE owner IN tombstones"))
+
+    def add_footprints(self, entry: SightingEntry, places: Places) -> None:
+        owner = entry.key
+        self._execute_many(_ADD_FOOTPRINT, ((owner, entry.tags.track, *footprint) for footprint in places.items()))
+
+    def drop_footprints(self, owner: bytes) -> None:
+        """Removes a track's footprints, unless it is erased."""
+        self._execute("DELETE FROM footprints WHERE owner = ? AND owner NOT IN tombstones", (owner,))
+
+    def footprints_of(self, owner: bytes) -> list[Footprint]:
+        return list(map(Footprint._make, self._execute("SELECT * FROM footprints WHERE owner = ?", (owner,))))
+
+    def footprints_in(self, frame_hashes: Iterable[int], only_erased: bool = False) -> list[Footprint]:
+        """Returns the footprints in these frames."""
+        query = "SELECT * FROM footprints WHERE frame_hash IN (SELECT value FROM json_each(?))"
+        query += " AND +owner IN tombstones" if only_erased else ""  # the plus keeps SQLite from scanning them all
+        return list(map(Footprint._make, self._execute(query, (json.dumps(list(frame_hashes)),))))

@@ -1,0 +1,133 @@
+"""Reads an index of version 3. It knew no recordings: each sighting held its video's path, camera and time."""
+
+import io
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from reid_sparse.data.fingerprints import digest_of
+from reid_sparse.data.masking import mask_bystanders
+from reid_sparse.files import Format
+from reid_sparse.index import (
+    Entry,
+    FileCrop,
+    MemoryCrop,
+    Recording,
+    Sighting,
+    SightingEntry,
+    Tags,
+    Transaction,
+    key_of,
+    work_folder,
+)
+from reid_sparse.migrations.shards import with_digest
+
+_BOXES = Format("reid_sparse boxes", private=True)
+_SLOTS_PER_ROW = 128
+_TAG_BYTES = 41  # at the start of a summary; version 4 has a last time there too
+_NEW_TAG_BYTES = 49
+
+
+def video_tombstone(path: Path, first_image: Image.Image) -> str:
+    """Returns what version 3 knew a video by from which something was erased, also once it had grown."""
+    return f"picture {int(digest_of(os.fsencode(path) + first_image.tobytes())[:15], 16)}"
+
+
+def _with_masked_scene(sighting: Sighting) -> Sighting:
+    """Blurs all but the person. Version 3 left people whom the detector had missed in full view."""
+    scene = io.BytesIO()
+    mask_bystanders(sighting.scene, (0, 0, *sighting.frame_size), sighting.best.box, []).save(scene, "jpeg", quality=90)
+    return replace(sighting, scene=scene.getvalue())
+
+
+class Index3:
+    """The file of such an index, in a transaction whose `execute` is given."""
+
+    def __init__(self, execute: Callable[..., Any], folder: Path) -> None:
+        self._execute = execute
+        self._folder = folder
+        self.settings = {name: json.loads(value) for name, value in execute("SELECT name, value FROM settings")}
+        self.tombstones = {mark for (mark,) in execute("SELECT mark FROM erased")}
+        (self.count,) = execute("SELECT count(*) FROM items").fetchone()
+        named = ((name.partition(" "), record) for name, record in self.settings.items())
+        self._records = {path_hash: record for (kind, _, path_hash), record in named if kind == "video" and record}
+        self._runs = {path_hash: record["run"] for path_hash, record in self._records.items()}
+        self._recordings: dict[Path, Recording] = {}
+
+    def _recording(self, path: Path, record: dict[str, Any], **known: Any) -> Recording:
+        frames_done = record["frames_done"]
+        has_erasures = key_of(record["digest"]) in self.tombstones
+        return Recording(
+            path=path,
+            covered_frames=((1, frames_done),) if frames_done else (),
+            frame_count=frames_done if record["is_finished"] else 0,
+            has_erasures=has_erasures,
+            erased_until=frames_done if has_erasures else 0,
+            **record,
+            **known,
+        )
+
+    def _sighting_entry(self, path: Path, stamp: tuple, digest: str, tags: Tags, sighting: Sighting) -> SightingEntry:
+        if path not in self._recordings:
+            # An index that was being filled from another has sightings before it has their record.
+            unfinished = {"digest": digest, "run": sighting.run, "frames_done": 0, "is_finished": False}
+            record = self._records.pop(digest_of(os.fsencode(path)), unfinished)
+            start = round((tags.time or 0) - sighting.first_second, 6)
+            rate = (sighting.last_frame - 1) / sighting.last_second if sighting.last_second else 0
+            known = {"camera": tags.camera, "start": start or None, "stamp": stamp, "frame_rate": rate}
+            self._recordings[path] = self._recording(path, record, **known)
+        assert isinstance(tags.track, int)
+        return SightingEntry.of(self._recordings[path], tags.track, _with_masked_scene(sighting))
+
+    def _entry(self, encoded: bytes) -> Entry:
+        text, _, pictures = encoded.partition(b"\0")
+        name, stamp, digest, picture_key, (camera, time, track, box), thumbnail_size, *more = json.loads(text)
+        tags = Tags(camera, time, track, tuple(box) if box else None)
+        if more:
+            return self._sighting_entry(
+                Path(name).parent, tuple(stamp), digest, tags, Sighting.decode(more[0], pictures)
+            )
+        if stamp is None:
+            return MemoryCrop(name, tags, digest, picture_key, pictures[:thumbnail_size])
+        crop = FileCrop(name, tags, digest or "", picture_key or 0, tuple(stamp))
+        return crop if digest else with_digest(crop)
+
+    def items(self) -> Iterator[tuple[Entry, np.void]]:
+        """Yields each item with its row, in the order of their slots."""
+        details = self._execute("SELECT slot, data FROM items JOIN details ON id = details ORDER BY slot")
+        for number, slots in groupby(details, lambda item: item[0] // _SLOTS_PER_ROW):
+            query = "SELECT a.data, b.data FROM summaries a JOIN identity_parts b USING (id) WHERE id = ?"
+            blobs = self._execute(query, (number,)).fetchone()
+            summaries, parts = (np.frombuffer(blob, np.uint8).reshape(_SLOTS_PER_ROW, -1) for blob in blobs)
+            summaries = np.pad(summaries[:, _TAG_BYTES:], ((0, 0), (_NEW_TAG_BYTES, 0)))
+            layout = [("summary", np.uint8, summaries.shape[1:]), ("u", np.uint8, parts.shape[1:])]
+            rows = np.hstack([summaries, parts]).view(layout)[:, 0]
+            for slot, data in slots:
+                yield self._entry(data), rows[slot % _SLOTS_PER_ROW]
+
+    def put_other_recordings(self, transaction: Transaction) -> None:
+        """Stores the videos that have no sighting. Only a hash of such a one's path was kept, unless it had work."""
+        for path_hash, record in self._records.items():
+            path_file = self._folder / "unfinished" / path_hash / "video"
+            path = Path(os.fsdecode(path_file.read_bytes()) if path_file.exists() else f"unnamed/{path_hash}")
+            transaction.put_recording(self._recording(path, record, camera=None))
+
+    def move_work(self) -> None:
+        """Files unfinished work under its run, without its video's path and its embeddings. Stray work is deleted."""
+        for work in list(self._folder.glob("unfinished/*")):
+            if work.name not in self._runs:
+                shutil.rmtree(work)
+                continue
+            (work / "video").unlink(missing_ok=True)
+            for table in work.glob("*.safetensors"):
+                tensors, header = _BOXES.read(table)
+                _BOXES.write(table, tensors | {"embeddings": tensors["embeddings"][:, :0]}, header)
+            work.rename(work_folder(self._folder, self._runs[work.name]))

@@ -1,0 +1,80 @@
+"""What an index holds and covers, camera by camera."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from reid_sparse.index import Gap, Index, Label, Recording, label_key
+
+_NAMED_GAPS = 20  # in an answer
+
+
+@dataclass(frozen=True)
+class VideoInfo:
+    """One video of an index. Its `covered` spans are in seconds from its start."""
+
+    path: Path
+    start: float | None
+    zone: str | None
+    length: float | None  # in seconds
+    covered: list[tuple[float, float]]
+    sightings: int
+
+
+@dataclass(frozen=True)
+class CameraInfo:
+    """The items and the videos of one camera. A moment that several videos show is covered once."""
+
+    camera: Label | None
+    items: int
+    hours_covered: float
+    videos: list[VideoInfo]
+
+
+@dataclass(frozen=True)
+class Info:
+    """What an index holds: its number of items, its cameras, and the files that were skipped or are unfinished."""
+
+    items: int
+    cameras: list[CameraInfo]
+    not_covered: list[Gap]
+
+
+def _hours_covered(recordings: Sequence[Recording]) -> float:
+    seconds = sum(recording.covered_seconds for recording in recordings if recording.start is None)
+    spans = [
+        (one.start + start, one.start + end)
+        for one in recordings
+        if one.start is not None
+        for start, end in one.covered
+    ]
+    counted_until = float("-inf")
+    for start, end in sorted(spans):
+        seconds += max(0, end - max(start, counted_until))
+        counted_until = max(counted_until, end)
+    return seconds / 3600
+
+
+def info_of(index: Index) -> Info:
+    counts = {label_key(camera): (camera, count) for camera, count in index.camera_counts().items()}
+    by_camera = defaultdict(list)
+    for recording in sorted(index.videos.all(), key=lambda recording: (recording.start or 0, recording.path)):
+        counts.setdefault(label_key(recording.camera), (recording.camera, 0))
+        by_camera[label_key(recording.camera)].append(recording)
+    cameras = []
+    for key, (camera, count) in counts.items():
+        videos = [
+            VideoInfo(one.path, one.start, one.zone, one.length or None, one.covered, index.videos.sighting_count(one))
+            for one in by_camera[key]
+        ]
+        cameras.append(CameraInfo(camera, count, _hours_covered(by_camera[key]), videos))
+    cameras.sort(key=lambda one: (one.camera is None, str(one.camera).casefold()))
+    return Info(sum(camera.items for camera in cameras), cameras, index.gaps())
+
+
+def gaps_in_words(index: Index) -> list[str]:
+    """Returns a phrase for each of the first files that are not covered. They name no folders."""
+    gaps = index.gaps(limit=_NAMED_GAPS + 1)
+    phrases = [f"{gap.path.name} {gap.reason}" for gap in gaps[:_NAMED_GAPS]]
+    return phrases if len(gaps) <= _NAMED_GAPS else [*phrases, "and more, which `search info` lists"]

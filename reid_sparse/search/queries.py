@@ -1,0 +1,85 @@
+"""Checks what a search is asked for: its images, its attributes and its filters."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from PIL import Image
+
+from reid_sparse.data.images import crop_of
+from reid_sparse.embedding import Picture, Pictures, as_rgb, each_picture
+from reid_sparse.errors import InputError
+from reid_sparse.index import Box, Condition, Filter, Label
+from reid_sparse.search.sources import Time, checked_box, checked_label, checked_time
+
+Labels = Label | Iterable[Label] | None
+
+
+def _is_whole_frame(width: int, height: int) -> bool:
+    """Returns whether a picture has the shape of a video's frame or a photograph, and not that of a person."""
+    is_wide = width >= 160 and width >= 1.2 * height
+    return is_wide or (width >= 480 and (4 * width >= 3 * height or 16 * width == 9 * height))
+
+
+def _query_crop(picture: Picture, box: Box | None) -> Image.Image:
+    image = as_rgb(picture)
+    name = picture if isinstance(picture, str | os.PathLike) else "the image"
+    described = f"{name} ({image.width} x {image.height} pixels)"
+    if box is None:
+        if _is_whole_frame(*image.size):
+            raise InputError(
+                f"{described} looks like a whole frame, and a query must show one person; "
+                "say where they are in it with --box X1,Y1,X2,Y2"
+            )
+        return image
+    if crop := crop_of(image, box):
+        return crop
+    raise InputError(f"the box {','.join(f'{edge:g}' for edge in box)} holds nothing of {described}")
+
+
+def query_crops(images: Pictures, box: Sequence[float] | None) -> list[Image.Image]:
+    """Returns the crops to search by: the images, or what the box holds of one."""
+    pictures = list(each_picture(images))
+    if not pictures:
+        raise InputError("the list of images to search by is empty")
+    if box is not None and len(pictures) > 1:
+        raise InputError("a box is for one image; cut the person out of each of several")
+    return [_query_crop(picture, checked_box("box", box)) for picture in pictures]
+
+
+def conditions_of(attributes: Mapping[str, str], model_attributes: Mapping[str, Sequence[str]]) -> list[Condition]:
+    """Finds each asked attribute and value among the columns of the model's probabilities."""
+    known = {}
+    first = 0
+    for name, values in model_attributes.items():
+        columns = range(first, first + len(values))
+        known[name.lower()] = (columns, values)
+        first = columns.stop
+    conditions = []
+    for name, value in attributes.items():
+        if name.lower() not in known:
+            raise InputError(f"the model has no attribute {name!r}; it has {', '.join(known) or 'none'}")
+        columns, values = known[name.lower()]
+        if value.lower() not in values:
+            raise InputError(f"{name} must be one of {', '.join(values)}; got {value!r}")
+        conditions.append((columns, columns[values.index(value.lower())]))
+    return conditions
+
+
+def _labels(what: str, given: Any) -> list[Label] | None:
+    """Returns one camera or track, or several, as a checked list."""
+    if given is None:
+        return None
+    is_many = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
+    labels = [checked_label(what, label) for label in (given if is_many else [given])]
+    return [label for label in labels if label is not None]
+
+
+def filter_of(camera: Labels, track: Labels, after: Time | None, before: Time | None, region: Any) -> Filter:
+    return Filter(
+        cameras=_labels("camera", camera),
+        tracks=_labels("track", track),
+        after=checked_time("after", after),
+        before=checked_time("before", before),
+        region=checked_box("region", region),
+    )
