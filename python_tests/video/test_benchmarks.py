@@ -48,6 +48,12 @@ def test_tracking(run, sequence):
     assert scores["ours"] > 95 and 40 < scores["motion alone"] < scores["smoothed and filled"] <= scores["ours"]
 
 
+def test_bystanders(run, sequence):
+    (figures,) = run("bystanders", sequence / "det/det.txt", _PIECE_SECONDS=1)["results"].values()
+    assert figures["scenes"] == 4 and figures["scenes with a bystander, in view"] == 0
+    assert figures["queries"] > 4 and figures["mAP"] > 40
+
+
 def test_video(run, sequence, capsys):
     flags = "--times", 2, "--detector", "none"
     result = run("video", sequence, sequence / "det/det.txt", *flags, in_new_process=lambda job, words: (job(words), 1))

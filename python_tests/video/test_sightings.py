@@ -82,7 +82,7 @@ def test_a_sighting_holds_one_passage(people, clip, door):
         assert 5 <= len(sighting.stills) <= 8
         for still in sighting.stills:
             true_crop = clip.shots[still.frame - 1].image.crop(still.box).resize((64, 128))
-            assert np.abs(np.asarray(picture(still.jpeg), int) - true_crop).mean() < 12
+            assert np.median(np.abs(np.asarray(picture(still.jpeg), int) - true_crop)) < 8  # bystanders are grey
         stills = people.extractor.embed_two_part([picture(still.jpeg) for still in sighting.stills])
         expected = similarity(people.extractor.embed_two_part(ANYONE), pooled(stills, torch.ones(1, len(stills))))
         assert hit.score == pytest.approx(float(expected), abs=2e-3)

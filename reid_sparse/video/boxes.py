@@ -91,7 +91,7 @@ class Boxes:
         """Returns the largest share of each box that one other box of its frame covers: [n]."""
         shares = np.zeros(len(self))
         for rows in self.by_frame():
-            covered = _covered_shares(self.corners[rows])
+            covered = covered_shares(self.corners[rows])
             np.fill_diagonal(covered, 0)
             shares[rows] = covered.max(1)
         return shares
@@ -104,7 +104,7 @@ def _groups(keys: np.ndarray, rows: np.ndarray) -> Iterator[np.ndarray]:
         yield from np.split(rows, np.flatnonzero(np.diff(keys[rows])) + 1)
 
 
-def _covered_shares(corners: np.ndarray) -> np.ndarray:
+def covered_shares(corners: np.ndarray) -> np.ndarray:
     """Returns the share of box i that box j covers: [n, n]."""
     top_left = np.maximum(corners[:, None, :2], corners[:, :2])
     bottom_right = np.minimum(corners[:, None, 2:], corners[:, 2:])
@@ -114,5 +114,5 @@ def _covered_shares(corners: np.ndarray) -> np.ndarray:
 
 def are_apart(corners: np.ndarray) -> np.ndarray:
     """Returns whether boxes i and j of one frame overlap so little that they surely show two people: [n, n]."""
-    covered = _covered_shares(corners)
+    covered = covered_shares(corners)
     return np.maximum(covered, covered.T) < MOST_COVERED

@@ -6,24 +6,25 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image
 from scipy.ndimage import median_filter
 from scipy.stats import rankdata
 
+from reid_sparse.data.masking import mask_bystanders
 from reid_sparse.index.sightings import Box, Sighting, Still
 from reid_sparse.video.boxes import Boxes, are_apart
-from reid_sparse.video.crops import crop_of, pixels_in
+from reid_sparse.video.bystanders import Bystanders
+from reid_sparse.video.crops import pixels_in
 from reid_sparse.video.frames import ReadFrame
 
 STILLS = 8  # of a sighting
 
-_LEAST_QUALITY = 0.5  # as a share of the best still's
-_AT_THE_EDGE = 0.3  # what is left of the quality of a box that touches the frame's edge, where a person is cut off
+_MIN_QUALITY_SHARE = 0.5  # of the best still's
+_EDGE_FACTOR = 0.3  # on the quality of a box that touches the frame's edge, where a person is cut off
 _EDGE_PIXELS = 2
-_NEIGHBOURS = 31  # boxes of a track, whose median height is the usual one
+_NEIGHBOUR_BOXES = 31  # of a track, whose median height is the usual one
 _STILL_SIZES = ((64, 128), (128, 256))  # width, height; the second is for crops that are larger than the first
 _SCENE_SIZE = (480, 480)  # that a scene fits into
-_GREY = (128, 128, 128)
 
 
 def _box(corners: np.ndarray) -> Box:
@@ -37,18 +38,18 @@ def _jpeg(image: Image.Image, quality: int) -> bytes:
     return content.getvalue()
 
 
-def _qualities(boxes: Boxes, frame_size: tuple[int, int]) -> np.ndarray:
+def _qualities(boxes: Boxes, hidden_shares: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
     """Rates each box as a view of its person: sure, not covered by another, and not cut off by the frame."""
     margins = np.hstack([boxes.corners[:, :2], frame_size - boxes.corners[:, 2:]])
-    whole = np.where(margins.min(1) < _EDGE_PIXELS, _AT_THE_EDGE, 1)
-    clear = 1.05 - boxes.overlaps()  # above 0, so that a track which is always covered still has a best box
+    whole = np.where(margins.min(1) < _EDGE_PIXELS, _EDGE_FACTOR, 1)
+    clear = 1.05 - hidden_shares  # above 0, so that a track which is always covered still has a best box
     is_in_frame = (boxes.corners[:, 2:] > 0).all(1) & (boxes.corners[:, :2] < frame_size).all(1)
-    return is_in_frame * (1 + boxes.scores) * clear * whole
+    return np.where(is_in_frame, (1 + boxes.scores) * clear * whole, 0)
 
 
 def _by_size(track: Boxes) -> np.ndarray:
     """Rates the boxes of one track by their size. One of an unusual height holds two people, or a part of one."""
-    usual = median_filter(track.heights, size=_NEIGHBOURS, mode="reflect")
+    usual = median_filter(track.heights, size=_NEIGHBOUR_BOXES, mode="reflect")
     steadiness = np.minimum(track.heights, usual) / np.maximum(track.heights, usual)
     return usual**0.25 * steadiness**2
 
@@ -65,8 +66,8 @@ def _by_looks(track: Boxes) -> np.ndarray:
 
 def choose_stills(candidates: list[Still]) -> list[Still]:
     """Returns the best of each of STILLS equal parts of the time, so that they show the person from several sides."""
-    least_quality = _LEAST_QUALITY * max(still.quality for still in candidates)
-    good = [still for still in candidates if still.quality >= least_quality]
+    min_quality = _MIN_QUALITY_SHARE * max(still.quality for still in candidates)
+    good = [still for still in candidates if still.quality >= min_quality]
     seconds = np.array([still.second for still in good])
     parts = np.digitize(seconds, np.linspace(seconds.min(), seconds.max(), STILLS + 1)[1:-1])
     by_part = defaultdict(list)
@@ -75,17 +76,11 @@ def choose_stills(candidates: list[Still]) -> list[Still]:
     return [max(stills, key=lambda still: still.quality) for _, stills in sorted(by_part.items())]
 
 
-def _scene(image: Image.Image, own: Box, everyone: np.ndarray) -> bytes:
-    """Returns a small JPEG of the frame. Other people are greyed out, so that none stays here after being erased."""
+def _scene(image: Image.Image, subject: Box, others: list[Box]) -> bytes:
+    """Returns a small JPEG of the frame, in which only the subject can be made out."""
     scene = image.copy()
-    draw = ImageDraw.Draw(scene)
-    for box in everyone:
-        if pixels := pixels_in(box, image.size):
-            draw.rectangle(pixels, _GREY)
-    if pixels := pixels_in(own, image.size):
-        scene.paste(image.crop(pixels), pixels)
-    scene.thumbnail(_SCENE_SIZE)
-    return _jpeg(scene, quality=75)
+    scene.thumbnail(_SCENE_SIZE, Image.Resampling.BOX)  # a wider filter would spread others beyond their boxes
+    return _jpeg(mask_bystanders(scene, (0, 0, *image.size), subject, others), quality=75)
 
 
 def _seen_together(boxes: Boxes) -> dict[int, set[int]]:
@@ -115,24 +110,24 @@ def _continued(before: Sighting, later: Sighting) -> Sighting:
 
 
 def _drafts(
-    tracked: Boxes, frame_size: tuple[int, int], stored: Mapping[int, Sighting]
+    tracked: Boxes, hidden_shares: np.ndarray, frame_size: tuple[int, int], stored: Mapping[int, Sighting]
 ) -> Iterator[tuple[int, Sighting]]:
     """Yields each track's number and its sighting, whose new stills are chosen but have no pictures yet."""
-    qualities = _qualities(tracked, frame_size)
+    qualities = _qualities(tracked, hidden_shares, frame_size)
     seen_together = _seen_together(tracked)
     for rows in tracked.by_track():
-        own = tracked[rows]
-        track = int(own.tracks[0])
-        frames = own.frames.tolist()
-        seconds = own.times.tolist()
-        ratings = qualities[rows] * _by_size(own) * _by_looks(own)
-        views = zip(frames, seconds, map(_box, own.corners), ratings.tolist(), strict=True)
+        boxes = tracked[rows]
+        track = int(boxes.tracks[0])
+        frames = boxes.frames.tolist()
+        seconds = boxes.times.tolist()
+        ratings = qualities[rows] * _by_size(boxes) * _by_looks(boxes)
+        views = zip(frames, seconds, map(_box, boxes.corners), ratings.tolist(), strict=True)
         draft = Sighting(
             first_frame=frames[0],
             last_frame=frames[-1],
             first_second=seconds[0],
             last_second=seconds[-1],
-            boxes=_one_box_a_second(own),
+            boxes=_one_box_a_second(boxes),
             seen_with=tuple(sorted(seen_together[track])),
             stills=tuple(Still(*view, jpeg=b"") for view in views),
             frame_size=frame_size,
@@ -143,17 +138,18 @@ def _drafts(
         yield track, replace(draft, stills=tuple(choose_stills(list(draft.stills))))
 
 
-def _with_still(sighting: Sighting, still: Still, image: Image.Image, everyone: np.ndarray) -> Sighting:
+def _with_still(sighting: Sighting, still: Still, image: Image.Image, others: list[Box]) -> Sighting:
     """Cuts a still from its frame and adds it. If it is the best so far, its frame becomes the scene."""
-    crop = crop_of(image, still.box)
-    if crop is None:
+    region = pixels_in(still.box, image.size)
+    if region is None:
         return sighting
+    crop = mask_bystanders(image.crop(region), region, still.box, others)
     small, large = _STILL_SIZES
     size = small if crop.height <= small[1] else large
     still = replace(still, jpeg=_jpeg(crop.resize(size, Image.Resampling.BICUBIC), quality=90))
     sighting = replace(sighting, stills=(*sighting.stills, still))
     if sighting.best is still:
-        return replace(sighting, scene=_scene(image, still.box, everyone), frame_size=image.size)
+        return replace(sighting, scene=_scene(image, still.box, others), frame_size=image.size)
     return sighting
 
 
@@ -164,9 +160,10 @@ def sightings_of(
 
     `found` is all boxes of these frames, in a track or not. `stored` has the sightings that some tracks go on with.
     """
+    bystanders = Bystanders(tracked, found)
     sightings = {}
     wanted = defaultdict(list)  # by frame
-    for track, draft in _drafts(tracked, frame_size, stored):
+    for track, draft in _drafts(tracked, bystanders.hidden_shares(), frame_size, stored):
         sightings[track] = replace(draft, stills=tuple(still for still in draft.stills if still.jpeg))
         for still in draft.stills:
             if not still.jpeg:
@@ -174,7 +171,7 @@ def sightings_of(
     for number in sorted(wanted):
         frame = read(number)
         if frame and frame.image:
-            everyone = found.corners[found.frames == number]
+            others = bystanders.around(number)
             for track, still in wanted[number]:
-                sightings[track] = _with_still(sightings[track], still, frame.image, everyone)
+                sightings[track] = _with_still(sightings[track], still, frame.image, others[track])
     return {track: sighting for track, sighting in sightings.items() if sighting.stills}

@@ -1,0 +1,98 @@
+"""Hides everyone but one person in a picture, so that somebody who is erased stays in nobody else's pictures."""
+
+import io
+import math
+from collections.abc import Iterable, Sequence
+
+from PIL import Image
+
+Box = Sequence[float]  # left, top, right, bottom
+
+_GREY = (128, 128, 128)
+_BLUR_CELLS = 16  # along a picture's longer side
+_LEVEL_FEET_SHARE = 0.02  # of a person's height; feet that are closer than this are level
+_WITHIN_SHARE = 0.85  # of a box that another covers, for it to lie within that one
+# Parts of a box, in shares of its width and height.
+_BODY = ((0.38, 0.02, 0.62, 0.18), (0.22, 0.18, 0.78, 0.55), (0.28, 0.55, 0.72, 1))  # head, trunk and legs
+_HEAD_BAND = (0, 0, 1, 0.2)
+_MIDDLE = (0.2, 0.1, 0.8, 0.8)
+
+
+def _area(box: Box) -> float:
+    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+
+
+def _part(box: Box, shares: Box) -> Box:
+    x, y = box[:2]
+    width = box[2] - x
+    height = box[3] - y
+    return x + shares[0] * width, y + shares[1] * height, x + shares[2] * width, y + shares[3] * height
+
+
+def _covered_share(box: Box, other: Box) -> float:
+    common = _area((max(box[0], other[0]), max(box[1], other[1]), min(box[2], other[2]), min(box[3], other[3])))
+    return common / _area(box) if common else 0
+
+
+def _has_lower_feet(box: Box, other: Box) -> bool:
+    return box[3] - other[3] > _LEVEL_FEET_SHARE * (box[3] - box[1])
+
+
+def _may_be_carried(box: Box, other: Box) -> bool:
+    """Whether a box is small and lies within the other, as that of a child on somebody's arm does."""
+    return _covered_share(box, other) >= _WITHIN_SHARE and _area(box) <= _area(other) / 2
+
+
+def _may_be_one_person(box: Box, other: Box) -> bool:
+    is_same_box = min(_covered_share(box, other), _covered_share(other, box)) >= _WITHIN_SHARE
+    return is_same_box and not _has_lower_feet(other, box)
+
+
+def _is_in_front(box: Box, other: Box) -> bool:
+    return _has_lower_feet(box, other) and not _may_be_carried(other, box)
+
+
+def hidden_share(subject: Box, other: Box) -> float:
+    """Returns roughly how much of a view of the subject is lost by masking one other person, from 0 to 1."""
+    share = max(_covered_share(subject, other), _covered_share(_part(subject, _MIDDLE), other))
+    return share / 2 if _is_in_front(subject, other) else share
+
+
+def _blurred(image: Image.Image) -> Image.Image:
+    """Returns the image with no colour, and with no detail that is finer than one of _BLUR_CELLS."""
+    cell_pixels = math.ceil(max(image.size) / _BLUR_CELLS)
+    cells = image.convert("L").reduce(cell_pixels)
+    return cells.resize(image.size, Image.Resampling.BICUBIC).convert("RGB")
+
+
+def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, others: Iterable[Box]) -> Image.Image:
+    """Returns an RGB copy of the picture, of the same size, that shows only the person in the box `subject`.
+
+    The picture is an image or the bytes of its file. It shows `region` of a frame, at any scale, and all boxes are in
+    that frame's pixels. The boxes of the `others` are filled with grey, except for the subject's body where that is in
+    front. All that is outside the subject's box is blurred and loses its colour, since not everyone has a box.
+    """
+    image = (Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else picture).convert("RGB")
+
+    def pixels(box: Box) -> tuple[int, int, int, int]:
+        """Returns the pixels of the picture that a box touches."""
+        left, right = (min(max((x - region[0]) / (region[2] - region[0]), 0), 1) * image.width for x in box[::2])
+        top, bottom = (min(max((y - region[1]) / (region[3] - region[1]), 0), 1) * image.height for y in box[1::2])
+        return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+
+    others = list(others)
+    greyed = image.copy()
+    for other in others:
+        greyed.paste(_GREY, pixels(other))
+    for part in _BODY:
+        body = pixels(_part(subject, part))
+        greyed.paste(image.crop(body), body)
+    for other in others:
+        if _is_in_front(subject, other):
+            continue
+        # Their whole box would leave no picture of a subject who may well be in plain view.
+        is_face_only = _may_be_carried(subject, other) or _may_be_one_person(subject, other)
+        greyed.paste(_GREY, pixels(_part(other, _HEAD_BAND) if is_face_only else other))
+    result = _blurred(greyed)
+    result.paste(greyed.crop(pixels(subject)), pixels(subject))
+    return result

@@ -1,0 +1,81 @@
+"""Says where the other people are around each tracked box: in a track or not, and detected or missed."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from reid_sparse.data.masking import hidden_share
+from reid_sparse.index.sightings import Box
+from reid_sparse.video.boxes import NO_TRACK, Boxes, covered_shares
+from reid_sparse.video.joining import LONGEST_GAP
+
+_LINGER_SECONDS = 1.0  # for which a person is taken to be where their track begins or ends
+_MAX_MISSED_FRAMES = 2  # a gap of so few is filled however long they last, as in a time lapse
+# A box in no track is a second box on a tracked person if it is much the same as theirs, or lies mostly inside it.
+_SECOND_BOX_MIN_IOU = 0.5
+_SECOND_BOX_MIN_INSIDE_SHARE = 0.8
+
+
+def _missed_boxes(tracked: Boxes) -> Iterator[Boxes]:
+    """Yields boxes for where people probably were while the detector missed them.
+
+    Those in a track's gap have its number. Those before and after it have none, as the person may go on under another.
+    """
+    frames, first_rows = np.unique(tracked.frames, return_index=True)
+    times = tracked.times[first_rows]
+    for rows in tracked.by_track():
+        missed_frames = np.diff(frames.searchsorted(tracked.frames[rows])) - 1
+        was_away = (np.diff(tracked.times[rows]) > LONGEST_GAP) & (missed_frames > _MAX_MISSED_FRAMES)
+        for run in np.split(rows, np.flatnonzero(was_away) + 1):
+            seen = tracked[run]
+            start = times.searchsorted(seen.times[0] - _LINGER_SECONDS)
+            end = times.searchsorted(seen.times[-1] + _LINGER_SECONDS, side="right")
+            missed = start + np.flatnonzero(~np.isin(frames[start:end], seen.frames))
+            is_in_gap = (seen.frames[0] < frames[missed]) & (frames[missed] < seen.frames[-1])
+            yield Boxes(
+                frames=frames[missed],
+                times=times[missed],
+                corners=np.column_stack([np.interp(frames[missed], seen.frames, edge) for edge in seen.corners.T]),
+                scores=np.zeros(len(missed)),
+                tracks=np.where(is_in_gap, seen.tracks[0], NO_TRACK),
+                embeddings=np.zeros((len(missed), 0), np.float16),
+            )
+
+
+class Bystanders:
+    """The people in the frames of `tracked`. `found` is all boxes of these frames, in a track or not."""
+
+    def __init__(self, tracked: Boxes, found: Boxes) -> None:
+        tracked = tracked.without_embeddings()
+        unnumbered = replace(found.without_embeddings(), tracks=np.full(len(found), NO_TRACK))
+        self._tracked_count = len(tracked)
+        self._everyone = Boxes.concatenated([tracked, unnumbered, *_missed_boxes(tracked)])
+        self._rows_by_frame = {int(self._everyone.frames[rows[0]]): rows for rows in self._everyone.by_frame()}
+
+    def _others(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """Yields each tracked row of a frame, with the other people's rows, and those of them that overlap it."""
+        tracks = self._everyone.tracks[rows]
+        covered = covered_shares(self._everyone.corners[rows])
+        with np.errstate(divide="ignore"):
+            iou = 1 / (1 / covered + 1 / covered.T - 1)
+        is_second_box = (iou >= _SECOND_BOX_MIN_IOU) | (covered.T >= _SECOND_BOX_MIN_INSIDE_SHARE)
+        is_other = np.where(tracks == NO_TRACK, ~is_second_box, tracks != tracks[:, None])
+        is_overlapping = is_other & (covered > 0)
+        for place in np.flatnonzero(rows < self._tracked_count):
+            yield rows[place], rows[is_other[place]], rows[is_overlapping[place]]
+
+    def hidden_shares(self) -> np.ndarray:
+        """Returns for each tracked box the most that masking one other person hides of it, from 0 to 1."""
+        boxes = self._everyone.corners.tolist()
+        shares = np.zeros(self._tracked_count)
+        for rows in self._rows_by_frame.values():
+            for row, _, overlapping in self._others(rows):
+                shares[row] = max((hidden_share(boxes[row], boxes[other]) for other in overlapping), default=0)
+        return shares
+
+    def around(self, frame: int) -> dict[int, list[Box]]:
+        """Returns the other people's boxes for each track of a frame."""
+        everyone = self._everyone
+        others_by_row = self._others(self._rows_by_frame[frame])
+        return {int(everyone.tracks[row]): everyone.corners[others].tolist() for row, others, _ in others_by_row}
