@@ -78,9 +78,9 @@ def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
 
 def _open_as_before(source: DataSource) -> "Dataset":
     """Today's reading may refuse data that a stopped run of an older release was trained on."""
-    from reid_sparse.data.earlier import read_as_before
     from reid_sparse.data.layouts import origin_of
     from reid_sparse.data.splits import VALIDATION_SHARE
+    from reid_sparse.migrations.reading_1 import read_as_before
 
     assert source.path is not None
     origin = origin_of(source.path, attributes=not source.no_attributes)

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from reid_sparse.data import earlier
 from reid_sparse.data.checks import can_be_scored
 from reid_sparse.data.copies import picture_key, read_sketches
 from reid_sparse.data.dataset import Dataset
 from reid_sparse.data.splits import split_identities
 from reid_sparse.errors import InputError
+from reid_sparse.migrations import reading_1 as earlier
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.data import earlier
 from reid_sparse.data.images import read_each
 from reid_sparse.data.layouts import find_layout, identity_folders, origin_of
 from reid_sparse.data.store import refuse_broken
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.index.index import Index, Snapshot
+from reid_sparse.migrations import reading_1 as earlier
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
 from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines

@@ -10,11 +10,11 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.checks import check
-from reid_sparse.data.earlier import with_test_cameras
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import held_out
+from reid_sparse.migrations.reading_1 import with_test_cameras
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.processes import World

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.earlier import read_as_before
 from reid_sparse.errors import InputError
+from reid_sparse.migrations.reading_1 import read_as_before
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.training import folder

@@ -13,13 +13,13 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.earlier import with_test_cameras
 from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import held_out
 from reid_sparse.evaluation.scoring import Evaluation, describe, read_images, read_test_images
 from reid_sparse.files import write_json
+from reid_sparse.migrations.reading_1 import with_test_cameras
 from reid_sparse.model import TwoStreamModel, load_model, save_model
 from reid_sparse.processes import World
 from reid_sparse.training import folder
