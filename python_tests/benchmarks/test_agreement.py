@@ -43,7 +43,7 @@ STAND_IN = SimpleNamespace(
 
 
 def test_both_sides_give_the_same_scores(tiny_run, crowd, tmp_path, monkeypatch, capsys):
-    arguments = [tiny_run[1] / "model.safetensors", crowd.origin.path, "--device", "cpu", "--json", tmp_path / "x.json"]
+    arguments = [tiny_run[1] / "model.safetensors", crowd.origin, "--device", "cpu", "--json", tmp_path / "x.json"]
     monkeypatch.setattr(sys, "argv", ["agreement.py", *map(str, arguments)])
     monkeypatch.setitem(sys.modules, "torchreid", STAND_IN)
     agreement.main()

@@ -109,7 +109,7 @@ def test_a_renamed_file_loads_the_same_model(tiny_run, tmp_path):
         (lambda tensors, metadata: tensors.pop("record/pictures"), "record/pictures"),
         (lambda tensors, metadata: tensors.update(extra=torch.ones(1)), "no place for: extra"),
         (lambda tensors, metadata: tensors.update(mean=torch.ones(3)), "the tensor mean is"),
-        (lambda tensors, metadata: metadata.update(version="3"), "format version 3"),
+        (lambda tensors, metadata: metadata.update(version="99"), "format version 99"),
         (lambda tensors, metadata: metadata.update(header="{}"), "does not describe a model"),
         (lambda tensors, metadata: metadata.pop("format"), "not a reid_sparse model"),
     ],

@@ -10,7 +10,7 @@ import pytest
 
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
-from reid_sparse.data import load_dataset
+from reid_sparse.data import holdout, load_dataset
 from reid_sparse.errors import InputError
 from reid_sparse.index.store import Transaction
 from reid_sparse.inference import Gallery
@@ -22,11 +22,6 @@ from .store_more import FUSIONS, draw_crop, draw_unsplit
 STORED = Path(__file__).with_name("0.2.0")
 EXPECTED = json.loads((STORED / "more.json").read_text())
 TUCKER = STORED / "models/tucker.safetensors"
-
-
-def evaluate(model, data, out, *flags):
-    code = main(["evaluate", *map(str, (model, "--data", data, "--json", out, "--overwrite", *flags))])
-    return None if code else json.loads(out.read_text())
 
 
 def assert_same_losses(history, name):
@@ -59,21 +54,22 @@ def test_such_a_run_goes_on_from_python_too(tmp_path):
     assert {sample.camera for sample in run.evaluation.dataset.test} == {1, 2}
 
 
-@pytest.mark.parametrize("newcomers", [0, 5])
-def test_an_older_model_is_not_scored_on_its_training_people(tmp_path, newcomers):
-    _, table = draw_unsplit(tmp_path, range(1, 16 + newcomers))
-    recipe = override(RECIPES["demo"], {"finetune": str(TUCKER), "epochs": 1})
-    run = train(load_dataset(table), recipe, tmp_path / "run", "cpu")
-    held_out_then = {"7", "8", "15"}
-    scored = {sample.identity for sample in run.evaluation.dataset.test}
-    assert run.metrics["left_out_people"] and scored <= held_out_then | set(map(str, range(16, 21)))
-    assert evaluate(TUCKER, table, tmp_path / "x.json")["mAP"] == pytest.approx(run.metrics["before"]["mAP"])
+def test_such_a_run_can_be_stopped_again_and_is_scored_when_it_is_finished(tmp_path):
+    out = shutil.copytree(STORED / "runs/validation", tmp_path / "run")
+    recipe = override(RECIPES["demo"], read_settings(out / "config.json"))
+    data = holdout(load_dataset(draw_unsplit(tmp_path)[0]))
+    train(data, recipe, out, "cpu", resume=True)
+    (out / "model.safetensors").unlink()  # which leaves a checkpoint in today's format
+    assert_same_losses(train(data, recipe, out, "cpu", resume=True).metrics["history"], "validation")
+    finished = train(data, recipe, out, "cpu", resume=True)
+    assert finished.evaluation.metrics()["mAP"] == pytest.approx(finished.metrics["mAP"])
 
 
-def test_an_older_model_is_refused_where_its_training_people_cannot_be_found(tmp_path, capsys):
-    _, table = draw_unsplit(tmp_path, range(2, 18))
-    assert evaluate(TUCKER, table, tmp_path / "x.json") is None
-    assert "it is not known whom the model was trained on" in capsys.readouterr().err
+def test_such_a_run_refuses_other_data(tmp_path, capsys):
+    out = shutil.copytree(STORED / "runs/table", tmp_path / "run")
+    _, table = draw_unsplit(tmp_path, range(2, 17))
+    assert main(["train", "--resume", "--out", str(out), "--data", str(table)]) != 0
+    assert "fingerprint was" in capsys.readouterr().err
 
 
 @pytest.fixture

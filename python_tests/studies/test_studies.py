@@ -74,7 +74,7 @@ def test_the_other_studies_figures(finished):
 
 def test_the_roc_and_the_right_pairs_are_those_of_the_cosines(finished, tiny_data, tiny_recipe):
     _, out, results = finished
-    scored = Lab(load_dataset(tiny_data.origin.path), replace(tiny_recipe, epochs=1), out, "cpu").evaluation()
+    scored = Lab(load_dataset(tiny_data.origin), replace(tiny_recipe, epochs=1), out, "cpu").evaluation()
     query_ids, gallery_ids, query_cameras, gallery_cameras = map(np.array, scored.protocol)
     is_false = query_ids[:, None] != gallery_ids
     is_true = ~is_false & (query_cameras[:, None] != gallery_cameras)

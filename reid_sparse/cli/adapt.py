@@ -80,14 +80,13 @@ def _read_crops(path: Path) -> "Unlabelled":
 
 def _start_file(args: argparse.Namespace) -> Path | None:
     """Returns None for a start from the backbone's pretrained weights."""
+    from reid_sparse.embedding.untrained import is_untrained
     from reid_sparse.model import load_model
     from reid_sparse.search.folder import MODEL
 
     if args.model or args.weights or not _is_index(args.data):
         return args.model
-    provenance = load_model(args.data / MODEL).provenance
-    is_trained = len(provenance.pictures) or provenance.earlier_runs
-    return args.data / MODEL if is_trained else None
+    return None if is_untrained(load_model(args.data / MODEL)) else args.data / MODEL
 
 
 def _make_recipe(args: argparse.Namespace, on_gpu: bool) -> "Recipe":

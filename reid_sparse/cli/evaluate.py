@@ -52,15 +52,9 @@ def run(args: argparse.Namespace) -> None:
     dataset = source.open_for_scoring(str(args.data))
     check_files([sample.path for sample in dataset.test])
     check(dataset, training=False)
-    provenance = held_out.completed(model.provenance, dataset)
-    unseen = held_out.unseen_part(dataset, provenance)
+    unseen = held_out.unseen_test_set(dataset, model.provenance)
     if not unseen.dataset.test:
         raise InputError(unseen.explain())
-    if provenance.earlier_runs:
-        names = ", ".join(run["name"] for run in provenance.earlier_runs)
-        log.info(
-            "The model does not record its training pictures. These people are taken not to be those of %s.", names
-        )
     if args.streams and len(model.streams) == 1:
         log.warning("--streams is left out: the model has one stream.")
 

@@ -3,7 +3,7 @@
 import argparse
 import logging
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +39,7 @@ class _Request:
     out: Path | None  # None until a new run has a folder
     recipe: "Recipe"
     source: DataSource
-    is_earlier: bool  # whether release 0.2.0 or an older one read the data of a run that is resumed
+    stored: dict[str, Any] | None  # the config of the run that is resumed
 
 
 def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
@@ -59,7 +59,6 @@ def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
 
 def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
     from reid_sparse.training import folder
-    from reid_sparse.training.config import EARLIER_READING
     from reid_sparse.training.settings import settings_to_finetune
 
     out, stored = _stored_run(args) if args.resume else (args.out, None)
@@ -73,18 +72,18 @@ def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
     recipe = options.make_recipe(args, generated=source.path is None, on_gpu=on_gpu, stored=settings)
     if out:
         folder.check_free(out, may_hold_a_run=args.overwrite or args.resume)
-    return _Request(out, recipe, source, is_earlier=bool(stored and stored["data"]["reading"] == EARLIER_READING))
+    return _Request(out, recipe, source, stored)
 
 
-def _open_as_before(source: DataSource) -> "Dataset":
-    """Today's reading may refuse data that a stopped run of an older release was trained on."""
-    from reid_sparse.data.layouts import origin_of
-    from reid_sparse.data.splits import VALIDATION_SHARE
-    from reid_sparse.migrations.reading_1 import read_as_before
+def _open_data(request: _Request) -> "Dataset":
+    """Returns the first dataset. A run that is resumed reads it as it did at its start."""
+    from reid_sparse.training.resuming import read_data_for
 
-    assert source.path is not None
-    origin = origin_of(source.path, attributes=not source.no_attributes)
-    return read_as_before(replace(origin, holdouts=(VALIDATION_SHARE,) if source.validate else ()))
+    source = request.source
+    dataset = None
+    if request.stored and source.path:
+        dataset = read_data_for(request.stored, Path(source.path), not source.no_attributes, source.validate)
+    return dataset or source.open()
 
 
 def _report(result: "Run", recipe: "Recipe", out: Path) -> None:
@@ -115,7 +114,7 @@ def run(args: argparse.Namespace) -> None:
         if source.path is None:
             first = world.by_leader(lambda: source.open(out))
         else:
-            first = world.together(lambda: _open_as_before(source) if request.is_earlier else source.open())
+            first = world.together(lambda: _open_data(request))
         dataset, tests = world.together(lambda: source.with_the_others(first))
         try:
             result = train(

@@ -49,15 +49,7 @@ class Draw:
 
     share: float  # of the people
     salt: str  # hashed with each name, so that two draws hold out different people
-
-
-@dataclass(frozen=True)
-class Origin:
-    """The calls that gave a dataset."""
-
-    path: Path
-    attributes: bool
-    holdouts: tuple[float, ...] = ()  # the share of each validation split that was taken
+    is_final: bool = False  # nobody may take the place of a test person who is left out
 
 
 @dataclass(frozen=True)
@@ -74,7 +66,7 @@ class Dataset:
     validation: Split = ()  # other people, whom the data sets aside for choosing settings
     published: bool = False  # its makers have fixed which pairs are scored
     draw: Draw | None = None
-    origin: Origin | None = field(default=None, compare=False)
+    origin: Path | None = field(default=None, compare=False)  # the file or folder that it was loaded from
 
     @property
     def train_identities(self) -> list[str]:
@@ -159,8 +151,7 @@ class Dataset:
 
     def without_attributes(self) -> "Dataset":
         """Returns a copy that has no attributes and no attribute labels."""
-        origin = replace(self.origin, attributes=False) if self.origin else None
-        return replace(self.relabelled((), lambda _: ()), origin=origin)
+        return self.relabelled((), lambda _: ())
 
     def with_unknown_training_labels(self) -> "Dataset":
         """Returns a copy in which every attribute label of the training set is UNKNOWN."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from reid_sparse.data.csv_dataset import DEMO_TABLE, RESERVED
 from reid_sparse.data.dataset import Dataset, Sample
-from reid_sparse.data.layouts import origin_of
 from reid_sparse.data.pedestrians import ATTRIBUTES, Camera, Person, photograph
 from reid_sparse.files import write_atomically
 
@@ -61,5 +60,4 @@ def generate_demo(folder: Path, train_identities: int = 300, test_identities: in
                 splits[split].append(Sample(path, identity, camera + 1, person.labels))
     _write_table(folder, splits)
     train, query, gallery = map(tuple, splits.values())
-    origin = origin_of(folder, attributes=True)
-    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES, synthetic=True, origin=origin)
+    return Dataset("generated pedestrians", train, query, gallery, ATTRIBUTES, synthetic=True, origin=folder)

@@ -88,6 +88,7 @@ def mix(datasets: Sequence[Dataset]) -> Dataset:
         notes=tuple(f"{dataset.name}: {note}" for dataset in datasets for note in dataset.notes),
         validation=_kept_apart(first.validation, 1),
         published=first.published,
+        draw=replace(first.draw, is_final=True) if first.draw else None,
     )
 
 

@@ -104,9 +104,6 @@ def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
     With no `share`, they are those that the data sets aside for this, or else a tenth.
     """
     name = dataset.name + VALIDATION_SUFFIX
-    origin = dataset.origin
-    if origin:
-        origin = replace(origin, holdouts=(*origin.holdouts, share or VALIDATION_SHARE))
     if dataset.validation and share is None:
         draw = None
         train = dataset.train
@@ -115,6 +112,4 @@ def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
         salt = f"validation {name.count(VALIDATION_SUFFIX)}"
         draw = Draw(VALIDATION_SHARE if share is None else share, salt)
         train, query, gallery = split_identities(name, dataset.train, draw)
-    return replace(
-        dataset, name=name, train=train, query=query, gallery=gallery, validation=(), draw=draw, origin=origin
-    )
+    return replace(dataset, name=name, train=train, query=query, gallery=gallery, validation=(), draw=draw)

@@ -82,21 +82,22 @@ def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
 class Table:
     """The header is the first row that names the `required` columns. Unnamed columns and #comments are not read.
 
-    With `guess`, those and the camera are also known by names that are only likely, such as label for identity.
+    Those and the `guessed` columns are also known by names that are only likely, such as label for identity.
     """
 
-    def __init__(self, path: Path, required: Sequence[str], guess: bool = True) -> None:
+    guessed: tuple[str, ...] = ("camera",)
+
+    def __init__(self, path: Path, required: Sequence[str]) -> None:
         self.path = path
         self.unread: set[str] = set()  # the columns without a name, or with a comment's, that held something
         self._text = read_text(path)
         self._folder = os.path.abspath(path.parent)  # noqa: PTH100  (links are kept as they are)
         if max(self._text.count("\n"), self._text.count("\r")) > MAX_ROWS + _HEADER_WITHIN:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
-        guessed = [*required, "camera"] if guess else []
         for separator in SEPARATORS:
             self._separator = separator
             for line, cells in islice(self._rows(strict=False), _HEADER_WITHIN):
-                names = _column_names(cells, guessed)
+                names = _column_names(cells, [*required, *self.guessed])
                 if set(required) <= set(names):
                     self._take_header(line, names)
                     return

@@ -1,10 +1,9 @@
 """Keeps the people whom a model was trained on out of its scores."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,6 @@ from reid_sparse.data.copies import picture_key, read_sketches
 from reid_sparse.data.dataset import Dataset
 from reid_sparse.data.splits import split_identities
 from reid_sparse.errors import InputError
-from reid_sparse.migrations import reading_1 as earlier
 
 
 @dataclass(frozen=True)
@@ -69,37 +67,9 @@ def without_seen_people(dataset: Dataset, pictures: np.ndarray, redraw: bool = T
     With `redraw`, where we drew the split, people who have none take their places.
     """
     seen = _seen_people(dataset, pictures) if len(pictures) else set()
-    if seen and redraw and dataset.draw:
+    if seen and redraw and dataset.draw and not dataset.draw.is_final:
         barred = _seen_people(dataset, pictures, everyone=True)
         with suppress(InputError):  # too few others
             train, query, gallery = split_identities(dataset.name, dataset.train + dataset.test, dataset.draw, barred)
             return Unseen(replace(dataset, train=train, query=query, gallery=gallery), left_out=len(seen))
     return without_people(dataset, seen)
-
-
-def find_earlier_pictures(
-    dataset: Dataset, runs: Sequence[Mapping[str, Any]]
-) -> tuple[np.ndarray, list[Mapping[str, Any]]]:
-    """Looks in `dataset` for the training images of runs that recorded only their data's name and fingerprint.
-
-    Returns the picture keys of those that are found, and the other runs.
-    """
-    images: set[Path] = set()
-    not_found = []
-    for run in runs:
-        found = earlier.training_images(dataset.origin, run) if dataset.origin else None
-        if found:
-            images.update(found)
-        else:
-            not_found.append(run)
-    return keys_of(images), not_found
-
-
-def doubt_about(dataset: Dataset, runs: Sequence[Mapping[str, Any]]) -> str | None:
-    """Says why `dataset` cannot be scored, if one of these runs may have trained on the people that we held out."""
-    if dataset.draw and any(earlier.is_named_alike(dataset, run) for run in runs):
-        return (
-            f"the model comes from release 0.2.0 or older, and {dataset.name} has changed since, so it is not known "
-            "whom the model was trained on; put people who are new to it in the split test"
-        )
-    return None

@@ -1,26 +1,28 @@
 """The test people that a model may be scored on: those whom it has never seen."""
 
+import logging
 from dataclasses import replace
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.unseen import Unseen, doubt_about, find_earlier_pictures, without_seen_people
+from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.model.provenance import Provenance
 
+log = logging.getLogger(__name__)
 
-def completed(provenance: Provenance, dataset: Dataset) -> Provenance:
-    """Returns it with the pictures of those earlier runs whose training images are found in `dataset`."""
-    pictures, not_found = find_earlier_pictures(dataset, provenance.earlier_runs)
-    return replace(provenance.with_pictures(pictures), earlier_runs=not_found)
-
-
-def unseen_part(dataset: Dataset, provenance: Provenance) -> Unseen:
-    """Returns the dataset without the test people whom a model of this `completed` provenance has seen, or may have."""
-    if doubt := doubt_about(dataset, provenance.earlier_runs):
-        people = len({sample.identity for sample in dataset.test})
-        return Unseen(replace(dataset, query=(), gallery=()), people, doubt)
-    return without_seen_people(dataset, provenance.pictures)
+_UNRECORDED = "some of its training pictures are not recorded, so it is not known whom the model was trained on"
 
 
 def unseen_test_set(dataset: Dataset, provenance: Provenance) -> Unseen:
-    """Does the same for a model that will not be trained on `dataset`, with its provenance as it is."""
-    return unseen_part(dataset, completed(provenance, dataset))
+    """Returns the dataset without the test people whom a model of this provenance has seen, or may have.
+
+    A model with unrecorded pictures is scored only on a test split that the data names, and with a warning.
+    """
+    unseen = without_seen_people(dataset, provenance.pictures)
+    if not (provenance.has_unrecorded_pictures and dataset.test):
+        return unseen
+    if dataset.draw:
+        people = len({sample.identity for sample in dataset.test})
+        reason = f"{_UNRECORDED}; put people who are new to it in the split test"
+        return Unseen(replace(unseen.dataset, query=(), gallery=()), people, reason)
+    log.warning("The test people of %s are taken to be new to the model: %s.", dataset.name, _UNRECORDED)
+    return unseen

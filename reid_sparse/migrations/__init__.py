@@ -1,1 +1,17 @@
 """Converts what earlier releases stored. It is called only where a file is opened."""
+
+from reid_sparse.migrations.checkpoints import CHECKPOINT_MIGRATIONS, start_of_run
+from reid_sparse.migrations.configs import upgraded_config, upgraded_recipe, without_implied_settings
+from reid_sparse.migrations.models import MODEL_MIGRATIONS
+from reid_sparse.migrations.run_data import dataset_of_run, read_data_of_run
+
+__all__ = [
+    "CHECKPOINT_MIGRATIONS",
+    "MODEL_MIGRATIONS",
+    "dataset_of_run",
+    "read_data_of_run",
+    "start_of_run",
+    "upgraded_config",
+    "upgraded_recipe",
+    "without_implied_settings",
+]

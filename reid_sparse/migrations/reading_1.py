@@ -1,25 +1,21 @@
 """Data as releases up to 0.2.0 read and split it.
 
-Their checkpoints and models know their data by its fingerprint alone. So this is the only way to resume such a run, or
-to find whom such a model was trained on. What these functions return must never change.
+Their runs know their data by its fingerprint alone, so what these functions return must never change.
 """
 
+import os
 import random
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from reid_sparse.data import csv_dataset
 from reid_sparse.data.cameras import with_cameras
-from reid_sparse.data.dataset import JUNK, UNKNOWN, Attribute, Dataset, Origin, Sample, Split
+from reid_sparse.data.dataset import JUNK, UNKNOWN, Attribute, Dataset, Draw, Sample
 from reid_sparse.data.layouts import Loader, box_folders, duke, find_layout, identity_folders, market1501
 from reid_sparse.data.listing import folders_in, images_in, images_under
-from reid_sparse.data.spelling import essence
 from reid_sparse.data.splits import (
-    VALIDATION_SHARE,
     VALIDATION_SUFFIX,
     by_identity,
     choose_queries,
@@ -35,12 +31,10 @@ _TEST_SHARE = 0.2
 _SPLITS = {"training": "train", "probe": "query", "": "train"}
 _ANSWERS = dict.fromkeys(("no", "n", "false", "0", "0.0"), 0) | dict.fromkeys(("yes", "y", "true", "1", "1.0"), 1)
 _BLANKS = {"", "?", "na", "n/a", "nan", "unknown"}
-# Data grows at the end of one of these orders, as a rule.
-_GROWTH_ORDERS: tuple[Callable[[Sample], Any], ...] = (
-    lambda sample: sample.path.stat().st_mtime_ns,
-    lambda sample: sample.path.stat().st_ctime_ns,
-    lambda sample: (len(sample.identity), sample.identity),
-)
+
+
+class _Table(Table):
+    guessed = ()  # a column such as cam_no was an attribute
 
 
 def _camera(text: str) -> int | str | None:
@@ -49,14 +43,16 @@ def _camera(text: str) -> int | str | None:
     return text or None
 
 
-def _drawn(samples: Sequence[Sample], share: float) -> tuple[Split, Split, Split]:
-    people = by_identity(samples)
+def with_drawn_test_set(dataset: Dataset, share: float) -> Dataset:
+    """Returns the dataset with this share of its training people in place of its test set."""
+    people = by_identity(dataset.train)
     candidates = matchable_people(people)
     if len(candidates) < 2:
         raise InputError("under 2 identities can be matched")
     count = max(2, round(share * len(candidates)))
     held_out = random.Random(0).sample(candidates, count)
-    return split_off(people, set(held_out))
+    train, query, gallery = split_off(people, set(held_out))
+    return replace(dataset, train=train, query=query, gallery=gallery, draw=Draw(share, salt="", is_final=True))
 
 
 def _assembled(name: str, parts: Parts) -> Dataset:
@@ -70,7 +66,7 @@ def _assembled(name: str, parts: Parts) -> Dataset:
 
 
 def _read_table(path: Path, attributes: bool) -> Dataset:
-    table = Table(path, csv_dataset.REQUIRED, guess=False)
+    table = _Table(path, csv_dataset.REQUIRED)
     rows = [(table.image(where, row), row) for where, row in table if row["identity"] != JUNK]
     found = []
     codes = {}
@@ -125,24 +121,18 @@ _EARLIER_LOADERS: dict[Loader, Loader] = {
 }
 
 
-def _listed(origin: Origin) -> Dataset:
-    found = find_layout(origin.path)
+def read(path: Path, attributes: bool, holdouts: Sequence[float]) -> Dataset:
+    """Returns the dataset that those releases made of `path`. `holdouts` has the share of each validation split."""
+    found = find_layout(Path(os.path.abspath(path)))  # noqa: PTH100  (keeps links)
     load = _EARLIER_LOADERS.get(found.load, found.load)
-    dataset = load(found.path, origin.attributes)
-    return dataset if origin.attributes else dataset.without_attributes()
-
-
-def _with_splits(listed: Dataset, holdouts: Sequence[float]) -> Dataset:
-    train, query, gallery = listed.splits if listed.gallery else _drawn(listed.train, _TEST_SHARE)
+    dataset = load(found.path, attributes)
+    if not attributes:
+        dataset = dataset.without_attributes()
+    if not dataset.gallery:
+        dataset = with_drawn_test_set(dataset, _TEST_SHARE)
     for share in holdouts:
-        train, query, gallery = _drawn(train, share)
-    name = listed.name + VALIDATION_SUFFIX * len(holdouts)
-    return replace(listed, name=name, train=train, query=query, gallery=gallery)
-
-
-def read_as_before(origin: Origin) -> Dataset:
-    """Returns the dataset that those releases made of `origin`."""
-    return _with_splits(_listed(origin), origin.holdouts)
+        dataset = with_drawn_test_set(dataset, share)
+    return replace(dataset, name=dataset.name + VALIDATION_SUFFIX * len(holdouts))
 
 
 def with_test_cameras(dataset: Dataset) -> Dataset:
@@ -150,38 +140,3 @@ def with_test_cameras(dataset: Dataset) -> Dataset:
     test, notes = with_cameras(dataset.test, names_win=True)
     border = len(dataset.query)
     return replace(dataset, query=tuple(test[:border]), gallery=tuple(test[border:])).noting(*notes)
-
-
-def _before_growing(listed: Dataset, count: int) -> Iterator[Dataset]:
-    """Yields the data as it is, and then what it may have been when it had `count` images."""
-    yield listed
-    if not listed.gallery and count < len(listed.train):
-        for order in _GROWTH_ORDERS:
-            yield replace(listed, train=tuple(sorted(listed.train, key=order)[:count]))
-
-
-def is_named_alike(dataset: Dataset, described: Mapping[str, Any]) -> bool:
-    """Whether `dataset` has the name in a model's header, but for validation splits."""
-    name = dataset.name.replace(VALIDATION_SUFFIX, "")
-    described_name = described["name"].replace(VALIDATION_SUFFIX, "")
-    return essence(name) == essence(described_name)
-
-
-def training_images(origin: Origin, described: Mapping[str, Any]) -> Collection[Path] | None:
-    """Returns the images that a model of those releases was trained on, or None if they are not found at `origin`.
-
-    `described` is the `data` in the model's header.
-    """
-    sizes = [described[key] for key in ("training_images", "queries", "gallery_images")]
-    holdout_count = described["name"].count(VALIDATION_SUFFIX)
-    default_shares = (VALIDATION_SHARE,) * holdout_count  # for those that `origin` does not state
-    holdouts = (*origin.holdouts, *default_shares)[:holdout_count]
-    with suppress(InputError, OSError):
-        listed = _listed(replace(origin, attributes=bool(described["attributes"])))
-        for candidate in _before_growing(listed, sum(sizes)):
-            dataset = _with_splits(candidate, holdouts)
-            has_same_sizes = list(map(len, dataset.splits)) == sizes
-            is_same_given_split = bool(listed.gallery) and is_named_alike(dataset, described)  # whatever its labels
-            if has_same_sizes and (is_same_given_split or dataset.fingerprint() == described["fingerprint"]):
-                return {sample.path for sample in dataset.train}
-    return None

@@ -10,21 +10,14 @@ from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format
+from reid_sparse.migrations import MODEL_MIGRATIONS
 from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.model.two_stream import TwoStreamModel
 
 _RECORD = "record/"  # starts the name of a tensor that is no part of the network
 
-
-def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    data = header.get("data", {})
-    whitened = "name" in data and header["recipe"].get("refit", False)
-    provenance = Provenance(earlier_runs=[data] if "name" in data else [], whitened=whitened)
-    return header | {"provenance": provenance.describe(), "records": []}
-
-
-MODEL_FORMAT = Format("reid_sparse model", (_from_version_1,))
+MODEL_FORMAT = Format("reid_sparse model", MODEL_MIGRATIONS)
 
 
 def save_model(model: TwoStreamModel, path: str | Path, overwrite: bool = True, **records: Any) -> None:

@@ -3,19 +3,16 @@
 import logging
 import re
 from collections.abc import Hashable, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from reid_sparse.data.images import read_each
-from reid_sparse.data.layouts import find_layout, identity_folders, origin_of
 from reid_sparse.data.store import refuse_broken
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.index.index import Index, Snapshot
-from reid_sparse.migrations import reading_1 as earlier
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
 from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines
@@ -63,19 +60,6 @@ def _people_by_looks(strangers: TwoPart, snapshot: Snapshot) -> list[int]:
     same_person_distance = 1 - float(of_two_people.quantile(_SAME_PERSON))
     tree = linkage(distances, method="average")
     return fcluster(tree, same_person_distance, criterion="distance").tolist()
-
-
-def _earlier_training_images(folder: Path, provenance: Provenance) -> set[Path]:
-    """A model that recorded no pictures is asked about the dataset that `folder` is, or is a split of."""
-    images: set[Path] = set()
-    for run in provenance.earlier_runs:
-        for place in (folder, folder.parent):
-            with suppress(InputError, OSError):
-                is_plain_folders = find_layout(place).load is identity_folders.load
-                if not is_plain_folders or run["name"].startswith(place.name):
-                    found = earlier.training_images(origin_of(place, attributes=True), run)
-                    images.update(found or ())
-    return images
 
 
 def _read(folder: Path, size: tuple[int, int]) -> list[Decoded]:
@@ -129,9 +113,13 @@ def calibrate_on(folder: Path, index: Index, extractor: Extractor, provenance: P
     crops = _read(folder, extractor.image_size)
     _refuse_indexed(crops, index)
     paths = [Path(crop.entry.name) for crop in crops]
-    earlier_images = _earlier_training_images(folder, provenance)
+    if provenance.has_unrecorded_pictures:
+        log.warning(
+            "Some of the model's training pictures are not recorded, so it cannot tell its training people among the "
+            "strangers. Make sure that %s shows none of them.",
+            folder,
+        )
     is_trained = np.isin(np.array([crop.entry.picture_key for crop in crops]), provenance.pictures)
-    is_trained |= np.array([path in earlier_images for path in paths])
     strangers = extractor.extract_resized(crop.pixels for crop in crops).two_part
     with index.snapshot() as snapshot:
         named = _people_by_name(paths)

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
+from reid_sparse.migrations import CHECKPOINT_MIGRATIONS
 from reid_sparse.model.file import check_state
 from reid_sparse.training.config import Config, completed_config
 from reid_sparse.training.loop import Trainer
@@ -22,17 +23,7 @@ START_PICTURES = "start/pictures"
 
 _MODEL = "model."  # starts the names of the model's tensors within a task
 
-
-def _from_version_1(header: dict[str, Any]) -> dict[str, Any]:
-    return header  # it lacks some settings, which `completed_config` adds
-
-
-def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
-    start: dict[str, Any] = {"classes": None, "attributes": None, "provenance": {}, "scores": {}}
-    return header | {"loss_scaler": {}, "start": start}
-
-
-CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2))
+CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", CHECKPOINT_MIGRATIONS)
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:

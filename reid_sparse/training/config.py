@@ -6,6 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format
@@ -13,19 +14,8 @@ from reid_sparse.training.recipes import Recipe
 
 Config = dict[str, Any]
 
-VERSION = 1  # a config without one is from before there were versions. A new setting does not raise it.
-
-# Each setting that came after release 0.1.0, by its part of the recipe ("" is the top), with the value that gives what
-# runs did before it. A stored run that lacks a setting has this value.
-SETTINGS_BEFORE: dict[str, dict[str, Any]] = {
-    "": {"refit": False, "optimizer": "adam", "layer_decay": 1.0, "clip_gradients": 0.0, "enough_steps": 0},
-    "architecture": {"drop_path": 0.0},
-    "objective": {"rescale_logits": False},
-}
-
-# The rules by which a run's data was read and split: those up to release 0.2.0, and today's.
-EARLIER_READING = 1
-READING = 2
+VERSION = 1  # a new setting does not raise it
+READING = 2  # the version of the rules by which data is read and split
 
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:
@@ -51,32 +41,21 @@ def make_config(recipe: Recipe, data: Mapping[str, Any], **others: Any) -> Confi
 
 
 def completed_recipe(stored: dict[str, Any]) -> dict[str, Any]:
-    """Returns a stored recipe with the settings that it is too old to hold."""
-    recipe = SETTINGS_BEFORE[""] | stored
-    for part, settings in SETTINGS_BEFORE.items():
-        if part:
-            recipe[part] = settings | recipe.get(part, {})
-    return recipe
+    """Returns the recipe of a model's header, with every setting."""
+    return migrations.upgraded_recipe(stored)
 
 
 def completed_config(config: Config, path: Path) -> Config:
-    """Returns a stored config with all that it is too old to hold. `path` is its file."""
-    version = config.get("version", VERSION)
-    if version != VERSION:
-        raise newer_format(path, version, VERSION)
-    recipe = completed_recipe(config["recipe"])
-    return config | {"version": VERSION, "recipe": recipe, "data": {"reading": EARLIER_READING} | config["data"]}
+    """Returns the config that was read from `path`, in today's form."""
+    config = migrations.upgraded_config(config)
+    if config["version"] != VERSION:
+        raise newer_format(path, config["version"], VERSION)
+    return config
 
 
 def lasting_settings(recipe: Recipe) -> dict[str, Any]:
-    """Returns the settings without those that only do what runs always did. So a new setting does not change it."""
-    settings = asdict(recipe)
-    for part, before in SETTINGS_BEFORE.items():
-        group = settings[part] if part else settings
-        for name, value in before.items():
-            if group[name] == value:
-                del group[name]
-    return settings
+    """Returns the settings in a form that stays the same when a setting is added to `Recipe`."""
+    return migrations.without_implied_settings(asdict(recipe))
 
 
 def read_config(path: Path) -> Config | None:

@@ -14,7 +14,6 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import held_out
-from reid_sparse.migrations.reading_1 import with_test_cameras
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.processes import World
@@ -47,11 +46,8 @@ def _refuse_start_as_result(recipe: Recipe, out: Path) -> None:
             raise InputError(f"{name} is this run's start, so it cannot be its result too; name another --out")
 
 
-def _people_to_score(given: Dataset, provenance: Provenance, stored: StoredRun | None) -> Unseen:
-    if stored and stored.is_earlier:  # its sides were fixed when it started
-        unseen = without_seen_people(with_test_cameras(given), provenance.pictures, redraw=False)
-    else:
-        unseen = held_out.unseen_part(given, provenance)
+def _people_to_score(given: Dataset, provenance: Provenance) -> Unseen:
+    unseen = held_out.unseen_test_set(given, provenance)
     if unseen.left_out:
         log.warning(unseen.explain())
     return unseen
@@ -67,11 +63,11 @@ def make_plan(given: Dataset, recipe: Recipe, out: Path, stored: StoredRun | Non
     source = None
     if stored and stored.checkpoint:
         model = stored.empty_model(recipe, given)
-        unseen = _people_to_score(given, model.provenance, stored)
+        unseen = _people_to_score(given, model.provenance)
     else:
         source = Source.of(recipe)
-        provenance = held_out.completed(source.provenance if source else Provenance(), given)
-        unseen = _people_to_score(given, provenance, stored)
+        provenance = source.provenance if source else Provenance()
+        unseen = _people_to_score(given, provenance)
         recipe, model = start_model(recipe, unseen.dataset, source, data["fingerprint"])
         model.provenance = provenance
     for note in unused_settings(recipe, unseen.dataset, model):

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
-from reid_sparse.migrations.reading_1 import read_as_before
-from reid_sparse.model import TwoStreamModel, load_model
+from reid_sparse.model import TwoStreamModel, read_model
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import START_PICTURES, Checkpoint
-from reid_sparse.training.config import EARLIER_READING, Config, as_stored, describe_data, differences, read_config
+from reid_sparse.training.config import Config, as_stored, describe_data, differences, read_config
 from reid_sparse.training.recipes import FILE_SETTINGS, Recipe
 from reid_sparse.training.settings import override
 from reid_sparse.training.start import adapt_recipe
@@ -26,6 +26,15 @@ def stored_config(out: Path) -> Config | None:
         if config := read_config(out / folder.CONFIG):
             return config
     return Checkpoint.read(out / folder.CHECKPOINT).header["config"]
+
+
+def read_data_for(config: Config, path: Path, attributes: bool, validate: bool) -> Dataset | None:
+    """Reads `path` by the rules that the run started with. Returns None if those are the rules of `load_dataset`."""
+    return migrations.read_data_of_run(config["data"], path, attributes=attributes, validate=validate)
+
+
+def _model_header(path: Path) -> dict[str, Any]:
+    return read_model(path)[1]
 
 
 def _has_moved(stored_file: str) -> bool:
@@ -51,23 +60,12 @@ class StoredRun:
             raise InputError(f"{out} holds a model, but no {folder.CONFIG} or checkpoint; there is nothing to resume")
         return cls(out, config, None, is_finished) if config else None
 
-    @property
-    def is_earlier(self) -> bool:
-        """Whether it read its data by the rules of release 0.2.0 or older."""
-        return self.config["data"]["reading"] == EARLIER_READING
-
-    def own_dataset(self, given: Dataset) -> Dataset:
-        """Returns the data as the run read it."""
-        if self.is_earlier and given.origin and given.fingerprint() != self.config["data"]["fingerprint"]:
-            with suppress(InputError):
-                return read_as_before(given.origin)
-        return given
-
-    def own_recipe(self, given: Recipe, dataset: Dataset, losses: list[str]) -> Recipe:
-        """Returns the recipe as the run ran it. Other data, settings or names of own losses are refused.
+    def as_it_ran(self, given_data: Dataset, given: Recipe, losses: list[str]) -> tuple[Dataset, Recipe]:
+        """Returns the data and the recipe as the run had them. Other data, settings or names of losses are refused.
 
         The files that the run started from may have moved or gone, with what they decided of its architecture.
         """
+        dataset, is_same_data = migrations.dataset_of_run(self.config["data"], given_data)
         stored = self.config["recipe"]
         asked = as_stored(asdict(adapt_recipe(given, dataset)))
         moved = [name for name in FILE_SETTINGS if asked[name] and _has_moved(stored[name])]
@@ -79,40 +77,23 @@ class StoredRun:
         if given.finetune or given.attribute_weights:
             asked["architecture"]["shared_stages"] = stored["architecture"]["shared_stages"]
         changes = differences(expected, asked) + differences(self.config.get("losses", []), losses, "losses")
-        if dataset.fingerprint() != self.config["data"]["fingerprint"]:
-            described = describe_data(dataset) | {key: self.config["data"][key] for key in ("name", "reading")}
+        if not is_same_data:
+            described = self.config["data"] | describe_data(dataset)
+            described |= {key: self.config["data"][key] for key in ("name", "reading")}
             changes += differences(self.config["data"], described)
         if changes:
             raise InputError(f"cannot resume {self.out} with other data or settings: {'; '.join(changes)}")
-        return override(given, expected)
-
-    def _attributes(self, recipe: Recipe, dataset: Dataset) -> dict[str, Any]:
-        """A checkpoint before version 3 does not name them."""
-        assert self.checkpoint is not None
-        if len(self.checkpoint.tensors["model/attribute_bias"]) == 0:
-            return {}
-        if dataset.has_attribute_labels:
-            return dataset.attribute_values
-        start = Path(recipe.finetune or recipe.attribute_weights)
-        if not start.is_file():
-            raise InputError(
-                f"the checkpoint in {self.out} is of an older format, which takes the names of its attributes from "
-                f"{start}; put that model back, or name it again where it is now"
-            )
-        return load_model(start).attributes
+        return dataset, override(given, expected)
 
     def empty_model(self, recipe: Recipe, dataset: Dataset) -> TwoStreamModel:
         """Returns a model that the checkpoint's weights fit into, with the provenance that the run started from."""
         assert self.checkpoint is not None
         tensors = self.checkpoint.tensors
-        start = self.checkpoint.header["start"]
-        if start["classes"] is None:
-            classes = len(tensors["model/identity_classifier"]) or len(dataset.train_identities)
-            model = TwoStreamModel(recipe.architecture, classes, self._attributes(recipe, dataset))
-            if Path(recipe.finetune).is_file():
-                model.provenance = load_model(recipe.finetune).provenance
-        else:
-            model = TwoStreamModel(recipe.architecture, start["classes"], start["attributes"])
-            model.provenance = Provenance(tensors[START_PICTURES].numpy(), **start["provenance"])
+        start_file = recipe.finetune or recipe.attribute_weights
+        start = migrations.start_of_run(self.checkpoint.header, tensors, dataset, start_file, _model_header)
+        model = TwoStreamModel(recipe.architecture, start["classes"], start["attributes"])
+        model.provenance = Provenance(**start["provenance"])
+        if START_PICTURES in tensors:
+            model.provenance = model.provenance.with_pictures(tensors[START_PICTURES].numpy())
         model.freeze(recipe.frozen_stages, attribute_stream=not dataset.has_attribute_labels)
         return model

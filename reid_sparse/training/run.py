@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,6 @@ from reid_sparse.errors import InputError
 from reid_sparse.evaluation import held_out
 from reid_sparse.evaluation.scoring import Evaluation, describe, read_images, read_test_images
 from reid_sparse.files import write_json
-from reid_sparse.migrations.reading_1 import with_test_cameras
 from reid_sparse.model import TwoStreamModel, load_model, save_model
 from reid_sparse.processes import World
 from reid_sparse.training import folder
@@ -76,8 +75,10 @@ def _finished_run(
 
     @cache
     def evaluate() -> Evaluation | None:
-        given = with_test_cameras(dataset) if stored.is_earlier else dataset
-        unseen = held_out.unseen_test_set(given, model.provenance).dataset
+        provenance = model.provenance
+        if not (recipe.finetune or recipe.attribute_weights):  # then it has seen nothing but `dataset.train`
+            provenance = replace(provenance, has_unrecorded_pictures=False)
+        unseen = held_out.unseen_test_set(dataset, provenance).dataset
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:
@@ -128,8 +129,7 @@ def train(
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
     stored = world.by_leader(lambda: StoredRun.read(out)) if resume else None
     if stored:
-        dataset = stored.own_dataset(dataset)
-        recipe = world.together(lambda: stored.own_recipe(recipe, dataset, loss_names))
+        dataset, recipe = world.together(lambda: stored.as_it_ran(dataset, recipe, loss_names))
         if stored.is_finished:
             return _finished_run(stored, dataset, tests, recipe, own_device, world)
         source = source or stored.config["source"]

@@ -159,6 +159,6 @@ def read_settings(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} must hold a table of settings")
     if not isinstance(settings.get("recipe"), dict):
         return settings
-    if "data" in settings:  # a run's, which may be from before some settings existed
+    if "data" in settings:  # a run's config.json
         return completed_config(settings, path)["recipe"]
     return settings.pop("recipe") | settings

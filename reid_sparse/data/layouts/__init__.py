@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reid_sparse.data import csv_dataset
-from reid_sparse.data.dataset import Dataset, Origin
+from reid_sparse.data.dataset import Dataset
 from reid_sparse.data.layouts import box_folders, cuhk03, identity_folders, msmt17, peta
 from reid_sparse.data.listing import folders_in
 from reid_sparse.errors import InputError
@@ -73,16 +73,10 @@ def find_layout(path: Path) -> Found:
     return Found(identity_folders.load, path, tuple(passed_over))
 
 
-def origin_of(path: str | Path, attributes: bool) -> Origin:
-    """Returns the record of a call of `load_dataset`, with its path made absolute."""
-    absolute = os.path.abspath(Path(path).expanduser())  # noqa: PTH100  (keeps links)
-    return Origin(Path(absolute), attributes=attributes)
-
-
 def load_dataset(path: str | Path, attributes: bool = True) -> Dataset:
     """Lists the dataset that `path` is or holds. With `attributes=False`, attribute labels are not needed."""
-    origin = origin_of(path, attributes=attributes)
-    found = find_layout(origin.path)
+    origin = Path(os.path.abspath(Path(path).expanduser()))  # noqa: PTH100  (keeps links)
+    found = find_layout(origin)
     try:
         dataset = found.load(found.path, attributes)
     except InputError as error:

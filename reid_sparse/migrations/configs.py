@@ -1,0 +1,37 @@
+"""The config of a run or a study, and the recipe in it."""
+
+from typing import Any
+
+# Each setting that came after release 0.1.0, by its part of the recipe ("" is the top), with the value that gives what
+# runs did before it. A stored run that lacks a setting has this value.
+SETTINGS_BEFORE: dict[str, dict[str, Any]] = {
+    "": {"refit": False, "optimizer": "adam", "layer_decay": 1.0, "clip_gradients": 0.0, "enough_steps": 0},
+    "architecture": {"drop_path": 0.0},
+    "objective": {"rescale_logits": False},
+}
+
+
+def upgraded_recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored recipe with the settings that it is too old to hold."""
+    recipe = SETTINGS_BEFORE[""] | stored
+    for part, settings in SETTINGS_BEFORE.items():
+        if part:
+            recipe[part] = settings | recipe.get(part, {})
+    return recipe
+
+
+def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
+    """Returns a stored config with all that it is too old to hold. One of a later version is returned as it is."""
+    if stored.get("version", 1) != 1:
+        return stored
+    return stored | {"version": 1, "recipe": upgraded_recipe(stored["recipe"]), "data": {"reading": 1} | stored["data"]}
+
+
+def without_implied_settings(recipe: dict[str, Any]) -> dict[str, Any]:
+    """Deletes the settings that `upgraded_recipe` would put back, and returns the recipe."""
+    for part, before in SETTINGS_BEFORE.items():
+        group = recipe[part] if part else recipe
+        for name, value in before.items():
+            if group[name] == value:
+                del group[name]
+    return recipe
