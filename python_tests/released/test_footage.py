@@ -55,7 +55,7 @@ def test_it_gives_the_same_hits(folder, monkeypatch, is_writable):
 def test_its_scenes_lose_their_bystanders_and_its_work_its_embeddings(gallery):
     scene = np.asarray(Image.open(io.BytesIO(gallery.sighting("door:1").sighting.scene)), int)
     assert np.ptp(scene[:, 56:], axis=2).max() < 8 < np.ptp(scene[16:80, 10:42], axis=2).max()
-    work = [path for path in gallery.folder.glob("unfinished/*/*")]
+    work = list(gallery.folder.glob("unfinished/*/*"))
     assert {path.name for path in work} == {"found-30.safetensors", "recent-30.safetensors"}
     assert all(b',0],"data_offsets"' in path.read_bytes() for path in work)
 

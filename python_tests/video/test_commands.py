@@ -59,7 +59,7 @@ def test_track_writes_each_person_through_the_gaps(every, track, clip, tmp_path)
 
 def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(stretches, "_MOST_FRAMES", 24)
-    monkeypatch.setattr(stretches, "_MOST_WAITING", 12)
+    monkeypatch.setattr(stretches, "_SAVE_SECONDS", 0)
     assert track() == 0
     whole = (tmp_path / "out.txt").read_text()
     keys = [tuple(map(int, line.split(",")[:2])) for line in whole.splitlines()]
@@ -78,7 +78,7 @@ def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monk
     assert track("--overwrite") == 130
     assert (tmp_path / ".out.txt.unfinished").stat().st_mode & 0o777 == 0o700
     assert track("--overwrite") == 0
-    assert looked_at[40] > 33 and (tmp_path / "out.txt").read_text() == whole
+    assert looked_at[40] == 40 and (tmp_path / "out.txt").read_text() == whole
     assert not (tmp_path / ".out.txt.unfinished").exists()
 
 
@@ -88,15 +88,15 @@ def test_without_the_extra_the_error_names_it(track, monkeypatch, capsys):
     assert 'pip install "reid_sparse[video]"' in capsys.readouterr().err
 
 
-def test_all_videos_are_checked_before_any_is_indexed(door, model, tmp_path, capsys):
+def test_a_mistake_stops_all_work_and_a_broken_video_only_its_own(door, model, tmp_path, capsys):
     (bad := tmp_path / "notes.mp4").write_text("no video")
-    index = "search", "index", tmp_path / "index", door, bad, "--model", model
+    index = "search", "index", tmp_path / "index", "--model", model
     detections = "--detections", door.with_suffix(".txt")
-    assert run(*index, *detections) == 1 and "once for each video" in capsys.readouterr().err
-    assert run(*index, *detections, *detections) == 1 and "notes.mp4: it is no video" in capsys.readouterr().err
+    assert run(*index, door, bad, *detections) == 1 and "once for each video" in capsys.readouterr().err
+    assert run(*index, bad, *detections) == 1 and "notes.mp4: it is no video" in capsys.readouterr().err
     assert not (tmp_path / "index").exists()
-    gallery = Gallery(tmp_path / "index", model)
-    assert run(*index, *detections, *detections) == 1 and not len(gallery)
+    assert run(*index, bad, door, *detections, *detections) == 1 and "notes.mp4: it is no" in capsys.readouterr().err
+    assert len(Gallery(tmp_path / "index")) == 4
 
 
 class Page(HTMLParser):

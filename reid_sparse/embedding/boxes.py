@@ -7,6 +7,7 @@ import numpy as np
 from PIL import Image
 from torch import Tensor
 
+from reid_sparse.data.images import pixels_in
 from reid_sparse.embedding.inputs import as_rgb
 from reid_sparse.errors import InputError
 
@@ -28,10 +29,11 @@ def _rgb_view(frame: Any) -> np.ndarray:
 
 def _upright_crop(box: np.ndarray, frame: np.ndarray) -> np.ndarray | None:
     height, width = frame.shape[:2]
-    left, top, right, bottom = box.clip(0, [width, height] * 2)
-    if right <= left or bottom <= top:
+    pixels = pixels_in(box, (width, height))
+    if pixels is None or (box[2:] <= box[:2]).any():
         return None
-    return frame[int(top) : math.ceil(bottom), int(left) : math.ceil(right)]
+    left, top, right, bottom = pixels
+    return frame[top:bottom, left:right]
 
 
 def _oriented_crop(box: np.ndarray, frame: np.ndarray) -> Image.Image | None:

@@ -13,10 +13,9 @@ import numpy as np
 from tqdm import tqdm
 
 from reid_sparse.data.fingerprints import digest_of
-from reid_sparse.data.images import resized
+from reid_sparse.data.images import crop_of, resized
 from reid_sparse.embedding import Extractor
 from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.crops import crop_of
 from reid_sparse.video.frames import Footage, Frame, ReadFrame
 from reid_sparse.video.journal import Journal
 from reid_sparse.video.tracklets import RECENT_SECONDS, link, recent
