@@ -36,7 +36,8 @@ _PUBLIC = {
     "reid_sparse.model": "load_model save_model Outputs register_backbone decompose",
     "reid_sparse.inference": """
         Gallery Gallery.add Gallery.add_index Gallery.search Gallery.sighting Gallery.erase Gallery.erase_sightings
-        Gallery.erase_missing Gallery.calibrate Crop Answer Hit Sighting Still""",
+        Gallery.erase_missing Gallery.calibrate Gallery.items Gallery.info
+        Crop Answer Hit Sighting Still Info CameraInfo VideoInfo Gap""",
     "reid_sparse.video": "add_videos TrackingSettings",
 }
 

@@ -1,10 +1,20 @@
-"""A trained model at work: embeddings, search and export."""
+"""A trained model at work: the documented names of embedding and search."""
 
-from reid_sparse.embedding.extractor import Extractor
-from reid_sparse.embedding.loop import Features
-from reid_sparse.index import Hit, Sighting, Still
-from reid_sparse.search.gallery import Gallery
-from reid_sparse.search.sources import Crop
-from reid_sparse.search.verdict import Answer
+from reid_sparse.embedding import Extractor, Features
+from reid_sparse.index import Gap, Hit, Sighting, Still
+from reid_sparse.search import Answer, CameraInfo, Crop, Gallery, Info, VideoInfo
 
-__all__ = ["Answer", "Crop", "Extractor", "Features", "Gallery", "Hit", "Sighting", "Still"]
+__all__ = [
+    "Answer",
+    "CameraInfo",
+    "Crop",
+    "Extractor",
+    "Features",
+    "Gallery",
+    "Gap",
+    "Hit",
+    "Info",
+    "Sighting",
+    "Still",
+    "VideoInfo",
+]

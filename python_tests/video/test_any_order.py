@@ -26,6 +26,8 @@ from .tapes import FRAMES, STEP
 choices = st.integers(0, 99)
 containers = st.sampled_from([".mp4", ".mkv", ".ts"])
 lengths = st.integers(1, FRAMES // STEP).map(lambda steps: steps * STEP)
+# `every`, `overwrite`, and after how many stretches the command is killed, in the middle of a transaction
+commands = st.tuples(st.sampled_from([1, 1, 2]), st.booleans(), st.none() | st.integers(0, 5))
 
 
 @dataclass(frozen=True)
@@ -78,33 +80,39 @@ class Site(RuleBasedStateMachine):
         begun = (passage for passage in tapes.passages(tracked.file.tape) if passage.first <= tracked.done)
         return [passage for passage in begun if (tracked.file.tape, *passage[:2]) not in self.erased]
 
-    @initialize(length=lengths, container=containers)
-    def begin(self, length, container):
-        self.record(length, container)
-        self.index(choice=0, every=1, overwrite=False, kill_after=None)
+    @initialize(length=lengths, container=containers, command=commands)
+    def begin(self, length, container, command):
+        self.record(length, container, command)
 
-    @rule(length=lengths, container=containers)
-    def record(self, length, container):
-        self.write(File(next(self.numbers), length, container))
+    @rule(length=lengths, container=containers, command=st.none() | commands)
+    def record(self, length, container, command):
+        self.index(self.write(File(next(self.numbers), length, container)), command)
 
-    @rule(choice=choices, more=lengths)
-    def grow(self, choice, more):
+    @rule(choice=choices, more=lengths, command=st.none() | commands)
+    def grow(self, choice, more, command):
         path = self.pick(choice)
         self.write(replace(self.files[path], length=min(FRAMES, self.files[path].length + more)), path)
+        self.index(path, command)
 
-    @rule(choice=choices)
-    def rename(self, choice):
+    @rule(choice=choices, command=st.none() | commands)
+    def rename(self, choice, command):
         path = self.pick(choice)
-        self.files[path.rename(path.with_stem(str(next(self.numbers))))] = self.files.pop(path)
+        renamed = path.rename(path.with_stem(str(next(self.numbers))))
+        self.files[renamed] = self.files.pop(path)
+        self.index(renamed, command)
 
-    @rule(choice=choices, container=containers)
-    def copy(self, choice, container):
-        self.write(replace(self.files[self.pick(choice)], container=container))
+    @rule(choice=choices, container=containers, command=st.none() | commands)
+    def copy(self, choice, container, command):
+        self.index(self.write(replace(self.files[self.pick(choice)], container=container)), command)
 
-    @rule(choice=choices, length=lengths)
-    def write_over(self, choice, length):
+    @rule(choice=choices, length=lengths, command=st.none() | commands)
+    def write_over(self, choice, length, command):
         path = self.pick(choice)
-        self.write(File(next(self.numbers), length, path.suffix), path)
+        self.index(self.write(File(next(self.numbers), length, path.suffix), path), command)
+
+    @rule(choice=choices, command=commands)
+    def index_again(self, choice, command):
+        self.index(self.pick(choice), command)
 
     def known_at(self, path):
         """Returns what the file was tracked as, here or where it was before."""
@@ -142,14 +150,10 @@ class Site(RuleBasedStateMachine):
         self.tracked.append(Tracked(path, file, every, is_draft=has_sightings))
         return self.tracked[-1], False
 
-    @rule(
-        choice=choices,
-        every=st.sampled_from([1, 1, 2]),
-        overwrite=st.booleans(),
-        kill_after=st.none() | st.integers(0, 3),
-    )
-    def index(self, choice, every, overwrite, kill_after):
-        path = self.pick(choice)
+    def index(self, path, command):
+        if command is None:
+            return
+        every, overwrite, kill_after = command
         file = self.files[path]
         stretches_done = count()
         put = Transaction.put_recording

@@ -2,5 +2,6 @@
 
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.embedding.inputs import Picture, Pictures, as_rgb, each_picture, is_one_picture
+from reid_sparse.embedding.loop import Features
 
-__all__ = ["Extractor", "Picture", "Pictures", "as_rgb", "each_picture", "is_one_picture"]
+__all__ = ["Extractor", "Features", "Picture", "Pictures", "as_rgb", "each_picture", "is_one_picture"]
