@@ -2,13 +2,15 @@ import ast
 import re
 import subprocess
 import sys
+from importlib import import_module
+from inspect import ismodule
 from pathlib import Path
 
 import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
 LAYER_ALONE = Path(__file__).with_name("layer_alone.py")
-PLUMBING = {"devices", "errors", "files", "precision", "processes", "setting", "tables"}
+PLUMBING = {"devices", "errors", "extras", "files", "precision", "processes", "setting", "tables"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},
@@ -17,34 +19,58 @@ MAY_IMPORT = {
     "data": set(),
     "model": {"tucker"},
     "retrieval": set(),
-    "inference": {"data", "model", "retrieval"},
-    "video": {"inference"},
-    "training": {"inference"},
-    "report": {"inference"},
+    "embedding": {"data", "model", "retrieval"},
+    "evaluation": {"embedding"},
+    "index": {"data", "retrieval"},
+    "migrations": {"index"},
+    "search": {"index", "embedding"},
+    "inference": {"search"},
+    "video": {"search"},
+    "training": {"evaluation"},
+    "report": {"evaluation", "search"},
     "studies": {"training", "report"},
-    "cli": {"studies", "video"},
+    "cli": {"studies", "video", "inference"},
     "train": {"cli"},
     "__init__": {"inference"},
 }
+# The files that open a stored file. No other may know that there are older formats.
+OPENERS = {
+    "model/file.py",
+    "search/folder.py",
+    "training/checkpoint.py",
+    "training/config.py",
+    "training/resuming.py",
+    "video/job.py",
+}
+# Folders of small tools, which others take file by file so that no more is loaded than they use.
+OPEN_FOLDERS = {"cli", "data", "ops", "training", "tucker"}
+SOURCES = {path.relative_to(ROOT).as_posix(): path.read_text() for path in ROOT.rglob("*.py")}
 
 
 def allowed(part):
     return {part}.union(*map(allowed, MAY_IMPORT[part]))
 
 
-def is_of_a_part(name):
-    """Every part may import the file of torch's private names."""
-    return name.startswith("reid_sparse.") and not name.startswith("reid_sparse.ops.torch_internals")
+def part_of(file):
+    return file.split("/")[0].removesuffix(".py")
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports_of(file):
+    """Yields the dotted name of all that the file imports."""
+    for node in ast.walk(ast.parse(SOURCES[file])):
         if isinstance(node, ast.ImportFrom):
-            assert node.level == 0, f"{path} has a relative import"
+            assert node.level == 0, f"{file} has a relative import"
         if isinstance(node, ast.Import | ast.ImportFrom):
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [prefix + alias.name for alias in node.names]
-            yield from (name.split(".")[1] for name in names if is_of_a_part(name))
+            yield from (prefix + alias.name for alias in node.names)
+
+
+def imports_of_other_parts(file):
+    """Yields each name as a list, without the package's. Every part may import the file of torch's private names."""
+    for name in imports_of(file):
+        package, *rest = name.split(".")
+        if package == "reid_sparse" and rest[0] != part_of(file) and rest[:2] != ["ops", "torch_internals"]:
+            yield rest
 
 
 def loaded_by(code):
@@ -53,9 +79,28 @@ def loaded_by(code):
 
 
 def test_imports_go_one_way():
-    for path in ROOT.rglob("*.py"):
-        part = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        assert set(imported_parts(path)) <= allowed(part) | PLUMBING, path
+    for file in SOURCES:
+        imported = {name[0] for name in imports_of_other_parts(file)}
+        assert imported - {"migrations"} <= allowed(part_of(file)) | PLUMBING, file
+
+
+def test_migrations_are_called_only_where_a_file_is_opened():
+    callers = {file for file in SOURCES if any(name[0] == "migrations" for name in imports_of_other_parts(file))}
+    assert callers == OPENERS
+
+
+def test_a_folder_is_used_through_its_init():
+    for file in SOURCES:
+        for part, *inner in imports_of_other_parts(file):
+            if inner and part not in OPEN_FOLDERS | PLUMBING:
+                name = getattr(import_module(f"reid_sparse.{part}"), inner[0], None)
+                assert len(inner) == 1 and name is not None and not ismodule(name), f"{file}: {part}.{inner}"
+
+
+def test_only_the_index_knows_sql_slots_and_rows():
+    assert {part_of(file) for file in SOURCES if "sqlite3" in imports_of(file)} == {"index"}
+    inner_words = re.compile(r"\bSELECT\b|\.transaction\(|\bslots?\b|\bmake_rows\b")
+    assert {part_of(file) for file, text in SOURCES.items() if inner_words.search(text)} == {"index", "migrations"}
 
 
 def test_the_layers_need_nothing_but_torch_and_numpy():

@@ -186,7 +186,7 @@ def _index(args: argparse.Namespace) -> None:
     gallery = _open_or_make(args)
     _warn_if_untrained(gallery)
     gallery.check_writable()
-    expect_footage(gallery, sources.footage)
+    expect_footage(gallery.index, sources.footage)
     counts = []
     broken = []
     for other in sources.indexes:
@@ -238,7 +238,7 @@ def _query(args: argparse.Namespace) -> None:
     if args.html:
         asked = gallery.sighting(args.track) if args.track else None
         page = render_search(answer, images, attributes, asked, is_untrained=gallery.is_untrained)
-        write_atomically(args.html, page, overwrite=args.overwrite)
+        write_atomically(args.html, page, overwrite=args.overwrite, private=True)
 
 
 def _info(args: argparse.Namespace) -> None:

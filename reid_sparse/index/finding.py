@@ -1,6 +1,7 @@
 """Finds a recording again: by its content, whatever has happened to its file, or by a name that a user gives."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,11 +43,12 @@ def moved_to(transaction: Transaction, footage: Fingerprint) -> Recording | None
     return unchanged or next(filter(has_moved, transaction.recordings_among(footage.prefix_hashes)), None)
 
 
-def identify(store: Store, footage: Fingerprint) -> Recording | None:
-    """Returns the recording that this footage is, or has grown from. One that has moved here gets this path."""
-    with store.transaction() as transaction:
-        here = [recording for recording in transaction.recordings_at(footage.path) if not recording.is_draft]
-    found = next((recording for recording in here if recording.is_start_of(footage)), None)
+def identify(store: Store, footage: Fingerprint, here: Sequence[Recording]) -> Recording | None:
+    """Returns the recording that this footage is, or has grown from: one of those `here`, at its path, or another.
+
+    One that has moved here gets this path.
+    """
+    found = next((recording for recording in here if not recording.is_draft and recording.is_start_of(footage)), None)
     if found and found.identity and found.stamp == footage.stamp:
         return found
     frame_count = len(footage.frame_hashes)  # read now, so that no other process waits for it

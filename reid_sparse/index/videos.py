@@ -2,7 +2,7 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -46,15 +46,16 @@ class Videos:
     def __init__(self, store: Store) -> None:
         self._store = store
 
-    def at(self, path: Path) -> list[Recording]:
-        """Returns the recordings that have this path, drafts too."""
+    def at(self, paths: Iterable[Path]) -> dict[Path, list[Recording]]:
+        """Returns the recordings that have each path, drafts too."""
         with self._store.transaction() as transaction:
-            return transaction.recordings_at(path)
+            return {path: transaction.recordings_at(path) for path in paths}
 
-    def all(self) -> list[Recording]:
-        """Returns the recordings that are no drafts."""
+    def sighting_counts(self) -> dict[Recording, int]:
+        """Returns each recording that is no draft, with the number of its sightings."""
         with self._store.transaction() as transaction:
-            return [recording for recording in transaction.recordings() if not recording.is_draft]
+            shown = (recording for recording in transaction.recordings() if not recording.is_draft)
+            return {recording: len(transaction.sighting_keys(recording.run)) for recording in shown}
 
     def sighting_count(self, recording: Recording) -> int:
         with self._store.transaction() as transaction:

@@ -15,7 +15,7 @@ from tqdm import tqdm
 from reid_sparse.data.cameras import cameras_in_names
 from reid_sparse.data.copies import picture_key, sketch_of
 from reid_sparse.data.fingerprints import digest_of, stamp_of
-from reid_sparse.data.footage import has_video_suffix, videos_under
+from reid_sparse.data.footage import videos_under
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image, read_each, resized
 from reid_sparse.embedding import Extractor, as_rgb
 from reid_sparse.errors import InputError
@@ -91,18 +91,15 @@ def _add_batch(
 def _begin_folders(index: Index, offers: Sequence[Offer]) -> set[Path]:
     """Records that the folders of these images are not yet covered, nor are videos that lie there. Returns them."""
     folders = {offer.folder for offer in offers if offer.folder}
-    videos = [video for folder in folders for video in videos_under(folder) if not index.videos.at(video)]
+    reasons: dict[Path, str | None] = {}
+    if folders:
+        unfinished = (gap.path for gap in index.gaps() if gap.reason == PARTLY_INDEXED)
+        reasons |= {path: None for path in unfinished if folders.intersection(path.parents)}  # the outer one counts now
+        videos = index.videos.at(video for folder in folders for video in videos_under(folder))
+        reasons |= {video: "was skipped, since it lies among crops" for video, known in videos.items() if not known}
     loose = [offer.image for offer in offers if isinstance(offer.image, Path) and not offer.folder]
     if len(loose) > _BATCH:
         folders.add(Path(os.path.commonpath(loose)))
-    given = {offer.folder for offer in offers}
-    to_read_again = (
-        [gap.path for gap in index.gaps() if given & set(gap.path.parents) and not has_video_suffix(gap.path)]
-        if folders
-        else []
-    )
-    reasons: dict[Path, str | None] = dict.fromkeys(to_read_again)
-    reasons |= dict.fromkeys(videos, "was skipped, since it lies among crops")
     index.set_gaps(reasons | dict.fromkeys(folders, PARTLY_INDEXED))
     return folders
 

@@ -58,14 +58,15 @@ def _hours_covered(recordings: Sequence[Recording]) -> float:
 
 def info_of(index: Index) -> Info:
     counts = {label_key(camera): (camera, count) for camera, count in index.camera_counts().items()}
+    sightings = index.videos.sighting_counts()
     by_camera = defaultdict(list)
-    for recording in sorted(index.videos.all(), key=lambda recording: (recording.start or 0, recording.path)):
+    for recording in sorted(sightings, key=lambda recording: (recording.start or 0, recording.path)):
         counts.setdefault(label_key(recording.camera), (recording.camera, 0))
         by_camera[label_key(recording.camera)].append(recording)
     cameras = []
     for key, (camera, count) in counts.items():
         videos = [
-            VideoInfo(one.path, one.start, one.zone, one.length or None, one.covered, index.videos.sighting_count(one))
+            VideoInfo(one.path, one.start, one.zone, one.length or None, one.covered, sightings[one])
             for one in by_camera[key]
         ]
         cameras.append(CameraInfo(camera, count, _hours_covered(by_camera[key]), videos))
