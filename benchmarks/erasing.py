@@ -1,6 +1,8 @@
 """Whether erased people stay erased, and others stay, when a sequence is tracked again with other boxes.
 
-Every other sighting is erased, and then the rest in a second trial. The sequence's true tracks say who is in a still.
+Each sighting in turn is erased from a copy of the index. The sequence's true tracks say who is in a still. The person
+comes back if a new sighting has a still from the erased passage. A sighting is lost if it is left out, and shows only
+others.
 """
 
 import shutil
@@ -14,10 +16,16 @@ from command_line import make_parser, print_table, write_json
 from reid_sparse.cli.options import positive
 from reid_sparse.inference import Gallery, Sighting, Still
 from reid_sparse.video import TrackingSettings, add_videos
+from reid_sparse.video.track_file import write_tracks
 
 
 def _sightings(gallery: Gallery) -> dict[object, Sighting]:
     return {hit.track: hit.sighting for hit in gallery.items() if hit.sighting}
+
+
+def _people_in(sighting: Sighting, truth: Truth) -> set[tuple[int | None, int]]:
+    """Returns the true person and the frame of each still that shows one."""
+    return {(person, still.frame) for still in sighting.stills if (person := person_in(still, truth))}
 
 
 def _people_by_frame(sighting: Sighting, truth: Truth) -> set[tuple[int | None, int]]:
@@ -31,25 +39,29 @@ def _people_by_frame(sighting: Sighting, truth: Truth) -> set[tuple[int | None, 
 
 
 def measure(model: Path, sequence: Path, first: TrackingSettings, second: TrackingSettings, folder: Path) -> Counter:
-    """Counts the sightings of the second tracking: those that show an erased passage, and the others."""
+    """Counts the erasures, and those after which the person comes back, or somebody else is lost."""
     truth = read_truth(sequence)
-    galleries = [Gallery(folder / name, model, "cpu") for name in ("first", "second")]
-    for gallery, settings in zip(galleries, (first, second), strict=True):
-        add_videos(gallery, [sequence], settings)
-    before, with_nobody_erased = map(_sightings, galleries)
+    gallery = Gallery(folder / "first", model, "cpu")
+    add_videos(gallery, [sequence], first)
+    write_tracks(second.tracking(sequence, gallery.extractor), "", folder / "tracks.txt")
+    again = TrackingSettings(tracks=folder / "tracks.txt")  # so that it is not linked anew in each trial
+    with_nobody_erased = Gallery(folder / "second", model, "cpu")
+    add_videos(with_nobody_erased, [sequence], again)
+    stills = {track: _people_in(one, truth) for track, one in _sightings(with_nobody_erased).items()}
     counts: Counter = Counter()
-    for trial in (0, 1):
-        gallery = Gallery(shutil.copytree(folder / "first", folder / str(trial)), device="cpu")
-        erased = list(before)[trial::2]
-        gallery.erase_sightings(*(f"{sequence}:{track}" for track in erased))
-        add_videos(gallery, [sequence], second, overwrite=True)
-        kept = _sightings(gallery)
-        passages = set().union(*(_people_by_frame(before[track], truth) for track in erased))
-        for track, sighting in with_nobody_erased.items():
-            shows_erased = any((person_in(still, truth), still.frame) in passages for still in sighting.stills)
-            kind, wrong = ("of the erased", "came back") if shows_erased else ("of others", "were lost")
-            counts[kind] += 1
-            counts[wrong] += 1 if (track in kept) == shows_erased else 0
+    for track, erased in _sightings(gallery).items():
+        trial = Gallery(shutil.copytree(folder / "first", folder / str(track)), device="cpu")
+        trial.erase_sightings(f"{sequence}:{track}")
+        add_videos(trial, [sequence], again, overwrite=True)
+        kept = _sightings(trial)
+        people = {person for person, _ in _people_in(erased, truth)}
+        passage = {(person, frame) for person, frame in _people_by_frame(erased, truth) if person in people}
+        left_out = [{person for person, _ in shown} for other, shown in stills.items() if other not in kept]
+        counts["erasures"] += 1
+        if any(stills[other] & passage for other in kept):
+            counts["came back"] += 1
+        if any(others and not others & people for others in left_out):
+            counts["lost another"] += 1
     return counts
 
 
@@ -65,9 +77,9 @@ def main() -> None:
     second = TrackingSettings(args.detections[1], every=args.every)
     with tempfile.TemporaryDirectory() as folder:
         counts = measure(args.model, args.sequence.resolve(), first, second, Path(folder))
-    names = ["of the erased", "came back", "of others", "were lost"]
-    print_table(f"{args.sequence.name}: sightings", [names, [str(counts[name]) for name in names]])
-    write_json(args, sightings={name: counts[name] for name in names})
+    names = ["erasures", "came back", "lost another"]
+    print_table(args.sequence.name, [names, [str(counts[name]) for name in names]])
+    write_json(args, counts={name: counts[name] for name in names})
 
 
 if __name__ == "__main__":

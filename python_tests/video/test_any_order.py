@@ -5,7 +5,7 @@ A plain model says what the index should hold. What was erased is never in the f
 
 import shutil
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 
@@ -34,7 +34,7 @@ commands = st.tuples(st.sampled_from([1, 1, 2]), st.booleans(), st.none() | st.i
 class File:
     tape: int
     length: int
-    container: str
+    container: str = field(compare=False)
 
 
 @dataclass(eq=False)

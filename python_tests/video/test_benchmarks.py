@@ -71,3 +71,8 @@ def test_sighting_verdicts(run, crowd):
     data = crowd.train[0].path.parents[1]
     (rates,) = run("sighting_verdicts", data, "--people", 8, _DEALS=10, Extractor=knowing)["results"].values()
     assert rates["strangers, a track"] < 0.05 and rates["present, one crop"] == 1
+
+
+def test_erasing(run, sequence):
+    counts = run("erasing", sequence, sequence / "det/det.txt", sequence / "det/det.txt", "--every", 2)["counts"]
+    assert counts == {"erasures": 4, "came back": 0, "lost another": 0}

@@ -10,7 +10,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.index.database import key_of
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import leaving
+from reid_sparse.index.tombstones import following
 from reid_sparse.index.vectors import make_rows
 from reid_sparse.index.videos import Embed, Outcome, put_sighting
 
@@ -43,7 +43,7 @@ def _embedded(source: Store, recording: Recording, embed: Embed) -> dict[bytes, 
 def _copy(old: Transaction, new: Transaction, recording: Recording, rows: dict[bytes, np.void]) -> Counter[Outcome]:
     places = {key: {one.frame_hash: one.place for one in old.tombstones.footprints_of(key)} for key in rows}
     footprints = new.tombstones.footprints_in(set().union(*places.values()), only_erased=True)
-    erased = leaving((footprint for footprint in footprints if footprint.owner not in old.tombstones), places)
+    erased = following((footprint for footprint in footprints if footprint.owner not in old.tombstones), places)
     new.put_recording(replace(recording, has_erasures=recording.has_erasures or bool(erased)))
     outcomes = Counter[Outcome]()
     for key, row in rows.items():

@@ -17,7 +17,7 @@ from reid_sparse.index.entries import CropEntry, FileCrop, SightingEntry, Tags, 
 from reid_sparse.index.finding import moved_to, recordings_called, sighting_called, with_footprints
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import Places, leaving
+from reid_sparse.index.tombstones import Places, following
 from reid_sparse.index.videos import Videos
 from reid_sparse.tables import abbreviate
 
@@ -105,10 +105,10 @@ def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
             transaction.remove_item(entry.key)
         frame_hashes = set()
         for recording in recordings.values():
-            _with_footprints(transaction, recording)
+            names = _with_footprints(transaction, recording).content_names
             for key in transaction.sighting_keys(recording.run):
                 frame_hashes |= {footprint.frame_hash for footprint in transaction.tombstones.footprints_of(key)}
-            transaction.tombstones.add([key_of(recording.digest), *transaction.sighting_keys(recording.run)])
+            transaction.tombstones.add([*map(key_of, names), *transaction.sighting_keys(recording.run)])
             count += Videos(store).remove(transaction, recording)
         for path in gaps:
             transaction.remove_gap(path)
@@ -134,7 +134,7 @@ def _in_copies(transaction: Transaction, entry: SightingEntry) -> Iterator[Sight
     entries = {key: other for key in places if (other := transaction.sighting(key))}
     for run in {other.recording.run for other in entries.values()}:
         tracks = {key: places[key] for key, other in entries.items() if other.recording.run == run}
-        yield from (entries[key] for key in leaving(footprints, tracks))
+        yield from (entries[key] for key in following(footprints, tracks))
 
 
 def erase_sightings(store: Store, addresses: Sequence[str]) -> int:

@@ -88,6 +88,11 @@ class Recording:
             return Gap(self.path, f"is damaged, and only partly indexed ({share})")
         return None
 
+    @property
+    def content_names(self) -> list[str]:
+        """What its footage is known by once all of it is erased: its bytes, and its frames."""
+        return [self.digest, f"frames {self.identity[1]}"] if self.identity else [self.digest]
+
     def of_footage(self, footage: Fingerprint, frame_count: int) -> "Recording":
         """Returns this recording as that of the first `frame_count` frames of the footage."""
         identity = footage.identity(frame_count)

@@ -6,7 +6,7 @@ is the hash of a frame and a coarse box in it: it names no video, time or look, 
 
 import json
 import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -32,8 +32,11 @@ _ADD_FOOTPRINT = "INSERT OR IGNORE INTO footprints VALUES (?, ?, ?, ?)"
 _FOOTPRINTS_A_SECOND = 4
 _LANDMARK_SHARE = 16  # one frame in so many is chosen by its hash, so that copies which are cut elsewhere choose it too
 _LONGEST_STEP_SECONDS = 4  # between two boxes of a track, for the person to be taken to have walked straight
-_LEAST_OVERLAP = 0.4  # intersection over union, of two boxes on one person
-_ENOUGH_FOOTPRINTS = 12  # however many others do not fit
+# These were chosen on PETS09-S2L1. An overlap is an intersection over a union.
+_LEAST_OVERLAP = 0.4  # of two boxes on one person
+_SAME_BOX_OVERLAP = 0.85
+_ENOUGH_FOOTPRINTS = 28  # that fit a track, however many others do not
+_STRAY_FOOTPRINTS = 3  # so few may be a detector's mistake that lies on somebody else
 
 
 class Footprint(NamedTuple):
@@ -67,23 +70,28 @@ def _overlap(one: Place, other: Place) -> float:
     return width * height / max(1, areas - width * height)
 
 
-def leaving(footprints: Iterable[Footprint], tracks: Mapping[Key, Places]) -> set[Key]:
+def _follows(overlaps: list[float], place_count: int) -> bool:
+    """Returns whether a track with so many places is the person whose footprints it overlaps by this much."""
+    fitting = sum(overlap >= _LEAST_OVERLAP for overlap in overlaps)
+    may_be_stray = fitting <= _STRAY_FOOTPRINTS and place_count > 4 * fitting and max(overlaps) < _SAME_BOX_OVERLAP
+    return fitting >= min(len(overlaps) / 2, _ENOUGH_FOOTPRINTS) and not may_be_stray
+
+
+def following(footprints: Iterable[Footprint], tracks: Mapping[Key, Places]) -> set[Key]:
     """Returns those tracks of one video that follow some person's footprints.
 
-    A footprint belongs to the track that overlaps it most, so that somebody who walks beside the person is spared.
+    A footprint fits only the track that overlaps it most, so that somebody who walks beside the person is spared.
     """
     by_frame: dict[int, dict[Key, Place]] = defaultdict(dict)
     for track, places in tracks.items():
         for frame_hash, place in places.items():
             by_frame[frame_hash][track] = place
-    shared: Counter[tuple[bytes, Key]] = Counter()
-    fitting: Counter[tuple[bytes, Key]] = Counter()
+    by_pair: dict[tuple[bytes, Key], list[float]] = defaultdict(list)
     for footprint in footprints:
         overlaps = {track: _overlap(place, footprint.place) for track, place in by_frame[footprint.frame_hash].items()}
-        shared.update((footprint.owner, track) for track in overlaps)
-        least = max([_LEAST_OVERLAP, *overlaps.values()])
-        fitting.update((footprint.owner, track) for track, overlap in overlaps.items() if overlap >= least)
-    return {pair[1] for pair, count in fitting.items() if count >= min(shared[pair] / 2, _ENOUGH_FOOTPRINTS)}
+        for track, overlap in overlaps.items():
+            by_pair[footprint.owner, track].append(overlap if overlap == max(overlaps.values()) else 0)
+    return {track for (_, track), found in by_pair.items() if _follows(found, len(tracks[track]))}
 
 
 def _aliases(entry: Entry) -> list[bytes]:

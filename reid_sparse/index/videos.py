@@ -17,7 +17,7 @@ from reid_sparse.index.entries import SightingEntry, track_key
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import GRID, Places, leaving, places_of
+from reid_sparse.index.tombstones import GRID, Places, following, places_of
 from reid_sparse.index.vectors import Vectors, make_rows
 
 Embed = Callable[[Sighting], Vectors]
@@ -140,7 +140,7 @@ class Videos:
             places = {track: places_of(entry, frame_hashes, before.frames_done) for track, entry in entries.items()}
             new_frames = frame_hashes[before.frames_done : after.frames_done].tolist()
             footprints = transaction.tombstones.footprints_in(new_frames, only_erased=True)
-            erased = leaving(footprints, {track: in_each_frame for track, (in_each_frame, _) in places.items()})
+            erased = following(footprints, {track: in_each_frame for track, (in_each_frame, _) in places.items()})
             outcomes = Counter(
                 put_sighting(transaction, entry, rows[track], places[track][1], is_erased=track in erased)
                 for track, entry in entries.items()
@@ -175,7 +175,7 @@ class Videos:
         return routes
 
     def is_erased(self, names: Collection[str]) -> bool:
-        """Returns whether a whole video was erased that is known by one of these, such as its digest."""
+        """Returns whether a whole video was erased that is known by one of these `Recording.content_names`."""
         with self._store.transaction() as transaction:
             return any(key_of(name) in transaction.tombstones for name in names)
 

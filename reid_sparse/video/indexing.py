@@ -16,6 +16,7 @@ from reid_sparse.data.footage import recording_path
 from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.index import Gap, Index, Label, Recording, identify
 from reid_sparse.search import Gallery, Time, checked_label, checked_time
+from reid_sparse.tables import abbreviate
 from reid_sparse.video.job import VideoJob, WouldReplaceError
 from reid_sparse.video.settings import TrackingSettings
 from reid_sparse.video.sources import camera_names, check_local
@@ -125,8 +126,8 @@ def add_videos(
     if outcomes["erased"]:
         log.warning("%d sighting(s) were erased before, and are left out; --restore adds them.", outcomes["erased"])
     if batch.faults:
-        others = (
-            f"; the others are, with {outcomes['added']} new sighting(s)" if len(batch.faults) < len(places) else ""
-        )
-        raise InputError(f"{'; '.join(batch.faults)}. {len(batch.faults)} video(s) are not indexed{others}")
+        summary = f"{len(batch.faults)} video(s) are not indexed"
+        if len(batch.faults) < len(places):
+            summary += f"; the others are, with {outcomes['added']} new sighting(s)"
+        raise InputError(f"{abbreviate(batch.faults, separator='; ')}. {summary}")
     return outcomes["added"]

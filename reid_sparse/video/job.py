@@ -72,8 +72,8 @@ class VideoJob:
             is_finished=recording.frames_done == video.frame_count,
         )
 
-    def _recording(self, names: list[str], labels: dict[str, Any], overwrite: bool, restore: bool) -> Recording | None:
-        """Returns the recording to go on with, which may be a new one. None if the whole video was erased."""
+    def _recording(self, new: Recording, names: list[str], overwrite: bool, restore: bool) -> Recording | None:
+        """Returns the recording to go on with, which may be the `new` one. None if the whole video was erased."""
         known = self._known
         here = self._videos.at([self.path])[self.path]
         may_replace = overwrite or (restore and known is not None and known.has_erasures)
@@ -95,12 +95,12 @@ class VideoJob:
         if count:
             log.warning("%s is tracked anew. When that is done, its sightings are replaced and renumbered.", self.path)
         if known:
-            labels = {"camera": known.camera, "start": known.start, "zone": known.zone}
+            new = replace(new, camera=known.camera, start=known.start, zone=known.zone)
         elif any(recording.has_erasures for recording in replaced):
             log.warning("If %s is its earlier footage encoded again, erase from it again whom you erased.", self.path)
-        recording = self._as_it_is_now(Recording(secrets.token_hex(8), self.path, is_draft=count > 0, **labels))
-        self._videos.begin(recording)
-        return recording
+        new = replace(new, is_draft=count > 0)
+        self._videos.begin(new)
+        return new
 
     def _open_tracks(self, recording: Recording, frame_size: tuple[int, int]) -> Boxes:
         """Returns the boxes of the tracks that may go on. An erased one goes on too, and so stays erased."""
@@ -121,11 +121,12 @@ class VideoJob:
         video = tracking.footage
         self._footage.hash_at_least(video.frame_count)
         opening = first_image(video)
-        names = [self._footage.digest, video_tombstone(self.path, opening)]
+        new = self._as_it_is_now(Recording(secrets.token_hex(8), self.path, **labels))
+        names = [*new.content_names, video_tombstone(self.path, opening)]
         if restore:
             self._videos.restore(names, self._footage.frame_hashes)
         outcomes: Counter = Counter()
-        recording = self._recording(names, labels, overwrite, restore)
+        recording = self._recording(new, names, overwrite, restore)
         if recording is None:
             return outcomes
         embed = partial(embed_sighting, self._gallery.extractor)
