@@ -20,10 +20,7 @@ from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, Sample, load_dataset
 from reid_sparse.errors import InputError
-from reid_sparse.index.entries import Entry, Tags
-from reid_sparse.index.index import Index
-from reid_sparse.index.store import Store
-from reid_sparse.index.vectors import make_rows
+from reid_sparse.index import Index, MemoryCrop, Tags, Vectors, put_crops
 from reid_sparse.retrieval import Calibration, TwoPart
 from reid_sparse.search.folder import ModelFile
 from reid_sparse.search.strangers import index_calibration
@@ -71,14 +68,11 @@ def _relabelled(crops: Sequence[Crop], **labels: Any) -> list[Crop]:
 
 def make_index(folder: Path, crops: Sequence[Crop]) -> Index:
     """Returns an index whose items are named by their places in `crops`."""
-    tags = [Tags(camera=crop.sample.camera) for crop in crops]
-    rows = make_rows(_embeddings(crops), torch.zeros(len(crops), 0), tags)
-    store = Store(folder / "items", model="benchmark")
-    store.create()
-    with store.transaction(writing=True) as transaction:
-        for place, row in enumerate(rows):
-            transaction.put(Entry(str(place), tags=tags[place]), row)
-    return Index(store, rows.dtype)
+    embeddings = _embeddings(crops)
+    index = Index.create(folder / "items", model="benchmark", attribute_width=embeddings.v.shape[1])
+    items = [MemoryCrop(str(n), Tags(crop.sample.camera), str(n), n, thumbnail=b"") for n, crop in enumerate(crops)]
+    put_crops(index.store, items, lambda places: Vectors(embeddings[places], torch.zeros(len(places), 0)))
+    return index
 
 
 @dataclass(frozen=True)

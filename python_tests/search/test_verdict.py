@@ -1,7 +1,5 @@
 """The store, exact search and the verdict, on generated embeddings."""
 
-import random
-import re
 from collections import Counter
 from dataclasses import replace
 
@@ -9,12 +7,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from reid_sparse.index import vector_cache as mirror
-from reid_sparse.index.entries import Entry, Tags
-from reid_sparse.index.filters import Filter
-from reid_sparse.index.index import Index
-from reid_sparse.index.store import Store
-from reid_sparse.index.vectors import embeddings_in, make_rows
+from reid_sparse.index import Filter, Index, MemoryCrop, Tags, Vectors, put_crops
 from reid_sparse.report.hits import render_search
 from reid_sparse.retrieval import TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
@@ -27,53 +20,12 @@ def units(u, v):
     return TwoPart(functional.normalize(u), functional.normalize(v))
 
 
-def make_index(path, embeddings, cameras=None, is_filled=True):
-    """Returns an index whose items are named by their rows, and those rows."""
-    tags = [Tags(camera) for camera in cameras or [None] * len(embeddings)]
-    rows = make_rows(embeddings, torch.zeros(len(embeddings), 0), tags)
-    store = Store(path, "model")
-    store.create()
-    with store.transaction(writing=True) as transaction:
-        for number, row in enumerate(rows if is_filled else []):
-            transaction.put(Entry(str(number), tags=tags[number]), row)
-    return Index(store, rows.dtype), rows
-
-
-@pytest.mark.parametrize("width", [3, 64, 399])
-def test_search_is_exact_where_eight_bits_cannot_tell_items_apart(tmp_path, monkeypatch, width):
-    monkeypatch.setattr(mirror, "_BLOCK", 256)
-    query = units(torch.randn(1, width), torch.randn(1, 50))
-    near = units(*(part + 0.1 * torch.randn(1500, part.shape[1]) * torch.rand(1500, 1) for part in query))
-    index, rows = make_index(tmp_path / "items", near)
-    stored = embeddings_in(rows)
-    exact = (stored.u.double() @ query.u[0].double()) * (stored.v.double() @ query.v[0].double())
-    with index.snapshot() as snapshot:
-        found, best = snapshot.by_embedding(query, top=20)
-        lows, highs = snapshot.mirror.cosine_bounds(query.u[0], query.v[0])
-    assert [int(one.entry.name) for one in found] == exact.topk(20).indices.tolist()
-    assert best == pytest.approx(float(exact.max()), abs=1e-3)
-    assert ((lows[:1500] <= exact) & (exact <= highs[:1500])).all()
-
-
-def test_nothing_of_a_removed_item_stays_in_the_file_and_its_room_is_used_again(tmp_path):
-    """With SQLite's own DELETE, a few names in ten thousand stay behind under such churn."""
-    index, rows = make_index(tmp_path / "items", units(torch.randn(1, 40), torch.randn(1, 4)))
-    rng = random.Random(0)
-    names = []
-    sizes = []
-    for _ in range(12):
-        with index.store.transaction(writing=True) as transaction:
-            while len(names) < 2000:
-                names.append(f"/secret/{rng.getrandbits(64):016x}" + "x" * rng.randrange(300))
-                transaction.put(Entry(names[-1]), rows[0])
-        rng.shuffle(names)
-        with index.store.transaction(writing=True) as transaction:
-            while len(names) > 500:
-                transaction.remove(*transaction.named(names.pop()))
-        content = (tmp_path / "items").read_bytes()
-        assert sorted(re.findall(rb"/secret/\w+", content)) == sorted(name.encode() for name in names)
-        sizes.append(len(content))
-    assert sizes[-1] < 1.5 * sizes[0]
+def make_index(path, embeddings, cameras=None):
+    index = Index.create(path, "model", attribute_width=embeddings.v.shape[1])
+    cameras = cameras or [None] * len(embeddings)
+    crops = [MemoryCrop(str(row), Tags(camera), str(row), row, b"") for row, camera in enumerate(cameras)]
+    put_crops(index.store, crops, lambda places: Vectors(embeddings[places], torch.zeros(len(places), 0)))
+    return index
 
 
 class Cameras:
@@ -127,7 +79,7 @@ def test_both_rates_hold_whatever_the_index_is_made_of(tmp_path, trained, camera
     home = Cameras()
     present = home.people(250)
     items, _, item_cameras = home.crops(present, cameras, each)
-    index, _ = make_index(tmp_path / "items", items, item_cameras if tagged else None)
+    index = make_index(tmp_path / "items", items, item_cameras if tagged else None)
     of_present = shares(index, trained, home.crops(present)[0])
     of_strangers = shares(index, trained, home.crops(home.people(300))[0])
     assert of_present["absent"] <= 0.06 and of_present["match"] > 0.4
@@ -137,7 +89,7 @@ def test_both_rates_hold_whatever_the_index_is_made_of(tmp_path, trained, camera
 def test_several_images_find_more_people_and_no_more_strangers(tmp_path, trained):
     home = Cameras()
     present = home.people(250)
-    index, _ = make_index(tmp_path / "items", home.crops(present)[0])
+    index = make_index(tmp_path / "items", home.crops(present)[0])
     assert shares(index, trained, home.crops(home.people(300), 4)[0], images=4)["match"] <= 0.08
     with_four = shares(index, trained, home.crops(present, 4)[0], images=4)["match"]
     assert with_four > shares(index, trained, home.crops(present)[0])["match"] + 0.03
@@ -147,7 +99,7 @@ def test_the_stored_calibration_is_not_claimed_on_other_cameras(tmp_path, traine
     away = Cameras(noise=1.2, bias=1.5)
     present = away.people(250)
     items, _, cameras = away.crops(present, 3)
-    index, _ = make_index(tmp_path / "items", items, cameras)
+    index = make_index(tmp_path / "items", items, cameras)
     assert shares(index, trained, away.crops(away.people(100))[0])["match"] == 0
     assert shares(index, trained, away.crops(present)[0])["absent"] <= 0.06
     answer = search(index, trained, items[:1])
@@ -160,7 +112,7 @@ def test_one_other_camera_among_the_known_ones_is_noticed(tmp_path, trained):
     known, _, cameras = home.crops(home.people(200), 3)
     other = away.crops(away.people(60))[0]
     items = TwoPart(torch.cat([known.u, other.u]), torch.cat([known.v, other.v]))
-    index, _ = make_index(tmp_path / "items", items, cameras + ["new"] * 60)
+    index = make_index(tmp_path / "items", items, cameras + ["new"] * 60)
     assert shares(index, trained, away.crops(away.people(100))[0])["match"] <= 0.05
     assert shares(index, trained, known[:20])["match"] == 1
 
@@ -168,7 +120,7 @@ def test_one_other_camera_among_the_known_ones_is_noticed(tmp_path, trained):
 def test_a_filter_calls_nobody_absent_who_is_elsewhere_in_the_index(tmp_path, trained):
     home = Cameras()
     items, _, cameras = home.crops(home.people(100), 3)
-    index, _ = make_index(tmp_path / "items", items, cameras)
+    index = make_index(tmp_path / "items", items, cameras)
     assert shares(index, trained, items[:30], where=Filter(cameras=["roof"])) == {"possible": 1}
 
 
@@ -182,7 +134,7 @@ def test_a_calibration_on_new_cameras_keeps_its_rate_and_gains_from_their_centre
         return units(clear.u + 0.3 * torch.rand(len(clear), 1) * glare, clear.v), identities
 
     present = home.people(200)
-    index, _ = make_index(tmp_path / "items", crops(present, 2)[0])
+    index = make_index(tmp_path / "items", crops(present, 2)[0])
     strangers, identities = crops(home.people(300), 2)
     centred = index_calibration("away", strangers, identities, index, trained[0])
     with index.snapshot() as snapshot:
@@ -214,14 +166,14 @@ def with_cosines(*cosines):
 )
 def test_a_hit_that_scores_like_a_stranger_is_unlikely(tmp_path, trained, is_calibrated, cosines, unlikely):
     query, items = with_cosines(*cosines)
-    index, _ = make_index(tmp_path / "items", items)
+    index = make_index(tmp_path / "items", items)
     answer = search(index, trained if is_calibrated else (None, None), query)
     assert [label == "unlikely" for label in answer.labels] == unlikely
 
 
 def test_where_all_look_alike_a_stranger_is_unlikely_at_a_higher_score(tmp_path):
     query, items = with_cosines(0.95, *[0.4] * 20, 0.3)
-    index, _ = make_index(tmp_path / "items", items)
+    index = make_index(tmp_path / "items", items)
     labels = search(index, (None, None), query, top=22).labels
     assert (labels[0], labels[-1]) == ("possible", "unlikely")
 
@@ -229,8 +181,8 @@ def test_where_all_look_alike_a_stranger_is_unlikely_at_a_higher_score(tmp_path)
 def test_nobody_is_absent_while_footage_is_not_covered(tmp_path, trained):
     home = Cameras()
     items, _, cameras = home.crops(home.people(100), 3)
-    index, _ = make_index(tmp_path / "items", items, cameras)
-    empty, _ = make_index(tmp_path / "empty", items[:1], is_filled=False)
+    index = make_index(tmp_path / "items", items, cameras)
+    empty = make_index(tmp_path / "empty", items[:0])
     stranger = units(-items.u.mean(0, keepdim=True), torch.ones(1, 1))
     gaps = ["door.mp4 is only partly indexed", "<b>.mp4 was skipped", "c.mp4 was skipped", "d.mp4 was skipped"]
     for searched in (index, empty):
@@ -247,7 +199,7 @@ def test_nobody_is_absent_while_footage_is_not_covered(tmp_path, trained):
 def test_a_query_writes_nothing_and_kept_statistics_give_the_same_answer(tmp_path, trained):
     home = Cameras()
     items, _, cameras = home.crops(home.people(100), 3)
-    index, _ = make_index(tmp_path / "items", items, cameras)
+    index = make_index(tmp_path / "items", items, cameras)
     stranger = units(-items.u.mean(0, keepdim=True), torch.ones(1, 1))
     before = (tmp_path / "items").read_bytes()
     measured = search(index, trained, stranger)

@@ -6,8 +6,7 @@ from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from typing import Any
 
-from reid_sparse.index.index import Snapshot
-from reid_sparse.index.vectors import UNKNOWN_KEY, label_key
+from reid_sparse.index import UNKNOWN_KEY, Snapshot, label_key
 from reid_sparse.retrieval import absence
 from reid_sparse.retrieval.calibration import Calibration, pair_cosines
 from reid_sparse.retrieval.cohort import cohort_offsets

@@ -6,9 +6,7 @@ from typing import Literal
 
 import torch
 
-from reid_sparse.index.entries import Entry
-from reid_sparse.index.filters import Condition, Filter
-from reid_sparse.index.index import Found, Hit, Index
+from reid_sparse.index import Condition, Filter, Found, Hit, Index, SightingEntry
 from reid_sparse.retrieval.absence import MISS_RATE
 from reid_sparse.retrieval.calibration import Calibration
 from reid_sparse.retrieval.embeddings import TwoPart, pooled
@@ -80,9 +78,9 @@ def answer_by_attributes(
     return _with_coverage(answer, not_covered)
 
 
-def _unless_seen_with(found: Found, asked: Entry | None) -> Found:
+def _unless_seen_with(found: Found, asked: SightingEntry | None) -> Found:
     """Returns the item as one that does not fit, if it shares a frame with the sighting that is asked for."""
-    if asked and asked.sighting and found.entry.path == asked.path:
+    if asked and found.entry.path == asked.path:
         return replace(found, fits=found.entry.tags.track not in asked.sighting.seen_with)
     return found
 
@@ -126,7 +124,7 @@ def answer_by_images(
     where: Filter | None = None,
     top: int = 10,
     rate: float = 0.01,
-    asked: Entry | None = None,
+    asked: SightingEntry | None = None,
     not_covered: Sequence[str] = (),
 ) -> Answer:
     """Searches by the embeddings of one person's images.
@@ -139,7 +137,7 @@ def answer_by_images(
         if len(snapshot) <= (1 if asked else 0):
             verdict = "Absent: the index holds nothing else." if asked else "Absent: the index is empty."
             return _with_coverage(Answer("absent", verdict, [], [], None, rate), not_covered)
-        found, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, asked.name if asked else None)
+        found, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, asked)
         search = Search(
             snapshot,
             embedding,
@@ -151,7 +149,7 @@ def answer_by_images(
             index_calibration=index_calibration,
             model_calibration=model_calibration,
         )
-        kinds = [(one.entry.tags.camera, one.entry.sighting is not None) for one in found] or [(None, False)]
+        kinds = [(one.entry.tags.camera, isinstance(one.entry, SightingEntry)) for one in found] or [(None, False)]
         thresholds = {kind: thresholds_for(search, *kind) for kind in set(kinds)}
     hits = [_unless_seen_with(one, asked).hit() for one in found]
     return _with_coverage(_answer(search, hits, [thresholds[kind] for kind in kinds]), not_covered)

@@ -5,7 +5,7 @@ import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,6 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.earlier import with_test_cameras
 from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
@@ -76,8 +75,10 @@ def _finished_run(
 
     @cache
     def evaluate() -> Evaluation | None:
-        given = with_test_cameras(dataset) if stored.is_earlier else dataset
-        unseen = held_out.unseen_test_set(given, model.provenance).dataset
+        provenance = model.provenance
+        if not (recipe.finetune or recipe.attribute_weights):  # then it has seen nothing but `dataset.train`
+            provenance = replace(provenance, has_unrecorded_pictures=False)
+        unseen = held_out.unseen_test_set(dataset, provenance).dataset
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:
@@ -128,8 +129,7 @@ def train(
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
     stored = world.by_leader(lambda: StoredRun.read(out)) if resume else None
     if stored:
-        dataset = stored.own_dataset(dataset)
-        recipe = world.together(lambda: stored.own_recipe(recipe, dataset, loss_names))
+        dataset, recipe = world.together(lambda: stored.as_it_ran(dataset, recipe, loss_names))
         if stored.is_finished:
             return _finished_run(stored, dataset, tests, recipe, own_device, world)
         source = source or stored.config["source"]

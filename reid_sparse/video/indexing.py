@@ -2,167 +2,81 @@
 
 import logging
 import os
-import secrets
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from reid_sparse.data.footage import recording_digest
-from reid_sparse.index.entries import Entry, Tags, digest_of, stamp_of
-from reid_sparse.index.sightings import Sighting
-from reid_sparse.index.store import Transaction
-from reid_sparse.index.vectors import set_tags
-from reid_sparse.inference import Gallery
-from reid_sparse.search.crops import Label, Time, checked_label, checked_time
-from reid_sparse.search.sightings import VideoRecord, embedded_row, sighting_name
-from reid_sparse.search.unfinished import working_on
-from reid_sparse.video.frames import ReadFrame, first_image
-from reid_sparse.video.journal import Journal
+from reid_sparse.data.fingerprints import Fingerprint
+from reid_sparse.data.footage import recording_path
+from reid_sparse.errors import InputError, UnreadableFootageError
+from reid_sparse.index import Gap, Index, Label, Recording, identify
+from reid_sparse.search import Gallery, Time, checked_label, checked_time
+from reid_sparse.tables import abbreviate
+from reid_sparse.video.job import VideoJob, WouldReplaceError
 from reid_sparse.video.settings import TrackingSettings
-from reid_sparse.video.sources import camera_names, check_local, recording_path
-from reid_sparse.video.stills import sightings_of
-from reid_sparse.video.stretches import Progress, Stretch, Tracking
+from reid_sparse.video.sources import camera_names, check_local
 
 log = logging.getLogger(__name__)
 
 
-class _IndexedVideo:
-    """One video's part of an index. `camera` and `start` are None where the caller gave none."""
+def _given_labels(camera: Label | None, time: Time | None) -> dict[str, Any]:
+    """Returns the fields of a recording that the caller has given."""
+    labels: dict[str, Any] = {} if camera is None else {"camera": checked_label("camera", camera)}
+    if time is not None:
+        labels["start"] = checked_time("time", time)
+        labels["zone"] = None
+    if isinstance(time, datetime):
+        labels["zone"] = f"{time if time.tzinfo else time.astimezone():%z}"
+    return labels
 
-    def __init__(self, gallery: Gallery, path: Path, camera: Label | None, start: float | None) -> None:
-        self.path = path
-        self._gallery = gallery
-        self._store = gallery.index.store
-        self._camera = camera
-        self._start = start  # the time of its first frame
-        self._stamp = stamp_of(path)
-        self._digest = recording_digest(path)
 
-    def _record(self, transaction: Transaction) -> VideoRecord | None:
-        """Returns its record, unless that is of another video which had this path."""
-        record = VideoRecord.of(transaction, self.path)
-        return record if record and record.digest == self._digest else None
+def expect_footage(index: Index, videos: Sequence[Path]) -> dict[Path, Fingerprint]:
+    """Records as not covered each video that the index does not hold as it is. Returns all, by their indexed paths."""
+    footage = {path: Fingerprint(path) for path in map(recording_path, videos)}
+    stored = index.videos.at(footage)
+    changed = [path for path in footage if all(one.stamp != footage[path].stamp for one in stored[path])]
+    index.set_gaps(dict.fromkeys(changed, "is not yet indexed"))
+    return footage
 
-    def _remove_sightings(self, transaction: Transaction) -> None:
-        for slot in transaction.sightings_of(str(self.path)):
-            transaction.remove(slot)
 
-    def _relabel(self, transaction: Transaction, slot: int) -> None:
-        """Gives a sighting this video's path and stamp, and the camera and the start that the caller gave."""
-        entry = transaction.entry(slot)
-        assert entry.sighting is not None and isinstance(entry.tags.track, int)
-        tags = entry.tags
-        if self._camera is not None:
-            tags = replace(tags, camera=self._camera)
-        if self._start is not None:
-            tags = replace(tags, time=self._start + entry.sighting.first_second)
-        changed = replace(entry, name=sighting_name(self.path, entry.tags.track), stamp=self._stamp, tags=tags)
-        if changed != entry:
-            row = transaction.rows([slot], self._gallery.index.layout)
-            set_tags(row, [tags])
-            transaction.remove(slot)
-            transaction.put(changed, row[0])
+class _Batch:
+    """The videos of one call. One that fails is recorded as not covered, and does not stop the others."""
 
-    def _take_over_if_moved(self, transaction: Transaction) -> None:
-        for entry in transaction.one_sighting_of_each_video():
-            record = VideoRecord.of(transaction, entry.path)
-            if record and entry.digest == self._digest and entry.is_missing():
-                self._remove_sightings(transaction)
-                for slot in transaction.sightings_of(str(entry.path)):
-                    self._relabel(transaction, slot)
-                VideoRecord.forget(transaction, entry.path)
-                record.store(transaction, self.path)
-                log.info("%s has moved, and keeps its sightings.", self.path)
-                return
+    def __init__(self, index: Index, paths: Sequence[Path]) -> None:
+        self._index = index
+        self.footage = expect_footage(index, paths)
+        self.faults: list[str] = []
+        self.known: dict[Path, Recording | None] = {}  # of each video that can be read, the recording that it is
+        # All moves are followed first, so that no video is taken for replaced by the next one at its old path.
+        for path, here in index.videos.at(self.footage).items():
+            with self.attempt(path):
+                self.known[path] = identify(index.store, self.footage[path], here)
 
-    def update_labels(self, default_camera: Label) -> None:
-        """Follows the video if it has moved, and settles its camera and start: as given, or else as before."""
-        with self._store.transaction(writing=True) as transaction:
-            if not self._record(transaction) and transaction.with_content(self._digest, limit=1):
-                self._take_over_if_moved(transaction)
-            slots = transaction.sightings_of(str(self.path)) if self._record(transaction) else []
-            before = transaction.entry(slots[0]) if slots else None
-            if self._camera is not None or self._start is not None:
-                for slot in slots:
-                    self._relabel(transaction, slot)
-        if self._camera is None:
-            self._camera = before.tags.camera if before else default_camera
-        if self._start is None and before and before.sighting:
-            self._start = (before.tags.time or 0) - before.sighting.first_second
+    @contextmanager
+    def attempt(self, path: Path) -> Iterator[None]:
+        try:
+            yield
+        except (UnreadableFootageError, PermissionError, WouldReplaceError) as error:
+            self.faults.append(str(error))
+            is_recording = self.known.get(path) is not None  # which says itself how much of it is covered
+            self._index.set_gaps({path: None if is_recording else Gap.skipped(path, error).reason})
 
-    def is_finished(self) -> bool:
-        with self._store.transaction() as transaction:
-            record = self._record(transaction)
-        return record is not None and record.is_finished
-
-    def _begin(self, tracking: Tracking, video: Entry, journal: Journal, restore: bool) -> VideoRecord | None:
-        """Returns the record to go on from. That is None if beginning anew would bring back erased sightings."""
-        settings = tracking.fingerprint()
-        with self._store.transaction(writing=True) as transaction:
-            record = self._record(transaction)
-            has_erased = transaction.is_erased(video.marks)
-            if record and record.settings == settings and not (restore and has_erased):
-                return record
-            if has_erased and not restore:
-                log.warning("Sightings of %s were erased, so it is not indexed again; --restore does it.", self.path)
-                return None
-            if transaction.sightings_of(str(self.path)):
-                log.warning("%s is tracked anew. Its sightings are replaced, and get new numbers.", self.path)
-            journal.clear()
-            self._remove_sightings(transaction)
-            transaction.unmark_erased(video.marks)
-            record = VideoRecord(self._digest, settings, run=secrets.token_hex(8))
-            record.store(transaction, self.path)
-        return record
-
-    def _entry(self, video: Entry, track: int, sighting: Sighting) -> Entry:
-        time = (self._start or 0) + sighting.first_second
-        tags = Tags(self._camera, time, track, sighting.best.box)
-        return replace(video, name=sighting_name(self.path, track), tags=tags, sighting=sighting)
-
-    def _stored_sightings(self, stretch: Stretch) -> dict[int, Sighting]:
-        stored = {}
-        with self._store.transaction() as transaction:
-            for track in set(stretch.tracked.tracks.tolist()):
-                entry = transaction.entry_named(sighting_name(self.path, track))
-                if entry and entry.sighting:
-                    stored[track] = entry.sighting
-        return stored
-
-    def _add_stretch(
-        self, stretch: Stretch, read: ReadFrame, frame_size: tuple[int, int], video: Entry, record: VideoRecord
-    ) -> int:
-        """Stores the stretch's sightings together with `record`. Returns how many are new."""
-        stored = self._stored_sightings(stretch)
-        sightings = sightings_of(stretch.tracked, stretch.found, read, frame_size, stored)
-        entries = [self._entry(video, track, replace(own, run=record.run)) for track, own in sightings.items()]
-        rows = [embedded_row(self._gallery.extractor, entry) for entry in entries]
-        added = 0
-        with self._store.transaction(writing=True) as transaction:
-            for entry, row in zip(entries, rows, strict=True):
-                if not transaction.is_erased([entry.track_mark]):
-                    transaction.put(entry, row)
-                    added += entry.tags.track not in stored
-            record.store(transaction, self.path)
-        return added
-
-    def add(self, tracking: Tracking, restore: bool) -> int:
-        """Indexes the video, or what is left of it. Returns how many sightings are new."""
-        footage = tracking.footage
-        opening = first_image(footage)
-        key = int(digest_of(os.fsencode(self.path) + opening.tobytes())[:15], 16)  # it stays as a recording grows
-        video = Entry(str(self.path), self._stamp, self._digest, key)  # what all its sightings have in common
-        added = 0
-        with working_on(self._gallery.folder, self.path) as folder, footage.reading() as read:
-            journal = Journal(folder)
-            record = self._begin(tracking, video, journal, restore)
-            if record is None:
-                return 0
-            for stretch in tracking.stretches(journal, Progress(record.frames_done, record.next_track)):
-                is_finished = stretch.progress.frames_done == footage.frame_count
-                record = replace(record, is_finished=is_finished, **vars(stretch.progress))
-                added += self._add_stretch(stretch, read, opening.size, video, record)
-        return added
+    def relabel(self, given: dict[str, Any], default_cameras: dict[Path, str]) -> dict[Path, dict[str, Any]]:
+        """Gives the known recordings the labels that were given. Returns those for a new recording at each path."""
+        labels = {}
+        for path, here in self._index.videos.at(self.known).items():
+            camera = next((one.camera for one in here if one.camera is not None), default_cameras[path])
+            labels[path] = {"camera": camera} | given
+            recording = self.known[path]
+            changes = given if recording and recording.camera is not None else labels[path]
+            if recording and replace(recording, **changes) != recording:
+                self.known[path] = self._index.videos.change(recording, partial(replace, **changes))
+        return labels
 
 
 def add_videos(
@@ -173,28 +87,47 @@ def add_videos(
     camera: Label | None = None,
     time: Time | None = None,
     restore: bool = False,
+    overwrite: bool = False,
 ) -> int:
     """Adds a sighting for each track in these video files or folders of frames. Returns how many are new.
 
-    `camera` is by default each video's name, and `time` is that of its start. After a kill, the same call goes on.
-    A video that is indexed already is tracked again only with other `settings`. If any of its sightings were erased,
-    that also takes `restore`.
+    `camera` is by default each video's name, and `time` is that of its start. After a kill, the same call goes on, and
+    of a video that has grown it indexes the rest. Sightings from other `settings`, or of other footage that had the
+    same path, are replaced only with `overwrite`. With `restore`, people who were erased are added again.
+
+    A video that cannot be indexed is recorded as not covered. The others are indexed, and then InputError is raised.
     """
     gallery.check_writable()
     settings = settings or TrackingSettings()
-    camera = checked_label("camera", camera)
-    start = checked_time("time", time)
+    given_labels = _given_labels(camera, time)
     given = [Path(video).expanduser() for video in videos]
     for path in given:
         check_local(path)
     paths = [recording_path(path) for path in given]
     settings.check_count(len(paths))
-    work = []
-    for place, (path, default_camera) in enumerate(zip(paths, camera_names(paths), strict=True)):
-        video = _IndexedVideo(gallery, path, camera, start)
-        video.update_labels(default_camera)
-        if restore or settings != TrackingSettings() or not video.is_finished():
-            work.append((video, settings.tracking(path, gallery.extractor, place)))  # all are checked before any work
-    added = sum(video.add(tracking, restore) for video, tracking in work)
-    gallery.index.let_go_of_erased()
-    return added
+    places = {path: place for place, path in enumerate(paths)}
+    batch = _Batch(gallery.index, paths)
+    labels = batch.relabel(given_labels, dict(zip(paths, camera_names(paths), strict=True)))
+    asks_for_more = overwrite or restore or settings != TrackingSettings()
+    done = {path for path, recording in batch.known.items() if recording and recording.is_finished}
+    gallery.index.set_gaps(dict.fromkeys(done))
+    jobs = []
+    for path, recording in batch.known.items():  # all are checked before any work
+        if asks_for_more or path not in done:
+            with batch.attempt(path):
+                tracking = settings.tracking(path, gallery.extractor, places[path])
+                jobs.append(VideoJob(gallery, batch.footage[path], recording, tracking))
+    outcomes: Counter = Counter()
+    for job in jobs:
+        with batch.attempt(job.path):
+            outcomes += job.run(labels[job.path], overwrite, restore)
+            gallery.index.set_gaps({job.path: None})
+    gallery.keep_statistics()
+    if outcomes["erased"]:
+        log.warning("%d sighting(s) were erased before, and are left out; --restore adds them.", outcomes["erased"])
+    if batch.faults:
+        summary = f"{len(batch.faults)} video(s) are not indexed"
+        if len(batch.faults) < len(places):
+            summary += f"; the others are, with {outcomes['added']} new sighting(s)"
+        raise InputError(f"{abbreviate(batch.faults, separator='; ')}. {summary}")
+    return outcomes["added"]
