@@ -50,7 +50,7 @@ def _hit_fields(hit: "Hit") -> dict[str, Any]:
 def print_answer(answer: Answer, as_json: bool) -> None:
     labelled = list(zip(answer.hits, answer.matches, answer.labels, strict=True))
     if as_json:
-        head = {name: value for name, value in vars(answer).items() if name not in ("hits", "matches", "hit_labels")}
+        head = {name: value for name, value in vars(answer).items() if name not in ("hits", "matches")}
         results = [_hit_fields(hit) | {"match": match, "status": label} for hit, match, label in labelled]
         _print_json(head | {"results": results})
         return
