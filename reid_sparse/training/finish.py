@@ -12,7 +12,6 @@ from reid_sparse.data import Sample
 from reid_sparse.embedding.loop import embed_rows
 from reid_sparse.evaluation.scoring import Evaluation
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.heads.tucker import FullTensorHead
 from reid_sparse.processes import World
 from reid_sparse.retrieval import Calibration, TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
@@ -41,7 +40,7 @@ def erase_classifiers(model: TwoStreamModel) -> None:
 
     A full tensor is left as it is, since its classifier is what makes its flat embedding.
     """
-    if isinstance(model.fusion, FullTensorHead):
+    if model.architecture.fusion == "full":
         return
     model.identity_classifier.zero_()
     for name in model.fusion.per_person:
