@@ -44,7 +44,7 @@ def measure(model: Path, sequence: Path, first: TrackingSettings, second: Tracki
     gallery = Gallery(folder / "first", model, "cpu")
     add_videos(gallery, [sequence], first)
     write_tracks(second.tracking(sequence, gallery.extractor), "", folder / "tracks.txt")
-    again = TrackingSettings(tracks=folder / "tracks.txt")  # so that it is not linked anew in each trial
+    again = TrackingSettings(tracks=[folder / "tracks.txt"])  # so that it is not linked anew in each trial
     with_nobody_erased = Gallery(folder / "second", model, "cpu")
     add_videos(with_nobody_erased, [sequence], again)
     stills = {track: _people_in(one, truth) for track, one in _sightings(with_nobody_erased).items()}

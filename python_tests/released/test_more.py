@@ -14,6 +14,7 @@ from reid_sparse.data import holdout, load_dataset
 from reid_sparse.errors import InputError
 from reid_sparse.index.store import Transaction
 from reid_sparse.inference import Gallery
+from reid_sparse.migrations import dataset_of_run, reading_1
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.settings import read_settings
 
@@ -133,3 +134,11 @@ def test_files_that_moved_before_the_migration_keep_one_item_each_and_stay_erase
     gallery = Gallery(shards, device="cpu")
     assert gallery.erase(EXPECTED["shards"]["root"] + "/crops/0003", crops / "0004") == 8
     assert (gallery.add(crops), len(gallery), gallery.erase_missing()) == ((0, []), 52, 0)
+
+
+def test_the_split_of_a_run_on_a_holdout_of_a_holdout_is_found(tmp_path):
+    _, table = draw_unsplit(tmp_path, range(1, 41))
+    then = reading_1.read(table, attributes=True, holdouts=[0.3, 0.2])
+    data = {"fingerprint": then.fingerprint(), "attributes": then.attributes}
+    found, is_same = dataset_of_run(data, holdout(holdout(load_dataset(table), 0.3), 0.2))
+    assert is_same and found.train == then.train

@@ -136,7 +136,7 @@ def test_items_are_listed_by_time_with_no_query(tagged, capsys):
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (352, 288), (1080, 1920), (1024, 1024)])
-def test_a_whole_frame_needs_a_box(people, crops, size):
+def test_a_whole_frame_needs_a_box(people, crops, size, tmp_path):
     path = next(crops.iterdir())
     frame = Image.new("RGB", size)
     frame.paste(Image.open(path), (100, 50))
@@ -146,3 +146,10 @@ def test_a_whole_frame_needs_a_box(people, crops, size):
     assert people.search(frame, box=(100, 50, 100 + width, 50 + height)) == people.search(path)
     with pytest.raises(InputError, match="holds nothing"):
         people.search(frame, box=(5000, 0, 5100, 100))
+    frame.save(tmp_path / path.name, "png")
+    pages = []
+    for query in ([tmp_path / path.name, "--box", f"100,50,{100 + width},{50 + height}"], [path]):
+        words = [people.folder, "--image", *query, "--html", tmp_path / "x.html", "--overwrite"]
+        assert main(["search", "query", *map(str, words)]) == 0
+        pages.append((tmp_path / "x.html").read_text())
+    assert pages[0] == pages[1] and not (tmp_path / "x.html").stat().st_mode & 0o077  # no bystander is on the page

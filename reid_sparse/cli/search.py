@@ -215,6 +215,7 @@ def _query(args: argparse.Namespace) -> None:
     from reid_sparse.inference import Gallery
     from reid_sparse.report.hits import render_search
     from reid_sparse.search.folder import INDEX_FILES
+    from reid_sparse.search.queries import query_crops
 
     attributes = dict(args.attributes)
     if len(attributes) < len(set(args.attributes)):
@@ -237,7 +238,8 @@ def _query(args: argparse.Namespace) -> None:
     print_answer(answer, args.json)
     if args.html:
         asked = gallery.sighting(args.track) if args.track else None
-        page = render_search(answer, images, attributes, asked, is_untrained=gallery.is_untrained)
+        crops = [(image.name, query_crops(image, args.box)[0]) for image in images]
+        page = render_search(answer, crops, attributes, asked, is_untrained=gallery.is_untrained)
         write_atomically(args.html, page, overwrite=args.overwrite, private=True)
 
 

@@ -1,6 +1,7 @@
 """The model file: every weight and mask, and all that is needed to rebuild the model around them."""
 
 import hashlib
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -37,12 +38,22 @@ def save_model(model: TwoStreamModel, path: str | Path, overwrite: bool = True, 
     MODEL_FORMAT.write(Path(path), model.state_dict() | named, header, overwrite)
 
 
-def weights_hash(model: TwoStreamModel) -> str:
-    """Returns a short hash of all of the model's tensors."""
+def _hash_of_tensors(model: TwoStreamModel, suffix: bytes = b"") -> str:
     digest = hashlib.sha256()
     for _, tensor in sorted(model.state_dict().items()):
         digest.update(tensor.cpu().contiguous().numpy().tobytes())
-    return digest.hexdigest()[:16]
+    digest.update(suffix)
+    return digest.hexdigest()
+
+
+def weights_hash(model: TwoStreamModel) -> str:
+    """Returns a short hash of all of the model's tensors."""
+    return _hash_of_tensors(model)[:16]
+
+
+def embedding_hash(model: TwoStreamModel) -> str:
+    """Returns a hash of all that decides the model's embeddings. An index knows its model by it."""
+    return _hash_of_tensors(model, json.dumps([model.architecture.image_size, model.attributes]).encode())
 
 
 def check_state(module: nn.Module, tensors: dict[str, Tensor], path: Path) -> None:

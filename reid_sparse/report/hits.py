@@ -1,7 +1,8 @@
 """The answer to a search, as a page."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+
+from PIL import Image
 
 from reid_sparse.index import Hit
 from reid_sparse.report.hit_words import file_note, name_of, span_in_words, tags_in_words
@@ -12,13 +13,16 @@ from reid_sparse.search.verdict import Answer
 
 def render_search(
     answer: Answer,
-    images: Sequence[Path],
+    images: Sequence[tuple[str, Image.Image]],
     attributes: Mapping[str, str],
     asked_sighting: Hit | None = None,
     is_untrained: bool = False,
 ) -> str:
-    """Returns a page of the hits. It names files without their folders, since it is made to be passed on."""
-    asked = [image.name for image in images]
+    """Returns a page of the hits. It names files without their folders, since it is made to be passed on.
+
+    `images` has the name and the crop of each of the query's.
+    """
+    asked = [name for name, _ in images]
     asked += [name_of(asked_sighting)] if asked_sighting else []
     asked += [f"{name}={value}" for name, value in attributes.items()]
     ranked = zip(answer.hits, answer.labels, strict=True)

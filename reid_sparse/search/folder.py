@@ -1,7 +1,5 @@
 """The files of an index: its items, a copy of the model that made them, and perhaps a calibration."""
 
-import hashlib
-import json
 import os
 import tempfile
 from contextlib import suppress
@@ -15,6 +13,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
 from reid_sparse.index import Index, damaged
 from reid_sparse.model import TwoStreamModel, read_model
+from reid_sparse.model.file import embedding_hash
 from reid_sparse.retrieval import Calibration, TwoPart
 
 # `upgraded_calibration` converts the header.
@@ -39,11 +38,7 @@ class ModelFile:
     def read(cls, path: Path) -> "ModelFile":
         content = read_safetensors(path)
         model, header = read_model(path, content)
-        digest = hashlib.sha256()
-        for _, tensor in sorted(model.state_dict().items()):
-            digest.update(tensor.contiguous().numpy().tobytes())
-        digest.update(json.dumps([model.architecture.image_size, model.attributes]).encode())
-        return cls(content, model, header, digest.hexdigest())
+        return cls(content, model, header, embedding_hash(model))
 
     def calibration(self) -> Calibration | None:
         """Returns the calibration that training stored with the model, if it did."""
