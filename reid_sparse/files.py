@@ -80,6 +80,11 @@ def _sole_writer(partial: Path, mode: int) -> Iterator[BinaryIO]:
             return
 
 
+def partial_file(path: Path) -> Path:
+    """Returns the file that `write_atomically` fills before it becomes `path`."""
+    return path.with_name(f".{path.name}.partial")
+
+
 def write_atomically(
     path: Path, content: bytes | str, *, overwrite: bool = True, durable: bool = True, private: bool = False
 ) -> None:
@@ -88,7 +93,7 @@ def write_atomically(
     Without `overwrite`, a file that is there stays, the content goes beside it, and an error says where.
     A `durable` file is on the disk before this returns. A `private` file can be read by its owner alone.
     """
-    partial = path.with_name(f".{path.name}.partial")
+    partial = partial_file(path)
     with _sole_writer(partial, mode=0o600 if private else 0o666) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
         file.flush()

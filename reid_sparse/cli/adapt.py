@@ -116,7 +116,7 @@ def run(args: argparse.Namespace) -> None:
         try:
             result = adapt(crops, recipe, args.out, args.device, resume=args.resume, overwrite=args.overwrite)
         except KeyboardInterrupt:
-            if (args.out / folder.CHECKPOINT).exists():
+            if (folder.last_started(args.out) / folder.CHECKPOINT).exists():
                 log.info("To go on from the last checkpoint, give the same command with --resume.")
             raise
     if world.leads:

@@ -96,9 +96,13 @@ class DataSource:
     def with_the_others(self, first: "Dataset") -> tuple["Dataset", list["Dataset"]]:
         """Takes what `open` gave. Returns all that is trained on as one dataset, and the others that are scored."""
         from reid_sparse.data import load_dataset, mix
+        from reid_sparse.data.mixture import named_apart
 
         more = [self._sides(load_dataset(path, attributes=not self.no_attributes)) for path in self.more_paths]
         tests = [self.open_for_scoring(path) for path in self.test_paths]
+        paths = [Path(path) for path in (self.path or "demo-data", *self.more_paths, *self.test_paths)]
+        first, *others = named_apart([first, *more, *tests], paths)
+        more, tests = others[: len(more)], others[len(more) :]
         return mix([first, *more]), [*(dataset for dataset in more if dataset.test), *tests]
 
     def _sides(self, dataset: "Dataset") -> "Dataset":

@@ -48,7 +48,7 @@ def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
     from reid_sparse.training.resuming import stored_config
 
     out = args.out or folder.latest_folder(_RUNS, args.recipe)
-    stored = stored_config(out)
+    stored = stored_config(folder.last_started(out))
     describes_a_run = any((args.data, args.recipe, args.config, args.set, args.epochs))
     if not (stored or out.exists() or describes_a_run):
         raise InputError(f"there is no run to resume in {out}")
@@ -129,7 +129,7 @@ def run(args: argparse.Namespace) -> None:
                 tests=tests,
             )
         except KeyboardInterrupt:
-            if (out / folder.CHECKPOINT).exists():
+            if (folder.last_started(out) / folder.CHECKPOINT).exists():
                 log.info("To go on from the last checkpoint: reid-sparse train --resume --out %s", out)
             raise
     if world.leads:

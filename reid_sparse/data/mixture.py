@@ -1,8 +1,10 @@
 """Several datasets as one, and a dataset with all of its people in training."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 
 import numpy as np
 
@@ -24,20 +26,20 @@ def _joined_attributes(datasets: Sequence[Dataset]) -> tuple[Attribute, ...]:
         name = names.setdefault(_spelling(attribute.name), attribute.name)
         for value in attribute.values:
             values.setdefault(name, {}).setdefault(_spelling(value), value)
-    for name, own in values.items():
-        if len(own) > _MOST_VALUES:
-            raise InputError(f"the attribute {name} has {len(own)} values in all sets; the most is {_MOST_VALUES}")
-    return tuple(Attribute(name, tuple(own.values())) for name, own in values.items())
+    for name, joined in values.items():
+        if len(joined) > _MOST_VALUES:
+            raise InputError(f"the attribute {name} has {len(joined)} values in all sets; the most is {_MOST_VALUES}")
+    return tuple(Attribute(name, tuple(joined.values())) for name, joined in values.items())
 
 
 def _with_attributes(dataset: Dataset, attributes: tuple[Attribute, ...]) -> Dataset:
     """Relabels the dataset. An attribute that it lacks is unknown."""
     columns = {_spelling(attribute.name): column for column, attribute in enumerate(attributes)}
-    moves = []  # for each own attribute: its new column, and the new number of each value
-    for own in dataset.attributes:
-        column = columns[_spelling(own.name)]
+    moves = []  # for each of its attributes: the new column, and the new number of each value
+    for attribute in dataset.attributes:
+        column = columns[_spelling(attribute.name)]
         spellings = [_spelling(value) for value in attributes[column].values]
-        moves.append((column, [spellings.index(_spelling(value)) for value in own.values]))
+        moves.append((column, [spellings.index(_spelling(value)) for value in attribute.values]))
 
     def new_labels(sample: Sample) -> tuple[int, ...]:
         labels = [UNKNOWN] * len(attributes)
@@ -66,6 +68,27 @@ def _refuse_shared_files(datasets: Sequence[Dataset]) -> None:
                 )
 
 
+def _shortest_ending(path: Path, rivals: Sequence[Path]) -> Path:
+    """Returns as many of the path's last parts as tell it from the rivals."""
+    for length in range(1, len(path.parts)):
+        ending = path.parts[-length:]
+        if all(rival.parts[-length:] != ending for rival in rivals):
+            return Path(*ending)
+    return path
+
+
+def named_apart(datasets: Sequence[Dataset], paths: Sequence[Path] = ()) -> list[Dataset]:
+    """Tells datasets of one name apart: by the ends of their `paths`, as in "crops (a/crops.csv)", or by numbers."""
+    counts = Counter(dataset.name for dataset in datasets)
+    renamed = []
+    for number, dataset in enumerate(datasets):
+        mark: object = number + 1
+        if paths:
+            mark = _shortest_ending(paths[number], [path for path in paths if path != paths[number]])
+        renamed.append(replace(dataset, name=f"{dataset.name} ({mark})") if counts[dataset.name] > 1 else dataset)
+    return renamed
+
+
 def mix(datasets: Sequence[Dataset]) -> Dataset:
     """Returns a dataset with the training images of all, and the test set and validation split of the first.
 
@@ -74,6 +97,7 @@ def mix(datasets: Sequence[Dataset]) -> Dataset:
     if len(datasets) == 1:
         return datasets[0]
     _refuse_shared_files(datasets)
+    datasets = named_apart(datasets)
     attributes = _joined_attributes(datasets)
     relabelled = [_with_attributes(dataset, attributes) for dataset in datasets]
     first = relabelled[0]

@@ -4,7 +4,6 @@ import json
 import logging
 import math
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -161,13 +160,14 @@ def adapt(
     data = crops.describe()
     config = make_config(recipe, data, source={"adapted": weights_hash(model)})
     checkpoint = None
-    if resume and (stored := world.by_leader(lambda: stored_config(out))):
+    last = world.by_leader(lambda: folder.last_started(out))
+    if resume and (stored := world.by_leader(lambda: stored_config(last))):
         _refuse_changes(out, stored, config)
-        if (out / folder.MODEL).exists():
+        if (last / folder.MODEL).exists():
             log.info("The run in %s is finished, and stays as it is.", out)
             return Adapted(load_model(out / folder.MODEL), json.loads((out / folder.METRICS).read_bytes()))
-        if (out / folder.CHECKPOINT).exists():
-            checkpoint = Checkpoint.read(out / folder.CHECKPOINT)
+        if (last / folder.CHECKPOINT).exists():
+            checkpoint = Checkpoint.read(last / folder.CHECKPOINT)
     model.to(own_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     world.together(lambda: check_batch_fits(model, recipe, world))
     _log_start(crops, data, out)
@@ -175,24 +175,23 @@ def adapt(
     images = read_images(crops.pictures, model.architecture.image_size, world)
     model.provenance = model.provenance.with_pictures(images.picture_keys())
     task = ClusterTask(model, recipe, world, crops, images)
-    fitting = Fitting(task, out, config, started, checkpoint)
-    with ExitStack() as stack:
-        world.by_leader(lambda: stack.enter_context(folder.claimed(out, config, resume, overwrite)))
+    fitting = Fitting(task, config, started, checkpoint)
+    with folder.claimed(out, config, world, resume, overwrite) as work:
         with explaining_lack_of_memory(recipe):
-            fitting.run()
+            fitting.run(work)
         if model.fusion.can_refit and len(crops) >= LEAST_FOR_THE_REFIT:
             _refit(task, crops)
         metrics = {"data": data, "seconds": fitting.seconds, "history": fitting.trainer.history}
 
         def save() -> None:
-            write_json(out / folder.METRICS, metrics)
+            write_json(work / folder.METRICS, metrics)
             records: dict[str, Any] = {
                 "recipe": recipe.shareable(),
                 "data": data,
                 "adapted_from_model": bool(recipe.finetune),
             }
-            save_model(model, out / folder.MODEL, **records)
-            (out / folder.CHECKPOINT).unlink()  # it holds embeddings of the people
+            save_model(model, work / folder.MODEL, **records)
+            (work / folder.CHECKPOINT).unlink()  # it holds embeddings of the people
 
         world.by_leader(save)
     return Adapted(model, metrics)

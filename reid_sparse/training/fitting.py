@@ -22,14 +22,12 @@ class Fitting:
     def __init__(
         self,
         task: Task,
-        out: Path,
         config: Config,
         started: float,
         checkpoint: Checkpoint | None = None,
         start_scores: dict[str, Any] | None = None,
     ) -> None:
         self.trainer = Trainer(task)
-        self._out = out
         self._config = config
         self._started = started
         self._start_scores = start_scores or {}
@@ -43,13 +41,12 @@ class Fitting:
         """The time of all tries so far."""
         return time.monotonic() - self._started
 
-    def run(self, after_epoch: Callable[[], None] = lambda: None) -> None:
-        """Trains to the end. The folder must have been claimed. Only the leader calls `after_epoch`."""
+    def run(self, out: Path, after_epoch: Callable[[], None] = lambda: None) -> None:
+        """Trains to the end, in the folder that `folder.claimed` gave. Only the leader calls `after_epoch`."""
         world = self.trainer.task.world
 
         def save() -> None:
-            path = self._out / folder.CHECKPOINT
-            save_checkpoint(path, self.trainer, self._config, self.seconds, self._start_scores)
+            save_checkpoint(out / folder.CHECKPOINT, self.trainer, self._config, self.seconds, self._start_scores)
 
-        with board(self._out / folder.BOARD if world.leads else None, self.trainer.steps) as logged:
+        with board(out / folder.BOARD if world.leads else None, self.trainer.steps) as logged:
             self.trainer.fit(lambda: world.by_leader(save), logged, lambda: world.by_leader(after_epoch))

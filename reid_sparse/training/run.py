@@ -4,7 +4,6 @@ import json
 import logging
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -110,7 +109,7 @@ def train(
 
     Args:
         resume: go on with the run in `out`. One that is finished is only returned.
-        overwrite: replace the run in `out`.
+        overwrite: replace the run in `out`, once the new one has its model.
         source: a record of where the dataset came from, which is kept in the config.
         streams: score f and g too.
         tests: other datasets, whose test sets are scored too.
@@ -126,7 +125,7 @@ def train(
     loss_names = list(losses or ())
     world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
-    stored = world.by_leader(lambda: StoredRun.read(out)) if resume else None
+    stored = world.by_leader(lambda: StoredRun.read(folder.last_started(out))) if resume else None
     if stored:
         dataset = stored.own_dataset(dataset)
         recipe = world.together(lambda: stored.own_recipe(recipe, dataset, loss_names))
@@ -154,11 +153,10 @@ def train(
     scores_before = checkpoint.header["start"]["scores"] if checkpoint else start_scores(plan, test_images, world)
     training_set = TrainingSet.of(plan.dataset, images)
     task = IdentityTask(model, recipe, world, training_set, losses, validation)
-    fitting = Fitting(task, out, config, started, checkpoint, scores_before)
-    with ExitStack() as stack:
-        world.by_leader(lambda: stack.enter_context(folder.claimed(out, config, resume, overwrite)))
+    fitting = Fitting(task, config, started, checkpoint, scores_before)
+    with folder.claimed(out, config, world, resume, overwrite) as work:
         with explaining_lack_of_memory(recipe):
-            fitting.run()
+            fitting.run(work)
         cohort = finish_model(model, recipe, training_set, world)
         model.provenance = model.provenance.with_pictures(images.picture_keys())
 
@@ -171,6 +169,6 @@ def train(
         metrics["history"] = fitting.trainer.history
         records = {"recipe": recipe.shareable(), "data": plan.data, **search_records(evaluation, cohort)}
         metrics["seconds"] = fitting.seconds
-        world.by_leader(lambda: save_model(model, out / folder.MODEL, **records))
-        world.by_leader(lambda: write_json(out / folder.METRICS, metrics))
+        world.by_leader(lambda: save_model(model, work / folder.MODEL, **records))
+        world.by_leader(lambda: write_json(work / folder.METRICS, metrics))
     return Run(model, metrics, config, lambda: evaluation)

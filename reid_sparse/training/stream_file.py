@@ -3,13 +3,12 @@
 import logging
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import write_json
+from reid_sparse.files import locked, write_json
 from reid_sparse.model import save_model
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import Checkpoint, check_finite
@@ -33,46 +32,59 @@ class StreamFile:
 
     def is_finished(self, config: Config) -> bool:
         """Whether a run that is resumed has ended already. Refuses to replace a stopped run, or to change one."""
+        last = folder.last_started(self.folder, self.path)
         if not self.resume:
-            if (self.folder / folder.CHECKPOINT).exists() and not self.overwrite:
+            if (last / folder.CHECKPOINT).exists() and not self.overwrite:
                 raise InputError(f"{self.folder} holds a stopped run; use --resume, --overwrite or another --out")
             return False
-        stored = read_config(self.folder / folder.CONFIG)
+        stored = read_config(last / folder.CONFIG)
         if stored is None and self.path.exists():
             raise InputError(f"{self.path} exists, but {self.folder} holds no run to resume")
         if changes := stored and differences(stored, config):
             raise InputError(f"cannot resume {self.folder} with other data or settings: {'; '.join(changes)}")
-        has_ended = self.path.exists() and (self.folder / folder.METRICS).exists()
+        has_ended = self.path.exists() and (last / folder.METRICS).exists()
         if has_ended:
+            folder.remove_checkpoint(last)  # a kill may have left it
             log.info("The run is finished, and %s stays as it is.", self.path)
         return has_ended
 
     def _read_checkpoint(self) -> Checkpoint | None:
-        path = self.folder / folder.CHECKPOINT
+        path = folder.last_started(self.folder, self.path) / folder.CHECKPOINT
         return Checkpoint.read(path) if self.resume and path.exists() else None
+
+    def _make_way(self) -> None:
+        """Removes the records of a run that has left neither its file nor a checkpoint."""
+        if self.folder.is_dir() and not self.path.exists():
+            with locked(self.folder):
+                folder.remove_run(self.folder / folder.REPLACEMENT)
+                folder.remove_run(self.folder)
 
     def train(
         self, task: Task, config: Config, records: Callable[[list[Point]], dict[str, Any]], writes_each_epoch: bool
     ) -> None:
-        """Trains the task, and writes its model with the `records` of its history. The checkpoint goes at the end."""
+        """Trains the task, and writes its model with the `records` of its history. The checkpoint goes at the end.
+
+        A run that replaces another writes no model before its end, whatever `writes_each_epoch` says.
+        """
         world = task.world
-        fitting = Fitting(task, self.folder, config, time.monotonic(), world.by_leader(self._read_checkpoint))
+        fitting = Fitting(task, config, time.monotonic(), world.by_leader(self._read_checkpoint))
         may_replace = self.overwrite or self.resume
 
-        def write_model() -> None:
+        def write_model(path: Path = self.path) -> None:
             nonlocal may_replace
             check_finite(task.model.state_dict(), fitting.trainer.steps)
             recipe = task.recipe.shareable()
-            save_model(task.model, self.path, may_replace, recipe=recipe, **records(fitting.trainer.history))
+            save_model(task.model, path, may_replace, recipe=recipe, **records(fitting.trainer.history))
             may_replace = True
 
         def finish() -> None:
-            write_model()
-            write_json(self.folder / folder.METRICS, {"seconds": fitting.seconds, "history": fitting.trainer.history})
-            (self.folder / folder.CHECKPOINT).unlink()
+            write_model(work / folder.MODEL if is_replacement else self.path)
+            write_json(work / folder.METRICS, {"seconds": fitting.seconds, "history": fitting.trainer.history})
+            folder.remove_checkpoint(work)
 
-        with ExitStack() as stack:
-            claim = folder.claimed(self.folder, config, self.resume, overwrite=not self.resume)
-            world.by_leader(lambda: stack.enter_context(claim))
-            fitting.run(after_epoch=write_model if writes_each_epoch else lambda: None)
+        if not may_replace:
+            world.by_leader(self._make_way)
+        with folder.claimed(self.folder, config, world, self.resume, self.overwrite, self.path) as work:
+            is_replacement = work != self.folder
+            fitting.run(work, write_model if writes_each_epoch and not is_replacement else lambda: None)
             world.by_leader(finish)
