@@ -4,6 +4,7 @@ import io
 import resource
 import tempfile
 from collections.abc import Iterator
+from unittest import mock
 
 import numpy as np
 from command_line import make_parser, write_json
@@ -12,6 +13,7 @@ from PIL import Image
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Unlabelled
 from reid_sparse.training import RECIPES, adapt, override, recipe_for_adapting
+from reid_sparse.training.adapting_check import HeldOutScores
 
 SIDE = 32  # small images save time, and change only the size of the image store
 CAMERAS = 6
@@ -36,7 +38,10 @@ def main() -> None:
     args = parser.parse_args()
     crops = Unlabelled.of("generated", generated_crops(args.crops))
     small = {"epochs": 1, "weights": "none", "image_size": (SIDE, SIDE), "batch_identities": 128}
-    with tempfile.TemporaryDirectory() as out:
+    with (
+        tempfile.TemporaryDirectory() as out,
+        mock.patch.object(HeldOutScores, "require_gain"),
+    ):  # one epoch may not gain
         result = adapt(crops, override(recipe_for_adapting(RECIPES["small"]), small), out, str(args.device))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
     store = args.crops * SIDE * SIDE * 3 / 1e9

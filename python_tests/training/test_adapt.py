@@ -1,36 +1,41 @@
+import itertools
 import json
 import signal
 import subprocess
 
+import numpy as np
 import pytest
 import torch
 
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.data.images import open_image
-from reid_sparse.files import read_tensors
+from reid_sparse.files import partial_file, read_tensors
 from reid_sparse.inference import Crop, Gallery
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import evaluate
-from reid_sparse.training import adapting, override, train
+from reid_sparse.training import adapting, adapting_check, folder, override, train
+from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
 
+from .test_kept_work import Killed, kill_at, state_of
 from .test_processes import TORCHRUN
 from .test_run import assert_same_weights, signal_after
 
 ONE_SHORT_EPOCH = ["--epochs", "1", "--device", "cpu", "--set", "bfloat16=false"]
 WITH_LOW_LIMITS = """
 from reid_sparse.cli.main import main
-from reid_sparse.training import adapting
+from reid_sparse.training import adapting, adapting_check
 adapting.LEAST_CROPS = adapting.LEAST_FOR_THE_REFIT = 100
+adapting_check.LEAST_PEOPLE = 2
+adapting_check.HeldOutScores.require_gain = lambda scores: None
 raise SystemExit(main())
 """
 
 
 @pytest.fixture
-def adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
+def checked_adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
     """Runs the command with the tiny model, on its own crops unless others are named."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(adapting, "LEAST_CROPS", 100)
     monkeypatch.setattr(adapting, "LEAST_FOR_THE_REFIT", 100)
 
     def run(*options, data=tiny_data.train[0].path.parent, model=tiny_run[1] / "model.safetensors"):
@@ -40,25 +45,40 @@ def adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
     return run
 
 
+@pytest.fixture
+def adapt(checked_adapt, monkeypatch):
+    """The same for a short run on few crops, whose model is written whether or not it has gained."""
+    monkeypatch.setattr(adapting, "LEAST_CROPS", 100)
+    monkeypatch.setattr(adapting_check, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
+    return checked_adapt
+
+
+@pytest.fixture(scope="module")
+def crowd_model(crowd, tiny_recipe, tmp_path_factory):
+    out = tmp_path_factory.mktemp("start")
+    train(crowd, override(tiny_recipe, {"epochs": 10, "ranks": (32, 24, 8)}), out, device="cpu")
+    return out / "model.safetensors"
+
+
 @pytest.fixture(scope="module")
 def tinted(crowd, tmp_path_factory):
     """The crowd under other light on each camera. Returns the folder of the training crops, and the test crops."""
-    folder = tmp_path_factory.mktemp("tinted")
+    crops = tmp_path_factory.mktemp("tinted")
 
     def relit(sample):
         gains = [0.5 if (sample.camera + channel) % 3 else 1 for channel in range(3)]
         return open_image(sample.path).point([round(gain * level) for gain in gains for level in range(256)])
 
     for number, sample in enumerate(crowd.train):
-        relit(sample).save(folder / f"{number}_c{sample.camera}.png")
-    return folder, [relit(sample) for sample in crowd.test]
+        relit(sample).save(crops / f"{number}_c{sample.camera}.png")
+    return crops, [relit(sample) for sample in crowd.test]
 
 
-def test_it_learns_new_cameras_and_keeps_the_attributes(adapt, crowd, tinted, tiny_recipe, tmp_path):
-    train(crowd, override(tiny_recipe, {"epochs": 10, "ranks": (32, 24, 8)}), tmp_path / "start", device="cpu")
-    folder, test_crops = tinted
-    assert adapt("--out", "new", "--epochs", 4, data=folder, model="start/model.safetensors") == 0
-    before, after = (Extractor.load(f"{run}/model.safetensors", "cpu").extract(test_crops) for run in ("start", "new"))
+def test_it_learns_new_cameras_and_keeps_the_attributes(checked_adapt, crowd, tinted, crowd_model, tmp_path):
+    crops, test_crops = tinted
+    assert checked_adapt("--out", "new", "--epochs", 4, data=crops, model=crowd_model) == 0
+    before, after = (Extractor.load(file, "cpu").extract(test_crops) for file in (crowd_model, "new/model.safetensors"))
     border = len(crowd.query)
     for embedding in ("two_part", "flat"):
         old, new = (getattr(features, embedding) for features in (before, after))
@@ -70,12 +90,131 @@ def test_it_learns_new_cameras_and_keeps_the_attributes(adapt, crowd, tinted, ti
     old_accuracy, new_accuracy = ((own == labels).float().mean() for own in guesses)
     assert new_accuracy > old_accuracy - 0.02
 
-    start, start_header = read_model("start/model.safetensors")
+    start, start_header = read_model(crowd_model)
     model, header = read_model("new/model.safetensors")
     assert {"calibration", "cohort_u"} <= start_header.keys() - header.keys()
     assert set(model.provenance.pictures) > set(start.provenance.pictures)
     assert model.fusion.live.counts == start.fusion.live.counts
     assert str(tmp_path) not in json.dumps(header, default=str)
+
+
+def test_a_model_that_got_worse_is_not_handed_back(checked_adapt, crowd, crowd_model, tmp_path, monkeypatch, capsys):
+    request = {"data": crowd.train[0].path.parent, "model": crowd_model}
+    too_fast = "--set", "learning_rate=0.03"
+    assert checked_adapt(*too_fast, "--out", "new", **request) == 1
+    assert "has not made the model better" in capsys.readouterr().err
+    assert not state_of(tmp_path / "new")
+
+    monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
+    assert checked_adapt(*too_fast, "--out", "new", **request) == 0
+    scores = []
+    for file in (crowd_model, "new/model.safetensors"):
+        rows = Extractor.load(file, "cpu").embed_two_part([sample.path for sample in crowd.test])
+        scores.append(evaluate(rows[: len(crowd.query)], rows[len(crowd.query) :], *crowd.protocol()).mAP)
+    assert scores[1] < scores[0] - 0.03
+
+
+@pytest.mark.parametrize(("people", "copies"), [(3, 60), (8, 50), (12, 15)])
+def test_many_crops_of_few_people_are_refused_before_training(
+    people, copies, checked_adapt, crowd, crowd_model, tmp_path, capsys
+):
+    rng = np.random.default_rng(0)
+    for number in range(people * copies):
+        image = open_image(crowd.train[12 * (number % people)].path)
+        left, top, right, bottom = rng.uniform(0, 3, 4)
+        box = left, top, image.width - right, image.height - bottom
+        image.resize(image.size, box=box).save(tmp_path / f"{number}.jpg")
+    assert checked_adapt("--out", "new", data=tmp_path, model=crowd_model) == 1
+    assert "too few people" in capsys.readouterr().err
+    assert not (tmp_path / "new").exists()
+
+
+def test_held_out_people_are_never_trained_on(adapt, crowd, monkeypatch):
+    held_out = []
+    trained = []
+    choose = adapting_check._choose_people
+    batches = adapting.ClusterTask.batches
+
+    def recording_choose(*arguments):
+        held_out.extend(choose(*arguments))
+        return held_out
+
+    def recording_batches(task, epoch, first):
+        held_out_pixels = {image.numpy().tobytes() for image in task._images[torch.cat(held_out).numpy()]}
+        for batch in batches(task, epoch, first):
+            trained.extend(image.numpy().tobytes() in held_out_pixels for image in batch["pixels"])
+            yield batch
+
+    monkeypatch.setattr(adapting_check, "_choose_people", recording_choose)
+    monkeypatch.setattr(adapting.ClusterTask, "batches", recording_batches)
+    assert adapt("--out", "new", data=crowd.train[0].path.parent) == 0
+    assert len(trained) == len(crowd.train) // 64 * 64 and not any(trained)
+
+
+def stop_in_the_second_epoch(adapt, *options, **request):
+    with pytest.MonkeyPatch.context() as patch:
+        signal_after(patch, 3, signal.SIGTERM)
+        assert adapt("--epochs", 2, *options, **request) == 128 + signal.SIGTERM
+
+
+def assert_holds_nothing_of_a_crop(checkpoint, start):
+    tensors, _ = CHECKPOINT_FORMAT.read(checkpoint)
+    assert checkpoint.stat().st_mode & 0o077 == 0
+    assert {name.partition("/")[0].partition(":")[0] for name in tensors} <= {"model", "adam", "start"}
+    assert set(tensors["start/pictures"].tolist()) <= set(start.provenance.pictures.tolist())
+
+
+def test_someone_erased_after_a_stop_is_in_no_checkpoint_and_not_trained_on(adapt, crowd, tiny_run, tmp_path, capsys):
+    gallery = Gallery("index", model=tiny_run[1] / "model.safetensors", device="cpu")
+    paths = [sample.path for sample in crowd.train[200:360]]
+    gallery.add(paths)
+    stop_in_the_second_epoch(adapt, "--out", "new", data="index")
+    assert_holds_nothing_of_a_crop(tmp_path / "new" / folder.CHECKPOINT, tiny_run[0].model)
+    assert main(["search", "erase", "index", str(paths[0])]) == 0
+    assert adapt("--epochs", 2, "--out", "new", "--resume", data="index") == 1
+    assert "training_images was 160 and is now 159" in capsys.readouterr().err
+    assert adapt("--epochs", 2, "--out", "new", "--overwrite", data="index") == 0
+    assert not list(tmp_path.glob("new/**/*checkpoint*"))
+
+
+def test_a_checkpoint_of_release_0_3_loses_its_crops_and_goes_on(adapt, tiny_data, tiny_run, tmp_path):
+    stop_in_the_second_epoch(adapt, "--out", "old")
+    path = tmp_path / "old" / folder.CHECKPOINT
+    tensors, header = CHECKPOINT_FORMAT.read(path)
+    tensors |= {f"task/memory_{part}": torch.ones(len(tiny_data.train), 8) for part in "uv"}
+    tensors |= {"start/pictures": torch.arange(len(tiny_data.train)), "pending/groups": torch.ones(())}
+    CHECKPOINT_FORMAT.write(path, tensors, header | {"steps": 3, "tensors": len(tensors)})
+    partial_file(path).write_bytes(path.read_bytes())
+    path.chmod(0o644)
+    assert adapt("--epochs", 3, "--out", "old", "--resume") == 1
+    assert_holds_nothing_of_a_crop(path, tiny_run[0].model)
+    assert not partial_file(path).exists()
+    assert adapt("--epochs", 2, "--out", "old", "--resume") == 0
+    assert adapt("--epochs", 2, "--out", "whole") == 0
+    assert_same_weights(tmp_path / "whole", tmp_path / "old")
+
+
+def test_after_a_kill_at_any_write_resume_ends_with_a_model_and_no_checkpoint(adapt, tmp_path):
+    assert adapt("--out", "whole") == 0
+    for number in itertools.count():
+        try:
+            with kill_at(number, tmp_path):
+                adapt("--out", number)
+        except Killed:
+            assert adapt("--out", number, "--resume") == 0
+            assert_same_weights(tmp_path / "whole", tmp_path / str(number))
+            assert not list(tmp_path.glob(f"{number}/*checkpoint*"))
+        else:
+            break
+    assert number >= 5
+
+
+def test_a_run_that_diverges_leaves_the_old_one_and_nothing_of_its_own(adapt, tmp_path, capsys):
+    assert adapt("--out", "run") == 0
+    before = state_of(tmp_path / "run")
+    assert adapt("--out", "run", "--overwrite", "--epochs", 3, "--set", "learning_rate=1e30") == 1
+    assert "not finite" in capsys.readouterr().err
+    assert state_of(tmp_path / "run") == before
 
 
 def test_few_crops_get_no_refit(adapt, tiny_run, monkeypatch):

@@ -1,9 +1,12 @@
 """Work that was good stays good."""
 
+import itertools
 import json
 import shutil
 import signal
+from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
@@ -11,6 +14,8 @@ import torch
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.errors import InputError, Stopped
+from reid_sparse.model import read_model
+from reid_sparse.processes import World
 from reid_sparse.report import summary
 from reid_sparse.retrieval import similarity
 from reid_sparse.training import folder, override, train
@@ -19,7 +24,81 @@ from .test_run import assert_same_weights, signal_after
 
 
 def state_of(out):
-    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in out.rglob("*") if path.is_file()}
+    files = [path for path in out.rglob("*") if path.is_file() and path.name != ".lock"]
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
+
+
+class Killed(BaseException):
+    pass
+
+
+@contextmanager
+def kill_at(number, root):
+    """From this number on, each change to a file under `root` fails, as if the process had died."""
+    changes = itertools.count()
+
+    def mortal(change):
+        def checked(path, *arguments, **options):
+            if path.absolute().is_relative_to(root) and path.exists() and next(changes) >= number:
+                raise Killed
+            return change(path, *arguments, **options)
+
+        return checked
+
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("replace", "unlink"):
+            patch.setattr(Path, name, mortal(getattr(Path, name)))
+        yield
+
+
+def write_run(out, text, resume=False, overwrite=False):
+    with folder.claimed(out, {"run": text}, World(), resume, overwrite) as work:
+        (work / folder.BOARD).mkdir(exist_ok=True)
+        for name in (f"{folder.BOARD}/events.out.tfevents.{text}", folder.CHECKPOINT, folder.METRICS, folder.MODEL):
+            (work / name).write_text(text)
+
+
+def test_a_kill_at_any_point_of_an_overwrite_leaves_one_whole_run(tmp_path):
+    outcomes = []
+    for number in itertools.count():
+        out = tmp_path / str(number)
+        write_run(out, "old")
+        (out / folder.REPORT).write_text("old")
+        try:
+            with kill_at(number, out):
+                write_run(out, "new", overwrite=True)
+            break
+        except Killed:
+            assert (out / folder.MODEL).exists()
+        folder.last_started(out)
+        outcomes.append((out / folder.MODEL).read_text())
+        files = [path for path in state_of(out) if path.parent.name != folder.REPLACEMENT]
+        assert len(files) == {"old": 6, "new": 5}[outcomes[-1]]
+        assert all(outcomes[-1] in path.read_text() for path in files)
+    assert set(outcomes) == {"old", "new"}
+
+
+@pytest.mark.parametrize("kind", ["train", "moco", "finetune"])
+def test_an_overwritten_model_stays_until_the_new_one_is_whole(kind, tiny_flags, label_table, tmp_path, capsys):
+    words = {
+        "train": ["train", *tiny_flags],
+        "moco": ["pretrain", "moco", *tiny_flags, "--batch", "48", "--queue", "64"],
+        "finetune": ["pretrain", "finetune", str(label_table), *tiny_flags[2:]],
+    }[kind]
+    command = [*words, "--out", str(tmp_path / "out"), "--epochs"]
+    model = tmp_path / "out" / folder.MODEL if kind == "train" else tmp_path / "out"
+    assert main([*command, "1"]) == 0
+    before = state_of(tmp_path)
+    assert main([*command, "3", "--overwrite", "--set", "learning_rate=1e30"]) == 1
+    assert "not finite" in capsys.readouterr().err
+    with pytest.MonkeyPatch.context() as patch:
+        signal_after(patch, 5, signal.SIGTERM)
+        assert main([*command, "6", "--overwrite"]) == 128 + signal.SIGTERM
+    assert before.items() < state_of(tmp_path).items()
+    assert main([*command, "6", "--resume"]) == 0
+    assert read_model(model)[1]["recipe"]["epochs"] == 6
+    assert not list(tmp_path.rglob(folder.REPLACEMENT))
+    assert not before.items() & state_of(tmp_path).items()
 
 
 def test_fine_tuning_at_rate_0_does_not_drift(crowd, tiny_recipe, tmp_path):

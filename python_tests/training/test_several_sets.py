@@ -90,6 +90,25 @@ def test_each_set_is_scored_as_evaluate_scores_it(sets, tiny_flags, tmp_path):
     assert json.loads((tmp_path / "metrics.json").read_text())["other_sets"] == metrics["other_sets"]
 
 
+def test_sets_of_one_name_get_labels_of_their_own(sets, tiny_flags, tmp_path):
+    first, second, third = (
+        str(shutil.copytree(source, tmp_path / place / "crops"))
+        for source, place in zip(sets, ("a", "x/b", "y/b"), strict=True)
+    )
+    metrics = run(tiny_flags, tmp_path / "run", "--data", first, second, "--test", third)
+    names = [scores["dataset"] for scores in (metrics, *metrics["other_sets"])]
+    ends = [name[name.rindex("(") :] for name in names]
+    assert "(a/crops) + " in names[0] and ends[1:] == ["(x/b/crops)", "(y/b/crops)"]
+    assert str(tmp_path) not in "".join(names)
+
+
+def test_sets_of_one_name_are_numbered_where_no_path_is_known(sets, tiny_recipe, tmp_path):
+    first, second, third = (replace(load_dataset(path), name="crops") for path in sets)
+    assert mix([first, second]).name == "crops (1) + crops (2)"
+    metrics = train(first, replace(tiny_recipe, epochs=1), tmp_path, "cpu", tests=[second, third]).metrics
+    assert [scores["dataset"] for scores in (metrics, *metrics["other_sets"])] == ["crops", "crops (2)", "crops (3)"]
+
+
 def test_a_test_set_whose_people_were_trained_on_gets_no_score(sets, tiny_flags, tmp_path):
     metrics = run(tiny_flags, tmp_path, "--data", sets[0], "--train-on-all", "--test", sets[0], sets[1])
     own, other = metrics["other_sets"]

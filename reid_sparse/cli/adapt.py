@@ -122,4 +122,6 @@ def run(args: argparse.Namespace) -> None:
     if world.leads:
         last = result.metrics["history"][-1]
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
+        if scores := result.metrics.get("held_out"):
+            print("The separation of {people} held-out people went from {before:.2f} to {after:.2f}.".format(**scores))
         print(printable(f"Wrote {args.out / folder.MODEL}. It has no calibration, and needs a new index."))

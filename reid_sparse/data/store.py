@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 import psutil
@@ -41,7 +42,7 @@ class ImageStore:
 
     In place of a path, an image file's bytes may be given.
 
-    Processes on one machine can share the work and the space: each passes the same `shared` file and its own
+    Processes on one machine can share the work and the space: each passes the same open `shared` file and its own
     `part` = (index, count), and none reads before all have finished.
     """
 
@@ -49,7 +50,7 @@ class ImageStore:
         self,
         paths: Sequence[Path | bytes],
         size: tuple[int, int],
-        shared: Path | None = None,
+        shared: BinaryIO | None = None,
         part: tuple[int, int] = (0, 1),
     ) -> None:
         self.shape = (len(paths), *size, 3)
@@ -97,7 +98,7 @@ class ImageStore:
             os.preadv(self._file.fileno(), [self._keys.data], self._keys_start)
         return self._keys
 
-    def _open_file(self, shared: Path | None, total: int) -> None:
+    def _open_file(self, shared: BinaryIO | None, total: int) -> None:
         """An unshared file has no name, so it is gone with the process, however that ends."""
         folder = cache_folder()
         if total > shutil.disk_usage(folder).free:
@@ -105,10 +106,7 @@ class ImageStore:
                 f"the decoded images need {total / 1e9:.1f} GB, more than is free in {folder}; "
                 "set REID_SPARSE_CACHE to a folder with room"
             )
-        if shared is None:
-            self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        else:
-            self._file = os.fdopen(os.open(shared, os.O_RDWR | os.O_CREAT, 0o600), "r+b")
+        self._file = shared or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
 
     def __len__(self) -> int:

@@ -1,5 +1,6 @@
 """Embeds a test set, and scores both embeddings and the attributes."""
 
+import os
 import secrets
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -28,11 +29,12 @@ def read_images(paths: Sequence[Path | bytes], size: tuple[int, int], world: Wor
     """Decodes the images. The processes of one machine read a share each, into one file."""
     if world.size == 1:
         return ImageStore(paths, size)
-    shared = cache_folder() / world.by_leader(lambda: f"images-{secrets.token_hex(8)}")
+    path = cache_folder() / world.by_leader(lambda: f"images-{secrets.token_hex(8)}")
     try:
-        return world.together(lambda: ImageStore(paths, size, shared, (world.local_rank, world.local_size)))
+        shared = world.together(lambda: os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b"))
     finally:
-        shared.unlink(missing_ok=True)  # all hold it open by now
+        path.unlink(missing_ok=True)  # before it holds a picture, so that a kill leaves none
+    return world.together(lambda: ImageStore(paths, size, shared, (world.local_rank, world.local_size)))
 
 
 def read_test_images(dataset: Dataset, model: TwoStreamModel, world: World) -> ImageStore:

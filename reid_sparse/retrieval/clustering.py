@@ -16,7 +16,7 @@ from torch.nn import functional
 from reid_sparse.retrieval.embeddings import cosine_blocks
 
 # These were chosen on the training people of CUHK01 and CUHK03.
-_BACKGROUND_RANK = 30  # a crop's neighbour of this rank on its camera is taken for another person
+BACKGROUND_RANK = 30  # a crop's neighbour of this rank on its camera is taken for another person
 _GROUP_RATIO = 0.65  # groups merge if their mean distance is under this share of the distance to that neighbour
 _LINK_CANDIDATES = 10  # of each group
 _LINK_SHARE = 0.9  # the surest of the mutual pairs, which are kept
@@ -69,10 +69,10 @@ def _mutual(pairs: Tensor, count: int) -> Tensor:
 
 def _close_pairs(units: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the pairs of one camera's rows that may merge, each both ways; and each row's background distance."""
-    rank = min(_BACKGROUND_RANK, len(units) // 2)
+    rank = min(BACKGROUND_RANK, len(units) // 2)
     nearest = [block.topk(rank) for _, block in _blocks(units)]
-    distances = 1 - torch.cat([own.values for own in nearest])
-    neighbours = torch.cat([own.indices for own in nearest])
+    distances = 1 - torch.cat([top.values for top in nearest])
+    neighbours = torch.cat([top.indices for top in nearest])
     background = distances[:, -1].clamp(min=_EPS)
     is_close = distances < _GROUP_RATIO * (background[:, None] + background[neighbours]) / 2
     pairs = torch.stack([is_close.nonzero()[:, 0], neighbours[is_close]], dim=1)
@@ -109,9 +109,9 @@ def _group(units: Tensor, cameras: Tensor, tracks: Tensor) -> Tensor:
     groups = torch.empty_like(track_cameras)
     count = 0
     for members in track_cameras.argsort(stable=True).split(track_cameras.bincount().tolist()):
-        own = _merge_nearest(track_units[members])
-        groups[members] = own + count
-        count += int(own.max()) + 1
+        camera_groups = _merge_nearest(track_units[members])
+        groups[members] = camera_groups + count
+        count += int(camera_groups.max()) + 1
     return groups[tracks]
 
 
@@ -126,8 +126,8 @@ def _link(units: Tensor, cameras: Tensor) -> Tensor:
     for rows, block in _blocks(units):
         block.masked_fill_(cameras[rows, None] == cameras, -torch.inf)
         nearest.append(block.topk(min(_LINK_CANDIDATES, len(units))))
-    cosines = torch.cat([own.values for own in nearest])
-    candidates = torch.cat([own.indices for own in nearest])
+    cosines = torch.cat([top.values for top in nearest])
+    candidates = torch.cat([top.indices for top in nearest])
     is_real = cosines.isfinite()
     commonness = cosines.where(is_real, torch.nan).nanmean(1)
     pairs = torch.stack([is_real.nonzero()[:, 0], candidates[is_real]], dim=1)

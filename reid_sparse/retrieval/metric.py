@@ -10,13 +10,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reid_sparse.retrieval.clustering import Clusters, group_and_link, means_by
+from reid_sparse.retrieval.clustering import BACKGROUND_RANK, Clusters, group_and_link, means_by
 
 # These were chosen on the training people of CUHK01 and CUHK03.
 _DIMENSIONS = 300  # that clustering works in
 _PASSES = 3  # of clustering; each but the first has the metric that is learned from the one before
 _CAMERA_WEIGHT = 20  # of the differences between cameras, beside those within a person
 
+_ROUNDS = 3  # of grouping groups; enough to gather 400 near copies of a crop
 _LEAST_FOR_A_MEAN = 20  # crops; a camera with fewer is centred mostly by the mean of all
 _ROWS_AT_A_TIME = 8192
 _EPS = 1e-12
@@ -61,12 +62,12 @@ def _damping(moment: Tensor, power: float = 0.5, ridge: float = 0.5) -> Tensor:
 
 def _narrowed(streams: Sequence[Tensor], cameras: Tensor) -> Tensor:
     """Returns the streams without their cameras' means, side by side, in their leading directions and of length 1."""
-    centres = [_camera_centres(functional.normalize(own, dim=1), cameras) for own in streams]
+    centres = [_camera_centres(functional.normalize(features, dim=1), cameras) for features in streams]
 
     def joined(rows: slice) -> Tensor:
         parts = []
-        for features, own_centres in zip(streams, centres, strict=True):
-            centred = functional.normalize(features[rows], dim=1) - own_centres[cameras[rows]]
+        for features, stream_centres in zip(streams, centres, strict=True):
+            centred = functional.normalize(features[rows], dim=1) - stream_centres[cameras[rows]]
             parts.append(functional.normalize(centred, dim=1))
         return torch.cat(parts, dim=1)
 
@@ -83,6 +84,19 @@ def cluster(streams: Sequence[Tensor], cameras: Tensor, tracks: Tensor) -> Clust
         clusters = group_and_link(functional.normalize(rows @ metric, dim=1), cameras, tracks)
         metric = _damping(_within_people(rows, clusters))
     return clusters
+
+
+def cluster_whole_people(streams: Sequence[Tensor], cameras: Tensor, tracks: Tensor) -> Clusters:
+    """Does what `cluster` does, but also gathers a person of whom one camera has very many tracks.
+
+    `cluster` cuts such a person into many groups, since the neighbour that it takes for a stranger is that person too.
+    """
+    coarse = tracks
+    for _ in range(_ROUNDS):
+        coarse = cluster(streams, cameras, coarse).groups
+    track_counts = coarse.new_empty(int(tracks.max()) + 1).scatter_(0, tracks, coarse).bincount()
+    joined = torch.where(track_counts[coarse] > BACKGROUND_RANK, len(tracks) + coarse, tracks)
+    return cluster(streams, cameras, joined.unique(return_inverse=True)[1])
 
 
 def person_metric(rows: Tensor, clusters: Clusters, cameras: Tensor, size: int) -> Tensor:

@@ -4,25 +4,29 @@ import json
 import logging
 import math
 import time
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from reid_sparse.data.store import check_files
+from reid_sparse.data.store import ImageStore, check_files
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
-from reid_sparse.errors import InputError
+from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.evaluation.scoring import read_images
-from reid_sparse.files import write_json
+from reid_sparse.files import locked, write_json
+from reid_sparse.migrations import adapt_checkpoint
 from reid_sparse.model import TwoStreamModel, load_model, read_model, save_model
 from reid_sparse.model.file import weights_hash
 from reid_sparse.model.heads import HEADS
 from reid_sparse.processes import World
 from reid_sparse.retrieval.metric import person_metric
 from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import Checkpoint
+from reid_sparse.training.adapting_check import HeldOutPeople
+from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, Checkpoint
 from reid_sparse.training.config import Config, completed_recipe, differences, make_config
 from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
@@ -30,7 +34,7 @@ from reid_sparse.training.recipes import RECIPES, Recipe
 from reid_sparse.training.resuming import stored_config
 from reid_sparse.training.settings import flat_settings, override
 from reid_sparse.training.start import new_model
-from reid_sparse.training.tasks.clusters import ClusterTask
+from reid_sparse.training.tasks.clusters import ClusterTask, embed_crops
 
 log = logging.getLogger(__name__)
 
@@ -108,16 +112,54 @@ def _refuse_changes(out: Path, stored: Config, config: Config) -> None:
     changes = differences(stored_recipe, config["recipe"]) + differences(stored["source"], config["source"])
     changes += differences({name: stored["data"][name] for name in data}, data)
     if changes:
-        raise InputError(f"cannot resume {out} with another model, other data or settings: {'; '.join(changes)}")
+        raise InputError(
+            f"cannot resume {out} with another model, other data or settings: {'; '.join(changes)}. "
+            "Use --overwrite to start again"
+        )
 
 
-def _refit(task: ClusterTask, crops: Unlabelled) -> None:
+def _clear_leftovers(out: Path) -> None:
+    """Deletes the checkpoint of a finished run of `adapt`. That of a stopped one is left with nothing of any crop."""
+    if not (out / folder.CHECKPOINT).exists():
+        return
+    with suppress(InputError), locked(out):  # the checks that follow name a damaged run, or one that is running
+        stored = stored_config(out)
+        if not stored or "adapted" not in stored["source"]:
+            return
+        if (out / folder.MODEL).exists():
+            folder.remove_checkpoint(out)
+        else:
+            adapt_checkpoint.remove_crops(out / folder.CHECKPOINT, CHECKPOINT_FORMAT)
+
+
+@contextmanager
+def _removing_a_failed_run(work: Path, world: World) -> Iterator[None]:
+    """A run that has diverged or gained nothing would only do so again if it were resumed."""
+    try:
+        yield
+    except TrainingError:
+        if world.leads:
+            folder.remove_run(work)
+        raise
+
+
+def _hold_out(
+    model: TwoStreamModel, recipe: Recipe, world: World, crops: Unlabelled, images: ImageStore
+) -> tuple[HeldOutPeople, ClusterTask]:
+    """Returns the people who measure the gain, and the task of training on the others. `model` is at its start."""
+    features = embed_crops(model, recipe, world, images, range(len(crops)))
+    streams = [stream.cpu() for stream in features.streams]
+    held_out = world.by_leader(lambda: HeldOutPeople(crops, streams, features.two_part, recipe.seed))
+    return held_out, ClusterTask(model, recipe, world, crops, images, held_out.training_rows, features.probabilities)
+
+
+def _refit(task: ClusterTask) -> None:
     """Makes u blind to what differs between the crops of one person, and between cameras."""
     model = task.model
     clusters, features = task.clustered()
     f = features.streams[0].cpu()
-    sample = [own[:: math.ceil(len(crops) / _MOST_FOR_THE_REFIT)] for own in features.streams]
-    model.fusion.refit_to(sample, lambda size: person_metric(f, clusters, crops.cameras, size).to(model.device))
+    sample = [stream[:: math.ceil(len(f) / _MOST_FOR_THE_REFIT)] for stream in features.streams]
+    model.fusion.refit_to(sample, lambda size: person_metric(f, clusters, task.crop_cameras, size).to(model.device))
     model.provenance = replace(model.provenance, whitened=True)
     for tensor in model.fusion.state_dict().values():
         if tensor.is_floating_point():
@@ -142,14 +184,17 @@ def adapt(
     """Trains a model on unlabelled crops, and writes the config, checkpoints, the model and the metrics to `out`.
 
     `recipe` is from `recipe_for_adapting`. `resume` and `overwrite` are as in `train`. The new model has no
-    calibration, since its cosines are not the old one's.
+    calibration, since its cosines are not the old one's. If it is no better than the start on held-out crops, this
+    raises TrainingError and writes no model.
     """
     if resume and overwrite:
         raise InputError("resume goes on with a run, and overwrite replaces it; choose one")
     started = time.monotonic()
     out = Path(out)
     world = World.current()
-    own_device = pick_device(device)
+    target_device = pick_device(device)
+    last = world.by_leader(lambda: folder.last_started(out))
+    world.by_leader(lambda: _clear_leftovers(out))
     if Path(recipe.finetune or recipe.weights).resolve() == (out / folder.MODEL).resolve():
         raise InputError(
             f"{out / folder.MODEL} is this run's start, so it cannot be its result too; name another --out"
@@ -160,7 +205,6 @@ def adapt(
     data = crops.describe()
     config = make_config(recipe, data, source={"adapted": weights_hash(model)})
     checkpoint = None
-    last = world.by_leader(lambda: folder.last_started(out))
     if resume and (stored := world.by_leader(lambda: stored_config(last))):
         _refuse_changes(out, stored, config)
         if (last / folder.MODEL).exists():
@@ -168,20 +212,24 @@ def adapt(
             return Adapted(load_model(out / folder.MODEL), json.loads((out / folder.METRICS).read_bytes()))
         if (last / folder.CHECKPOINT).exists():
             checkpoint = Checkpoint.read(last / folder.CHECKPOINT)
-    model.to(own_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    model.to(target_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     world.together(lambda: check_batch_fits(model, recipe, world))
     _log_start(crops, data, out)
 
     images = read_images(crops.pictures, model.architecture.image_size, world)
-    model.provenance = model.provenance.with_pictures(images.picture_keys())
-    task = ClusterTask(model, recipe, world, crops, images)
+    held_out, task = _hold_out(model, recipe, world, crops, images)
     fitting = Fitting(task, config, started, checkpoint)
-    with folder.claimed(out, config, world, resume, overwrite) as work:
+    with folder.claimed(out, config, world, resume, overwrite) as work, _removing_a_failed_run(work, world):
         with explaining_lack_of_memory(recipe):
             fitting.run(work)
         if model.fusion.can_refit and len(crops) >= LEAST_FOR_THE_REFIT:
-            _refit(task, crops)
-        metrics = {"data": data, "seconds": fitting.seconds, "history": fitting.trainer.history}
+            _refit(task)
+        embeddings = embed_crops(model, recipe, world, images, range(len(crops))).two_part
+        scores = world.by_leader(lambda: held_out.scores(embeddings))
+        scores.require_gain()
+        model.provenance = model.provenance.with_pictures(images.picture_keys())  # only now, so no checkpoint has them
+        history = fitting.trainer.history
+        metrics = {"data": data, "held_out": asdict(scores), "seconds": fitting.seconds, "history": history}
 
         def save() -> None:
             write_json(work / folder.METRICS, metrics)
@@ -191,7 +239,7 @@ def adapt(
                 "adapted_from_model": bool(recipe.finetune),
             }
             save_model(model, work / folder.MODEL, **records)
-            (work / folder.CHECKPOINT).unlink()  # it holds embeddings of the people
+            folder.remove_checkpoint(work)
 
         world.by_leader(save)
     return Adapted(model, metrics)

@@ -32,7 +32,7 @@ def _from_version_2(header: dict[str, Any]) -> dict[str, Any]:
     return header | {"loss_scaler": {}, "start": start}
 
 
-CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2))
+CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", (_from_version_1, _from_version_2), private=True)
 
 
 def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
@@ -56,7 +56,7 @@ def check_finite(tensors: Mapping[str, Tensor], steps: int) -> None:
         are_finite = torch.stack(list(flags.values())).tolist()
         if not all(are_finite):
             name = list(flags)[are_finite.index(False)]
-            raise TrainingError(f"{name} is not finite after step {steps}; the last checkpoint is kept")
+            raise TrainingError(f"{name} is not finite after step {steps}")
 
 
 def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float, start_scores: dict[str, Any]) -> None:
@@ -70,7 +70,7 @@ def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float
         "schedule": schedule.state_dict() if schedule else {},
         **{section: optimizer.state.get(parameter, {}) for section, parameter, optimizer in _optimized(trainer)},
     }
-    tensors = {f"{section}/{name}": tensor for section, own in sections.items() for name, tensor in own.items()}
+    tensors = {f"{section}/{name}": tensor for section, state in sections.items() for name, tensor in state.items()}
     tensors[START_PICTURES] = torch.from_numpy(model.provenance.pictures)
     check_finite(tensors, trainer.steps)
     header = {

@@ -43,10 +43,19 @@ class Fitting:
 
     def run(self, out: Path, after_epoch: Callable[[], None] = lambda: None) -> None:
         """Trains to the end, in the folder that `folder.claimed` gave. Only the leader calls `after_epoch`."""
-        world = self.trainer.task.world
+        task = self.trainer.task
 
         def save() -> None:
             save_checkpoint(out / folder.CHECKPOINT, self.trainer, self._config, self.seconds, self._start_scores)
 
-        with board(out / folder.BOARD if world.leads else None, self.trainer.steps) as logged:
-            self.trainer.fit(lambda: world.by_leader(save), logged, lambda: world.by_leader(after_epoch))
+        def save_when_due() -> None:
+            if task.resumes_within_an_epoch:
+                task.world.by_leader(save)
+
+        def end_epoch() -> None:
+            if not task.resumes_within_an_epoch:
+                task.world.by_leader(save)
+            task.world.by_leader(after_epoch)
+
+        with board(out / folder.BOARD if task.world.leads else None, self.trainer.steps) as logged:
+            self.trainer.fit(save_when_due, logged, end_epoch)

@@ -139,7 +139,7 @@ class Trainer:
         losses = {name: self.pending[name].item() / steps_since for name in sorted(self.pending)}
         self.pending = {}
         if broken := [name for name, loss in losses.items() if not math.isfinite(loss)]:
-            raise TrainingError(f"the {broken[0]} loss is not finite by step {self.steps}; the last checkpoint is kept")
+            raise TrainingError(f"the {broken[0]} loss is not finite by step {self.steps}")
         point = {
             "step": self.steps,
             "epoch": self.steps / self.task.steps_per_epoch,

@@ -13,6 +13,7 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.earlier import with_test_cameras
+from reid_sparse.data.mixture import named_apart
 from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
@@ -123,6 +124,7 @@ def train(
     own_device = pick_device(device)
     world = World.current()
     loss_names = list(losses or ())
+    tests = named_apart([dataset, *tests])[1:]
     world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
     stored = world.by_leader(lambda: StoredRun.read(folder.last_started(out))) if resume else None

@@ -27,6 +27,7 @@ class Task(nn.Module, ABC):
     """
 
     steps_per_epoch: int  # fixed, since the schedules need the total
+    resumes_within_an_epoch = True  # if not, checkpoints are written at the end of each epoch, and only there
 
     def __init__(self, model: TwoStreamModel, recipe: Recipe, world: World) -> None:
         super().__init__()
