@@ -86,8 +86,13 @@ def trial(model: Path, kind: str, shape: tuple[int, int, int, bool], seed: int, 
             result = adapt(crops, recipe_for_adapting(RECIPES["small"], model), out, device)
         except InputError:
             return row | {"outcome": "too few people"}
-    gain = true_gain(Extractor.load(model, device), Extractor(result.model, device), cameras[: max(views, 2)], rng)
-    row |= result.metrics["held_out"] | {"mAP_gain": gain}
+    models = Extractor.load(model, device), Extractor(result.model, device)
+    row |= result.metrics["held_out"]
+    if views == 1:
+        row["mAP_gain"] = true_gain(*models, [cameras[0], cameras[0]], rng)
+        row["mAP_gain_with_another_camera"] = true_gain(*models, cameras[:2], rng)
+    else:
+        row["mAP_gain"] = true_gain(*models, cameras[:views], rng)
     try:
         HeldOutScores(**result.metrics["held_out"]).require_gain()
     except TrainingError:

@@ -17,7 +17,7 @@ from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.evaluation.scoring import read_images
-from reid_sparse.files import locked, write_json
+from reid_sparse.files import locked, partial_file, write_json
 from reid_sparse.migrations import adapt_checkpoint
 from reid_sparse.model import TwoStreamModel, load_model, read_model, save_model
 from reid_sparse.model.file import weights_hash
@@ -120,16 +120,17 @@ def _refuse_changes(out: Path, stored: Config, config: Config) -> None:
 
 def _clear_leftovers(out: Path) -> None:
     """Deletes the checkpoint of a finished run of `adapt`. That of a stopped one is left with nothing of any crop."""
-    if not (out / folder.CHECKPOINT).exists():
+    checkpoint = out / folder.CHECKPOINT
+    if not (checkpoint.exists() or partial_file(checkpoint).exists()):
         return
     with suppress(InputError), locked(out):  # the checks that follow name a damaged run, or one that is running
         stored = stored_config(out)
         if not stored or "adapted" not in stored["source"]:
             return
-        if (out / folder.MODEL).exists():
+        if (out / folder.MODEL).exists() or not checkpoint.exists():
             folder.remove_checkpoint(out)
         else:
-            adapt_checkpoint.remove_crops(out / folder.CHECKPOINT, CHECKPOINT_FORMAT)
+            adapt_checkpoint.remove_crops(checkpoint, CHECKPOINT_FORMAT)
 
 
 @contextmanager
@@ -170,7 +171,10 @@ def _log_start(crops: Unlabelled, data: dict[str, Any], out: Path) -> None:
     tracks = f" in {data['tracks']} tracks" if data["tracks"] < len(crops) else ""
     log.info("%s: %d crops%s, from %d camera(s). Writing to %s.", crops.name, len(crops), tracks, data["cameras"], out)
     if data["cameras"] == 1:
-        log.warning("If the crops come from several cameras, name them in a CSV or by folders, for a larger gain.")
+        log.warning(
+            "If the crops come from several cameras, name them in a CSV or by folders, for a larger gain. "
+            "If they come from one, the model is measured there alone, and may get worse on all other cameras."
+        )
 
 
 def adapt(

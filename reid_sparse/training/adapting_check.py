@@ -20,7 +20,7 @@ from reid_sparse.retrieval.metric import cluster_whole_people
 
 LEAST_PEOPLE = 5  # that are held out
 _MOST_PEOPLE = 50
-_MOST_SHARE = 0.2  # of the crops
+_MOST_SHARE = 0.25  # of the crops
 _MOST_QUERIES = 32  # of a person
 _EPS = 1e-6
 
@@ -31,14 +31,15 @@ def _choose_people(clusters: Clusters, rng: np.random.Generator) -> list[Tensor]
     links = clusters.links
     shuffled = groups[rng.permutation(len(groups))]
     is_linked = torch.isin(shuffled, links)
-    candidates = torch.cat([shuffled[is_linked], shuffled[~is_linked]])  # a match across cameras is the better test
+    has_two_crops = groups.bincount()[shuffled] > 1
+    candidates = torch.cat([shuffled[is_linked], shuffled[has_two_crops]])  # a match across cameras is the better test
     is_held_out = torch.zeros(len(groups), dtype=torch.bool)
     people = []
     for group in dict.fromkeys(candidates.tolist()):
         partners = links[(links == group).any(1)]
         rows = ((groups == group) | torch.isin(groups, partners)).nonzero()[:, 0]
         has_room = is_held_out.sum() + len(rows) <= _MOST_SHARE * len(groups)
-        if len(rows) > 1 and has_room and not is_held_out[rows].any():
+        if has_room and not is_held_out[rows].any():
             is_held_out[rows] = True
             people.append(rows)
         if len(people) == _MOST_PEOPLE:
@@ -86,9 +87,9 @@ class HeldOutPeople:
         self._people = _choose_people(clusters, np.random.default_rng(seed))
         if len(self._people) < LEAST_PEOPLE:
             raise InputError(
-                f"{crops.name} seems to show too few people: adapting needs about {LEAST_PEOPLE / _MOST_SHARE:.0f} "
-                f"with two crops or more, so that {LEAST_PEOPLE} can be held out to measure its gain, and only "
-                f"{len(self._people)} can"
+                f"{crops.name} seems to show too few people: to measure its gain, adapting holds out {LEAST_PEOPLE} "
+                f"who have two crops or more, but {_MOST_SHARE:.0%} of the crops hold only {len(self._people)}. "
+                "Add crops of more people"
             )
         self.training_rows = np.setdiff1d(np.arange(len(crops)), torch.cat(self._people).numpy())
         self._before = self._separations(embeddings)
