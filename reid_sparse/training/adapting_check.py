@@ -19,7 +19,7 @@ from reid_sparse.retrieval.clustering import Clusters
 from reid_sparse.retrieval.metric import cluster_whole_people
 
 LEAST_PEOPLE = 5  # that are held out
-_MOST_PEOPLE = 50
+_MOST_PEOPLE = 25  # each one is lost to training
 _MOST_SHARE = 0.25  # of the crops
 _MOST_QUERIES = 32  # of a person
 _EPS = 1e-6
