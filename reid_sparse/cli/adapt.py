@@ -115,10 +115,12 @@ def run(args: argparse.Namespace) -> None:
         try:
             result = adapt(crops, recipe, args.out, args.device, resume=args.resume, overwrite=args.overwrite)
         except KeyboardInterrupt:
-            if (args.out / folder.CHECKPOINT).exists():
+            if (folder.last_started(args.out) / folder.CHECKPOINT).exists():
                 log.info("To go on from the last checkpoint, give the same command with --resume.")
             raise
     if world.leads:
         last = result.metrics["history"][-1]
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
+        if scores := result.metrics.get("held_out"):
+            print("The separation of {people} held-out people went from {before:.2f} to {after:.2f}.".format(**scores))
         print(printable(f"Wrote {args.out / folder.MODEL}. It has no calibration, and needs a new index."))
