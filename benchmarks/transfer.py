@@ -21,7 +21,7 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.embedding.export import TARGETS
 from reid_sparse.embedding.loop import embed_batches
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation import held_out
+from reid_sparse.evaluation import unseen_test_set
 from reid_sparse.model import load_model
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import evaluate
@@ -66,7 +66,7 @@ def open_embedder(path: Path, device: torch.device) -> Embedder:
 
 def score(embedder: Embedder, dataset: Dataset) -> dict[str, float]:
     """Refuses a test set whose people the model has seen, since the rows would then not be comparable."""
-    unseen = held_out.unseen_test_set(dataset, embedder.provenance)
+    unseen = unseen_test_set(dataset, embedder.provenance)
     if unseen.left_out:
         raise InputError(unseen.explain())
     images = ImageStore([sample.path for sample in dataset.test], embedder.image_size)

@@ -37,6 +37,7 @@ MAY_IMPORT = {
 OPENERS = {
     "model/file.py",
     "search/folder.py",
+    "training/adapting.py",
     "training/checkpoint.py",
     "training/config.py",
     "training/resuming.py",

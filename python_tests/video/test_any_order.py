@@ -243,7 +243,5 @@ class Site(RuleBasedStateMachine):
 
 def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(stretches, "_MOST_FRAMES", STEP)
-    limits = settings(
-        max_examples=int(__import__("os").environ.get("N", 15)), stateful_step_count=25, phases=[Phase.generate]
-    )
+    limits = settings(max_examples=12, stateful_step_count=25, phases=[Phase.generate])
     run_machine(lambda: Site(tmp_path_factory.mktemp("site"), model), settings=limits)

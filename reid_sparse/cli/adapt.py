@@ -66,23 +66,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _is_index(path: Path) -> bool:
-    from reid_sparse.search.folder import INDEX_FILES
+    from reid_sparse.search import INDEX_FILES
 
     return any((path / name).exists() for name in INDEX_FILES)
 
 
 def _read_crops(path: Path) -> "Unlabelled":
     from reid_sparse.data.unlabelled import Unlabelled, load_unlabelled
-    from reid_sparse.search.pictures import crops_in
+    from reid_sparse.search import crops_in
 
     return Unlabelled.of(path.name, crops_in(path)) if _is_index(path) else load_unlabelled(path)
 
 
 def _start_file(args: argparse.Namespace) -> Path | None:
     """Returns None for a start from the backbone's pretrained weights."""
-    from reid_sparse.embedding.untrained import is_untrained
+    from reid_sparse.embedding import is_untrained
     from reid_sparse.model import load_model
-    from reid_sparse.search.folder import MODEL
+    from reid_sparse.search import MODEL
 
     if args.model or args.weights or not _is_index(args.data):
         return args.model

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from reid_sparse.video.demo import write_demo
+    from reid_sparse.video import write_demo
 
     paths = write_demo(args.out, overwrite=args.overwrite)
     print(printable(f"Wrote {', '.join(path.name for path in paths)} to {args.out}."))

@@ -8,7 +8,7 @@ from reid_sparse.cli import options
 from reid_sparse.tables import format_table
 
 if TYPE_CHECKING:
-    from reid_sparse.report.comparison import Scored
+    from reid_sparse.report import Scored
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _read(path: Path) -> "Scored":
-    from reid_sparse.report.comparison import read_scores
+    from reid_sparse.report import read_scores
     from reid_sparse.training import folder
     from reid_sparse.training.config import read_config
     from reid_sparse.training.settings import flat_settings
@@ -30,7 +30,7 @@ def _read(path: Path) -> "Scored":
 
 
 def run(args: argparse.Namespace) -> None:
-    from reid_sparse.report.comparison import comparison_table
+    from reid_sparse.report import comparison_table
 
     table = comparison_table([_read(path) for path in args.runs])
     print(format_table(table, left=(0, 1, len(table[0]) - 1)))

@@ -37,13 +37,11 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.checks import check
     from reid_sparse.data.store import check_files
     from reid_sparse.devices import pick_device
-    from reid_sparse.evaluation import held_out
-    from reid_sparse.evaluation.scoring import Evaluation, read_test_images
+    from reid_sparse.evaluation import Evaluation, read_test_images, unseen_test_set
     from reid_sparse.files import write_atomically, write_json
     from reid_sparse.model import read_model
     from reid_sparse.processes import World
-    from reid_sparse.report import render_report
-    from reid_sparse.report.summary import attribute_table, summary
+    from reid_sparse.report import attribute_table, render_report, summary
 
     _check_outputs(args)
     model, header = read_model(args.model)
@@ -52,7 +50,7 @@ def run(args: argparse.Namespace) -> None:
     dataset = source.open_for_scoring(str(args.data))
     check_files([sample.path for sample in dataset.test])
     check(dataset, training=False)
-    unseen = held_out.unseen_test_set(dataset, model.provenance)
+    unseen = unseen_test_set(dataset, model.provenance)
     if not unseen.dataset.test:
         raise InputError(unseen.explain())
     if args.streams and len(model.streams) == 1:

@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from reid_sparse.embedding.export import TARGETS, export_onnx
+    from reid_sparse.embedding import TARGETS, export_onnx
     from reid_sparse.files import check_output
     from reid_sparse.model import load_model
 

@@ -92,7 +92,7 @@ def _setup(args: argparse.Namespace, name: str, used: tuple[str, ...]) -> tuple[
 
 def _crops(args: argparse.Namespace) -> list[Path]:
     from reid_sparse.data import load_dataset
-    from reid_sparse.search.sources import image_files
+    from reid_sparse.search import image_files
 
     if args.crops:
         return image_files(args.crops)

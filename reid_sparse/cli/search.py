@@ -149,10 +149,10 @@ def _filters(args: argparse.Namespace) -> dict[str, Any]:
 
 def _open_or_make(args: argparse.Namespace) -> "Gallery":
     """Opens the index. A new one that is given no model starts from ImageNet's weights."""
-    from reid_sparse.embedding.untrained import imagenet_model
+    from reid_sparse.embedding import imagenet_model
     from reid_sparse.inference import Gallery
     from reid_sparse.model import save_model
-    from reid_sparse.search.folder import is_index
+    from reid_sparse.search import is_index
 
     if args.model or is_index(args.index):
         return Gallery(args.index, model=args.model, device=args.device)
@@ -163,7 +163,7 @@ def _open_or_make(args: argparse.Namespace) -> "Gallery":
 
 
 def _warn_if_untrained(gallery: "Gallery") -> None:
-    from reid_sparse.embedding.untrained import ROUGHNESS
+    from reid_sparse.embedding import ROUGHNESS
 
     if gallery.is_untrained:
         log.warning(ROUGHNESS)
@@ -172,9 +172,8 @@ def _warn_if_untrained(gallery: "Gallery") -> None:
 def _index(args: argparse.Namespace) -> None:
     """Make an index, or add to it. Only what is new or has changed is read. After a kill, the same command goes on."""
     from reid_sparse.devices import pick_device
-    from reid_sparse.search.folder import is_index
-    from reid_sparse.video import TrackingSettings, add_videos, expect_footage
-    from reid_sparse.video.sources import sort_sources
+    from reid_sparse.search import is_index
+    from reid_sparse.video import TrackingSettings, add_videos, expect_footage, sort_sources
 
     settings = video_options.tracking_settings(args)
     sources = sort_sources(args.sources, all_are_footage=settings != TrackingSettings())
@@ -213,9 +212,8 @@ def _query(args: argparse.Namespace) -> None:
     from reid_sparse.cli.search_output import print_answer
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.inference import Gallery
-    from reid_sparse.report.hits import render_search
-    from reid_sparse.search.folder import INDEX_FILES
-    from reid_sparse.search.queries import query_crops
+    from reid_sparse.report import render_search
+    from reid_sparse.search import INDEX_FILES, query_crops
 
     attributes = dict(args.attributes)
     if len(attributes) < len(set(args.attributes)):

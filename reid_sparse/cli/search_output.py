@@ -7,7 +7,7 @@ from datetime import datetime
 from typing import Any
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_words import clock_time, file_note, is_date, tags_in_words
+from reid_sparse.report import clock_time, file_note, is_date, tags_in_words
 from reid_sparse.search import Answer, CameraInfo, Info
 from reid_sparse.tables import format_table, printable
 

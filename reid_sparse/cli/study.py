@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
-    from reid_sparse.report.summary import data_name
+    from reid_sparse.report import data_name
     from reid_sparse.studies import Lab, run_studies
 
     recipe = options.make_recipe(args, generated=args.data is None, on_gpu=pick_device(args.device).type == "cuda")

@@ -20,13 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from reid_sparse.embedding.untrained import ROUGHNESS, imagenet_model
+    from reid_sparse.embedding import ROUGHNESS, imagenet_model
     from reid_sparse.files import check_output
     from reid_sparse.inference import Extractor
-    from reid_sparse.model import load_model
-    from reid_sparse.model.file import weights_hash
-    from reid_sparse.video.sources import check_local
-    from reid_sparse.video.track_file import write_tracks
+    from reid_sparse.model import load_model, weights_hash
+    from reid_sparse.video import check_local, write_tracks
 
     check_local(args.video)
     check_output(args.out, overwrite=args.overwrite, inputs=[args.video, args.model, *args.detections])

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.heads.base import ATTRIBUTES
+from reid_sparse.model import ATTRIBUTES, TwoStreamModel
 
 _PROBE = 1024.0  # the size of the inputs that measure a map: large, so that its bias costs them no precision
 

@@ -1,1 +1,4 @@
 """Scores a model on a test set."""
+
+from reid_sparse.evaluation.held_out import unseen_test_set
+from reid_sparse.evaluation.scoring import Evaluation, describe, read_images, read_test_images

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.unseen import Unseen, without_seen_people
-from reid_sparse.model.provenance import Provenance
+from reid_sparse.model import Provenance
 
 log = logging.getLogger(__name__)
 

@@ -13,11 +13,10 @@ from torch import Tensor
 from reid_sparse.data import UNKNOWN, Dataset
 from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.store import ImageStore
-from reid_sparse.embedding.loop import embed_rows
+from reid_sparse.embedding import embed_rows
 from reid_sparse.evaluation.camera_pairs import score_camera_pairs
 from reid_sparse.files import cache_folder
-from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.heads.side_by_side import side_by_side
+from reid_sparse.model import TwoStreamModel, side_by_side
 from reid_sparse.processes import World
 from reid_sparse.retrieval import AttributeScores, Embeddings, Scores, evaluate, roc, score_attributes
 

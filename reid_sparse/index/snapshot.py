@@ -13,7 +13,7 @@ from reid_sparse.index.hits import Found
 from reid_sparse.index.store import Commit, Transaction
 from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import embeddings_in
-from reid_sparse.retrieval.embeddings import TwoPart, unit_parts
+from reid_sparse.retrieval import TwoPart, unit_parts
 
 _EXACT_AT_A_TIME = 16384  # items
 _MOST_PAIRS = 20_000

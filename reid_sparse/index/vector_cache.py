@@ -11,7 +11,7 @@ from torch.nn import functional
 from reid_sparse.index.store import Commit, Transaction
 from reid_sparse.index.vectors import UNKNOWN_KEY
 from reid_sparse.ops.torch_internals import int8_matrix_product
-from reid_sparse.retrieval.embeddings import TwoPart
+from reid_sparse.retrieval import TwoPart
 
 _BLOCK = 16384  # slots; memory grows by whole blocks, so nothing is ever copied to make room
 _COMPARED_AT_A_TIME = 1024  # items, with many queries, so that their cosines stay in the cache

@@ -1,5 +1,6 @@
 """Converts what earlier releases stored. It is called only where a file is opened."""
 
+from reid_sparse.migrations.adapt_checkpoint import remove_crops
 from reid_sparse.migrations.calibrations import upgraded_calibration
 from reid_sparse.migrations.checkpoints import CHECKPOINT_MIGRATIONS, start_of_run
 from reid_sparse.migrations.configs import upgraded_config, upgraded_recipe, without_implied_settings
@@ -7,18 +8,3 @@ from reid_sparse.migrations.index_3 import video_tombstone
 from reid_sparse.migrations.indexes import is_old_index, upgrade_index
 from reid_sparse.migrations.models import MODEL_MIGRATIONS
 from reid_sparse.migrations.run_data import dataset_of_run, read_data_of_run
-
-__all__ = [
-    "CHECKPOINT_MIGRATIONS",
-    "MODEL_MIGRATIONS",
-    "dataset_of_run",
-    "is_old_index",
-    "read_data_of_run",
-    "start_of_run",
-    "upgrade_index",
-    "upgraded_calibration",
-    "upgraded_config",
-    "upgraded_recipe",
-    "video_tombstone",
-    "without_implied_settings",
-]

@@ -1,11 +1,16 @@
 """The two-stream model, its losses and its file."""
 
 from reid_sparse.model.architecture import Architecture
-from reid_sparse.model.backbones import register_backbone
+from reid_sparse.model.backbones import find_backbone, register_backbone
 from reid_sparse.model.decompose import decompose
-from reid_sparse.model.file import load_model, read_model, save_model
+from reid_sparse.model.file import check_state, embedding_hash, load_model, read_model, save_model, weights_hash
+from reid_sparse.model.heads import HEADS
+from reid_sparse.model.heads.base import ATTRIBUTES, IDENTITY, CoreTraining
+from reid_sparse.model.heads.side_by_side import side_by_side
+from reid_sparse.model.losses import attribute_loss
 from reid_sparse.model.objective import Objective
 from reid_sparse.model.outputs import Outputs
+from reid_sparse.model.provenance import Provenance
 from reid_sparse.model.two_stream import TwoStreamModel
 
 __all__ = [

@@ -1,7 +1,12 @@
 """What a run, a study and a search show: summaries and HTML pages."""
 
+from reid_sparse.report.comparison import Scored, comparison_table, read_scores
+from reid_sparse.report.heat import overlay
+from reid_sparse.report.hit_words import clock_time, file_note, is_date, tags_in_words
+from reid_sparse.report.hits import render_search
 from reid_sparse.report.page import render, render_report
 from reid_sparse.report.ranking import RankedList, ranked_lists, worst_to_best
-from reid_sparse.report.summary import summary
+from reid_sparse.report.section import Section
+from reid_sparse.report.summary import attribute_table, data_name, summary
 
 __all__ = ["RankedList", "ranked_lists", "render", "render_report", "summary", "worst_to_best"]

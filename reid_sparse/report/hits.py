@@ -8,7 +8,7 @@ from reid_sparse.index import Hit
 from reid_sparse.report.hit_words import file_note, name_of, span_in_words, tags_in_words
 from reid_sparse.report.page import render
 from reid_sparse.report.time_line import Listed, box_in_scene, time_lines
-from reid_sparse.search.verdict import Answer
+from reid_sparse.search import Answer
 
 
 def render_search(

@@ -12,7 +12,7 @@ from PIL import Image
 
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation.scoring import Evaluation
+from reid_sparse.evaluation import Evaluation
 from reid_sparse.report.ranking import ranked_lists, worst_to_best
 from reid_sparse.report.summary import (
     attribute_table,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_sparse.data import Sample
-from reid_sparse.evaluation.scoring import Evaluation
+from reid_sparse.evaluation import Evaluation
 from reid_sparse.retrieval import Scores, similarity
 
 _MOST_MISSED = 3  # that are shown for a query

@@ -19,7 +19,7 @@ MISS_RATE = 0.05  # the most of the people who are present that may be called ab
 
 _AIMED_RATE = 0.04  # it leaves room for the error of the sample
 _LEAST_TRIALS = 50
-TRIALS = 1500
+ABSENCE_TRIALS = 1500
 
 
 def _low_score(scores: Tensor) -> float | None:
@@ -62,7 +62,7 @@ def least_pair_score(
         return None
     query_rows = []
     item_rows = []
-    for views in people * math.ceil(TRIALS / len(people)):
+    for views in people * math.ceil(ABSENCE_TRIALS / len(people)):
         query_view, item_view = rng.permutation(len(views))[:2]
         query_rows.append(int(rng.choice(views[query_view])))
         item_rows.append(int(rng.choice(views[item_view])))

@@ -12,8 +12,7 @@ from reid_sparse import migrations
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
 from reid_sparse.index import Index, damaged
-from reid_sparse.model import TwoStreamModel, read_model
-from reid_sparse.model.file import embedding_hash
+from reid_sparse.model import TwoStreamModel, embedding_hash, read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 
 # `upgraded_calibration` converts the header.

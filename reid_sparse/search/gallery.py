@@ -11,8 +11,7 @@ from pathlib import Path
 import torch
 
 from reid_sparse.devices import pick_device
-from reid_sparse.embedding import Extractor, Pictures
-from reid_sparse.embedding.untrained import is_untrained
+from reid_sparse.embedding import Extractor, Pictures, is_untrained
 from reid_sparse.errors import InputError
 from reid_sparse.index import (
     Found,
@@ -24,8 +23,7 @@ from reid_sparse.index import (
     erase_sightings,
     find_sighting,
 )
-from reid_sparse.retrieval import Calibration
-from reid_sparse.retrieval.calibration import MAX_RATE
+from reid_sparse.retrieval import MAX_RATE, Calibration
 from reid_sparse.search.adding import PARTLY_INDEXED, add_images
 from reid_sparse.search.coverage import Info, gaps_in_words, info_of
 from reid_sparse.search.folder import IndexFolder

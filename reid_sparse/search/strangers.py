@@ -10,12 +10,11 @@ import numpy as np
 
 from reid_sparse.data.images import read_each
 from reid_sparse.data.store import refuse_broken
-from reid_sparse.embedding.extractor import Extractor
+from reid_sparse.embedding import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Snapshot, held_crops
-from reid_sparse.model.provenance import Provenance
-from reid_sparse.retrieval import Calibration, TwoPart, calibrate, similarity
-from reid_sparse.retrieval.calibration import MAX_TRIALS, pair_cosines
+from reid_sparse.model import Provenance
+from reid_sparse.retrieval import MAX_TRIALS, Calibration, TwoPart, calibrate, pair_cosines, similarity
 from reid_sparse.search.adding import Decoded, decode_file
 from reid_sparse.search.sources import image_files
 from reid_sparse.search.thresholds import highest_typical_cosine

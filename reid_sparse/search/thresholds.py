@@ -7,11 +7,16 @@ from functools import cached_property, partial
 from typing import Any
 
 from reid_sparse.index import UNKNOWN_KEY, Snapshot, label_key
-from reid_sparse.retrieval import absence
-from reid_sparse.retrieval.calibration import Calibration, pair_cosines
-from reid_sparse.retrieval.cohort import cohort_offsets
-from reid_sparse.retrieval.embeddings import TwoPart
-from reid_sparse.retrieval.same_frame import SameFrameCalibration, fit_cameras
+from reid_sparse.retrieval import (
+    ABSENCE_TRIALS,
+    Calibration,
+    SameFrameCalibration,
+    TwoPart,
+    cohort_offsets,
+    fit_cameras,
+    least_index_score,
+    pair_cosines,
+)
 
 _SAMPLE_ITEMS = 256
 _MIN_CAMERA_ITEMS = 20  # a camera with fewer is judged by the whole index
@@ -42,8 +47,8 @@ def _absence_score(snapshot: Snapshot, cohort: TwoPart | None) -> float | None:
     sizes = {key: size for key, size in snapshot.camera_sizes().items() if key != UNKNOWN_KEY}
     if len(sizes) < 2 or 2 * sum(sizes.values()) <= len(snapshot):
         return None
-    queries, cameras = snapshot.sample(absence.TRIALS, sizes)
-    return absence.least_index_score(queries, cameras, snapshot.best_on_other_cameras(queries, cameras), cohort)
+    queries, cameras = snapshot.sample(ABSENCE_TRIALS, sizes)
+    return least_index_score(queries, cameras, snapshot.best_on_other_cameras(queries, cameras), cohort)
 
 
 def measures(cohort: TwoPart | None) -> dict[str, Callable[[Snapshot], Any]]:

@@ -7,9 +7,7 @@ from typing import Literal
 import torch
 
 from reid_sparse.index import Condition, Filter, Found, Hit, Index, SightingEntry
-from reid_sparse.retrieval.absence import MISS_RATE
-from reid_sparse.retrieval.calibration import Calibration
-from reid_sparse.retrieval.embeddings import TwoPart, pooled
+from reid_sparse.retrieval import MISS_RATE, Calibration, TwoPart, pooled
 from reid_sparse.search.thresholds import Search, Thresholds, measures, thresholds_for
 
 Status = Literal["match", "possible", "absent"]

@@ -1,6 +1,6 @@
 """Tables II and III: accuracy by attribute."""
 
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section
 from reid_sparse.studies.lab import Lab, percent
 
 _COLUMNS = {

@@ -8,8 +8,7 @@ from torch import Tensor
 from reid_sparse.data.dataset import Attribute, Split
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image, to_model_input
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.report.heat import overlay
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section, overlay
 from reid_sparse.studies.lab import Lab
 
 _EXAMPLES = 4

@@ -5,9 +5,9 @@ import random
 import numpy as np
 from matplotlib.figure import Figure
 
-from reid_sparse.evaluation.scoring import Evaluation
-from reid_sparse.report.section import Section
-from reid_sparse.retrieval.protocol import Protocol
+from reid_sparse.evaluation import Evaluation
+from reid_sparse.report import Section
+from reid_sparse.retrieval import Protocol
 from reid_sparse.studies.lab import FULL, NO_SSL, Lab
 
 _PAIRS = 500

@@ -6,7 +6,7 @@ from pathlib import Path
 from reid_sparse.data import Dataset
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section
 from reid_sparse.studies.lab import IDENTITY, SCORE_COLUMNS, Lab, percent, score_cells
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.config import lasting_settings

@@ -15,7 +15,7 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation.scoring import Evaluation
+from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.processes import World
 from reid_sparse.training import Recipe, folder, override, train

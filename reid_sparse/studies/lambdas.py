@@ -1,7 +1,7 @@
 """Table I: the three weights of the loss."""
 
 from reid_sparse.data import holdout
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section
 from reid_sparse.studies.lab import SCORE_COLUMNS, Lab, percent, score_cells
 
 VALUES = (0.01, 0.1, 1, 10)

@@ -1,7 +1,6 @@
 """Figure 8: the top nine by each kind of feature."""
 
-from reid_sparse.report import RankedList, ranked_lists, worst_to_best
-from reid_sparse.report.section import Section
+from reid_sparse.report import RankedList, Section, ranked_lists, worst_to_best
 from reid_sparse.studies.lab import ATTRIBUTES, IDENTITY, Lab
 
 _QUERIES = 5

@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section
 from reid_sparse.retrieval import roc
 from reid_sparse.studies.lab import FULL, NO_SSL, Lab
 

@@ -11,9 +11,7 @@ from reid_sparse.data.store import check_files
 from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json
-from reid_sparse.report import render
-from reid_sparse.report.section import Section
-from reid_sparse.report.summary import data_name
+from reid_sparse.report import Section, data_name, render
 from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
 from reid_sparse.studies.lab import Lab
 from reid_sparse.training import folder

@@ -5,7 +5,7 @@ import statistics
 
 from matplotlib.figure import Figure
 
-from reid_sparse.report.section import Section
+from reid_sparse.report import Section
 from reid_sparse.studies.lab import SCORE_COLUMNS, Lab, score_cells
 
 LEVELS = (0, 0.22, 0.5, 0.75, 0.9)

@@ -16,14 +16,12 @@ from reid_sparse.data.store import ImageStore, check_files
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError, TrainingError
-from reid_sparse.evaluation.scoring import read_images
+from reid_sparse.evaluation import read_images
 from reid_sparse.files import locked, partial_file, write_json
-from reid_sparse.migrations import adapt_checkpoint
-from reid_sparse.model import TwoStreamModel, load_model, read_model, save_model
-from reid_sparse.model.file import weights_hash
-from reid_sparse.model.heads import HEADS
+from reid_sparse.migrations import remove_crops
+from reid_sparse.model import HEADS, TwoStreamModel, load_model, read_model, save_model, weights_hash
 from reid_sparse.processes import World
-from reid_sparse.retrieval.metric import person_metric
+from reid_sparse.retrieval import person_metric
 from reid_sparse.training import folder
 from reid_sparse.training.adapting_check import HeldOutPeople
 from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, Checkpoint
@@ -131,7 +129,7 @@ def _clear_leftovers(out: Path) -> None:
         if (out / folder.MODEL).exists() or not checkpoint.exists():
             folder.remove_checkpoint(out)
         else:
-            adapt_checkpoint.remove_crops(checkpoint, CHECKPOINT_FORMAT)
+            remove_crops(checkpoint, CHECKPOINT_FORMAT)
 
 
 @contextmanager

@@ -14,9 +14,7 @@ from torch import Tensor
 
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.errors import InputError, TrainingError
-from reid_sparse.retrieval import TwoPart, similarity
-from reid_sparse.retrieval.clustering import Clusters
-from reid_sparse.retrieval.metric import cluster_whole_people
+from reid_sparse.retrieval import Clusters, TwoPart, cluster_whole_people, similarity
 
 LEAST_PEOPLE = 5  # that are held out
 _MOST_PEOPLE = 25  # each one is lost to training

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
 from reid_sparse.migrations import CHECKPOINT_MIGRATIONS
-from reid_sparse.model.file import check_state
+from reid_sparse.model import check_state
 from reid_sparse.training.config import Config, completed_config
 from reid_sparse.training.loop import Trainer
 from reid_sparse.training.optimizers import parameters_of

@@ -9,13 +9,11 @@ import numpy as np
 import torch
 
 from reid_sparse.data import Sample
-from reid_sparse.embedding.loop import embed_rows
-from reid_sparse.evaluation.scoring import Evaluation
+from reid_sparse.embedding import embed_rows
+from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.retrieval import Calibration, TwoPart, calibrate
-from reid_sparse.retrieval.absence import least_pair_score
-from reid_sparse.retrieval.cohort import MIN_COHORT_PEOPLE, make_cohort
+from reid_sparse.retrieval import MIN_COHORT_PEOPLE, Calibration, TwoPart, calibrate, least_pair_score, make_cohort
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.refit import MIN_PEOPLE, embed_sample, refit
 from reid_sparse.training.tasks.identities import TrainingSet

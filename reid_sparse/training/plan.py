@@ -13,9 +13,8 @@ from reid_sparse.data.checks import check
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation import held_out
-from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.provenance import Provenance
+from reid_sparse.evaluation import unseen_test_set
+from reid_sparse.model import Provenance, TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.training import folder
 from reid_sparse.training.config import describe_data
@@ -47,7 +46,7 @@ def _refuse_start_as_result(recipe: Recipe, out: Path) -> None:
 
 
 def _people_to_score(given: Dataset, provenance: Provenance) -> Unseen:
-    unseen = held_out.unseen_test_set(given, provenance)
+    unseen = unseen_test_set(given, provenance)
     if unseen.left_out:
         log.warning(unseen.explain())
     return unseen

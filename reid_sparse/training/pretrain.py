@@ -20,12 +20,10 @@ from torch.nn import functional
 from reid_sparse.data import Dataset, Sample
 from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.store import ImageStore, check_files
-from reid_sparse.embedding.loop import embed_rows
+from reid_sparse.embedding import embed_rows
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation.scoring import read_images
-from reid_sparse.model import TwoStreamModel, load_model
-from reid_sparse.model.file import weights_hash
-from reid_sparse.model.heads.base import ATTRIBUTES
+from reid_sparse.evaluation import read_images
+from reid_sparse.model import ATTRIBUTES, TwoStreamModel, load_model, weights_hash
 from reid_sparse.processes import World
 from reid_sparse.training.config import describe_data, make_config
 from reid_sparse.training.loop import Point

@@ -6,9 +6,7 @@ from typing import Any
 
 from reid_sparse.data.augment import Augmentation
 from reid_sparse.errors import InputError
-from reid_sparse.model import Architecture, Objective
-from reid_sparse.model.backbones import find_backbone
-from reid_sparse.model.heads.base import CoreTraining
+from reid_sparse.model import Architecture, CoreTraining, Objective, find_backbone
 from reid_sparse.setting import check_settings, setting
 from reid_sparse.tucker.pruning import mode_targets
 

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from reid_sparse.data.sampler import IdentitySampler
-from reid_sparse.embedding.loop import embed_rows
+from reid_sparse.embedding import embed_rows
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.training.tasks.identities import TrainingSet

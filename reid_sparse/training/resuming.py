@@ -8,8 +8,7 @@ from typing import Any
 from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
-from reid_sparse.model import TwoStreamModel, read_model
-from reid_sparse.model.provenance import Provenance
+from reid_sparse.model import Provenance, TwoStreamModel, read_model
 from reid_sparse.training import folder
 from reid_sparse.training.checkpoint import START_PICTURES, Checkpoint
 from reid_sparse.training.config import Config, as_stored, describe_data, differences, read_config

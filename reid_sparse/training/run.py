@@ -16,8 +16,7 @@ from reid_sparse.data.mixture import named_apart
 from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation import held_out
-from reid_sparse.evaluation.scoring import Evaluation, describe, read_images, read_test_images
+from reid_sparse.evaluation import Evaluation, describe, read_images, read_test_images, unseen_test_set
 from reid_sparse.files import write_json
 from reid_sparse.model import TwoStreamModel, load_model, save_model
 from reid_sparse.processes import World
@@ -78,7 +77,7 @@ def _finished_run(
         provenance = model.provenance
         if not (recipe.finetune or recipe.attribute_weights):  # then it has seen nothing but `dataset.train`
             provenance = replace(provenance, has_unrecorded_pictures=False)
-        unseen = held_out.unseen_test_set(dataset, provenance).dataset
+        unseen = unseen_test_set(dataset, provenance).dataset
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:

@@ -9,10 +9,8 @@ from reid_sparse.data.checks import can_be_scored
 from reid_sparse.data.splits import VALIDATION_SUFFIX
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
-from reid_sparse.evaluation import held_out
-from reid_sparse.evaluation.scoring import Evaluation, describe, read_test_images
-from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.provenance import Provenance
+from reid_sparse.evaluation import Evaluation, describe, read_test_images, unseen_test_set
+from reid_sparse.model import Provenance, TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.training.plan import Plan
 
@@ -31,7 +29,7 @@ class OtherSet:
     @classmethod
     def read(cls, dataset: Dataset, model: TwoStreamModel, provenance: Provenance, world: World) -> "OtherSet":
         """`provenance` is what the model's will be after training."""
-        unseen = held_out.unseen_test_set(dataset, provenance)
+        unseen = unseen_test_set(dataset, provenance)
         if unseen.left_out:
             log.warning("%s: %s", dataset.name, unseen.explain())
         return cls(unseen, read_test_images(unseen.dataset, model, world), model, world)

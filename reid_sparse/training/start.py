@@ -12,11 +12,16 @@ from reid_sparse.data import Dataset
 from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.sampler import batches_per_epoch
 from reid_sparse.errors import InputError
-from reid_sparse.model import Architecture, TwoStreamModel, read_model
-from reid_sparse.model.backbones import find_backbone
-from reid_sparse.model.heads import HEADS
-from reid_sparse.model.heads.base import ATTRIBUTES, IDENTITY
-from reid_sparse.model.provenance import Provenance
+from reid_sparse.model import (
+    ATTRIBUTES,
+    HEADS,
+    IDENTITY,
+    Architecture,
+    Provenance,
+    TwoStreamModel,
+    find_backbone,
+    read_model,
+)
 from reid_sparse.tables import abbreviate
 from reid_sparse.training.memory import check_model_fits
 from reid_sparse.training.recipes import Recipe

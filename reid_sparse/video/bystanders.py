@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from reid_sparse.data.masking import hidden_share
-from reid_sparse.index.sightings import Box
+from reid_sparse.index import Box
 from reid_sparse.video.boxes import NO_TRACK, Boxes, covered_shares
 from reid_sparse.video.joining import LONGEST_GAP
 

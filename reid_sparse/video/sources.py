@@ -10,7 +10,7 @@ from reid_sparse.data.footage import frames_folder, has_video_suffix, videos_und
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import images_in, images_under
 from reid_sparse.errors import InputError
-from reid_sparse.search.folder import is_index
+from reid_sparse.search import is_index
 from reid_sparse.video.frames import Footage, FrameFolder
 from reid_sparse.video.video_file import VideoFile
 

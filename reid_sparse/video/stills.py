@@ -12,7 +12,7 @@ from scipy.stats import rankdata
 
 from reid_sparse.data.images import pixels_in
 from reid_sparse.data.masking import mask_bystanders
-from reid_sparse.index.sightings import Box, Sighting, Still
+from reid_sparse.index import Box, Sighting, Still
 from reid_sparse.video.boxes import Boxes, are_apart
 from reid_sparse.video.bystanders import Bystanders
 from reid_sparse.video.frames import ReadFrame

@@ -10,8 +10,7 @@ from torch import Tensor
 from reid_sparse.data.augment import DRAWS
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
-from reid_sparse.model import TwoStreamModel
-from reid_sparse.model.losses import attribute_loss
+from reid_sparse.model import TwoStreamModel, attribute_loss
 from reid_sparse.processes import World
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task

@@ -15,14 +15,12 @@ from reid_sparse.data.images import to_model_input
 from reid_sparse.data.sampler import IdentitySampler, batches_per_epoch
 from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unlabelled import Unlabelled
-from reid_sparse.embedding.loop import Features, embed_rows
+from reid_sparse.embedding import Features, embed_rows
 from reid_sparse.errors import TrainingError
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.processes import World
-from reid_sparse.retrieval import TwoPart
-from reid_sparse.retrieval.clustering import Clusters, means_by
-from reid_sparse.retrieval.metric import cluster
+from reid_sparse.retrieval import Clusters, TwoPart, cluster, means_by
 from reid_sparse.training.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 from reid_sparse.tucker import CoreAdam

@@ -17,7 +17,7 @@ from reid_sparse.data.images import to_model_input
 from reid_sparse.data.sampler import IdentitySampler
 from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation.scoring import Evaluation
+from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.training.compiling import CompiledStreams, should_compile
