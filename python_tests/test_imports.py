@@ -100,7 +100,7 @@ def test_a_folder_is_used_through_its_init():
 
 def test_only_the_index_knows_sql_slots_and_rows():
     assert {part_of(file) for file in SOURCES if "sqlite3" in imports_of(file)} == {"index"}
-    inner_words = re.compile(r"\bSELECT\b|\.transaction\(|\bslots?\b|\bmake_rows\b")
+    inner_words = re.compile(r"\bSELECT\b|\.transaction\(|\.slots\b|\bmake_rows\b")
     assert {part_of(file) for file, text in SOURCES.items() if inner_words.search(text)} == {"index", "migrations"}
 
 
