@@ -26,8 +26,8 @@ from .tapes import FRAMES, STEP
 choices = st.integers(0, 99)
 containers = st.sampled_from([".mp4", ".mkv", ".ts"])
 lengths = st.integers(1, FRAMES // STEP).map(lambda steps: steps * STEP)
-# `every`, `overwrite`, and after how many stretches the command is killed, in the middle of a transaction
-commands = st.tuples(st.sampled_from([1, 1, 2]), st.booleans(), st.none() | st.integers(0, 5))
+# `every`; `overwrite`; after how many stretches the command is killed, within a transaction; and whom to erase then
+commands = st.tuples(st.sampled_from([1, 1, 2]), st.booleans(), st.none() | st.integers(0, 7), st.none() | choices)
 
 
 @dataclass(frozen=True)
@@ -153,7 +153,7 @@ class Site(RuleBasedStateMachine):
     def index(self, path, command):
         if command is None:
             return
-        every, overwrite, kill_after = command
+        every, overwrite, kill_after, to_erase = command
         file = self.files[path]
         stretches_done = count()
         put = Transaction.put_recording
@@ -184,11 +184,14 @@ class Site(RuleBasedStateMachine):
         is_covered = path not in [gap.path for gap in self.gallery.info().not_covered]
         assert not (is_covered and error) or any(one.fits(file) and one.done == file.length for one in self.tracked)
         assert is_covered or error
+        if to_erase is not None and len(self.gallery):
+            self.nothing_erased_is_in_the_folder()  # which notes the traces
+            self.erase_a_person(to_erase)
 
     @precondition(lambda self: len(self.gallery))
     @rule(choice=choices)
     def erase_a_person(self, choice):
-        hits = list(self.gallery.items())
+        hits = list(self.gallery.items())[::-1]  # the latest may still be in view
         hit = hits[choice % len(hits)]
         assert self.gallery.erase_sightings(f"{hit.path}:{hit.track}") >= 1
         self.erased.add((hit.camera, *tapes.passage_of(hit)[:2]))
@@ -243,5 +246,5 @@ class Site(RuleBasedStateMachine):
 
 def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(stretches, "_MOST_FRAMES", STEP)
-    limits = settings(max_examples=12, stateful_step_count=25, phases=[Phase.generate])
+    limits = settings(max_examples=15, stateful_step_count=25, phases=[Phase.generate])
     run_machine(lambda: Site(tmp_path_factory.mktemp("site"), model), settings=limits)

@@ -162,8 +162,8 @@ def test_with_no_model_it_starts_from_imagenet_and_says_so(door, model, tmp_path
 def test_adapt_learns_from_an_index_that_is_then_made_again(people, door, tmp_path, monkeypatch):
     monkeypatch.setattr(adapting, "LEAST_TRACKS", 4)
     monkeypatch.setattr(adapting, "LEAST_CROPS", 16)
-    monkeypatch.setattr(adapting_check, "LEAST_PEOPLE", 1)
-    monkeypatch.setattr(adapting_check, "_MOST_SHARE", 0.3)
+    monkeypatch.setattr(adapting_check, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(adapting_check, "_MOST_SHARE", 0.6)
     monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
     door.unlink()
     assert run("adapt", "--data", people.folder, "--out", tmp_path / "adapted", "--epochs", 1, "--device", "cpu") == 0
