@@ -125,6 +125,13 @@ def test_a_video_that_is_erased_while_it_is_indexed_stops(gallery, tmp_path, aft
     assert not len(gallery) and not gaps(gallery) and not list(gallery.folder.glob("unfinished/*"))
 
 
+def test_a_video_that_is_erased_before_its_turn_is_not_indexed(gallery, tmp_path, after_stretches):
+    videos = [tapes.write(tmp_path / f"{tape}.mp4", tape) for tape in (0, 1)]
+    settings = TrackingSettings([tapes.settings(tmp_path, tape).detections[0] for tape in (0, 1)])
+    after_stretches(1, lambda: gallery.erase(videos[1]))
+    assert add_videos(gallery, videos, settings) == 6 and not gaps(gallery)
+
+
 def test_one_video_is_indexed_by_one_process(gallery, tmp_path, after_stretches):
     path = tapes.write(tmp_path / "door.mp4", 0)
     after_stretches(1, lambda: tapes.index(Gallery(gallery.folder), path, 0))

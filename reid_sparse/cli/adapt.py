@@ -65,26 +65,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_device(parser)
 
 
-def _is_index(path: Path) -> bool:
-    from reid_sparse.search import INDEX_FILES
-
-    return any((path / name).exists() for name in INDEX_FILES)
-
-
 def _read_crops(path: Path) -> "Unlabelled":
     from reid_sparse.data.unlabelled import Unlabelled, load_unlabelled
-    from reid_sparse.search import crops_in
+    from reid_sparse.search import crops_in, is_index
 
-    return Unlabelled.of(path.name, crops_in(path)) if _is_index(path) else load_unlabelled(path)
+    return Unlabelled.of(path.name, crops_in(path)) if is_index(path) else load_unlabelled(path)
 
 
 def _start_file(args: argparse.Namespace) -> Path | None:
     """Returns None for a start from the backbone's pretrained weights."""
     from reid_sparse.embedding import is_untrained
     from reid_sparse.model import load_model
-    from reid_sparse.search import MODEL
+    from reid_sparse.search import MODEL, is_index
 
-    if args.model or args.weights or not _is_index(args.data):
+    if args.model or args.weights or not is_index(args.data):
         return args.model
     return None if is_untrained(load_model(args.data / MODEL)) else args.data / MODEL
 
@@ -104,9 +98,10 @@ def _make_recipe(args: argparse.Namespace, on_gpu: bool) -> "Recipe":
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import joined
+    from reid_sparse.search import is_index
     from reid_sparse.training import adapt, folder
 
-    if _is_index(args.out):
+    if is_index(args.out):
         raise InputError(f"{args.out} is an index; name another --out")
     device = pick_device(args.device)
     with joined(device) as world:

@@ -3,9 +3,9 @@
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reid_sparse.data.fingerprints import Fingerprint, digest_of
@@ -76,6 +76,60 @@ def _with_footprints(transaction: Transaction, recording: Recording) -> Recordin
     return transaction.recording(recording.run) or recording
 
 
+@dataclass
+class _Selection:
+    """What some paths name in an index."""
+
+    crops: dict[str, CropEntry] = field(default_factory=dict)  # by name
+    recordings: dict[str, Recording] = field(default_factory=dict)  # by run
+    gaps: set[Path] = field(default_factory=set)
+    unknown: list[Path] = field(default_factory=list)  # the paths that name nothing
+
+    def add(self, transaction: Transaction, path: Path) -> None:
+        crops = _crops_at(transaction, path)
+        recordings = _recordings_at(transaction, path)
+        gaps = [gap.path for name in _spellings(path) for gap in transaction.gaps_at(name)]
+        if not (crops or recordings or gaps or path.exists()):
+            recordings = recordings_called(transaction, path)
+        if not (crops or recordings or gaps):
+            self.unknown.append(path)
+        self.crops |= {entry.name: entry for entry in crops}
+        self.recordings |= {recording.run: recording for recording in recordings}
+        self.gaps.update(gaps, (gap.path for one in recordings for gap in transaction.gaps_at(one.path)))
+
+
+def _erase_crops(transaction: Transaction, crops: Collection[CropEntry]) -> set[Path]:
+    """Returns the paths of the other items that have the same pictures."""
+    for entry in crops:
+        transaction.tombstones.add(entry.tombstones)
+        transaction.remove_item(entry.key)
+    digests = {entry.digest for entry in crops}
+    return {copy.path for digest in digests for copy in transaction.crops_with(digest).values()}
+
+
+def _erase_recordings(store: Store, transaction: Transaction, recordings: Collection[Recording]) -> set[Path]:
+    """Returns the paths of the other recordings that have some of the same frames."""
+    tombstones = transaction.tombstones
+    frame_hashes = set()
+    for recording in recordings:
+        names = _with_footprints(transaction, recording).content_names
+        keys = transaction.sighting_keys(recording.run)
+        frame_hashes |= {footprint.frame_hash for key in keys for footprint in tombstones.footprints_of(key)}
+        tombstones.add([*map(key_of, names), *keys])
+        Videos(store).remove(transaction, recording)
+    owners = {footprint.owner for footprint in tombstones.footprints_in(frame_hashes)}
+    copies = {entry.path for entry in map(transaction.sighting, owners) if entry}
+    return copies | {copy.path for one in recordings for copy in transaction.recordings_with(one.digest)}
+
+
+def _erase_gap(transaction: Transaction, path: Path) -> None:
+    """Also keeps out a video that was still waiting for its turn."""
+    transaction.remove_gap(path)
+    if (has_video_suffix(path) or path.is_dir()) and not transaction.recordings_at(path):
+        with suppress(OSError):
+            transaction.tombstones.add([key_of(Fingerprint(path).digest)])
+
+
 def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
     """Erases the items at these paths, and leaves tombstones. Returns their number.
 
@@ -83,44 +137,22 @@ def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
     """
     if "" in paths:
         raise InputError("a path to erase is empty")
+    selection = _Selection()
     with store.transaction(writing=True) as transaction:
-        crops: dict[str, CropEntry] = {}
-        recordings: dict[str, Recording] = {}
-        gaps: set[Path] = set()
-        unknown = []
-        for path in (Path(path).expanduser() for path in paths):
-            its_crops = _crops_at(transaction, path)
-            its_recordings = _recordings_at(transaction, path)
-            its_gaps = [gap.path for name in _spellings(path) for gap in transaction.gaps_at(name)]
-            if not (its_crops or its_recordings or its_gaps or path.exists()):
-                its_recordings = recordings_called(transaction, path)
-            if not (its_crops or its_recordings or its_gaps):
-                unknown.append(path)
-            crops |= {entry.name: entry for entry in its_crops}
-            recordings |= {recording.run: recording for recording in its_recordings}
-            gaps.update(its_gaps, (recording.path for recording in its_recordings))
-        count = len(crops)
-        for entry in crops.values():
-            transaction.tombstones.add(entry.tombstones)
-            transaction.remove_item(entry.key)
-        frame_hashes = set()
-        for recording in recordings.values():
-            names = _with_footprints(transaction, recording).content_names
-            for key in transaction.sighting_keys(recording.run):
-                frame_hashes |= {footprint.frame_hash for footprint in transaction.tombstones.footprints_of(key)}
-            transaction.tombstones.add([*map(key_of, names), *transaction.sighting_keys(recording.run)])
-            count += Videos(store).remove(transaction, recording)
-        for path in gaps:
-            transaction.remove_gap(path)
-        digests = {one.digest for one in (*crops.values(), *recordings.values())}
-        copies = {one.path for digest in digests for one in transaction.crops_with(digest).values()}
-        copies |= {one.path for digest in digests for one in transaction.recordings_with(digest)}
-        owners = {footprint.owner for footprint in transaction.tombstones.footprints_in(frame_hashes)}
-        copies |= {entry.path for entry in map(transaction.sighting, owners) if entry}
+        for path in paths:
+            selection.add(transaction, Path(path).expanduser())
+        shown = [recording for recording in selection.recordings.values() if not recording.is_draft]
+        count = len(selection.crops) + sum(len(transaction.sighting_keys(recording.run)) for recording in shown)
+        for path in selection.gaps:
+            _erase_gap(transaction, path)
+        copies = _erase_crops(transaction, selection.crops.values())
+        copies |= _erase_recordings(store, transaction, selection.recordings.values())
     if copies:
         log.warning("The index still holds the same pictures under other names: %s.", abbreviate(sorted(copies)))
-    if unknown:
-        raise InputError(f"the index holds nothing of {abbreviate(unknown)}; {count} other item(s) were erased")
+    if selection.unknown:
+        raise InputError(
+            f"the index holds nothing of {abbreviate(selection.unknown)}; {count} other item(s) were erased"
+        )
     return count
 
 

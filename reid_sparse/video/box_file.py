@@ -119,6 +119,7 @@ class BoxFile:
         """Refuses boxes that cannot be of this footage, whose frames have the size (width, height)."""
         rows = self._rows
         if not len(rows):
+            log.warning("%s holds no boxes, so nobody is found in %s.", self.path, footage.path)
             return
         first, last = rows["frame"][[0, -1]]
         if first < 1 or (last > footage.frame_count and not footage.is_cut_short):
