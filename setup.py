@@ -1,5 +1,6 @@
 """Builds `_reid_sparse_C` with CMake and ninja. The binary links no torch, so it loads under any version."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import pybind11
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.command.build_py import build_py
 
 
 class CMakeBuild(build_ext):
@@ -27,5 +29,13 @@ class CMakeBuild(build_ext):
         subprocess.run(["cmake", "--build", self.build_temp], check=True)
 
 
+class FreshBuild(build_py):
+    """Deletes the modules of an earlier build, which setuptools would install beside, or in place of, today's."""
+
+    def run(self) -> None:
+        shutil.rmtree(Path(self.build_lib, "reid_sparse"), ignore_errors=True)
+        super().run()
+
+
 # At top level, not in the package: a checkout's `reid_sparse/` would hide it after `pip install .`.
-setup(ext_modules=[Extension("_reid_sparse_C", sources=[])], cmdclass={"build_ext": CMakeBuild})
+setup(ext_modules=[Extension("_reid_sparse_C", sources=[])], cmdclass={"build_ext": CMakeBuild, "build_py": FreshBuild})
