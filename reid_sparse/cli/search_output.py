@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import datetime
 from typing import Any
 
@@ -102,18 +102,15 @@ def _camera_cells(camera: CameraInfo) -> list[str]:
 
 def print_info(info: Info, as_json: bool) -> None:
     if as_json:
-        _print_json(
-            asdict(replace(info, not_covered=[])) | {"not_covered": [gap._asdict() for gap in info.not_covered]}
-        )
+        _print_json(asdict(info) | {"not_covered": [gap._asdict() for gap in info.not_covered]})
         return
     print(f"The index holds {info.items} item(s).")
     if info.cameras:
         header = ["camera", "items", "videos", "hours covered", "from", "to"]
         print(format_table([header, *map(_camera_cells, info.cameras)], left=(0, 4, 5)))
-    print(
-        f"{len(info.not_covered)} file(s) are not covered:"
-        if info.not_covered
-        else "Nothing was skipped, and nothing is unfinished."
-    )
+    if info.not_covered:
+        print(f"{len(info.not_covered)} file(s) are not covered:")
+    else:
+        print("Nothing was skipped, and nothing is unfinished.")
     for gap in info.not_covered:
         print(printable(f"  {gap.path} {gap.reason}"))

@@ -38,8 +38,7 @@ class Index:
     @classmethod
     def create(cls, path: Path, model: str, attribute_width: int = 0) -> "Index":
         """Makes an empty index for the model that has this hash. The caller keeps other makers out."""
-        with Store.creating(path, model):
-            pass
+        Store.create(path, model)
         return cls(path, attribute_width)
 
     def __len__(self) -> int:

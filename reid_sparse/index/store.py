@@ -321,9 +321,8 @@ class Store:
             self.model = transaction.setting("model")
 
     @staticmethod
-    @contextmanager
-    def creating(path: Path, model: str) -> Iterator["Store"]:
-        """Yields a new store, for its owner alone. It takes the place of `path` if the block ends well.
+    def create(path: Path, model: str, fill: Callable[["Store"], None] | None = None) -> None:
+        """Makes a new store, for its owner alone. It takes the place of `path` once `fill` has filled it.
 
         The caller keeps other makers out.
         """
@@ -337,7 +336,8 @@ class Store:
                 connection.executescript(_SCHEMA)
                 Transaction(connection).set("model", model)
                 connection.execute("COMMIT")
-            yield Store(draft)
+            if fill:
+                fill(Store(draft))
             journals[1].unlink(missing_ok=True)  # of a file that is gone
             draft.replace(path)
         finally:

@@ -50,17 +50,21 @@ def places_of(entry: SightingEntry, frame_hashes: np.ndarray, after_frame: int) 
     """Returns the person's place in each frame after `after_frame`; and those of them to keep as footprints."""
     sighting = entry.sighting
     rate = entry.recording.rate
-    known = np.array(sorted(sighting.boxes))
-    corners = np.array([sighting.boxes[frame] for frame in known]) / (2 * sighting.frame_size)
-    frames = np.arange(max(known[0], after_frame + 1), min(known[-1], len(frame_hashes)) + 1)
-    steps = known[known.searchsorted(frames)] - known[known.searchsorted(frames, side="right") - 1]
-    frames = frames[steps <= _LONGEST_STEP_SECONDS * rate]
-    edges = np.column_stack([np.interp(frames, known, edge) for edge in corners.T]).clip(0, 1) * GRID
-    edges = np.hstack([edges[:, :2].round(), np.maximum(edges[:, 2:].round(), edges[:, :2].round() + 1)])
-    places = dict(zip(frame_hashes[frames - 1].tolist(), map(bytes, edges.clip(0, GRID).astype(np.uint8)), strict=True))
-    is_kept = np.isin(frames, known) | (frames % max(1, int(rate / _FOOTPRINTS_A_SECOND)) == 0)
-    is_kept |= frame_hashes[frames - 1] % _LANDMARK_SHARE == 0
-    return places, {frame_hash: places[frame_hash] for frame_hash in frame_hashes[frames[is_kept] - 1].tolist()}
+    boxed = np.array(sorted(sighting.boxes))  # the frames that have a box
+    frames = np.arange(max(boxed[0], after_frame + 1), min(boxed[-1], len(frame_hashes)) + 1)
+    between_boxes = boxed[boxed.searchsorted(frames)] - boxed[boxed.searchsorted(frames, side="right") - 1]
+    frames = frames[between_boxes <= _LONGEST_STEP_SECONDS * rate]
+    hashes = frame_hashes[frames - 1]
+
+    shares = np.array([sighting.boxes[frame] for frame in boxed]) / np.tile(sighting.frame_size, 2)
+    corners = np.column_stack([np.interp(frames, boxed, edge) for edge in shares.T])
+    corners = (corners.clip(0, 1) * GRID).round()
+    corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1).clip(max=GRID)
+    places = dict(zip(hashes.tolist(), map(bytes, corners.astype(np.uint8)), strict=True))
+
+    is_due = frames % max(1, int(rate / _FOOTPRINTS_A_SECOND)) == 0
+    is_kept = is_due | np.isin(frames, boxed) | (hashes % _LANDMARK_SHARE == 0)
+    return places, {frame_hash: places[frame_hash] for frame_hash in hashes[is_kept].tolist()}
 
 
 def _overlap(one: Place, other: Place) -> float:

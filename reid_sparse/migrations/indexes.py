@@ -33,7 +33,8 @@ def _convert(old: Index3 | None, folder: Path, target: Path) -> None:
     model = old.settings["model"] if old else shards.read_shard(waiting[0])[1]
     items = chain(old.items() if old else (), *(shards.items_of(path, model) for path in waiting))
     log.info("Converting %s to the index format of this release.", folder)
-    with Store.creating(target, model) as store:
+
+    def fill(store: Store) -> None:
         with store.transaction(writing=True) as transaction:
             for entry, row in tqdm(items, total=old.count if old else None, unit="item", disable=None, delay=1):
                 if isinstance(entry, SightingEntry) and not transaction.recording(entry.recording.run):
@@ -45,6 +46,8 @@ def _convert(old: Index3 | None, folder: Path, target: Path) -> None:
             transaction.set("moved_shards", moved_sizes + [path.stat().st_size for path in waiting])
         if old and target.parent == folder:
             old.move_work()
+
+    Store.create(target, model, fill)
 
 
 def upgrade_index(items: Path, target: Path) -> Path:
