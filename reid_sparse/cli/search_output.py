@@ -31,7 +31,7 @@ def _hit_cells(hit: Hit) -> dict[str, str]:
     return tags_in_words(hit) | {"path": f"{hit.path} ({note})" if note else str(hit.path)}
 
 
-def _hit_fields(hit: "Hit") -> dict[str, Any]:
+def _hit_fields(hit: Hit) -> dict[str, Any]:
     """Returns what JSON says of a hit. It holds no pictures."""
     fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting")}
     if hit.sighting is None:

@@ -51,6 +51,12 @@ class Index:
         with self.store.transaction() as transaction:
             return transaction.layout(self.attribute_width)
 
+    @contextmanager
+    def _reading(self) -> Iterator[tuple[Transaction, VectorCache]]:
+        """Yields a transaction, and the numbers in memory as of that transaction, to one thread at a time."""
+        with self._lock, self.store.transaction() as transaction:
+            yield transaction, self._follow(transaction)
+
     def _follow(self, transaction: Transaction) -> VectorCache:
         layout = transaction.layout(self.attribute_width)
         if self._cache is None or self._cache.row_layout != layout:
@@ -84,20 +90,18 @@ class Index:
 
     def listed(self, where: Filter) -> Iterator[Entry]:
         """Yields the items that pass the filter, in the order of time. Those without a time come last."""
-        with self._lock, self.store.transaction() as transaction:
-            cache = self._follow(transaction)
+        with self._reading() as (_, cache):
             slots = where.passes(cache).nonzero()[:, 0]
             slots = slots[cache.column("time")[slots].argsort(stable=True)]
         for page in slots.split(_LISTED_AT_A_TIME):
-            with self._lock, self.store.transaction() as transaction:
-                still_passing = page[where.passes(self._follow(transaction))[page]]
+            with self._reading() as (transaction, cache):
+                still_passing = page[where.passes(cache)[page]]
                 entries = [transaction.entry(slot) for slot in still_passing.tolist()]
             yield from entries
 
     def camera_counts(self) -> dict[Label | None, int]:
         """Returns the number of items of each camera, under one of its spellings."""
-        with self._lock, self.store.transaction() as transaction:
-            cache = self._follow(transaction)
+        with self._reading() as (transaction, cache):
             slots = cache.column("live").nonzero()[:, 0]
             _, firsts, counts = np.unique(cache.column("camera")[slots].numpy(), return_index=True, return_counts=True)
             cameras = [transaction.entry(slot).tags.camera for slot in slots[firsts].tolist()]

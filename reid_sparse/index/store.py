@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import newer_format
+from reid_sparse.files import newer_format, partial_file
 from reid_sparse.index import erasable, tombstones
 from reid_sparse.index.database import APPLICATION_ID, begin, connect, key_of
 from reid_sparse.index.entries import CropEntry, Entry, SightingEntry, decode_crop
@@ -326,7 +326,7 @@ class Store:
 
         The caller keeps other makers out.
         """
-        draft = path.with_name(f".{path.name}.partial")
+        draft = partial_file(path)
         journals = [file.with_name(f"{file.name}-journal") for file in (draft, path)]
         for leftover in (draft, journals[0]):
             leftover.unlink(missing_ok=True)

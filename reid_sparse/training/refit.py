@@ -1,6 +1,7 @@
 """The refit of a trained model's head, on a sample of its training images."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from itertools import islice
 
 import numpy as np
@@ -17,12 +18,6 @@ _MOST_IMAGES = 3072
 _IMAGES_EACH = 4
 
 
-@dataclass(frozen=True)
-class TrainingSample:
-    features: tuple[Tensor, ...]  # of each stream
-    identities: np.ndarray
-
-
 def _sample_rows(identities: np.ndarray) -> np.ndarray:
     """Returns rows of many people, with several images of each."""
     if len(identities) <= _MOST_IMAGES:
@@ -32,21 +27,20 @@ def _sample_rows(identities: np.ndarray) -> np.ndarray:
     return np.unique(np.concatenate(list(islice(batches, batch_count))))
 
 
-def embed_sample(model: TwoStreamModel, data: TrainingSet, world: World) -> TrainingSample | None:
-    """Takes a sample of the training images through the streams. Returns None if there are too few people."""
+def embed_sample(model: TwoStreamModel, data: TrainingSet, world: World) -> tuple[Tensor, ...] | None:
+    """Returns each stream's features of a sample of the training images, or None if there are too few people."""
     if data.identities.max() + 1 < MIN_PEOPLE:
         return None
     rows = _sample_rows(data.identities)
-    features = embed_rows(model.for_inference(), data.images, rows, world, with_streams=True)
-    return TrainingSample(features.streams, data.identities[rows])
+    return embed_rows(model.for_inference(), data.images, rows, world, with_streams=True).streams
 
 
-def refit(model: TwoStreamModel, sample: TrainingSample, world: World) -> None:
+def refit(model: TwoStreamModel, sample: Sequence[Tensor], world: World) -> None:
     """`model` must be in eval mode. All processes call this together, and end with the same weights.
 
     A model is whitened once in its life: fine-tuning keeps most of it, and each further time would lift more noise.
     """
-    model.fusion.refit(sample.features, whiten=not model.provenance.whitened)
+    model.fusion.refit(sample, whiten=not model.provenance.whitened)
     model.provenance = replace(model.provenance, whitened=True)
     for tensor in model.fusion.state_dict().values():
         if tensor.is_floating_point():
