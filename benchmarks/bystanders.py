@@ -19,12 +19,12 @@ from reid_sparse.index.sightings import Box, Sighting, Still
 from reid_sparse.inference import Extractor
 from reid_sparse.retrieval import TwoPart, similarity
 from reid_sparse.retrieval.embeddings import pooled
+from reid_sparse.tracking.boxes.journal import Journal
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.footage.frames import Footage, Frame, first_image
+from reid_sparse.tracking.stretches import Progress
 from reid_sparse.video import TrackingSettings
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.frames import Footage, Frame, first_image
-from reid_sparse.video.journal import Journal
 from reid_sparse.video.stills import sightings_of
-from reid_sparse.video.stretches import Progress
 
 _PIECE_SECONDS = 3
 _MIN_IOU = 0.4  # with a true box, for a still to be of that person

@@ -12,11 +12,11 @@ from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.extras import require, require_trackers
 from reid_sparse.inference import Extractor
 from reid_sparse.model import load_model
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
+from reid_sparse.tracking.stretches import Tracking
 from reid_sparse.video import TrackingSettings
-from reid_sparse.video.boxes import NO_TRACK, Boxes
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.video.stretches import Tracking
 from reid_sparse.video.track_file import write_tracks
 
 _RIVALS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")

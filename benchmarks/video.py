@@ -14,8 +14,8 @@ from timing import describe, in_new_process
 
 from reid_sparse.cli.main import main as run_command
 from reid_sparse.cli.options import positive
-from reid_sparse.video.detect import DEFAULT_DETECTOR, Detector
-from reid_sparse.video.frames import FrameFolder
+from reid_sparse.tracking.boxes.detector import DEFAULT_DETECTOR, Detector
+from reid_sparse.tracking.footage.frames import FrameFolder
 from reid_sparse.video.mot_text import read_rows
 
 _DETECTED_FRAMES = 4  # the first is not timed

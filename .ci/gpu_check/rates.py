@@ -13,8 +13,8 @@ from timing import interleave
 
 from reid_sparse import Extractor
 from reid_sparse.extras import require
-from reid_sparse.video.detect import Detector
-from reid_sparse.video.frames import Frame
+from reid_sparse.tracking.boxes.detector import Detector
+from reid_sparse.tracking.footage.frames import Frame
 
 _CROP_SHAPE = (128, 64, 3)  # Market-1501's
 _FRAME_SHAPE = (1080, 1920, 3)

@@ -16,8 +16,8 @@ import numpy as np
 
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.inference import Crop, Gallery
+from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.video import TrackingSettings, add_videos, stretches
-from reid_sparse.video.box_file import BoxFile
 
 FRAMES = 60
 PEOPLE = {  # by video: each person's seed, place, first frame and last frame

@@ -18,7 +18,7 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 from reid_sparse.errors import InputError
 from reid_sparse.index import Transaction
 from reid_sparse.inference import Gallery
-from reid_sparse.video import stretches
+from reid_sparse.tracking import stretches
 
 from . import tapes
 from .tapes import FRAMES, STEP

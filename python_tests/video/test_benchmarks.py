@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from reid_sparse.retrieval import TwoPart
-from reid_sparse.video.boxes import Boxes
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.linking.smoothing import boxes_in_gaps
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.smoothing import boxes_in_gaps
 
 
 @pytest.fixture

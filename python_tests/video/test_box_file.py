@@ -4,9 +4,9 @@ from types import SimpleNamespace
 import pytest
 
 from reid_sparse.errors import InputError
-from reid_sparse.video import box_file
-from reid_sparse.video.box_file import BoxFile
-from reid_sparse.video.frames import Frame
+from reid_sparse.tracking.boxes import box_file
+from reid_sparse.tracking.boxes.box_file import BoxFile
+from reid_sparse.tracking.footage.frames import Frame
 
 ROWS = ["1,-1,10.5,20,30,60,0.9,-1,-1,-1", "1,-1,50,20,30,60,0.45,-1,-1,-1", "3,-1,12,20,30,60.25,0.9,-1,-1,-1"]
 CLEAN = "\n".join(ROWS)

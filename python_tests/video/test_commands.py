@@ -14,11 +14,11 @@ from reid_sparse.cli.main import main
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model
 from reid_sparse.model.backbones.resnet import ResNet
+from reid_sparse.tracking import stretches
+from reid_sparse.tracking.boxes.box_file import BoxFile
+from reid_sparse.tracking.boxes.detector import Detector
+from reid_sparse.tracking.footage.frames import Frame
 from reid_sparse.training import adapting, adapting_check
-from reid_sparse.video import stretches
-from reid_sparse.video.box_file import BoxFile
-from reid_sparse.video.detect import Detector
-from reid_sparse.video.frames import Frame
 
 
 def run(*words):

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from reid_sparse.errors import InputError
-from reid_sparse.video import video_file
+from reid_sparse.tracking.footage import video_file
 from reid_sparse.video.sources import camera_names, open_footage, sort_sources
 
 

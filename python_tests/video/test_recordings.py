@@ -14,7 +14,8 @@ from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
-from reid_sparse.video import TrackingSettings, add_videos, stretches
+from reid_sparse.tracking import stretches
+from reid_sparse.video import TrackingSettings, add_videos
 
 from . import tapes
 from .tapes import address, held, passages

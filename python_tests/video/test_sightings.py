@@ -12,8 +12,9 @@ from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
 from reid_sparse.search.pictures import crops_in
-from reid_sparse.video import TrackingSettings, add_videos, stretches
-from reid_sparse.video.box_file import BoxFile
+from reid_sparse.tracking import stretches
+from reid_sparse.tracking.boxes.box_file import BoxFile
+from reid_sparse.video import TrackingSettings, add_videos
 
 ANYONE = np.zeros((32, 16, 3), np.uint8)
 

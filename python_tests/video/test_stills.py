@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from reid_sparse.data.masking import mask_bystanders
-from reid_sparse.video.boxes import NO_TRACK, Boxes
-from reid_sparse.video.frames import Frame
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.footage.frames import Frame
 from reid_sparse.video.stills import STILLS, sightings_of
 
 SIZE = (640, 360)

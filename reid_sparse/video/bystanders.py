@@ -7,8 +7,8 @@ import numpy as np
 
 from reid_sparse.data.masking import hidden_share
 from reid_sparse.index import Box
-from reid_sparse.video.boxes import NO_TRACK, Boxes, covered_shares
-from reid_sparse.video.joining import LONGEST_GAP
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes, covered_shares
+from reid_sparse.tracking.linking.joining import LONGEST_GAP
 
 _LINGER_SECONDS = 1.0  # for which a person is taken to be where their track begins or ends
 _MAX_MISSED_FRAMES = 2  # a gap of so few is filled however long they last, as in a time lapse

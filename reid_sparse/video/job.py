@@ -14,11 +14,11 @@ from reid_sparse.errors import InputError
 from reid_sparse.index import Recording
 from reid_sparse.migrations import video_tombstone
 from reid_sparse.search import Gallery, embed_sighting
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.frames import first_image
-from reid_sparse.video.journal import Journal
+from reid_sparse.tracking.boxes.journal import Journal
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.footage.frames import first_image
+from reid_sparse.tracking.stretches import Progress, Stretch, Tracking
 from reid_sparse.video.stills import sightings_of
-from reid_sparse.video.stretches import Progress, Stretch, Tracking
 
 log = logging.getLogger(__name__)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from reid_sparse.errors import InputError
-from reid_sparse.video.boxes import Boxes
+from reid_sparse.tracking.boxes.table import Boxes
 
 _LAYOUT = "frame, track, left, top, width, height, score"
 _LEAST_COLUMNS = 6  # the score may be left out

@@ -12,11 +12,11 @@ import torch
 from reid_sparse.embedding import Extractor
 from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.extras import require_trackers
-from reid_sparse.video.box_file import BoxFile
-from reid_sparse.video.detect import DEFAULT_DETECTOR, Detector
-from reid_sparse.video.frames import Footage, first_image
+from reid_sparse.tracking.boxes.box_file import BoxFile
+from reid_sparse.tracking.boxes.detector import DEFAULT_DETECTOR, Detector
+from reid_sparse.tracking.footage.frames import Footage, first_image
+from reid_sparse.tracking.stretches import BoxSource, Tracking
 from reid_sparse.video.sources import open_footage
-from reid_sparse.video.stretches import BoxSource, Tracking
 
 log = logging.getLogger(__name__)
 

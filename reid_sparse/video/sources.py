@@ -11,8 +11,8 @@ from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import images_in, images_under
 from reid_sparse.errors import InputError
 from reid_sparse.search import is_index
-from reid_sparse.video.frames import Footage, FrameFolder
-from reid_sparse.video.video_file import VideoFile
+from reid_sparse.tracking.footage.frames import Footage, FrameFolder
+from reid_sparse.tracking.footage.video_file import VideoFile
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
 

@@ -13,9 +13,9 @@ from scipy.stats import rankdata
 from reid_sparse.data.images import pixels_in
 from reid_sparse.data.masking import mask_bystanders
 from reid_sparse.index import Box, Sighting, Still
-from reid_sparse.video.boxes import Boxes, are_apart
+from reid_sparse.tracking.boxes.table import Boxes, are_apart
+from reid_sparse.tracking.footage.frames import ReadFrame
 from reid_sparse.video.bystanders import Bystanders
-from reid_sparse.video.frames import ReadFrame
 
 STILLS = 8  # of a sighting
 

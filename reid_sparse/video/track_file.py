@@ -12,11 +12,11 @@ import numpy as np
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.journal import Journal
+from reid_sparse.tracking.boxes.journal import Journal
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
+from reid_sparse.tracking.stretches import Progress, Stretch, Tracking
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.video.stretches import Progress, Stretch, Tracking
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_sparse.extras import require, require_trackers
-from reid_sparse.video.boxes import NO_TRACK, Boxes
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 
 SURE_SCORE = 0.4  # a box with a lower score can go on with a track, but starts none
 

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from reid_sparse.video.appearance import Appearance
-from reid_sparse.video.boxes import MOST_COVERED, NO_TRACK, Boxes
-from reid_sparse.video.joining import LONGEST_GAP, Joiner
-from reid_sparse.video.motion import SURE_SCORE, follow
-from reid_sparse.video.splitting import split_at_changes, split_at_crossings, split_at_gaps
+from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes
+from reid_sparse.tracking.linking.appearance import Appearance
+from reid_sparse.tracking.linking.joining import LONGEST_GAP, Joiner
+from reid_sparse.tracking.linking.motion import SURE_SCORE, follow
+from reid_sparse.tracking.linking.splitting import split_at_changes, split_at_crossings, split_at_gaps
 
 _LEAST_SECONDS = 0.3  # for which a person must be surely detected
 _LEAST_BOXES = 3

@@ -15,10 +15,10 @@ from tqdm import tqdm
 from reid_sparse.data.fingerprints import digest_of
 from reid_sparse.data.images import crop_of, resized
 from reid_sparse.embedding import Extractor
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.frames import Footage, Frame, ReadFrame
-from reid_sparse.video.journal import Journal
-from reid_sparse.video.tracklets import RECENT_SECONDS, link, recent
+from reid_sparse.tracking.boxes.journal import Journal
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.footage.frames import Footage, Frame, ReadFrame
+from reid_sparse.tracking.linking.tracklets import RECENT_SECONDS, link, recent
 
 _LONGEST_STRETCH = 120  # seconds of footage
 _MOST_FRAMES = 3000

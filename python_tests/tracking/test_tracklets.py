@@ -7,9 +7,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.video.tracklets import link, recent
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
+from reid_sparse.tracking.linking.tracklets import link, recent
 
 RATE = 10
 BYSTANDERS = {8: lambda second: 900, 9: lambda second: 1100}
@@ -112,8 +112,8 @@ def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path):
     code = f"""
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.motion import follow
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.linking.motion import follow
 boxes = Boxes.concatenated([Boxes.of_frame(n, n / 10, [(n, 0, n + 40, 100)], [1]) for n in range(1, 5)])
 print(*follow(boxes, 10), "cv2" in sys.modules)
 """

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from reid_sparse.video.boxes import MOST_COVERED, Boxes, are_apart
+from reid_sparse.tracking.boxes.table import MOST_COVERED, Boxes, are_apart
 
 _LEAST_PAIRS = 10  # of each kind
 _SAME_APART = 1.0  # seconds between two looks of one person; those of the next frame would be too alike

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from reid_sparse.errors import InputError
-from reid_sparse.video.boxes import NO_TRACK, Boxes
-from reid_sparse.video.frames import Footage, Frame
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.footage.frames import Footage, Frame
 from reid_sparse.video.mot_text import read_rows
 
 log = logging.getLogger(__name__)

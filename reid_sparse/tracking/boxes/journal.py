@@ -8,7 +8,7 @@ from pathlib import Path
 import torch
 
 from reid_sparse.files import Format
-from reid_sparse.video.boxes import Boxes
+from reid_sparse.tracking.boxes.table import Boxes
 
 _FORMAT = Format("reid_sparse boxes", private=True)
 

@@ -14,7 +14,7 @@ from PIL import Image
 from reid_sparse.data.footage import all_packets, open_video
 from reid_sparse.errors import UnreadableFootageError
 from reid_sparse.extras import require
-from reid_sparse.video.frames import ASSUMED_FRAME_RATE, Frame, ReadFrame
+from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Frame, ReadFrame
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream

@@ -10,9 +10,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from reid_sparse.video.appearance import Appearance
-from reid_sparse.video.boxes import NO_TRACK, Boxes
-from reid_sparse.video.motion import End, motion_evidence
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.linking.appearance import Appearance
+from reid_sparse.tracking.linking.motion import End, motion_evidence
 
 LONGEST_GAP = 3.0  # seconds; a person who is away for longer gets a new track
 

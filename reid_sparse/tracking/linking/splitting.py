@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from reid_sparse.video.appearance import Appearance
-from reid_sparse.video.boxes import MOST_COVERED, Boxes
+from reid_sparse.tracking.boxes.table import MOST_COVERED, Boxes
+from reid_sparse.tracking.linking.appearance import Appearance
 
 _COMPARED_LOOKS = 6  # on each side of a cut
 

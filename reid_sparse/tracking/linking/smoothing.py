@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from reid_sparse.video.boxes import Boxes
+from reid_sparse.tracking.boxes.table import Boxes
 
 _SMOOTHED_SECONDS = 0.3  # on each side of a box; more would smooth away the shaking of a camera too
 _LONGEST_FILLED_GAP = 2.0  # seconds

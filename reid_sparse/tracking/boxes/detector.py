@@ -10,8 +10,8 @@ from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.extras import require
 from reid_sparse.tables import abbreviate
-from reid_sparse.video.boxes import Boxes
-from reid_sparse.video.frames import Frame
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.footage.frames import Frame
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache-2.0
 

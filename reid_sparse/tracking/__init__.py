@@ -1,0 +1,1 @@
+"""From footage to tracks. It knows no index, and needs the extra `video`."""

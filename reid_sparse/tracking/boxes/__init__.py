@@ -1,0 +1,1 @@
+"""Where the people in a frame are: from a detector, or from a file."""

@@ -1,0 +1,1 @@
+"""Video files and folders of frames, read as a player shows them and on a mended clock."""

@@ -1,0 +1,1 @@
+"""Who is who: from boxes to tracks, by motion and by appearance."""
