@@ -9,9 +9,10 @@ import pytest
 
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.tracking.linking.tracklets import link, recent
+from reid_sparse.tracking.linking.tracklets import link
 
 RATE = 10
+LOOK_TIMES = np.arange(6 * RATE) / RATE
 BYSTANDERS = {8: lambda second: 900, 9: lambda second: 1100}
 
 
@@ -43,7 +44,7 @@ def people_of_tracks(truth, tracked):
 
 def linked(truth, by_looks=True):
     boxes = unnumbered(truth if by_looks else truth.without_embeddings())
-    return people_of_tracks(truth, link(Boxes.empty(), boxes, next_track=1))
+    return people_of_tracks(truth, link(Boxes.empty(), boxes, LOOK_TIMES, next_track=1))
 
 
 @pytest.mark.parametrize("shared", [0, 1])
@@ -92,8 +93,8 @@ def test_detections_in_every_fifth_frame():
 def test_tracks_go_on_in_the_next_stretch():
     truth = scene({1: lambda second: None if 2.5 < second < 3.5 else 50 * second, 2: lambda s: 600 if s > 4 else None})
     boxes = unnumbered(truth)
-    first = link(Boxes.empty(), boxes[boxes.times < 3], next_track=1)
-    second = link(recent(first), boxes[boxes.times >= 3], next_track=4)
+    first = link(Boxes.empty(), boxes[boxes.times < 3], LOOK_TIMES, next_track=1)
+    second = link(first, boxes[boxes.times >= 3], LOOK_TIMES, next_track=4)
     assert people_of_tracks(truth, Boxes.concatenated([first, second])) == [[1], [2]]
     assert set(second.tracks) == {1, 2, 3, 4}
 

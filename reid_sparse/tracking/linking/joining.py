@@ -13,8 +13,7 @@ import numpy as np
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.appearance import Appearance
 from reid_sparse.tracking.linking.motion import End, motion_evidence
-
-LONGEST_GAP = 3.0  # seconds; a person who is away for longer gets a new track
+from reid_sparse.tracking.linking.pace import Pace
 
 _CANDIDATES = 6  # later tracklets that each one is tried with
 _FOLLOWED = 1.0  # the evidence of the tracker's having taken both for one
@@ -35,7 +34,10 @@ class Joiner:
     Two tracklets whose boxes have a number in `boxes.tracks` are never joined.
     """
 
-    def __init__(self, boxes: Boxes, tracklets: list[np.ndarray], followed: np.ndarray, appearance: Appearance) -> None:
+    def __init__(
+        self, boxes: Boxes, tracklets: list[np.ndarray], followed: np.ndarray, appearance: Appearance, pace: Pace
+    ) -> None:
+        self._longest_gaps = pace.longest_gaps[[rows[-1] for rows in tracklets]]
         self._boxes = boxes
         self._tracklets = tracklets
         self._appearance = appearance
@@ -71,7 +73,7 @@ class Joiner:
         looks = np.array([track.looks for track in self._track_of])
         pairs = []
         for earlier, last_time in enumerate(self._last_times):
-            later = np.flatnonzero((starts.time > last_time) & (starts.time <= last_time + LONGEST_GAP))
+            later = np.flatnonzero((starts.time > last_time) & (starts.time <= last_time + self._longest_gaps[earlier]))
             evidence = self._motion(earlier, later, End(*(column[later] for column in starts)))
             evidence += self._appearance.evidence(looks[earlier], looks[later])
             best = later[np.argsort(-evidence, kind="stable")[:_CANDIDATES]]

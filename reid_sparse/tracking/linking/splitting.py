@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import MOST_COVERED, Boxes
+from reid_sparse.tracking.boxes.table import MOST_COVERED
 from reid_sparse.tracking.linking.appearance import Appearance
+from reid_sparse.tracking.linking.pace import Pace
 
 _COMPARED_LOOKS = 6  # on each side of a cut
 
 
-def split_at_gaps(boxes: Boxes, rows: np.ndarray, step: int) -> list[np.ndarray]:
-    """Cuts a track where its person was missed. `step` is the frames from one detection to the next."""
-    return np.split(rows, np.flatnonzero(np.diff(boxes.frames[rows]) > step) + 1)
+def split_at_gaps(rows: np.ndarray, pace: Pace) -> list[np.ndarray]:
+    """Cuts a track where its person was missed."""
+    return np.split(rows, np.flatnonzero(np.diff(pace.looks[rows]).round() > 1) + 1)
 
 
 def split_at_crossings(rows: np.ndarray, overlaps: np.ndarray) -> list[np.ndarray]:
