@@ -1,75 +1,156 @@
 """What embeddings say about who is who, on a scale that is measured on the footage itself.
 
-A look is the embedding of one box. Two looks in one frame show two people, and two looks of one unbroken tracklet show
-one. So the cosines of both kinds are known with no labels, whatever the model. A model that cannot tell the kinds apart
-gives little evidence, and leaves the decision to motion.
+Two boxes in one frame show two people, and two boxes of one track show one. So the cosines of both kinds are known with
+no labels, whatever the model. A model that cannot tell the kinds apart gives little evidence, and leaves the decision
+to motion. Where the footage has few pairs of a kind, as when people are alone, what is usual for models fills in.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import MOST_COVERED, Boxes, are_apart
+from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes, are_apart
+from reid_sparse.tracking.linking.motion import SURE_SCORE
+from reid_sparse.tracking.linking.pace import pairs_apart
 
-_LEAST_PAIRS = 10  # of each kind
-_SAME_APART = 1.0  # seconds between two looks of one person; those of the next frame would be too alike
-_POOLING_GAIN = 2.0  # the mean cosine of two tracklets varies less than that of two looks
-_MOST_EVIDENCE = 16.0  # more than motion ever gives, so a clear change of looks always splits a track
-_HALF_WEIGHT_LOOKS = 1.0  # so many looks count for half of what very many do
-_COVERED_WEIGHT = 0.25  # of a look that may show either of two people
+_LAGS_SECONDS = (0.9, 2.9, 7.9)  # at which one person's cosines are measured; they fall as the view changes
+_USUAL_WEIGHT_PEOPLE = 2.0  # so many measured people, or pairs of people, count as much as the usual values
+_MAX_BOXES_PAIRED = 20  # of one frame
+_MAX_PAIRS = 4000
+
+_POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of two boxes
+_UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
+_HALF_TRUST_BOXES = 1.0  # so many boxes count for half of what very many do
+_COVERED_WEIGHT = 0.25  # of a box that may show either of two people
+_MIN_COHERENCE = 0.1
+_MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of looks always splits a track
+_MAX_LOG_ODDS_AGAINST_A_BOX = 5.0  # since any one crop may be spoilt, as by a pillar
+
+# A total is a weighted sum over some boxes: of their embeddings, their times, their squared times, and 1.
+_EMBEDDING = slice(-3)
+_TIME, _SQUARED_TIME, _WEIGHT = range(-3, 0)
 
 
-def _cosines_of_two_people(boxes: Boxes, looks: np.ndarray, is_known: np.ndarray) -> np.ndarray:
-    cosines = [np.zeros(0)]
+class _Distances(NamedTuple):
+    """How 1 - cosine is distributed in one kind of pair."""
+
+    mean: float
+    deviation: float
+
+    def scaled(self, factor: float) -> "_Distances":
+        return _Distances(factor * self.mean, factor * self.deviation)
+
+    def updated(self, embeddings: np.ndarray, pairs: np.ndarray, people: np.ndarray) -> "_Distances":
+        """Returns a blend with the distances in these pairs of rows. The more people they show, the more they count."""
+        if not len(pairs):
+            return self
+        distances = 1 - _dot(embeddings[pairs[:, 0]], embeddings[pairs[:, 1]])
+        share = _measured_share(people[pairs])
+        mean = share * distances.mean() + (1 - share) * self.mean
+        variance = share * distances.var() + (1 - share) * self.deviation**2
+        return _Distances(mean, np.sqrt(variance))
+
+
+# As shares of the distance between unrelated embeddings.
+_USUAL_OF_ONE_PERSON = _Distances(0.15, 0.12)
+_USUAL_OF_TWO_PEOPLE = _Distances(0.75, 0.15)
+
+
+def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    return np.einsum("...d,...d->...", one, other)
+
+
+def _measured_share(pairs_of_people: np.ndarray) -> float:
+    """Returns how much some pairs count beside the usual values, from 0 to 1. Those of the same people count once."""
+    count = len(np.unique(np.sort(pairs_of_people), axis=0))
+    return count / (count + _USUAL_WEIGHT_PEOPLE)
+
+
+def _pairs_of_two_people(boxes: Boxes, is_usable: np.ndarray) -> np.ndarray:
+    """Returns pairs of rows that are in one frame and apart: [pairs, 2]."""
+    each_frame = []
     for rows in boxes.by_frame():
-        rows = rows[is_known[rows]]
-        cosines.append((looks[rows] @ looks[rows].T)[np.triu(are_apart(boxes.corners[rows]))])
-    return np.concatenate(cosines)
+        rows = rows[is_usable[rows]][:_MAX_BOXES_PAIRED]
+        each_frame.append(rows[np.argwhere(np.triu(are_apart(boxes.corners[rows])))])
+    pairs = np.concatenate(each_frame)
+    return pairs[:: 1 + len(pairs) // _MAX_PAIRS]
 
 
-def _cosines_of_one_person(boxes: Boxes, looks: np.ndarray, tracklets: list[np.ndarray]) -> np.ndarray:
-    cosines = [np.zeros(0)]
-    for rows in tracklets:
-        later = np.searchsorted(boxes.times[rows], boxes.times[rows] + _SAME_APART)
-        has_later = later < len(rows)
-        cosines.append((looks[rows[has_later]] * looks[rows[later[has_later]]]).sum(1))
-    return np.concatenate(cosines)
+def _unrelated_distance(embeddings: np.ndarray) -> float:
+    """Returns the mean of 1 - cosine between an embedding and a shuffled copy. It is under 1 if all values are > 0."""
+    return 1 - np.square(embeddings.sum(1)).mean() / embeddings.shape[1]
+
+
+def _line(same: _Distances, different: _Distances) -> tuple[float, float]:
+    """Returns the slope of the log-odds in the cosine, and the cosine at which they are 0."""
+    separation = max(0, different.mean - same.mean)
+    variance = (same.deviation**2 + different.deviation**2) / 2 + 1e-6
+    share = np.clip(different.deviation / (same.deviation + different.deviation + 1e-6), *_UNDECIDED_SHARES)
+    return _POOLING_GAIN * separation / variance, 1 - different.mean + share * separation
 
 
 @dataclass(frozen=True)
 class Appearance:
-    """The looks of some boxes, and the line that takes their cosines to log-odds."""
+    """The embeddings of some boxes, and the lines that take their cosines to log-odds."""
 
-    looks: np.ndarray  # [n, d], of unit length; zeros where a box was not embedded
-    weights: np.ndarray  # [n]: how much each counts
-    slope: float
-    undecided_cosine: float
+    terms: np.ndarray  # [n, d + 3]: each box's total; zeros where it was not embedded
+    slopes: np.ndarray  # one for each of the lags
+    undecided_cosines: np.ndarray
 
     @classmethod
-    def measure(cls, boxes: Boxes, tracklets: list[np.ndarray]) -> "Appearance":
-        """Measures both kinds of cosine. Each tracklet is the rows of one person, by motion alone."""
+    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray) -> "Appearance":
+        """Measures both kinds of cosine. Each track is the rows of what is probably one person."""
         is_embedded = boxes.is_embedded
-        looks = boxes.embeddings.astype(np.float32)
-        weights = is_embedded * np.where(boxes.overlaps() < MOST_COVERED, 1, _COVERED_WEIGHT)
-        different = _cosines_of_two_people(boxes, looks, is_embedded)
-        same = _cosines_of_one_person(boxes, looks, [rows[is_embedded[rows]] for rows in tracklets])
-        if min(len(different), len(same)) < _LEAST_PAIRS:
-            return cls(looks, weights, slope=0, undecided_cosine=0)
-        distance = max(0, same.mean() - different.mean())
-        variance = (same.var() + different.var()) / 2 + 1e-6
-        return cls(looks, weights, _POOLING_GAIN * distance / variance, different.mean() + distance / 2)
+        if not is_embedded.any():
+            return cls(np.zeros((len(boxes), 3)), np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS)))
+        tracks = [rows[is_embedded[rows]] for rows in tracks]
+        people = np.full(len(boxes), NO_TRACK)
+        for person, rows in enumerate(tracks):
+            people[rows] = person
+        different_pairs = _pairs_of_two_people(boxes, (people != NO_TRACK) & (boxes.scores >= SURE_SCORE))
 
-    def total(self, rows: np.ndarray) -> np.ndarray:
-        """Returns the weighted sum of these rows' looks, followed by the sum of the weights: [d + 1]."""
-        weights = self.weights[rows]
-        return np.append(weights @ self.looks[rows], weights.sum())
+        # What all people on this camera share says nothing, so it is taken out, as far as enough people show it.
+        embeddings = boxes.embeddings.astype(np.float32)
+        unrelated = _unrelated_distance(embeddings[is_embedded])
+        if len(different_pairs):
+            embeddings -= _measured_share(people[different_pairs]) * embeddings[np.unique(different_pairs)].mean(0)
+            lengths = np.linalg.norm(embeddings, axis=1, keepdims=True)
+            embeddings /= lengths
+            unrelated /= np.square(lengths[is_embedded]).mean()
+
+        different = _USUAL_OF_TWO_PEOPLE.scaled(unrelated).updated(embeddings, different_pairs, people)
+        same = _USUAL_OF_ONE_PERSON.scaled(unrelated)
+        lines = []
+        for lag in _LAGS_SECONDS:
+            same = same.updated(embeddings, pairs_apart(boxes.times, tracks, lag), people)
+            lines.append(_line(same, different))
+
+        times = boxes.times - boxes.times[0]
+        terms = np.column_stack([embeddings, times, times**2, np.ones(len(boxes))])
+        terms[overlaps >= MOST_COVERED] *= _COVERED_WEIGHT
+        terms[~is_embedded] = 0
+        return cls(terms, *np.transpose(lines))
+
+    def has_embedding(self, rows: np.ndarray) -> np.ndarray:
+        return self.terms[rows, _WEIGHT] > 0
 
     def evidence(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
-        """Returns the log-odds that two `total`s are of one person. Leading dimensions broadcast."""
-        one_weight = one[..., -1]
-        other_weight = other[..., -1]
-        mean_cosine = (one[..., :-1] * other[..., :-1]).sum(-1) / np.maximum(one_weight * other_weight, 1e-6)
-        least_weight = np.minimum(one_weight, other_weight)
-        trust = least_weight / (least_weight + _HALF_WEIGHT_LOOKS)
-        log_odds = self.slope * (mean_cosine - self.undecided_cosine)
-        return trust * log_odds.clip(-_MOST_EVIDENCE, _MOST_EVIDENCE)
+        """Returns the log-odds that two totals, which are sums of `terms`, are of one person. They broadcast."""
+        pair_weight = np.maximum(one[..., _WEIGHT] * other[..., _WEIGHT], 1e-6)
+        mean_cosine = _dot(one[..., _EMBEDDING], other[..., _EMBEDDING]) / pair_weight
+        squared_times = one[..., _SQUARED_TIME] * other[..., _WEIGHT] + other[..., _SQUARED_TIME] * one[..., _WEIGHT]
+        lag = np.sqrt(abs(squared_times - 2 * one[..., _TIME] * other[..., _TIME]) / pair_weight)  # root mean square
+        slope = np.interp(lag, _LAGS_SECONDS, self.slopes)
+        undecided_cosine = np.interp(lag, _LAGS_SECONDS, self.undecided_cosines)
+
+        # Varied views have a short mean. Their noise cancels, so the same difference of cosines says more.
+        lengths = [np.sqrt(_dot(total[..., _EMBEDDING], total[..., _EMBEDDING])) for total in (one, other)]
+        coherence = np.maximum(lengths[0] * lengths[1] / pair_weight, _MIN_COHERENCE)
+        least_weight = np.minimum(one[..., _WEIGHT], other[..., _WEIGHT])
+        trust = least_weight / (least_weight + _HALF_TRUST_BOXES)
+        log_odds = trust * slope * (mean_cosine - undecided_cosine) / coherence
+
+        limit_against = np.minimum(_MAX_LOG_ODDS, _MAX_LOG_ODDS_AGAINST_A_BOX * least_weight + 1e-6)
+        limit = np.where(log_odds > 0, _MAX_LOG_ODDS, limit_against)
+        return limit * np.tanh(log_odds / limit)

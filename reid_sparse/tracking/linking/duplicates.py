@@ -6,7 +6,7 @@ from torchvision.ops import box_iou, nms
 
 from reid_sparse.tracking.boxes.table import Boxes
 
-_DUPLICATE_IOU = 0.8  # of two people who overlap so much, one cannot be seen
+_DUPLICATE_IOU = 0.7  # of two people who overlap more, one can hardly be seen
 
 
 def box_ious(corners: np.ndarray, other_corners: np.ndarray) -> np.ndarray:

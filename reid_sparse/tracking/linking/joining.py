@@ -7,46 +7,69 @@ may also be put into a track's gap, so the clear views on both sides of a crossi
 import heapq
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.boxes.table import NO_TRACK
 from reid_sparse.tracking.linking.appearance import Appearance
-from reid_sparse.tracking.linking.motion import End, motion_evidence
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.motion import End, Motion
 
-_CANDIDATES = 6  # later tracklets that each one is tried with
-_FOLLOWED = 1.0  # the evidence of the tracker's having taken both for one
+_NEAREST_TRACKLETS = 100  # that are weighed as each one's successor, which bounds the work in a crowd
+_TRIED_TRACKLETS = 6  # the likeliest of those
+_HOPELESS_LOG_ODDS = -6.0  # a pair under them is not tried, even after both sides have grown
+_UNSURE_LOG_ODDS = -2.0  # for a box that may show nobody
 
 
 @dataclass(frozen=True, eq=False)
 class _Track:
     tracklets: list[int]  # in the order of time
     rows: np.ndarray  # of their boxes, likewise
-    looks: np.ndarray  # their `Appearance.total`
+    times: frozenset[float]
+    total: np.ndarray  # the sum of their `Appearance.terms`
     is_numbered: bool  # whether it goes on from earlier footage
-    ends: dict[tuple[int, bool], End] = field(default_factory=dict)  # those that have been measured
+    is_sure: bool  # whether it is more than an unsure box
+    # What has been measured so far:
+    ends: dict[tuple[int, bool], End] = field(default_factory=dict)
+    evidence: "WeakKeyDictionary[_Track, float]" = field(default_factory=WeakKeyDictionary)
+
+
+class _Pair(NamedTuple):
+    """Two tracklets. Pairs sort with the likeliest first."""
+
+    cost: float  # the evidence, negated, when it was last measured
+    earlier: int
+    later: int
 
 
 class Joiner:
-    """Joins `tracklets`, which are rows of `boxes`. `followed` is each box's track by motion alone.
+    """Joins `tracklets`, which are rows of the boxes that `appearance` and `motion` were measured on.
 
-    Two tracklets whose boxes have a number in `boxes.tracks` are never joined.
+    Two tracklets whose boxes have a track already are never joined. The `unsure_rows` may be added to a track once all
+    else is joined, but make up none.
     """
 
     def __init__(
-        self, boxes: Boxes, tracklets: list[np.ndarray], followed: np.ndarray, appearance: Appearance, pace: Pace
+        self, tracklets: list[np.ndarray], unsure_rows: np.ndarray, appearance: Appearance, motion: Motion
     ) -> None:
-        self._longest_gaps = pace.longest_gaps[[rows[-1] for rows in tracklets]]
-        self._boxes = boxes
-        self._tracklets = tracklets
+        self._tracklets = [*tracklets, *unsure_rows[:, None]]
+        self._is_sure = np.arange(len(self._tracklets)) < len(tracklets)
         self._appearance = appearance
-        self._first_times = [boxes.times[rows[0]] for rows in tracklets]
-        self._last_times = [boxes.times[rows[-1]] for rows in tracklets]
-        self._followed = np.array([followed[rows[-1]] for rows in tracklets])
+        self._motion = motion
+        boxes = motion.boxes
+        self._first_times = [boxes.times[rows[0]] for rows in self._tracklets]
+        self._last_times = [boxes.times[rows[-1]] for rows in self._tracklets]
         self._track_of = [
-            _Track([number], rows, appearance.total(rows), is_numbered=boxes.tracks[rows[0]] != NO_TRACK)
-            for number, rows in enumerate(tracklets)
+            _Track(
+                tracklets=[number],
+                rows=rows,
+                times=frozenset(boxes.times[rows].tolist()),
+                total=appearance.terms[rows].sum(0),
+                is_numbered=boxes.tracks[rows[0]] != NO_TRACK,
+                is_sure=self._is_sure[number],
+            )
+            for number, rows in enumerate(self._tracklets)
         ]
 
     def _end(self, tracklet: int, is_start: bool) -> End:
@@ -57,69 +80,92 @@ class Joiner:
                 rows = track.rows[track.rows >= self._tracklets[tracklet][0]]
             else:
                 rows = track.rows[track.rows <= self._tracklets[tracklet][-1]][::-1]
-            track.ends[tracklet, is_start] = End.of(self._boxes, rows)
+            track.ends[tracklet, is_start] = self._motion.end(rows)
         return track.ends[tracklet, is_start]
 
-    def _motion(self, earlier: int, later: np.ndarray | int, start: End) -> np.ndarray:
-        """Returns what motion says of the step from one tracklet to one or several others, which begin at `start`."""
-        end = self._end(earlier, is_start=False)
-        is_followed = (self._followed[later] == self._followed[earlier]) & (self._followed[earlier] != NO_TRACK)
-        return motion_evidence(end, start) + _FOLLOWED * is_followed
-
-    def _candidates(self) -> list[tuple[int, int]]:
-        """Returns the pairs of tracklets that are worth trying."""
+    def _candidates(self, sure_sides: int) -> list[_Pair]:
+        """Returns the pairs that are worth trying, among those in which so many of the two tracklets are sure."""
         each_start = [self._end(tracklet, is_start=True) for tracklet in range(len(self._tracklets))]
         starts = End(*map(np.array, zip(*each_start, strict=True)))
-        looks = np.array([track.looks for track in self._track_of])
+        sure_counts = np.where(self._is_sure, 1, 0)
         pairs = []
-        for earlier, last_time in enumerate(self._last_times):
-            later = np.flatnonzero((starts.time > last_time) & (starts.time <= last_time + self._longest_gaps[earlier]))
-            evidence = self._motion(earlier, later, End(*(column[later] for column in starts)))
-            evidence += self._appearance.evidence(looks[earlier], looks[later])
-            best = later[np.argsort(-evidence, kind="stable")[:_CANDIDATES]]
-            pairs += [(earlier, other) for other in best.tolist()]
+        for earlier, track in enumerate(self._track_of):
+            end = self._end(earlier, is_start=False)
+            is_in_time = (starts.time > end.time) & (starts.time <= end.time + self._motion.pace.longest_gaps[end.row])
+            later = np.flatnonzero(is_in_time & (sure_counts + sure_counts[earlier] == sure_sides))
+            if not len(later):
+                continue
+            distances = np.linalg.norm(starts.middle[later] - end.middle, axis=1)
+            later = later[np.argsort(distances, kind="stable")[:_NEAREST_TRACKLETS]]
+            totals = np.array([self._track_of[tracklet].total for tracklet in later])
+            evidence = self._motion.evidence(end, End(*(column[later] for column in starts)))
+            evidence += self._appearance.evidence(track.total, totals)
+            best = np.argsort(-evidence, kind="stable")[:_TRIED_TRACKLETS]
+            hopeful = best[evidence[best] > _HOPELESS_LOG_ODDS]
+            pairs += [_Pair(-float(evidence[place]), earlier, int(later[place])) for place in hopeful]
         return pairs
 
     def _in_order(self, one: _Track, other: _Track) -> list[int]:
         return sorted(one.tracklets + other.tracklets, key=self._first_times.__getitem__)
 
+    def _step_evidence(self, earlier: int, later: int) -> float:
+        return float(self._motion.evidence(self._end(earlier, is_start=False), self._end(later, is_start=True)))
+
     def _evidence(self, one: _Track, other: _Track) -> float:
         """Returns the log-odds that two tracks are one person. Where they alternate, the least likely step counts."""
-        if one is other or (one.is_numbered and other.is_numbered):
+        if (one.is_numbered and other.is_numbered) or not one.times.isdisjoint(other.times):
             return -np.inf
         neighbours = pairwise(self._in_order(one, other))
         steps = [(first, second) for first, second in neighbours if self._track_of[first] is not self._track_of[second]]
         if any(self._first_times[later] <= self._last_times[earlier] for earlier, later in steps):
             return -np.inf
-        motion = min(float(self._motion(earlier, later, self._end(later, is_start=True))) for earlier, later in steps)
-        return motion + float(self._appearance.evidence(one.looks, other.looks))
+        motion = min(self._step_evidence(earlier, later) for earlier, later in steps)
+        doubt = 0 if one.is_sure and other.is_sure else _UNSURE_LOG_ODDS
+        return motion + float(self._appearance.evidence(one.total, other.total)) + doubt
 
     def _merge(self, one: _Track, other: _Track) -> None:
-        rows = np.union1d(one.rows, other.rows)
-        merged = _Track(self._in_order(one, other), rows, one.looks + other.looks, one.is_numbered or other.is_numbered)
+        merged = _Track(
+            tracklets=self._in_order(one, other),
+            rows=np.union1d(one.rows, other.rows),
+            times=one.times | other.times,
+            total=one.total + other.total,
+            is_numbered=one.is_numbered or other.is_numbered,
+            is_sure=True,
+        )
         for tracklet in merged.tracklets:
             self._track_of[tracklet] = merged
 
-    def _join_once(self, pairs: list[tuple[int, int]]) -> bool:
+    def _join_once(self, pairs: list[_Pair]) -> bool:
         """Goes through the pairs, the likeliest first. Returns whether it has joined any."""
         has_joined = False
-        queue = [(-np.inf, *pair) for pair in pairs]  # the evidence, negated, when it was last measured
-        heapq.heapify(queue)
+        queue = sorted(pairs)
         while queue:
-            promised, earlier, later = heapq.heappop(queue)
-            one = self._track_of[earlier]
-            other = self._track_of[later]
-            evidence = self._evidence(one, other)
-            if evidence >= -promised:
+            pair = heapq.heappop(queue)
+            one = self._track_of[pair.earlier]
+            other = self._track_of[pair.later]
+            if other not in one.evidence:
+                one.evidence[other] = self._evidence(one, other)
+            cost = -one.evidence[other]
+            if cost >= 0:
+                continue
+            if queue and cost > queue[0].cost:
+                heapq.heappush(queue, pair._replace(cost=cost))
+            else:
                 self._merge(one, other)
                 has_joined = True
-            elif evidence > 0:
-                heapq.heappush(queue, (-evidence, earlier, later))
         return has_joined
+
+    def _join(self, pairs: list[_Pair]) -> None:
+        """Joins until no pair is left that is likely. A pair that failed may pass once its tracks have grown."""
+        while self._join_once(pairs):
+            pairs = [pair._replace(cost=-np.inf) for pair in pairs]  # so that all are measured anew first
 
     def tracks(self) -> list[np.ndarray]:
         """Returns the rows of each track."""
-        pairs = self._candidates()
-        while self._join_once(pairs):  # a longer track has more looks, so a pair that failed may pass now
-            pass
-        return [track.rows for track in dict.fromkeys(self._track_of)]
+        if not self._tracklets:
+            return []
+        pairs = self._candidates(sure_sides=2)
+        self._join(pairs)
+        if not self._is_sure.all():
+            self._join(pairs + self._candidates(sure_sides=1))
+        return [track.rows for track in dict.fromkeys(self._track_of) if track.is_sure]

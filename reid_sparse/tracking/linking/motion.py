@@ -1,91 +1,155 @@
-"""What the places and sizes of boxes say about who is who. Distances are in heights of the person, times in seconds."""
+"""What the places and sizes of boxes say about who is who. Distances are in heights of the person, times in seconds.
 
+How fast people walk, swerve and grow in the picture is measured on the footage, since it depends on the camera.
+"""
+
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.extras import require, require_trackers
-from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
+from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.linking.pace import Pace, pairs_apart
 
 SURE_SCORE = 0.4  # a box with a lower score can go on with a track, but starts none
 
-_LEAST_IOU = 0.2  # between a box and the one that the tracker expects
-_FIT_SECONDS = 1.0  # of a tracklet's end, from which its velocity is measured
-_BOX_ERROR = 0.06  # of a detector's boxes
-_WALKING_SPEED = 0.8
-_SWERVE = 0.2  # how much a velocity changes while its person is hidden
-_SIZE_ERROR = 0.12  # of the logarithm of a height
-_ROOM = 4.0  # the area in which another person might appear instead
-_HEAVY_TAILS = 4  # degrees of freedom of Student's t, since some boxes are far off
+# Standard deviations. The usual ones hold until the footage has shown its own.
+USUAL_SPEED = 0.8  # heights a second
+_USUAL_SWERVE = 0.2  # the change of a velocity in a second
+_USUAL_GROWTH = 0.05  # of the logarithm of a height, in a second
+_BOX_ERROR_HEIGHTS = 0.06
+_SIZE_ERROR = 0.1  # of the logarithm of a height
 
+_USUAL_WEIGHT_STEPS = 10  # so many measured steps count as much as the usual value
+_MIN_SHARE_OF_USUAL = 0.4
+_ONE_DEVIATION_QUANTILE = 0.68
+_STEP_SECONDS = 0.9  # at least, of a measured step; a shorter one is mostly the detector's jitter
+_FIT_SECONDS = 1.5  # of a tracklet's end, from which its velocity is measured
+_DEGREES_OF_FREEDOM = 4  # of Student's t, since some boxes are far off
 
-def follow(boxes: Boxes, frame_rate: float) -> np.ndarray:
-    """Returns each box's track by motion alone, from ByteTrack: [n], with NO_TRACK for a box that is in none."""
-    tracker = require_trackers().ByteTrackTracker(
-        frame_rate=frame_rate,
-        track_activation_threshold=SURE_SCORE,
-        high_conf_det_threshold=SURE_SCORE,
-        minimum_iou_threshold=_LEAST_IOU,
-    )
-    detections_of = require("supervision").Detections
-    tracks = np.full(len(boxes), NO_TRACK)
-    for rows in boxes.by_frame():
-        detections = detections_of(boxes.corners[rows], confidence=boxes.scores[rows], data={"row": rows})
-        followed = tracker.update(detections, timestamp=float(boxes.times[rows[0]]))
-        tracks[followed.data["row"]] = followed.tracker_id
-    return tracks
+# People come and go at the edges of the view. Elsewhere, a track that ends and one that begins are more likely one.
+_ROOM_SQUARE_HEIGHTS = 4.0  # the area in which another person might appear instead
+_INTERIOR_LOG_ODDS = 1.5  # for an end that is far from the edges
+_EXIT_LOG_ODDS = -4.0  # for an end whose velocity leads a whole height past an edge during the gap
+_EDGE_SECONDS = 0.5  # of walking, besides the time to the next look, within which an edge is near
+_UNSEEN_LOG_ODDS = -0.5  # for each second of a gap, or for each missed look if those are fewer
 
 
 class End(NamedTuple):
     """Where a run of boxes begins, or where it ends. With a leading dimension on each field, it is several ends."""
 
+    row: np.ndarray
     time: np.ndarray
-    middle: np.ndarray  # [2], in pixels
-    height: np.ndarray  # in pixels
+    middle: np.ndarray  # [2]
+    height: np.ndarray  # in the units of the middle
     velocity: np.ndarray  # [2]
-    precision: np.ndarray  # of the velocity: 1 over its variance, or 0 for a single box
-
-    @classmethod
-    def of(cls, boxes: Boxes, rows: np.ndarray) -> "End":
-        """Fits a straight line to a person's rows near the first of them. They may run forwards or backwards."""
-        time = boxes.times[rows[0]]
-        near = rows[abs(boxes.times[rows] - time) <= _FIT_SECONDS]
-        height = boxes.heights[near].mean()
-        mean_time = boxes.times[near].mean()
-        offsets = boxes.times[near] - mean_time
-        spread = offsets @ offsets
-        pixels_a_second = offsets @ boxes.middles[near] / (spread or 1)
-        middle = boxes.middles[near].mean(0) + pixels_a_second * (time - mean_time)
-        return cls(time, middle, height, pixels_a_second / height, spread / _BOX_ERROR**2)
+    precision: np.ndarray  # [1], of the velocity: 1 over its variance, or 0 for a single box
 
 
 def _misfit(squared_errors: np.ndarray, dimensions: int) -> np.ndarray:
-    """How far the log-density of Student's t lies under its peak. The errors are in standard deviations."""
-    return (_HEAVY_TAILS + dimensions) / 2 * np.log1p(squared_errors / _HEAVY_TAILS)
+    """Returns how far the log-density of Student's t lies under its peak. The errors are in standard deviations."""
+    return (_DEGREES_OF_FREEDOM + dimensions) / 2 * np.log1p(squared_errors / _DEGREES_OF_FREEDOM)
 
 
-def _place_evidence(end: End, start: End) -> np.ndarray:
-    """For the start's lying where the velocities on both sides of the gap lead."""
-    gap = start.time - end.time
-    precision = end.precision + start.precision + 1 / _WALKING_SPEED**2
-    weighted = end.velocity * end.precision[..., None] + start.velocity * start.precision[..., None]
-    expected = weighted * (gap / precision)[..., None]
-    moved = (start.middle - end.middle) / ((end.height + start.height) / 2)[..., None]
-    variance = 2 * _BOX_ERROR**2 + (1 / precision + _SWERVE**2) * gap**2
-    misfit = _misfit(np.square(moved - expected).sum(-1) / variance, dimensions=2)
-    return np.log(_ROOM / (2 * np.pi * variance)) - misfit
+def _log_density(errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
+    """Returns the log-density of Student's t in the plane. The last dimension is x and y."""
+    return -np.log(2 * np.pi * np.sqrt(variances.prod(-1))) - _misfit((errors**2 / variances).sum(-1), dimensions=2)
 
 
-def _velocity_evidence(end: End, start: End) -> np.ndarray:
-    """For both velocities' being one person's, and not those of any two. It is 0 if either is unknown."""
-    error = 1 / (end.precision + 1e-6) + 1 / (start.precision + 1e-6)
-    of_one = error + _SWERVE**2 * (1 + start.time - end.time)
-    of_two = of_one + 2 * _WALKING_SPEED**2
-    change = np.square(start.velocity - end.velocity).sum(-1)
-    return np.log(of_two / of_one) - _misfit(change / of_one, dimensions=2) + _misfit(change / of_two, dimensions=2)
+def _deviation(samples: np.ndarray, usual: float) -> np.ndarray:
+    """Returns a robust standard deviation of each column around 0. With few samples, it stays near the usual one."""
+    if not len(samples):
+        return np.full(samples.shape[1:], usual)
+    measured = np.quantile(abs(samples), _ONE_DEVIATION_QUANTILE, axis=0).clip(min=_MIN_SHARE_OF_USUAL * usual)
+    share = len(samples) / (len(samples) + _USUAL_WEIGHT_STEPS)
+    return np.sqrt(share * measured**2 + (1 - share) * usual**2)
 
 
-def motion_evidence(end: End, start: End) -> np.ndarray:
-    """Returns the log-odds that the person who was last seen at `end` is the one who is next seen at `start`."""
-    size_misfit = _misfit(np.square(np.log(start.height / end.height) / _SIZE_ERROR), dimensions=1)
-    return _place_evidence(end, start) + _velocity_evidence(end, start) - size_misfit
+def edge_margins(boxes: Boxes) -> np.ndarray:
+    """Returns each box's distance from the left, top, right and bottom of the area that all boxes cover: [n, 4]."""
+    area = np.append(boxes.corners[:, :2].min(0), boxes.corners[:, 2:].max(0))
+    return abs(boxes.corners - area) / boxes.heights[:, None]
+
+
+@dataclass(frozen=True)
+class Motion:
+    """How the people of some boxes move."""
+
+    boxes: Boxes  # as a fixed camera would have seen them
+    pace: Pace
+    margins: np.ndarray  # [n, 4]: the `edge_margins` in the view as it was filmed
+    interior: np.ndarray  # [n]: 0 at an edge, and 1 where no walker would reach one before the next look
+    speed: np.ndarray  # [2]: sideways, and up and down
+    swerve: np.ndarray  # [2]
+    growth: np.ndarray
+
+    @classmethod
+    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], pace: Pace, margins: np.ndarray) -> "Motion":
+        """Measures the steps of the tracks. Each is the rows of what is probably one person."""
+        before, after = pairs_apart(boxes.times, tracks, _STEP_SECONDS).T
+        seconds = boxes.times[after] - boxes.times[before]
+        heights = (boxes.heights[before] + boxes.heights[after]) / 2
+        velocities = np.full((len(boxes), 2), np.nan)
+        velocities[before] = (boxes.middles[after] - boxes.middles[before]) / (heights * seconds)[:, None]
+        swerves = (velocities[after] - velocities[before]) / np.sqrt(seconds)[:, None]
+        growths = np.log(boxes.heights[after] / boxes.heights[before]) / seconds
+        speed = _deviation(velocities[before], USUAL_SPEED)
+        swerve = _deviation(swerves[~np.isnan(swerves).any(1)], _USUAL_SWERVE)
+        reach = speed * (pace.intervals[:, None] + _EDGE_SECONDS)
+        nearest_margins = np.minimum(margins[:, :2], margins[:, 2:])
+        interior = (1 - np.exp(-np.square(nearest_margins / reach) / 2)).prod(1)
+        return cls(boxes, pace, margins, interior, speed, swerve, _deviation(growths, _USUAL_GROWTH))
+
+    def end(self, rows: np.ndarray) -> End:
+        """Fits a straight line to a person's rows near the first of them. They may run forwards or backwards."""
+        time = self.boxes.times[rows[0]]
+        near_count = np.count_nonzero(abs(self.boxes.times[rows] - time) <= _FIT_SECONDS)
+        height = self.boxes.heights[rows[:near_count]].mean()
+        fitted = rows[: max(2, near_count)]
+        middles = self.boxes.middles[fitted]
+        offsets = self.boxes.times[fitted] - self.boxes.times[fitted].mean()
+        spread = offsets @ offsets
+        slope = offsets @ middles / (spread or 1)
+        middle = middles.mean(0) + slope * offsets[0]
+        return End(rows[0], time, middle, height, slope / height, np.array([spread / _BOX_ERROR_HEIGHTS**2]))
+
+    def _place_evidence(self, end: End, start: End, gap: np.ndarray) -> np.ndarray:
+        """For the start's lying where the velocities on both sides of the gap lead."""
+        drift = self.swerve**2 * (1 + gap) / 2  # of a velocity, from either end to the middle of the gap
+        end_precision = end.precision / (1 + end.precision * drift)
+        start_precision = start.precision / (1 + start.precision * drift)
+        precision = end_precision + start_precision + 1 / self.speed**2
+        velocity = (end.velocity * end_precision + start.velocity * start_precision) / precision
+        moved = (start.middle - end.middle) / ((end.height + start.height) / 2)[..., None]
+        variances = 2 * _BOX_ERROR_HEIGHTS**2 + gap**2 / precision
+        return np.log(_ROOM_SQUARE_HEIGHTS) + _log_density(moved - velocity * gap, variances)
+
+    def _velocity_evidence(self, end: End, start: End, gap: np.ndarray) -> np.ndarray:
+        """For both velocities' being one person's, and not those of any two. It is 0 if either is unknown."""
+        error = 1 / (end.precision + 1e-6) + 1 / (start.precision + 1e-6)
+        of_one = error + self.swerve**2 * (1 + gap)
+        of_two = of_one + 2 * self.speed**2
+        change = start.velocity - end.velocity
+        return _log_density(change, of_one) - _log_density(change, of_two)
+
+    def _size_evidence(self, end: End, start: End) -> np.ndarray:
+        variance = _SIZE_ERROR**2 + np.square(self.growth * (start.time - end.time))
+        return -_misfit(np.square(np.log(start.height / end.height)) / variance, dimensions=1)
+
+    def _edge_evidence(self, end: End, seconds: np.ndarray) -> np.ndarray:
+        """For the person's being in view so many seconds after this end, or before it if they are negative."""
+        trust = end.precision / (end.precision + 1 / USUAL_SPEED**2)
+        walked = trust * end.velocity * seconds
+        overshoot = (np.concatenate([-walked, walked], axis=-1) - self.margins[end.row]).max(-1)
+        return _INTERIOR_LOG_ODDS * self.interior[end.row] + _EXIT_LOG_ODDS * overshoot.clip(0, 1)
+
+    def _unseen_evidence(self, end: End, start: End) -> np.ndarray:
+        missed_looks = self.pace.looks[start.row] - self.pace.looks[end.row] - 1
+        return _UNSEEN_LOG_ODDS * np.minimum(missed_looks, start.time - end.time)
+
+    def evidence(self, end: End, start: End) -> np.ndarray:
+        """Returns the log-odds that the person who was last seen at `end` is the one who is next seen at `start`."""
+        gap = (start.time - end.time)[..., None]
+        walk = self._place_evidence(end, start, gap) + self._velocity_evidence(end, start, gap)
+        edges = self._edge_evidence(end, gap) + self._edge_evidence(start, -gap)
+        return walk + edges + self._size_evidence(end, start) + self._unseen_evidence(end, start)

@@ -6,12 +6,12 @@ from reid_sparse.tracking.boxes.table import MOST_COVERED
 from reid_sparse.tracking.linking.appearance import Appearance
 from reid_sparse.tracking.linking.pace import Pace
 
-_COMPARED_LOOKS = 6  # on each side of a cut
+_COMPARED_BOXES = 6  # on each side of a cut
 
 
 def split_at_gaps(rows: np.ndarray, pace: Pace) -> list[np.ndarray]:
     """Cuts a track where its person was missed."""
-    return np.split(rows, np.flatnonzero(np.diff(pace.looks[rows]).round() > 1) + 1)
+    return np.split(rows, np.flatnonzero(~pace.is_next_look(rows[:-1], rows[1:])) + 1)
 
 
 def split_at_crossings(rows: np.ndarray, overlaps: np.ndarray) -> list[np.ndarray]:
@@ -20,17 +20,16 @@ def split_at_crossings(rows: np.ndarray, overlaps: np.ndarray) -> list[np.ndarra
 
 
 def split_at_changes(rows: np.ndarray, appearance: Appearance) -> list[np.ndarray]:
-    """Cuts a tracklet where the looks before and after seem to be of two people."""
-    looked_at = np.flatnonzero(appearance.weights[rows])
-    looks = rows[looked_at]
-    evidence = np.zeros(len(looks))  # that each look is of the same person as those before it
-    for place in range(1, len(looks)):
-        before = appearance.total(looks[max(0, place - _COMPARED_LOOKS) : place])
-        after = appearance.total(looks[place : place + _COMPARED_LOOKS])
-        evidence[place] = appearance.evidence(before, after)
+    """Cuts a tracklet where the embeddings before and after seem to be of two people."""
+    embedded = np.flatnonzero(appearance.has_embedding(rows))
+    sums = np.pad(appearance.terms[rows[embedded]].cumsum(0), ((1, 0), (0, 0)))
+    places = np.arange(len(embedded))
+    before = sums[places] - sums[np.maximum(places - _COMPARED_BOXES, 0)]
+    after = sums[np.minimum(places + _COMPARED_BOXES, len(embedded))] - sums[places]
+    evidence = appearance.evidence(before, after)  # that each box is of the same person as those before it
     cuts = []
     for place in np.flatnonzero(evidence < 0).tolist():
-        first = max(0, place - _COMPARED_LOOKS)
-        if first + evidence[first : place + _COMPARED_LOOKS + 1].argmin() == place:
-            cuts.append(looked_at[place])
+        first = max(0, place - _COMPARED_BOXES)
+        if place > 0 and first + evidence[first : place + _COMPARED_BOXES + 1].argmin() == place:
+            cuts.append(embedded[place])
     return np.split(rows, cuts)
