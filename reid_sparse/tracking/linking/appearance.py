@@ -23,7 +23,6 @@ _POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of
 _UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
 _HALF_TRUST_BOXES = 1.0  # so many boxes count for half of what very many do
 _COVERED_WEIGHT = 0.25  # of a box that may show either of two people
-_MIN_COHERENCE = 0.1
 _MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of looks always splits a track
 _MAX_LOG_ODDS_AGAINST_A_BOX = 5.0  # since any one crop may be spoilt, as by a pillar
 
@@ -143,13 +142,9 @@ class Appearance:
         lag = np.sqrt(abs(squared_times - 2 * one[..., _TIME] * other[..., _TIME]) / pair_weight)  # root mean square
         slope = np.interp(lag, _LAGS_SECONDS, self.slopes)
         undecided_cosine = np.interp(lag, _LAGS_SECONDS, self.undecided_cosines)
-
-        # Varied views have a short mean. Their noise cancels, so the same difference of cosines says more.
-        lengths = [np.sqrt(_dot(total[..., _EMBEDDING], total[..., _EMBEDDING])) for total in (one, other)]
-        coherence = np.maximum(lengths[0] * lengths[1] / pair_weight, _MIN_COHERENCE)
         least_weight = np.minimum(one[..., _WEIGHT], other[..., _WEIGHT])
         trust = least_weight / (least_weight + _HALF_TRUST_BOXES)
-        log_odds = trust * slope * (mean_cosine - undecided_cosine) / coherence
+        log_odds = trust * slope * (mean_cosine - undecided_cosine)
 
         limit_against = np.minimum(_MAX_LOG_ODDS, _MAX_LOG_ODDS_AGAINST_A_BOX * least_weight + 1e-6)
         limit = np.where(log_odds > 0, _MAX_LOG_ODDS, limit_against)

@@ -18,7 +18,7 @@ USUAL_SPEED = 0.8  # heights a second
 _USUAL_SWERVE = 0.2  # the change of a velocity in a second
 _USUAL_GROWTH = 0.05  # of the logarithm of a height, in a second
 _BOX_ERROR_HEIGHTS = 0.06
-_SIZE_ERROR = 0.1  # of the logarithm of a height
+_SIZE_ERROR = 0.12  # of the logarithm of a height
 
 _USUAL_WEIGHT_STEPS = 10  # so many measured steps count as much as the usual value
 _MIN_SHARE_OF_USUAL = 0.4
@@ -30,9 +30,10 @@ _DEGREES_OF_FREEDOM = 4  # of Student's t, since some boxes are far off
 # People come and go at the edges of the view. Elsewhere, a track that ends and one that begins are more likely one.
 _ROOM_SQUARE_HEIGHTS = 4.0  # the area in which another person might appear instead
 _INTERIOR_LOG_ODDS = 1.5  # for an end that is far from the edges
-_EXIT_LOG_ODDS = -4.0  # for an end whose velocity leads a whole height past an edge during the gap
+_EXIT_LOG_ODDS = -8.0  # for an end whose velocity leads a whole height past an edge during the gap
 _EDGE_SECONDS = 0.5  # of walking, besides the time to the next look, within which an edge is near
-_UNSEEN_LOG_ODDS = -0.5  # for each second of a gap, or for each missed look if those are fewer
+_UNSEEN_LOG_ODDS = -1.0  # for each second of missed looks
+_LONGEST_COUNTED_LOOK_SECONDS = 2.0
 
 
 class End(NamedTuple):
@@ -56,11 +57,11 @@ def _log_density(errors: np.ndarray, variances: np.ndarray) -> np.ndarray:
     return -np.log(2 * np.pi * np.sqrt(variances.prod(-1))) - _misfit((errors**2 / variances).sum(-1), dimensions=2)
 
 
-def _deviation(samples: np.ndarray, usual: float) -> np.ndarray:
+def _deviation(samples: np.ndarray, usual: float, min_share: float) -> np.ndarray:
     """Returns a robust standard deviation of each column around 0. With few samples, it stays near the usual one."""
     if not len(samples):
         return np.full(samples.shape[1:], usual)
-    measured = np.quantile(abs(samples), _ONE_DEVIATION_QUANTILE, axis=0).clip(min=_MIN_SHARE_OF_USUAL * usual)
+    measured = np.quantile(abs(samples), _ONE_DEVIATION_QUANTILE, axis=0).clip(min=min_share * usual)
     share = len(samples) / (len(samples) + _USUAL_WEIGHT_STEPS)
     return np.sqrt(share * measured**2 + (1 - share) * usual**2)
 
@@ -93,12 +94,15 @@ class Motion:
         velocities[before] = (boxes.middles[after] - boxes.middles[before]) / (heights * seconds)[:, None]
         swerves = (velocities[after] - velocities[before]) / np.sqrt(seconds)[:, None]
         growths = np.log(boxes.heights[after] / boxes.heights[before]) / seconds
-        speed = _deviation(velocities[before], USUAL_SPEED)
-        swerve = _deviation(swerves[~np.isnan(swerves).any(1)], _USUAL_SWERVE)
+        # At a quick pace, tracklets end where their boxes go wrong, so the calm steps between must narrow nothing.
+        min_share = 1 if pace.is_quick.all() else _MIN_SHARE_OF_USUAL
+        speed = _deviation(velocities[before], USUAL_SPEED, min_share)
+        swerve = _deviation(swerves[~np.isnan(swerves).any(1)], _USUAL_SWERVE, min_share)
+        growth = _deviation(growths, _USUAL_GROWTH, min_share)
         reach = speed * (pace.intervals[:, None] + _EDGE_SECONDS)
         nearest_margins = np.minimum(margins[:, :2], margins[:, 2:])
         interior = (1 - np.exp(-np.square(nearest_margins / reach) / 2)).prod(1)
-        return cls(boxes, pace, margins, interior, speed, swerve, _deviation(growths, _USUAL_GROWTH))
+        return cls(boxes, pace, margins, interior, speed, swerve, growth)
 
     def end(self, rows: np.ndarray) -> End:
         """Fits a straight line to a person's rows near the first of them. They may run forwards or backwards."""
@@ -144,8 +148,12 @@ class Motion:
         return _INTERIOR_LOG_ODDS * self.interior[end.row] + _EXIT_LOG_ODDS * overshoot.clip(0, 1)
 
     def _unseen_evidence(self, end: End, start: End) -> np.ndarray:
+        """Against a gap at a slow pace, where the few boxes of a tracklet may fit somebody else's by chance."""
+        if self.pace.is_quick[end.row]:
+            return np.zeros_like(start.time)
         missed_looks = self.pace.looks[start.row] - self.pace.looks[end.row] - 1
-        return _UNSEEN_LOG_ODDS * np.minimum(missed_looks, start.time - end.time)
+        seconds = missed_looks * min(self.pace.intervals[end.row], _LONGEST_COUNTED_LOOK_SECONDS)
+        return _UNSEEN_LOG_ODDS * seconds
 
     def evidence(self, end: End, start: End) -> np.ndarray:
         """Returns the log-odds that the person who was last seen at `end` is the one who is next seen at `start`."""
