@@ -1,4 +1,4 @@
-"""Boxes move on given paths, and each person's embeddings scatter around a direction of their own."""
+"""Boxes move on given paths, and each person's embeddings scatter around a direction of their walker."""
 
 import subprocess
 import sys
@@ -39,7 +39,7 @@ def people_of_tracks(truth, tracked):
     """The people in each track, the bystanders' left out."""
     person_at = dict(zip(map(bytes, truth.corners), truth.tracks.tolist(), strict=True))
     people = [sorted({person_at[bytes(box)] for box in tracked.corners[rows]}) for rows in tracked.by_track()]
-    return sorted(own for own in people if own not in ([8], [9]))
+    return sorted(in_track for in_track in people if in_track not in ([8], [9]))
 
 
 def linked(truth, by_looks=True):
@@ -101,11 +101,13 @@ def test_tracks_go_on_in_the_next_stretch():
 
 def test_short_gaps_are_filled_and_jitter_is_taken_out():
     truth = scene({1: lambda second: None if 0.5 < second < 1 or 2 < second < 5 else 50 * second})
-    own = truth[truth.tracks == 1]
-    filled = boxes_in_gaps(own)
+    walker = truth[truth.tracks == 1]
+    filled = boxes_in_gaps(walker)
     assert filled.frames.tolist() == [7, 8, 9, 10]
     assert filled.corners[:, 0] == pytest.approx(50 * filled.times, abs=3)
-    assert np.std(smoothed(own).corners[:, 0] - 50 * own.times) < 0.6 * np.std(own.corners[:, 0] - 50 * own.times)
+    assert np.std(smoothed(walker).corners[:, 0] - 50 * walker.times) < 0.6 * np.std(
+        walker.corners[:, 0] - 50 * walker.times
+    )
 
 
 def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path):

@@ -61,7 +61,8 @@ class _Steps:
         looks = self.looks[self.continued]
         sums = np.stack([np.bincount(looks, axis) for axis in directions.T])
         counts = np.bincount(looks)
-        return float(np.square(sums).sum() - np.square(directions).sum()) / (counts @ (counts - 1) + _DOUBT_PAIRS)
+        cosine_sum = np.square(sums).sum() - np.square(directions).sum()
+        return float(cosine_sum / (counts @ (counts - 1) + _DOUBT_PAIRS))
 
     def camera_effect(self, axis: int, look_count: int) -> sparse.csr_array:
         """Returns the matrix that takes the flat moves of all looks to the velocity that they give each step."""

@@ -31,7 +31,10 @@ def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
     numbered = list(boxes.by_track())
     followed = follow_quick_looks(boxes, pace)
     runs = [part for rows in replace(boxes, tracks=followed).by_track() for part in split_at_gaps(rows, pace)]
-    tracks = [rows[pace.is_quick[rows]] for rows in numbered] + runs + match_slow_looks(boxes, pace)
+    guesses = [rows[pace.is_quick[rows]] for rows in numbered] + runs + match_slow_looks(boxes, pace)
+    # A guess that plainly changes person would teach that one person's looks vary that much.
+    appearance = Appearance.measure(boxes, [], overlaps)
+    tracks = [part for rows in guesses for part in split_at_changes(rows, appearance, pace)]
 
     runs = [part for rows in runs for part in split_at_crossings(rows, overlaps)]
     is_loose = (followed == NO_TRACK) & (boxes.tracks == NO_TRACK)
@@ -42,7 +45,7 @@ def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
     for _ in range(_ROUNDS):
         appearance = Appearance.measure(boxes, tracks, overlaps)
         motion = Motion.measure(steadied(boxes, tracks, pace), tracks, pace, margins)
-        tracklets = [part for rows in runs for part in split_at_changes(rows, appearance)]
+        tracklets = [part for rows in runs for part in split_at_changes(rows, appearance, pace)]
         tracks = Joiner(numbered + tracklets + single_boxes, unsure_rows, appearance, motion).tracks()
     return tracks
 
@@ -57,7 +60,7 @@ def _is_a_person(rows: np.ndarray, scores: np.ndarray, overlaps: np.ndarray, pac
     enough_boxes = pace.look_count / 2  # in a very short clip
     is_lasting = np.count_nonzero(scores[rows] >= SURE_SCORE) >= min(needed_boxes, enough_boxes)
     is_second_box = len(rows) < min(brief_boxes, enough_boxes) and np.quantile(overlaps[rows], 0.25) > MOST_COVERED
-    return is_lasting and not is_second_box
+    return bool(is_lasting and not is_second_box)
 
 
 def link(earlier: Boxes, new: Boxes, look_times: np.ndarray, next_track: int) -> Boxes:
