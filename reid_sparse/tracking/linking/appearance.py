@@ -12,12 +12,13 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes, are_apart
 from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.tracking.linking.pace import pairs_apart
+from reid_sparse.tracking.linking.pace import Pace, pairs_apart
 
 _LAGS_SECONDS = (0.9, 2.9, 7.9)  # at which one person's cosines are measured; they fall as the view changes
 _USUAL_WEIGHT_PEOPLE = 2.0  # so many measured people, or pairs of people, count as much as the usual values
 _MAX_BOXES_PAIRED = 20  # of one frame
 _MAX_PAIRS = 4000
+_QUICK_CENTRING_SHARE = 0.5  # of the mean embedding that is taken out at a quick pace, where more joined worse
 
 _POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of two boxes
 _UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
@@ -98,7 +99,7 @@ class Appearance:
     undecided_cosines: np.ndarray
 
     @classmethod
-    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray) -> "Appearance":
+    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray, pace: Pace) -> "Appearance":
         """Measures both kinds of cosine. Each track is the rows of what is probably one person."""
         is_embedded = boxes.is_embedded
         if not is_embedded.any():
@@ -113,7 +114,10 @@ class Appearance:
         embeddings = boxes.embeddings.astype(np.float32)
         unrelated = _unrelated_distance(embeddings[is_embedded])
         if len(different_pairs):
-            embeddings -= _measured_share(people[different_pairs]) * embeddings[np.unique(different_pairs)].mean(0)
+            share = _measured_share(people[different_pairs])
+            if pace.is_quick.all():
+                share *= _QUICK_CENTRING_SHARE
+            embeddings -= share * embeddings[np.unique(different_pairs)].mean(0)
             lengths = np.linalg.norm(embeddings, axis=1, keepdims=True)
             embeddings /= lengths
             unrelated /= np.square(lengths[is_embedded]).mean()

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.pace import Pace, pairs_apart
 
 SURE_SCORE = 0.4  # a box with a lower score can go on with a track, but starts none
@@ -26,9 +26,11 @@ _ONE_DEVIATION_QUANTILE = 0.68
 _STEP_SECONDS = 0.9  # at least, of a measured step; a shorter one is mostly the detector's jitter
 _FIT_SECONDS = 1.5  # of a tracklet's end, from which its velocity is measured
 _DEGREES_OF_FREEDOM = 4  # of Student's t, since some boxes are far off
+_FOLLOWED_LOG_ODDS = 0.5  # for ByteTrack's having taken two boxes for one person
 
 # People come and go at the edges of the view. Elsewhere, a track that ends and one that begins are more likely one.
-_ROOM_SQUARE_HEIGHTS = 4.0  # the area in which another person might appear instead
+_QUICK_ROOM_SQUARE_HEIGHTS = 2.0  # the area in which another person might appear instead
+_SLOW_ROOM_SQUARE_HEIGHTS = 4.0
 _INTERIOR_LOG_ODDS = 1.5  # for an end that is far from the edges
 _EXIT_LOG_ODDS = -8.0  # for an end whose velocity leads a whole height past an edge during the gap
 _EDGE_SECONDS = 0.5  # of walking, besides the time to the next look, within which an edge is near
@@ -78,6 +80,7 @@ class Motion:
 
     boxes: Boxes  # as a fixed camera would have seen them
     pace: Pace
+    followed: np.ndarray  # [n]: each box's track by ByteTrack, or NO_TRACK
     margins: np.ndarray  # [n, 4]: the `edge_margins` in the view as it was filmed
     interior: np.ndarray  # [n]: 0 at an edge, and 1 where no walker would reach one before the next look
     speed: np.ndarray  # [2]: sideways, and up and down
@@ -85,7 +88,9 @@ class Motion:
     growth: np.ndarray
 
     @classmethod
-    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], pace: Pace, margins: np.ndarray) -> "Motion":
+    def measure(
+        cls, boxes: Boxes, tracks: list[np.ndarray], pace: Pace, followed: np.ndarray, margins: np.ndarray
+    ) -> "Motion":
         """Measures the steps of the tracks. Each is the rows of what is probably one person."""
         before, after = pairs_apart(boxes.times, tracks, _STEP_SECONDS).T
         seconds = boxes.times[after] - boxes.times[before]
@@ -102,7 +107,7 @@ class Motion:
         reach = speed * (pace.intervals[:, None] + _EDGE_SECONDS)
         nearest_margins = np.minimum(margins[:, :2], margins[:, 2:])
         interior = (1 - np.exp(-np.square(nearest_margins / reach) / 2)).prod(1)
-        return cls(boxes, pace, margins, interior, speed, swerve, growth)
+        return cls(boxes, pace, followed, margins, interior, speed, swerve, growth)
 
     def end(self, rows: np.ndarray) -> End:
         """Fits a straight line to a person's rows near the first of them. They may run forwards or backwards."""
@@ -126,7 +131,8 @@ class Motion:
         velocity = (end.velocity * end_precision + start.velocity * start_precision) / precision
         moved = (start.middle - end.middle) / ((end.height + start.height) / 2)[..., None]
         variances = 2 * _BOX_ERROR_HEIGHTS**2 + gap**2 / precision
-        return np.log(_ROOM_SQUARE_HEIGHTS) + _log_density(moved - velocity * gap, variances)
+        room = _QUICK_ROOM_SQUARE_HEIGHTS if self.pace.is_quick[end.row] else _SLOW_ROOM_SQUARE_HEIGHTS
+        return np.log(room) + _log_density(moved - velocity * gap, variances)
 
     def _velocity_evidence(self, end: End, start: End, gap: np.ndarray) -> np.ndarray:
         """For both velocities' being one person's, and not those of any two. It is 0 if either is unknown."""
@@ -160,4 +166,6 @@ class Motion:
         gap = (start.time - end.time)[..., None]
         walk = self._place_evidence(end, start, gap) + self._velocity_evidence(end, start, gap)
         edges = self._edge_evidence(end, gap) + self._edge_evidence(start, -gap)
-        return walk + edges + self._size_evidence(end, start) + self._unseen_evidence(end, start)
+        is_followed = (self.followed[end.row] == self.followed[start.row]) & (self.followed[end.row] != NO_TRACK)
+        followed = np.where(is_followed, _FOLLOWED_LOG_ODDS, 0)
+        return walk + edges + followed + self._size_evidence(end, start) + self._unseen_evidence(end, start)

@@ -33,7 +33,7 @@ def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
     runs = [part for rows in replace(boxes, tracks=followed).by_track() for part in split_at_gaps(rows, pace)]
     guesses = [rows[pace.is_quick[rows]] for rows in numbered] + runs + match_slow_looks(boxes, pace)
     # A guess that plainly changes person would teach that one person's looks vary that much.
-    appearance = Appearance.measure(boxes, [], overlaps)
+    appearance = Appearance.measure(boxes, [], overlaps, pace)
     tracks = [part for rows in guesses for part in split_at_changes(rows, appearance, pace)]
 
     runs = [part for rows in runs for part in split_at_crossings(rows, overlaps)]
@@ -43,8 +43,8 @@ def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
     unsure_rows = np.flatnonzero(is_loose & ~is_sure & ~pace.is_quick)  # ByteTrack has had its pick of the others
     margins = edge_margins(boxes)
     for _ in range(_ROUNDS):
-        appearance = Appearance.measure(boxes, tracks, overlaps)
-        motion = Motion.measure(steadied(boxes, tracks, pace), tracks, pace, margins)
+        appearance = Appearance.measure(boxes, tracks, overlaps, pace)
+        motion = Motion.measure(steadied(boxes, tracks, pace), tracks, pace, followed, margins)
         tracklets = [part for rows in runs for part in split_at_changes(rows, appearance, pace)]
         tracks = Joiner(numbered + tracklets + single_boxes, unsure_rows, appearance, motion).tracks()
     return tracks
