@@ -23,6 +23,7 @@ _ROUNDS = 2  # of measuring and joining; the second measures on the tracks of th
 _MIN_SURE_SECONDS = 0.3  # for which a person must be surely detected
 _MIN_SURE_BOXES = 3  # or those of one second, if that has fewer looks
 _BRIEF_TRACK_SECONDS = 2.0
+_BRIEF_SLOW_TRACK_BOXES = 2
 
 
 def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
@@ -53,8 +54,9 @@ def _is_a_person(rows: np.ndarray, scores: np.ndarray, overlaps: np.ndarray, pac
     """Returns whether a track is more than a detector's mistake. Those come and go, or are a second box on somebody."""
     rate = 1 / np.median(pace.intervals[rows])
     needed_boxes = max(_MIN_SURE_SECONDS * rate, min(_MIN_SURE_BOXES, round(rate)))
-    # At a slow pace, a real person may well be seen only while half hidden.
-    brief_boxes = _BRIEF_TRACK_SECONDS * rate if pace.is_quick[rows].any() else 0
+    brief_boxes = _BRIEF_TRACK_SECONDS * rate
+    if not pace.is_quick[rows].any():
+        brief_boxes = min(brief_boxes, _BRIEF_SLOW_TRACK_BOXES)
     enough_boxes = pace.look_count / 2  # in a very short clip
     is_lasting = np.count_nonzero(scores[rows] >= SURE_SCORE) >= min(needed_boxes, enough_boxes)
     is_second_box = len(rows) < min(brief_boxes, enough_boxes) and np.quantile(overlaps[rows], 0.25) > MOST_COVERED
