@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
+from reid_sparse.hub import download
 
 if TYPE_CHECKING:
     from reid_sparse.model.architecture import Architecture
@@ -62,10 +63,8 @@ class Backbone(ABC):
 
 def download_weights(repository: str) -> Path:
     """Returns a repository's model.safetensors, from the Hugging Face hub or its local cache."""
-    from huggingface_hub import hf_hub_download
-
     try:
-        return Path(hf_hub_download(repository, "model.safetensors"))
+        return download(repository, "model.safetensors")
     except Exception as error:  # the hub's errors have no common base
         raise InputError(
             f"cannot download model.safetensors from huggingface.co/{repository} ({type(error).__name__}); "

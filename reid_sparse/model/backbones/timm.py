@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
+from reid_sparse.hub import download
 from reid_sparse.model.backbones.base import Stages, fill_exactly, refuse_extra
 from reid_sparse.model.backbones.whole import WholeNetwork
 
@@ -102,13 +103,11 @@ class TimmBackbone(WholeNetwork):
         return sorted(set(dropped.values()))
 
     def _download(self, network: nn.Module) -> dict[str, Tensor]:
-        from huggingface_hub import hf_hub_download
-
         if not self._config.has_weights:
             raise InputError(f"timm has no pretrained weights for {self._name}; use --weights none, or name a file")
         try:
             if self._name.startswith("vit_") and self._config.tag == "openai":  # timm would look for a pickle
-                return self._read(Path(hf_hub_download(self._config.hf_hub_id, _OPEN_CLIP_FILE)), network)
+                return self._read(download(self._config.hf_hub_id, _OPEN_CLIP_FILE), network)
             with torch.random.fork_rng(devices=[]):
                 return self._create(pretrained=True).state_dict()
         except Exception as error:  # the hub's errors have no common base
