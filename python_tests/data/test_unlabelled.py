@@ -44,6 +44,13 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     assert crops.tracks.tolist() == [0, 0, 1, 2, 3]
 
 
+def test_a_trackers_column_is_read_and_one_that_is_not_is_named(tmp_path, caplog):
+    (tmp_path / "crops.csv").write_text("path,tracker_id,walker\na.jpg,4,1\nb.jpg,4,2")
+    with caplog.at_level("INFO"):
+        assert load_unlabelled(tmp_path / "crops.csv").tracks.tolist() == [0, 0]
+    assert "are not used: walker" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

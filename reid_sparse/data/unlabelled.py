@@ -19,10 +19,11 @@ from reid_sparse.data.own_data import SPLIT_NAMES
 from reid_sparse.data.spelling import BLANKS, plain
 from reid_sparse.data.table import Table
 from reid_sparse.errors import InputError
+from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
 
-_TRACK_COLUMNS = ("track", "track_id", "trackid", "tracklet")
+_TRACK_COLUMNS = ("track", "track_id", "trackid", "tracker_id", "tracking_id", "tracklet", "tracklet_id", "object_id")
 _REQUIRED = ("path",)
 
 
@@ -104,6 +105,8 @@ def _training_rows(table: Table) -> Iterator[tuple[str, dict[str, str]]]:
 def _in_table(path: Path) -> list[Listed]:
     table = Table(path, _REQUIRED)
     track_column = next((name for name in _TRACK_COLUMNS if name in table.columns), "")
+    if unused := set(table.columns) - {"path", "camera", track_column, csv_dataset.split_column_of(table)}:
+        log.info("These columns of %s are not used: %s.", path, abbreviate(sorted(unused), 8))
     crops: dict[Path, Listed] = {}
     for where, cells in _training_rows(table):
         image = table.image(where, cells)
