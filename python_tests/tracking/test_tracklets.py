@@ -100,7 +100,7 @@ def test_tracks_go_on_in_the_next_stretch():
 
 
 def test_short_gaps_are_filled_and_jitter_is_taken_out():
-    truth = scene({1: lambda second: None if 0.5 < second < 1 or 2 < second < 5 else 50 * second})
+    truth = scene({1: lambda second: None if 0.5 < second < 1 or 2 < second < 5.5 else 50 * second})
     walker = truth[truth.tracks == 1]
     filled = boxes_in_gaps(walker)
     assert filled.frames.tolist() == [7, 8, 9, 10]

@@ -13,6 +13,7 @@ import numpy as np
 from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes, are_apart
 from reid_sparse.tracking.linking.motion import SURE_SCORE
 from reid_sparse.tracking.linking.pace import Pace, pairs_apart
+from reid_sparse.tracking.linking.visibility import embedding_weights, hidden_shares_of
 
 _LAGS_SECONDS = (0.9, 2.9, 7.9)  # at which one person's cosines are measured; they fall as the view changes
 _USUAL_WEIGHT_PEOPLE = 2.0  # so many measured people, or pairs of people, count as much as the usual values
@@ -23,7 +24,6 @@ _QUICK_CENTRING_SHARE = 0.5  # of the mean embedding that is taken out at a quic
 _POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of two boxes
 _UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
 _HALF_TRUST_BOXES = 1.0  # so many boxes count for half of what very many do
-_COVERED_WEIGHT = 0.25  # of a box that may show either of two people
 _MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of looks always splits a track
 _MAX_LOG_ODDS_AGAINST_A_BOX = 5.0  # since any one crop may be spoilt, as by a pillar
 
@@ -104,7 +104,9 @@ class Appearance:
         is_embedded = boxes.is_embedded
         if not is_embedded.any():
             return cls(np.zeros((len(boxes), 3)), np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS)))
-        tracks = [rows[is_embedded[rows]] for rows in tracks]
+        hidden_shares = hidden_shares_of(boxes)
+        is_clear = is_embedded & (pace.is_quick | (hidden_shares <= MOST_COVERED))
+        tracks = [rows[is_clear[rows]] for rows in tracks]
         people = np.full(len(boxes), NO_TRACK)
         for person, rows in enumerate(tracks):
             people[rows] = person
@@ -131,7 +133,7 @@ class Appearance:
 
         times = boxes.times - boxes.times[0]
         terms = np.column_stack([embeddings, times, times**2, np.ones(len(boxes))])
-        terms[overlaps >= MOST_COVERED] *= _COVERED_WEIGHT
+        terms *= embedding_weights(boxes, overlaps, hidden_shares, pace)[:, None]
         terms[~is_embedded] = 0
         return cls(terms, *np.transpose(lines))
 

@@ -6,25 +6,33 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import Boxes
 
-_SMOOTHED_SECONDS = 0.3  # on each side of a box; more would smooth away the shaking of a camera too
-_LONGEST_FILLED_GAP = 2.0  # seconds
+# On each side of a box.
+_PLACE_SECONDS = 0.3  # more would smooth away the shaking of a camera too
+_SIZE_SECONDS = 1.0
+_LONGEST_FILLED_GAP = 3.0  # seconds
+
+
+def _on_local_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> np.ndarray:
+    """Returns each row of values as a straight line gives it, which is fitted to those within so many seconds."""
+    firsts = np.searchsorted(times, times - seconds)
+    ends = np.searchsorted(times, times + seconds, side="right")
+    fitted = np.empty_like(values)
+    for row, (first, end) in enumerate(zip(firsts, ends, strict=True)):
+        mean_time = times[first:end].mean()
+        offsets = times[first:end] - mean_time
+        slope = offsets @ values[first:end] / (offsets @ offsets or 1)
+        fitted[row] = values[first:end].mean(0) + slope * (times[row] - mean_time)
+    return fitted
 
 
 def smoothed(boxes: Boxes) -> Boxes:
-    """Returns the boxes, each moved onto a straight line that is fitted to its track around it."""
+    """Returns the boxes, with the middle and the size of each fitted to its track around it."""
     corners = boxes.corners.copy()
+    log_sizes = np.log(corners[:, 2:] - corners[:, :2])
     for rows in boxes.by_track():
-        times = boxes.times[rows]
-        firsts = np.searchsorted(times, times - _SMOOTHED_SECONDS)
-        ends = np.searchsorted(times, times + _SMOOTHED_SECONDS, side="right")
-        for row, first, end in zip(rows, firsts, ends, strict=True):
-            near = boxes.corners[rows[first:end]]
-            mean_time = times[first:end].mean()
-            offsets = times[first:end] - mean_time
-            slope = offsets @ near / (offsets @ offsets or 1)
-            fitted = near.mean(0) + slope * (boxes.times[row] - mean_time)
-            if (fitted[2:] > fitted[:2]).all():
-                corners[row] = fitted
+        middles = _on_local_lines(boxes.times[rows], boxes.middles[rows], _PLACE_SECONDS)
+        sizes = np.exp(_on_local_lines(boxes.times[rows], log_sizes[rows], _SIZE_SECONDS))
+        corners[rows] = np.hstack([middles - sizes / 2, middles + sizes / 2])
     return replace(boxes, corners=corners)
 
 
