@@ -6,23 +6,21 @@ seconds, and a piece looks for the other pieces of its person, except those next
 """
 
 import io
-import tempfile
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
 from command_line import make_parser, print_table, write_json
 from PIL import Image
+from sequences import open_tracking, sequence_of, stretches_of
 
 from reid_sparse.index.sightings import Box, Sighting, Still
 from reid_sparse.inference import Extractor
 from reid_sparse.retrieval import TwoPart, similarity
 from reid_sparse.retrieval.embeddings import pooled
-from reid_sparse.tracking.boxes.journal import Journal
-from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.footage.frames import Footage, Frame, first_image
-from reid_sparse.tracking.stretches import Progress
+from reid_sparse.tracking import Boxes, Size, Stretch, View
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.stills import sightings_of
 
@@ -76,12 +74,14 @@ def _shows_bystander(jpeg: bytes, region: Box, still: Still, truth: Truth) -> di
     return shows
 
 
-def count_bystanders(tracked: Boxes, found: Boxes, size: tuple[int, int], truth: Truth) -> dict[str, int]:
+def count_bystanders(stretch: Stretch, size: Size, truth: Truth) -> dict[str, int]:
     """Counts the pictures of true people, and those of them that show a bystander."""
     red = Image.new("RGB", size, "red")
+    found = stretch.found
+    views = {frame: View.of(red, found.corners[found.frames == frame], size) for frame in stretch.views}
     whole_frame: Box = (0, 0, *size)
     counts: dict[str, int] = Counter()
-    for sighting in sightings_of(tracked, found, lambda number: Frame(number, 0, lambda: red), size, {}).values():
+    for sighting in sightings_of(replace(stretch, views=views), size, {}).values():
         pictures = [("scenes", sighting.scene, whole_frame, sighting.best)]
         pictures += [("stills", still.jpeg, still.box, still) for still in sighting.stills]
         for kind, jpeg, region, still in pictures:
@@ -92,14 +92,12 @@ def count_bystanders(tracked: Boxes, found: Boxes, size: tuple[int, int], truth:
     return counts
 
 
-def pieces_of(tracked: Boxes, found: Boxes, footage: Footage) -> list[Sighting]:
+def pieces_of(stretch: Stretch, size: Size) -> list[Sighting]:
     """Returns a sighting for each track in each span of _PIECE_SECONDS."""
-    size = first_image(footage).size
     pieces: list[Sighting] = []
-    with footage.reading() as read:
-        for span in np.unique(tracked.times // _PIECE_SECONDS):
-            tracked_now, found_now = (boxes[boxes.times // _PIECE_SECONDS == span] for boxes in (tracked, found))
-            pieces += sightings_of(tracked_now, found_now, read, size, {}).values()
+    for span in np.unique(stretch.tracked.times // _PIECE_SECONDS):
+        tracked, found = (boxes[boxes.times // _PIECE_SECONDS == span] for boxes in (stretch.tracked, stretch.found))
+        pieces += sightings_of(replace(stretch, tracked=tracked, found=found), size, {}).values()
     return pieces
 
 
@@ -127,13 +125,18 @@ def retrieval(pieces: list[Sighting], truth: Truth, extractor: Extractor) -> dic
     return {"queries": len(firsts), "rank-1": 100 * float(np.mean(firsts)), "mAP": 100 * float(np.mean(precisions))}
 
 
-def track(sequence: Path, detections: Path, extractor: Extractor) -> tuple[Boxes, Boxes, Footage]:
-    """Returns the boxes that are in a track, all boxes, and the footage."""
-    tracking = TrackingSettings(detections=[detections]).tracking(sequence, extractor)
-    with tempfile.TemporaryDirectory() as folder:
-        stretches = list(tracking.stretches(Journal(Path(folder)), Progress()))
-    tracked = Boxes.concatenated([stretch.tracked for stretch in stretches])
-    return tracked, Boxes.concatenated([stretch.found for stretch in stretches]), tracking.footage
+def track(sequence: Path, detections: Path, extractor: Extractor) -> tuple[Stretch, Size]:
+    """Returns all of a sequence as one stretch, and the size of its frames."""
+    tracking = open_tracking(sequence, TrackingSettings(detections=[detections]), extractor)
+    stretches = list(stretches_of(tracking, extractor))
+    whole = replace(
+        stretches[0],
+        tracked=Boxes.concatenated([stretch.tracked for stretch in stretches]),
+        found=Boxes.concatenated([stretch.found for stretch in stretches]),
+        ahead=Boxes.empty(),
+        views={frame: view for stretch in stretches for frame, view in stretch.views.items()},
+    )
+    return whole, tracking.footage.size
 
 
 def main() -> None:
@@ -146,12 +149,11 @@ def main() -> None:
     extractor = Extractor.load(args.model, args.device)
     results = {}
     for detections in args.detections:
-        folder = detections.resolve().parent
-        sequence = folder.parent if folder.name == "det" else folder
+        sequence = sequence_of(detections)
         truth = read_truth(sequence)
-        tracked, found, footage = track(sequence, detections, extractor)
-        figures: dict[str, float] = dict(count_bystanders(tracked, found, first_image(footage).size, truth))
-        figures |= retrieval(pieces_of(tracked, found, footage), truth, extractor)
+        stretch, size = track(sequence, detections, extractor)
+        figures: dict[str, float] = dict(count_bystanders(stretch, size, truth))
+        figures |= retrieval(pieces_of(stretch, size), truth, extractor)
         title = f"{sequence.name}, {detections.name}"
         print_table(title, [[name, f"{round(value, 1):g}"] for name, value in figures.items()])
         results[title] = figures

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 from command_line import make_parser, print_table, write_json
+from sequences import open_tracking, sequence_of
 
 from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.extras import require, require_trackers
@@ -14,9 +15,9 @@ from reid_sparse.inference import Extractor
 from reid_sparse.model import load_model
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.tracking.stretches import Tracking
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.mot_text import lines_of
+from reid_sparse.video.settings import Tracking
 from reid_sparse.video.track_file import write_tracks
 
 _RIVALS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")
@@ -39,15 +40,15 @@ def _by_motion(tracking: Tracking, rival: str, least_score: float | None) -> Box
     """Runs a tracker with its own default settings, on the scores as we scale them."""
     tracker = getattr(require_trackers(), rival)(frame_rate=tracking.footage.frame_rate)
     tables = []
-    with tracking.footage.reading() as read:
-        for frame in filter(None, map(read, range(1, tracking.footage.frame_count + 1))):
-            boxes = tracking.source.find(frame)
-            if least_score is not None:
-                boxes = replace(boxes, scores=np.ones(len(boxes)))[boxes.scores >= least_score]
-            rows = {"row": np.arange(len(boxes))}
-            found = tracker.update(require("supervision").Detections(boxes.corners, confidence=boxes.scores, data=rows))
-            if len(found):
-                tables.append(replace(boxes[found.data["row"]], tracks=found.tracker_id))
+    for frame in tracking.footage.frames():
+        boxes = tracking.source.find(frame)
+        boxes = replace(boxes, times=tracking.footage.times[boxes.frames - 1])
+        if least_score is not None:
+            boxes = replace(boxes, scores=np.ones(len(boxes)))[boxes.scores >= least_score]
+        rows = {"row": np.arange(len(boxes))}
+        found = tracker.update(require("supervision").Detections(boxes.corners, confidence=boxes.scores, data=rows))
+        if len(found):
+            tables.append(replace(boxes[found.data["row"]], tracks=found.tracker_id))
     boxes = Boxes.concatenated(tables)
     return boxes[boxes.tracks != NO_TRACK]
 
@@ -72,8 +73,8 @@ def measure(sequence: Path, detections: Path, extractors: dict[str, Extractor]) 
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "tracks.txt")
         for name, extractor in extractors.items():
-            tracking = settings.tracking(sequence, extractor)
-            write_tracks(tracking, name, out, overwrite=True)
+            tracking = open_tracking(sequence, settings, extractor)
+            write_tracks(tracking, extractor, name, out, overwrite=True)
             scores[name] = idf1(sequence, out)
         return _best_rivals(sequence, tracking, out) | scores
 
@@ -90,8 +91,7 @@ def main() -> None:
     extractors["ours"] = Extractor(load_model(args.model), args.device)
     scores = {}
     for detections in args.detections:
-        folder = detections.resolve().parent
-        sequence = folder.parent if folder.name == "det" else folder
+        sequence = sequence_of(detections)
         scores[f"{sequence.name}, {detections.name}"] = measure(sequence, detections, extractors)
     rows = [["IDF1", *next(iter(scores.values()))]]
     rows += [[name, *(f"{score:.1f}" for score in own.values())] for name, own in scores.items()]

@@ -4,35 +4,22 @@ import argparse
 import statistics
 import tempfile
 import time
-from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 
 import av
-import numpy as np
 from command_line import make_parser, print_table, write_json
+from sequences import encode
 from timing import describe, in_new_process
 
 from reid_sparse.cli.main import main as run_command
 from reid_sparse.cli.options import positive
+from reid_sparse.data.footage import frame_files
+from reid_sparse.tracking import FrameFolder
 from reid_sparse.tracking.boxes.detector import DEFAULT_DETECTOR, Detector
-from reid_sparse.tracking.footage.frames import FrameFolder
 from reid_sparse.video.mot_text import read_rows
 
 _DETECTED_FRAMES = 4  # the first is not timed
-
-
-def encode(frames: FrameFolder, path: Path) -> None:
-    """Writes the frames as H.264."""
-    with av.open(path, "w") as container, frames.reading() as read:
-        rate = Fraction(frames.frame_rate).limit_denominator(1001)
-        stream = container.add_stream("libx264", rate, options={"preset": "veryfast", "crf": "18"})
-        for number in range(1, frames.frame_count + 1):
-            frame = read(number)
-            assert frame is not None and frame.image is not None
-            if number == 1:
-                stream.width, stream.height = frame.image.size
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(frame.image), format="rgb24")))
-        container.mux(stream.encode())
 
 
 def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
@@ -69,11 +56,10 @@ def measure_detector(args: argparse.Namespace, frames: FrameFolder) -> float:
     """Returns the detector's seconds for one frame."""
     detector = Detector(args.detector, args.device)
     seconds = []
-    with frames.reading() as read:
-        for frame in filter(None, map(read, range(1, _DETECTED_FRAMES + 1))):
-            before = time.perf_counter()
-            detector.find(frame)
-            seconds.append(time.perf_counter() - before)
+    for frame in islice(frames.frames(), _DETECTED_FRAMES):
+        before = time.perf_counter()
+        detector.find(frame)
+        seconds.append(time.perf_counter() - before)
     return statistics.median(seconds[1:])
 
 
@@ -86,7 +72,7 @@ def main() -> None:
     add("--times", type=positive, nargs="+", default=[1, 10], help="how often it is played (default: 1 10)")
     add("--detector", default=DEFAULT_DETECTOR, help="the detector that is timed apart, or none (default: %(default)s)")
     args = parser.parse_args()
-    frames = FrameFolder(args.sequence)
+    frames = FrameFolder(args.sequence, frame_files(args.sequence))
     results = []
     rows = [["frames", "footage, s", "command, s", "times real time", "peak memory, GB"]]
     with tempfile.TemporaryDirectory() as folder:

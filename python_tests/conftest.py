@@ -20,7 +20,7 @@ if not torch.cuda.is_available():
 torch.backends.cuda.matmul.fp32_precision = "ieee"
 
 HAS_VIDEO_EXTRA = all(map(find_spec, ("av", "supervision", "trackers", "transformers")))
-collect_ignore = [] if HAS_VIDEO_EXTRA else ["video"]
+collect_ignore = [] if HAS_VIDEO_EXTRA else ["tracking", "video"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")

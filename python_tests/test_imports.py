@@ -10,7 +10,7 @@ import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
 LAYER_ALONE = Path(__file__).with_name("layer_alone.py")
-PLUMBING = {"devices", "errors", "extras", "files", "precision", "processes", "setting", "tables"}
+PLUMBING = {"devices", "errors", "extras", "files", "hub", "precision", "processes", "setting", "tables", "times"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},
@@ -25,7 +25,8 @@ MAY_IMPORT = {
     "migrations": {"index"},
     "search": {"index", "embedding"},
     "inference": {"search"},
-    "video": {"search"},
+    "tracking": {"embedding"},
+    "video": {"tracking", "search"},
     "training": {"evaluation"},
     "report": {"evaluation", "search"},
     "studies": {"training", "report"},
@@ -42,6 +43,7 @@ OPENERS = {
     "training/config.py",
     "training/resuming.py",
     "video/job.py",
+    "video/settings.py",
 }
 # Folders of small tools, which others take file by file so that no more is loaded than they use.
 OPEN_FOLDERS = {"cli", "data", "ops", "training", "tucker"}

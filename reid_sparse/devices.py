@@ -13,6 +13,7 @@ from reid_sparse.errors import InputError
 log = logging.getLogger(__name__)
 
 _OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
+_IMPORTING_PROCESS = os.getpid()
 
 
 def driver_cuda_version() -> tuple[int, int] | None:
@@ -88,8 +89,15 @@ def default_device() -> str:
     return "cuda" if _gpu_count() else "cpu"
 
 
+def use_one_thread_if_forked() -> None:
+    """Keeps torch from waiting for ever, in a forked process, for the OpenMP threads that only its parent has."""
+    if os.getpid() != _IMPORTING_PROCESS:
+        torch.set_num_threads(1)
+
+
 def pick_device(name: str | torch.device | None) -> torch.device:
     """Returns the named device, or else a GPU if there is one. Under torchrun, that is the GPU of the local rank."""
+    use_one_thread_if_forked()
     name = name or default_device()
     kind, _, number = str(name).partition(":")
     is_numbered_gpu = kind == "cuda" and number.isdecimal()

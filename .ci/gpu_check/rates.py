@@ -39,7 +39,7 @@ def frames_per_second(configuration: Path, device: torch.device, seconds: float)
         shutil.copytree(configuration, folder, dirs_exist_ok=True)
         transformers.AutoModelForObjectDetection.from_config(config).save_pretrained(folder)
         detector = Detector(folder, device)
-        frame = Frame(1, 0, partial(Image.fromarray, _noise(*_FRAME_SHAPE)))
+        frame = Frame(1, partial(Image.fromarray, _noise(*_FRAME_SHAPE)))
         timings = interleave({"find": partial(detector.find, frame)}, device, seconds)
     return 1e3 / timings["find"].median
 

@@ -16,8 +16,7 @@ import numpy as np
 
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.inference import Crop, Gallery
-from reid_sparse.tracking.boxes.box_file import BoxFile
-from reid_sparse.video import TrackingSettings, add_videos, stretches
+from reid_sparse.video import TrackingSettings, add_videos
 
 FRAMES = 60
 PEOPLE = {  # by video: each person's seed, place, first frame and last frame
@@ -74,6 +73,10 @@ def answers(gallery):
 
 
 def store(out, root):
+    from reid_sparse.video.box_file import BoxFile
+
+    from reid_sparse.video import stretches  # these two are of release 0.3.0
+
     for name, people in PEOPLE.items():
         record(root / f"{name}.mp4", people)
     gallery = Gallery(out / "sightings", out / "index/index-model.safetensors", "cpu")

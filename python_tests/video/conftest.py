@@ -2,6 +2,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import torch
+import transformers
 
 from reid_sparse.data.clips import Walk, film
 from reid_sparse.data.pedestrians import Camera, Person
@@ -51,3 +53,19 @@ def people(gallery, door, detected):
     """An index of the clip's four sightings."""
     assert add_videos(gallery, [door], detected) == 4
     return gallery
+
+
+@pytest.fixture
+def detector(tmp_path):
+    """A tiny detector, whose one box is always a person in the middle half of the frame."""
+    sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "intermediate_size": 8}
+    config = transformers.YolosConfig(
+        **sizes, image_size=[32, 32], num_detection_tokens=1, id2label={0: "cat", 1: "person"}
+    )
+    network = transformers.YolosForObjectDetection(config).requires_grad_(False)
+    for head, bias in ((network.class_labels_classifier, [0, 9.0, 0]), (network.bbox_predictor, [0.0] * 4)):
+        head.layers[-1].weight.zero_()
+        head.layers[-1].bias.copy_(torch.tensor(bias))
+    network.save_pretrained(tmp_path / "detector")
+    transformers.YolosImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "detector")
+    return tmp_path / "detector"

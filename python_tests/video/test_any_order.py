@@ -18,7 +18,7 @@ from hypothesis.stateful import run_state_machine_as_test as run_machine
 from reid_sparse.errors import InputError
 from reid_sparse.index import Transaction
 from reid_sparse.inference import Gallery
-from reid_sparse.tracking import stretches
+from reid_sparse.tracking import tracker
 
 from . import tapes
 from .tapes import FRAMES, STEP
@@ -245,6 +245,6 @@ class Site(RuleBasedStateMachine):
 
 
 def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(stretches, "_MOST_FRAMES", STEP)
+    monkeypatch.setattr(tracker, "_MOST_FRAMES", STEP)
     limits = settings(max_examples=15, stateful_step_count=25, phases=[Phase.generate])
     run_machine(lambda: Site(tmp_path_factory.mktemp("site"), model), settings=limits)

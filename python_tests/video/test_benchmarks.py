@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from reid_sparse.cli.main import main
 from reid_sparse.retrieval import TwoPart
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps
@@ -59,6 +60,22 @@ def test_video(run, sequence, capsys):
     result = run("video", sequence, sequence / "det/det.txt", *flags, in_new_process=lambda job, words: (job(words), 1))
     assert [row["frames"] for row in result["runs"]] == [140]
     assert int(re.search(r"Added (\d+) sighting", capsys.readouterr().out)[1]) > 4  # the clip has 4
+
+
+def test_sightings(run, sequence):
+    (scores,) = run("sightings", sequence / "gt/gt.txt", _LOOKS_A_SECOND=[2])["results"].values()
+    assert [(one["people"], one["people_with_sighting"], one["tracks"]) for one in scores.values()] == [(4, 4, 4)] * 2
+    (counts,) = run("sightings", sequence / "det/det.txt", "--segments", _SEGMENT_SECONDS=2)["results"].values()
+    assert counts == {"whole": 4, "in segments": 4, "the same": 4}
+
+
+def test_recorder(run, caplog):
+    def run_here(*words):
+        assert main(list(map(str, words))) == 0
+        return 1
+
+    run("recorder", "--segments", 8, seconds_of=run_here)
+    assert caplog.text.count("8 video(s) of camera_0") == caplog.text.count("0.02 hours of footage were read") == 1
 
 
 def test_sighting_verdicts(run, crowd):

@@ -6,6 +6,7 @@ import shutil
 from datetime import datetime
 from itertools import count
 
+import av
 import pytest
 from PIL import Image
 
@@ -14,7 +15,7 @@ from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
-from reid_sparse.tracking import stretches
+from reid_sparse.tracking import tracker
 from reid_sparse.video import TrackingSettings, add_videos
 
 from . import tapes
@@ -33,13 +34,13 @@ def after_stretches(monkeypatch):
         stored = count(1)
         put = Videos.put_sightings
 
-        def put_and_act(*args, **progress):
-            outcomes = put(*args, **progress)
+        def put_and_act(*args):
+            outcomes = put(*args)
             if next(stored) == number:
                 action()
             return outcomes
 
-        monkeypatch.setattr(stretches, "_MOST_FRAMES", tapes.STEP)
+        monkeypatch.setattr(tracker, "_MOST_FRAMES", tapes.STEP)
         monkeypatch.setattr(Videos, "put_sightings", put_and_act)
 
     return after_stretches
@@ -75,6 +76,26 @@ def test_a_recording_that_grows_and_moves_keeps_its_labels_and_its_tracks(galler
     assert held(gallery, camera="front", after=start) == EVERYONE
     (video,) = gallery.info().cameras[0].videos
     assert (video.path.stem, video.zone, video.covered) == ("monday", "+0200", [(0, 16)])
+
+
+def test_a_frame_that_is_still_being_written_shifts_no_later_boxes(gallery, tmp_path):
+    path = tmp_path / "door.mp4"
+    with av.open(tapes.write(tmp_path / "whole.mp4", 0)) as source:
+        packets = [packet for packet in source.demux() if packet.size]
+        with av.open(path, "w", options={"movflags": "frag_keyframe+empty_moov"}) as container:
+            stream = container.add_stream_from_template(source.streams.video[0])
+            for packet in packets:
+                packet.stream = stream
+                container.mux(packet)
+    with av.open(path) as container:
+        cut = [packet.pos for packet in container.demux()][20] + 50
+    content = path.read_bytes()
+    path.write_bytes(content[:cut])
+    tapes.index(gallery, path, 0, length=21)
+    assert gaps(gallery) == ["door.mp4 is cut short after 5 s"]
+    path.write_bytes(content)
+    tapes.index(gallery, path, 0)
+    assert held(gallery) == EVERYONE and not gaps(gallery)
 
 
 def test_a_file_that_was_cut_within_a_frame_goes_on(gallery, tmp_path):

@@ -12,7 +12,7 @@ from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
 from reid_sparse.search.pictures import crops_in
-from reid_sparse.tracking import stretches
+from reid_sparse.tracking import looks, tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.video import TrackingSettings, add_videos
 
@@ -37,9 +37,10 @@ def picture(jpeg):
 
 @pytest.fixture
 def short_stretches(monkeypatch):
-    monkeypatch.setattr(stretches, "_MOST_FRAMES", 30)
-    monkeypatch.setattr(stretches, "_MOST_WAITING", 12)
-    monkeypatch.setattr(stretches, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(tracker, "_MOST_FRAMES", 30)
+    monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
+    monkeypatch.setattr(looks, "_MOST_WAITING", 12)
+    monkeypatch.setattr(looks, "_SAVE_SECONDS", 0)
 
 
 @pytest.fixture
@@ -165,8 +166,8 @@ def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, cli
     assert len(gallery) > 0 and max(last for _, _, last in spans_of(gallery)) <= 30
     assert not [path for path in gallery.folder.rglob("*") if path.stat().st_mode & 0o077]
     add_videos(gallery, [door], detected)
-    assert killed[0] == 50 and killed[-1] == 70
-    assert np.abs(np.subtract(spans_of(gallery), true_spans(clip))).max() <= 1  # one person comes in as a stretch ends
+    assert killed[0] == 50 and killed[-1] == clip.boxes.frames.max()
+    assert spans_of(gallery) == true_spans(clip)
     assert not list(gallery.folder.glob("unfinished/*"))
 
 
@@ -174,7 +175,12 @@ def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, ca
     sighting = people.sighting("door:2").sighting
     with people.index.store.transaction() as transaction:
         (row,) = transaction.rows([1], people.index.layout)
-    traces = [jpeg[-300:-260] for jpeg in (sighting.scene, *(still.jpeg for still in sighting.stills))]
+    traces = [still.jpeg[-300:-260] for still in sighting.stills]
+    other_scenes = b"".join(
+        hit.sighting.scene for hit in hits_of(people) if hit.track != 2
+    )  # they share the background
+    scene_pieces = (sighting.scene[start : start + 40] for start in range(0, len(sighting.scene) - 40, 200))
+    traces += [piece for piece in scene_pieces if piece not in other_scenes]
     traces += [row["u"].tobytes(), ",".join(map(str, sighting.best.box)).encode()]
     assert sum(trace in stored_bytes(people) for trace in traces) >= len(traces) - 2  # some lie across two pieces
     assert people.erase_sightings("door.mp4:2") == 1

@@ -7,8 +7,8 @@ import pytest
 from PIL import Image, ImageDraw
 
 from reid_sparse.data.masking import mask_bystanders
+from reid_sparse.tracking import Stretch, View
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.tracking.footage.frames import Frame
 from reid_sparse.video.stills import STILLS, sightings_of
 
 SIZE = (640, 360)
@@ -42,7 +42,9 @@ def track(number, box, frames=FRAMES, rate=10):
 def sightings(image_at, *tracks):
     found = Boxes.concatenated(tracks)
     tracked = found[found.tracks != NO_TRACK]
-    return sightings_of(tracked, found, lambda frame: Frame(frame, 0, lambda: image_at(frame)), SIZE, {})
+    views = {frame: View.of(image_at(frame), found.corners[found.frames == frame], SIZE) for frame in set(found.frames)}
+    nobody = Boxes.empty()
+    return sightings_of(Stretch(40, found, tracked, nobody, nobody, nobody, np.unique(found.times), views, 3), SIZE, {})
 
 
 def pixels(picture):

@@ -3,13 +3,14 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from datetime import datetime
+from pathlib import Path
 from typing import Any
 
-from reid_sparse.index import Hit
-from reid_sparse.report import clock_time, file_note, is_date, tags_in_words
+from reid_sparse.index import Hit, Recording
+from reid_sparse.report import clock_time, file_note, tags_in_words
 from reid_sparse.search import Answer, CameraInfo, Info
-from reid_sparse.tables import format_table, printable
+from reid_sparse.tables import abbreviate, format_table, printable
+from reid_sparse.video import Planned, Sources
 
 _FIGURES = ("score", "identity", "attributes", "probability")
 _LEFT_COLUMNS = ("status", "path")
@@ -33,7 +34,7 @@ def _hit_cells(hit: Hit) -> dict[str, str]:
 
 def _hit_fields(hit: Hit) -> dict[str, Any]:
     """Returns what JSON says of a hit. It holds no pictures."""
-    fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting")}
+    fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting", "later_videos")}
     if hit.sighting is None:
         return fields
     return fields | {
@@ -43,6 +44,7 @@ def _hit_fields(hit: Hit) -> dict[str, Any]:
         "first_frame": hit.sighting.first_frame,
         "last_frame": hit.sighting.last_frame,
         "frame": hit.sighting.best.frame,
+        "later_videos": hit.later_videos,
         "boxes": [[frame, *box] for frame, box in hit.sighting.boxes.items()],
     }
 
@@ -78,12 +80,6 @@ def print_items(hits: Iterable[Hit], not_covered: Sequence[str], as_json: bool) 
         print(printable(f"Not covered: {'; '.join(not_covered)}."))
 
 
-def _time_in_zone(seconds: float, zone: str | None) -> str:
-    if zone is None or not is_date(seconds):
-        return clock_time(seconds)
-    return datetime.fromtimestamp(seconds, datetime.strptime(zone, "%z").tzinfo).isoformat(" ", "seconds")
-
-
 def _camera_cells(camera: CameraInfo) -> list[str]:
     """Returns its name and counts; and if its videos have times, the first and the last that are covered."""
     times = [
@@ -93,7 +89,7 @@ def _camera_cells(camera: CameraInfo) -> list[str]:
         for span in video.covered
         for second in span
     ]
-    ends = [_time_in_zone(*end(times, key=lambda time: time[0])) if times else "" for end in (min, max)]
+    ends = [clock_time(*end(times, key=lambda time: time[0])) if times else "" for end in (min, max)]
     name = "(not named)" if camera.camera is None else str(camera.camera)
     minutes, seconds = divmod(round(camera.hours_covered * 3600), 60)
     hours = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if camera.videos else ""
@@ -114,3 +110,38 @@ def print_info(info: Info, as_json: bool) -> None:
         print("Nothing was skipped, and nothing is unfinished.")
     for gap in info.not_covered:
         print(printable(f"  {gap.path} {gap.reason}"))
+
+
+def _planned_cells(video: Planned, recording: Recording | None) -> list[str]:
+    labels = video.labels(recording, video.start)
+    start = "" if labels["start"] is None else clock_time(labels["start"], labels["zone"])
+    why = f"Layout: {video.naming.layout}. " if video.naming.layout else ""
+    why += f"Camera: {video.camera_reason}. Start: {video.start_reason}."
+    if recording and not recording.is_untouched():
+        state = "changed"
+    elif recording:
+        state = "indexed" if recording.is_finished else "unfinished"
+    elif fault := video.fault():
+        state, why = "broken", f"{why} But {fault}."
+    else:
+        state, why = "new", f"{why} But {doubt}." if (doubt := video.doubt()) else why
+    return [state, str(labels["camera"]), start, str(video.path), why]
+
+
+def print_plan(
+    cameras: Sequence[Sequence[Planned]], sources: Sources, recordings: Sequence[Recording], boxes: Mapping[Path, Path]
+) -> None:
+    """Prints what `search index` would do. `boxes` has each video's file of boxes, if there are any."""
+    known = {recording.path: recording for recording in recordings if not recording.is_draft}
+    rows = []
+    for video in (video for videos in cameras for video in videos):
+        *cells, why = _planned_cells(video, known.get(video.path))
+        rows.append([*cells, f"{why} Boxes: {boxes[video.path]}." if boxes else why])
+    if rows:
+        print(format_table([["state", "camera", "start", "video", "why"], *rows], left=range(5)))
+    lines = [f"{len(rows)} video(s) of {len(cameras)} camera(s).", *sources.left_out()]
+    lines += [f"Crops: {abbreviate(sources.crops)}."] if sources.crops else []
+    lines += [f"An index: {folder}." for folder in sources.indexes]
+    lines += [f"Cannot read {folder}: {error.strerror}." for folder, error in sources.unreadable.items()]
+    for line in (*lines, "Nothing was changed."):
+        print(printable(line))

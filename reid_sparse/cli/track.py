@@ -20,19 +20,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from reid_sparse.data.fingerprints import Fingerprint
     from reid_sparse.embedding import ROUGHNESS, imagenet_model
     from reid_sparse.files import check_output
     from reid_sparse.inference import Extractor
     from reid_sparse.model import load_model, weights_hash
-    from reid_sparse.video import check_local, write_tracks
+    from reid_sparse.video import Opener, check_local, write_tracks
 
     check_local(args.video)
     check_output(args.out, overwrite=args.overwrite, inputs=[args.video, args.model, *args.detections])
     settings = video_options.tracking_settings(args)
-    settings.check_count(videos=1)
+    settings.box_files([args.video])
     if args.model is None:
         log.warning(ROUGHNESS)
     model = imagenet_model() if args.model is None else load_model(args.model)
-    tracking = settings.tracking(args.video, Extractor(model, args.device))
-    count = write_tracks(tracking, weights_hash(model), args.out, overwrite=args.overwrite)
+    extractor = Extractor(model, args.device)
+    tracking = Opener(settings, [args.video], extractor.device).open(Fingerprint(args.video))
+    count = write_tracks(tracking, extractor, weights_hash(model), args.out, overwrite=args.overwrite)
     print(printable(f"Wrote {count} track(s) in {tracking.footage.frame_count} frames to {args.out}."))

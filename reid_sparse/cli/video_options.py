@@ -29,7 +29,8 @@ def add_tracking(parser: argparse.ArgumentParser, takes_tracks: bool) -> None:
         metavar="S",
         help="leave out boxes under this score, and trust all others (default: judge them by the range of scores)",
     )
-    add("--fps", type=float, metavar="RATE", help="frames a second of a folder (default: as seqinfo.ini says, or 25)")
+    add("--fps", type=float, metavar="RATE", help="frames a second (default: as the video or seqinfo.ini says, or 25)")
+    add("--person-class", type=int, metavar="N", help="the class of people in a file of boxes (default: 0, or else 1)")
 
 
 def tracking_settings(args: argparse.Namespace) -> "TrackingSettings":
@@ -42,4 +43,5 @@ def tracking_settings(args: argparse.Namespace) -> "TrackingSettings":
         every=args.every,
         min_score=args.min_score,
         frame_rate=args.fps,
+        person_class=args.person_class,
     )

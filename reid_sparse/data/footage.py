@@ -2,8 +2,10 @@
 
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,14 +17,18 @@ if TYPE_CHECKING:
     from av import Packet, VideoStream
     from av.container import InputContainer
 
+MAX_PIXELS = 64_000_000  # of a frame
+
 _VIDEO_SUFFIX = re.compile(
-    r"\.(mp4|m4v|mov|3gp|mkv|webm|avi|m?ts|m2ts|mpe?g|flv|wmv|asf|ogv|mxf|dv|dav|h?26[45]|hevc|ivf|y4m)", re.IGNORECASE
+    r"\.(mp4_?|m4v|mov|3g[p2]|mkv|webm|avi|m?ts|m2ts|mpe?g|vob|flv|wmv|asf|ogv|mxf|dv|dav_?|ifv|h?26[45]|hevc|ivf|y4m"
+    r"|mjpe?g)",
+    re.IGNORECASE,
 )
 # Only formats that hold their own frames. A playlist names other files or addresses, which FFmpeg would open.
-_ONLY_THIS_FILE = {
-    "format_whitelist": "mov,matroska,avi,mpegts,mpeg,mpegvideo,flv,asf,ogg,mxf,dv,h264,hevc,m4v,ivf,yuv4mpegpipe,dhav",
-    "protocol_whitelist": "none",
-}
+_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,ivf,yuv4mpegpipe,dhav,ifv"
+RAW_FORMATS = ("h264", "hevc", "m4v", "mpegvideo", "mjpeg", "jpeg_pipe", "mpjpeg")  # these hold no times
+_ONLY_THIS_FILE = {"format_whitelist": ",".join([_CONTAINERS, *RAW_FORMATS]), "protocol_whitelist": "none"}
+_SAMPLED_PACKETS = 200  # that tell a video stream from a preview
 
 
 def has_video_suffix(path: Path) -> bool:
@@ -41,8 +47,8 @@ def recording_path(path: Path) -> Path:
     return path.parent if path.name == "img1" else path
 
 
-def _counting_order(name: str) -> list[int | str]:
-    """Sorts frame2 before frame10."""
+def counting_order(name: str) -> list[int | str]:
+    """Returns a key that sorts frame2 before frame10."""
     return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
 
 
@@ -56,29 +62,54 @@ def frame_files(folder: Path) -> list[Path]:
     folder = frames_folder(folder)
     with os.scandir(folder) as entries:
         names = [entry.name for entry in entries if entry.name.lower().endswith(SUFFIXES)]
-    return [folder / name for name in sorted(names, key=_counting_order) if not name.startswith(".")]
+    return [folder / name for name in sorted(names, key=counting_order) if not name.startswith(".")]
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
-    """Yields a local file's container, and its first video stream."""
+def _open_container(path: Path) -> Iterator["InputContainer"]:
     av = require("av")
     with path.open("rb") as file:
         try:
-            container = av.open(file, container_options=_ONLY_THIS_FILE, metadata_errors="replace")
+            options = {"max_pixels": str(MAX_PIXELS)}  # for the frames that FFmpeg decodes to learn the streams
+            container = av.open(file, options=options, container_options=_ONLY_THIS_FILE, metadata_errors="replace")
         except (av.FFmpegError, OSError) as error:
             raise UnreadableFootageError(
                 f"cannot read {path}: it is no video, is a playlist, or is cut off before its table of frames"
             ) from error
         with container:
-            cover = av.stream.Disposition.attached_pic
-            streams = [one for one in container.streams.video if one.codec_context and not one.disposition & cover]
-            if not streams:
-                raise UnreadableFootageError(f"cannot read {path}: it holds no video that can be decoded")
-            yield container, streams[0]
+            yield container
+
+
+def _main_stream(path: Path, streams: list["VideoStream"]) -> "VideoStream":
+    """Returns the largest of the streams that are more than one picture. Of equal ones, it is the default."""
+    if len(streams) == 1:
+        return streams[0]
+    with _open_container(path) as container:
+        counts = Counter(packet.stream.index for packet in islice(all_packets(container), _SAMPLED_PACKETS))
+    default = require("av").stream.Disposition.default
+    return max(streams, key=lambda one: (counts[one.index] > 1, one.width * one.height, default in one.disposition))
+
+
+@contextmanager
+def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    """Yields a local file's container, and its main video stream."""
+    with _open_container(path) as container:
+        cover = require("av").stream.Disposition.attached_pic
+        streams = [one for one in container.streams.video if one.codec_context and not one.disposition & cover]
+        if not streams:
+            raise UnreadableFootageError(f"cannot read {path}: it holds no video that can be decoded")
+        stream = _main_stream(path, streams)
+        if stream.width * stream.height > MAX_PIXELS:
+            raise UnreadableFootageError(f"cannot read {path}: its frames pass the limit of {MAX_PIXELS:,} pixels")
+        stream.codec_context.options = {"max_pixels": str(MAX_PIXELS)}
+        yield container, stream
 
 
 def all_packets(container: "InputContainer") -> Iterator["Packet"]:
-    """Yields the packets of all streams, as far as they can be read."""
-    with suppress(require("av").FFmpegError):
+    """Yields the packets of all streams, up to where the file is too damaged to go on."""
+    try:
         yield from (packet for packet in container.demux() if packet.size)
+    except (require("av").FFmpegError, IndexError):  # PyAV raises the second for a stream that begins in mid-file
+        return
+    except OSError as error:
+        raise UnreadableFootageError(f"cannot read {container.name}: {error.strerror}") from error

@@ -37,6 +37,7 @@ _TURNS = {  # for each EXIF orientation, what makes the image upright
 _LEAST_PEAK = 64  # of the high bytes of 16-bit pixels; data of up to 14 bits stays under it
 _LEAST_SPAN = 8  # likewise; raw thermal data stays within it
 _LEAST_FRAME_WIDTH = 640
+_QUARTER_TURNS = tuple(_TURNS[orientation] for orientation in (5, 6, 7, 8))
 
 
 def _upright_turn(image: Image.Image) -> Image.Transpose | None:
@@ -94,12 +95,24 @@ def open_image(path: Path, content: bytes | None = None) -> Image.Image:
         raise InputError(f"cannot read the image {path}: {error or type(error).__name__}") from error
 
 
-def is_whole_frame(path: Path) -> bool:
-    """Whether the file has the shape of a video frame, which no crop of a person has. It is not decoded."""
+def image_size(path: Path) -> tuple[int, int] | None:
+    """Returns the upright width and height of an image file, or None if it is none. It is not decoded."""
     with suppress(Exception), Image.open(path, formats=_FORMATS) as image:  # broken ones are reported elsewhere
-        is_wide = image.width >= max(_LEAST_FRAME_WIDTH, 1.2 * image.height)
-        return is_wide and _upright_turn(image) is None
-    return False
+        is_on_its_side = _upright_turn(image) in _QUARTER_TURNS
+        return (image.height, image.width) if is_on_its_side else image.size
+    return None
+
+
+def is_whole_frame(path: Path) -> bool:
+    """Returns whether the file is so large and wide that it is surely no crop of a person."""
+    width, height = image_size(path) or (0, 0)
+    return width >= max(_LEAST_FRAME_WIDTH, 1.2 * height)
+
+
+def has_shape_of_a_frame(width: int, height: int) -> bool:
+    """Returns whether a picture has the shape of a video's frame or a photograph, and not that of a person."""
+    is_wide = width >= 160 and width >= 1.2 * height
+    return is_wide or (width >= 480 and (4 * width >= 3 * height or 16 * width == 9 * height))
 
 
 def pixels_in(box: Sequence[float] | np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int] | None:

@@ -8,15 +8,16 @@ from reid_sparse.tables import abbreviate
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini")
+_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
 
 
-def _hidden(name: str) -> bool:
+def is_litter(name: str) -> bool:
+    """Returns whether a file or a folder is hidden, or was left by a file manager or a file system."""
     return name.startswith(".") or name.lower() in _LITTER
 
 
 def _is_image(name: str) -> bool:
-    return not _hidden(name) and name.lower().endswith(SUFFIXES)
+    return not is_litter(name) and name.lower().endswith(SUFFIXES)
 
 
 def images_in(folder: Path) -> list[Path]:
@@ -29,7 +30,7 @@ def images_in(folder: Path) -> list[Path]:
 def folders_in(folder: Path) -> list[Path]:
     """Returns the folders directly in `folder`, sorted by name."""
     with os.scandir(folder) as entries:
-        names = [entry.name for entry in entries if not _hidden(entry.name) and entry.is_dir()]
+        names = [entry.name for entry in entries if not is_litter(entry.name) and entry.is_dir()]
     return [folder / name for name in sorted(names)]
 
 
@@ -45,7 +46,7 @@ def images_under(folder: Path) -> list[Path]:
 def _unused(folder: str, files: set[str], folders: set[str]) -> Iterator[str]:
     """Yields what is not among the used `files`. A folder that nothing is taken from stands for all that it holds."""
     with os.scandir(folder) as entries:
-        visible = sorted((entry for entry in entries if not _hidden(entry.name)), key=lambda entry: entry.name)
+        visible = sorted((entry for entry in entries if not is_litter(entry.name)), key=lambda entry: entry.name)
     for entry in visible:
         if entry.path in folders:
             yield from _unused(entry.path, files, folders)

@@ -9,7 +9,8 @@ from PIL import Image
 Box = Sequence[float]  # left, top, right, bottom
 
 _GREY = (128, 128, 128)
-_BLUR_CELLS = 16  # along a picture's longer side
+_SCENE_QUALITY = 75
+BLUR_CELLS = 16  # along a picture's longer side
 _LEVEL_FEET_SHARE = 0.02  # of a person's height; feet that are closer than this are level
 _WITHIN_SHARE = 0.85  # of a box that another covers, for it to lie within that one
 # Parts of a box, in shares of its width and height.
@@ -59,10 +60,36 @@ def hidden_share(subject: Box, other: Box) -> float:
 
 
 def _blurred(image: Image.Image) -> Image.Image:
-    """Returns the image with no colour, and with no detail that is finer than one of _BLUR_CELLS."""
-    cell_pixels = math.ceil(max(image.size) / _BLUR_CELLS)
+    """Returns the image with no colour, and with no detail that is finer than one of BLUR_CELLS."""
+    cell_pixels = math.ceil(max(image.size) / BLUR_CELLS)
     cells = image.convert("L").reduce(cell_pixels)
     return cells.resize(image.size, Image.Resampling.BICUBIC).convert("RGB")
+
+
+def jpeg_of(image: Image.Image, quality: int) -> bytes:
+    content = io.BytesIO()
+    image.save(content, "jpeg", quality=quality)
+    return content.getvalue()
+
+
+def region_of(box: Box, frame_size: tuple[int, int]) -> Box:
+    """Returns the part of a box that lies in the frame."""
+    return max(0, box[0]), max(0, box[1]), min(frame_size[0], box[2]), min(frame_size[1], box[3])
+
+
+def scene_of(
+    backdrop: Image.Image, crop: bytes, subject: Box, others: Iterable[Box], frame_size: tuple[int, int]
+) -> bytes:
+    """Returns a JPEG of a whole frame that shows only the subject, whose `crop` is put on the backdrop."""
+    scene = backdrop.convert("RGB")
+    scales = (scene.width / frame_size[0], scene.height / frame_size[1]) * 2
+    left, top, right, bottom = (
+        edge * scale for edge, scale in zip(region_of(subject, frame_size), scales, strict=True)
+    )
+    size = (max(1, math.ceil(right) - math.floor(left)), max(1, math.ceil(bottom) - math.floor(top)))
+    # A wider filter would spread the others beyond their boxes.
+    scene.paste(Image.open(io.BytesIO(crop)).resize(size, Image.Resampling.BOX), (math.floor(left), math.floor(top)))
+    return jpeg_of(mask_bystanders(scene, (0, 0, *frame_size), subject, others), _SCENE_QUALITY)
 
 
 def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, others: Iterable[Box]) -> Image.Image:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.data.images import resized
-from reid_sparse.devices import pick_device
+from reid_sparse.devices import pick_device, use_one_thread_if_forked
 from reid_sparse.embedding.boxes import cut_out, unlike_anyone
 from reid_sparse.embedding.inputs import Pictures, as_rgb, each_picture
 from reid_sparse.embedding.loop import BATCH, Features, embed_batches
@@ -44,6 +44,7 @@ class Extractor:
 
     def extract_resized(self, images: Iterable[np.ndarray]) -> Features:
         """Does the same for uint8 arrays that are at `image_size` already."""
+        use_one_thread_if_forked()
         features = embed_batches(self._model, self._batches(images), results_on=torch.device("cpu"))
         if not all(embedding.isfinite().all() for embedding in (features.flat, *features.two_part)):
             raise InputError("the model gives NaN or infinity, so its weights are damaged")

@@ -18,7 +18,7 @@ from reid_sparse.index.videos import Embed, Outcome, put_sighting
 def _is_wanted(old: Transaction, new: Transaction, recording: Recording) -> bool:
     """Returns whether the new index has neither got as far with this recording, nor erased it."""
     if held := new.recording(recording.run):
-        return held.frames_done < recording.frames_done
+        return held.frames_done < recording.frames_done or (recording.is_followed and not held.is_followed)
     if any(other.digest == recording.digest for other in new.recordings_at(recording.path)):
         raise InputError(
             f"both indexes have tracked {recording.path} by themselves, so their track numbers would clash; "
@@ -28,9 +28,10 @@ def _is_wanted(old: Transaction, new: Transaction, recording: Recording) -> bool
     return tombstone in old.tombstones or tombstone not in new.tombstones
 
 
-def _embedded(source: Store, recording: Recording, embed: Embed) -> dict[bytes, np.void]:
+def _embedded(source: Store, recording: Recording, embed: Embed, done: set[bytes]) -> dict[bytes, np.void]:
+    """Embeds the sightings in a recording, but for those that are `done`."""
     with source.transaction() as transaction:
-        keys = transaction.sighting_keys(recording.run)
+        keys = [key for key in transaction.sighting_keys_in(recording) if key not in done]
     rows = {}
     for key in keys:
         with source.transaction() as transaction:
@@ -47,8 +48,9 @@ def _copy(old: Transaction, new: Transaction, recording: Recording, rows: dict[b
     new.put_recording(replace(recording, has_erasures=recording.has_erasures or bool(erased)))
     outcomes = Counter[Outcome]()
     for key, row in rows.items():
-        if entry := old.sighting(key):
-            entry = replace(entry, recording=replace(recording, erased_until=0))  # the old index has seen to that
+        entry = old.sighting(key)
+        if entry and (first := new.recording(entry.recording.run)):
+            entry = replace(entry, recording=replace(first, erased_until=0))  # the old index has seen to that
             outcomes[put_sighting(new, entry, row, places[key], is_erased=key in erased)] += 1
     return outcomes
 
@@ -62,8 +64,11 @@ def copy_recordings(source: Store, target: Store, embed: Embed) -> Counter[Outco
             if not (new.recordings_at(gap.path) or new.crop(str(gap.path))):
                 new.put_gap(gap)
     outcomes = Counter[Outcome]()
+    done: set[bytes] = set()
+    wanted.sort(key=lambda recording: recording.frames_before)
     for recording in tqdm(wanted, desc="copying", unit="video", disable=None, delay=1):
-        rows = _embedded(source, recording, embed)
+        rows = _embedded(source, recording, embed, done)
+        done |= rows.keys()
         with source.transaction() as old, target.transaction(writing=True) as new:
             if old.recording(recording.run):  # unless it has been erased meanwhile
                 outcomes += _copy(old, new, recording, rows)

@@ -1,6 +1,7 @@
 """What an index knows of an item besides its numbers. An item is a file's crop, a crop in memory or a sighting."""
 
 import json
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -122,9 +123,9 @@ def decode_crop(encoded: bytes) -> CropEntry:
     return MemoryCrop(name, tags, digest, picture_key, thumbnail=pictures[:last_field])
 
 
-def track_key(run: str, track: Label | None) -> bytes:
-    """Returns what a track of one recording is filed under. It is its tombstone too."""
-    return key_of(f"run {run}, track {track}")
+def track_key(stream: str, track: Label | None) -> bytes:
+    """Returns what a track of one stream is filed under. It is its tombstone too."""
+    return key_of(f"run {stream}, track {track}")
 
 
 @dataclass(frozen=True)
@@ -134,12 +135,31 @@ class SightingEntry:
     name: str  # VIDEO:NUMBER
     tags: Tags
     sighting: Sighting
-    recording: Recording
+    recording: Recording  # that it begins in
+    later_recordings: tuple[Recording, ...] = ()  # that it goes on through
 
     @classmethod
-    def of(cls, recording: Recording, track: int, sighting: Sighting) -> "SightingEntry":
+    def of(
+        cls, recording: Recording, track: int, sighting: Sighting, later_recordings: Sequence[Recording] = ()
+    ) -> "SightingEntry":
         tags = Tags(recording.camera, (recording.start or 0) + sighting.first_second, track, sighting.best.box)
-        return cls(f"{recording.path}:{track}", tags, replace(sighting, run=recording.run), recording)
+        sighting = replace(sighting, run=recording.run)
+        return cls(f"{recording.path}:{track}", tags, sighting, recording, tuple(later_recordings))
+
+    @classmethod
+    def in_stream(cls, recordings: Sequence[Recording], track: int, sighting: Sighting) -> "SightingEntry":
+        """Takes a sighting that is counted from the start of its stream, with the recordings that it lies in."""
+        first, *later = recordings
+        return cls.of(first, track, sighting.shifted(-first.frames_before, -first.seconds_before), later)
+
+    @property
+    def sighting_in_stream(self) -> Sighting:
+        """Its sighting, counted from the start of its stream."""
+        return self.sighting.shifted(self.recording.frames_before, self.recording.seconds_before)
+
+    @property
+    def recordings(self) -> tuple[Recording, ...]:
+        return self.recording, *self.later_recordings
 
     @property
     def path(self) -> Path:
@@ -155,7 +175,7 @@ class SightingEntry:
 
     @property
     def key(self) -> bytes:
-        return track_key(self.recording.run, self.tags.track)
+        return track_key(self.recording.stream, self.tags.track)
 
     @property
     def tombstones(self) -> list[bytes]:

@@ -113,7 +113,7 @@ def _erase_recordings(store: Store, transaction: Transaction, recordings: Collec
     frame_hashes = set()
     for recording in recordings:
         names = _with_footprints(transaction, recording).content_names
-        keys = transaction.sighting_keys(recording.run)
+        keys = transaction.sighting_keys_in(recording)
         frame_hashes |= {footprint.frame_hash for key in keys for footprint in tombstones.footprints_of(key)}
         tombstones.add([*map(key_of, names), *keys])
         Videos(store).remove(transaction, recording)
@@ -142,7 +142,7 @@ def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
         for path in paths:
             selection.add(transaction, Path(path).expanduser())
         shown = [recording for recording in selection.recordings.values() if not recording.is_draft]
-        count = len(selection.crops) + sum(len(transaction.sighting_keys(recording.run)) for recording in shown)
+        count = len(selection.crops) + len({key for one in shown for key in transaction.sighting_keys_in(one)})
         for path in selection.gaps:
             _erase_gap(transaction, path)
         copies = _erase_crops(transaction, selection.crops.values())
@@ -161,11 +161,11 @@ def _in_copies(transaction: Transaction, entry: SightingEntry) -> Iterator[Sight
     footprints = transaction.tombstones.footprints_of(entry.key)
     places: dict[bytes, Places] = defaultdict(dict)
     for owner, track, frame_hash, place in transaction.tombstones.footprints_in(one.frame_hash for one in footprints):
-        if owner != track_key(entry.recording.run, track):
+        if owner != track_key(entry.recording.stream, track):
             places[owner][frame_hash] = place
     entries = {key: other for key in places if (other := transaction.sighting(key))}
-    for run in {other.recording.run for other in entries.values()}:
-        tracks = {key: places[key] for key, other in entries.items() if other.recording.run == run}
+    for stream in {other.recording.stream for other in entries.values()}:
+        tracks = {key: places[key] for key, other in entries.items() if other.recording.stream == stream}
         yield from (entries[key] for key in following(footprints, tracks))
 
 
@@ -181,7 +181,7 @@ def erase_sightings(store: Store, addresses: Sequence[str]) -> int:
         transaction.tombstones.add(erased)
         for key in erased:
             transaction.remove_item(key)
-        for run in {entry.recording.run for entry in erased.values()}:
+        for run in {recording.run for entry in erased.values() for recording in entry.recordings}:
             if stored := transaction.recording(run):
                 transaction.put_recording(replace(stored, has_erasures=True))
                 Videos(store).discard_work(stored)

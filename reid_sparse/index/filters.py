@@ -9,6 +9,7 @@ from torch import Tensor
 from reid_sparse.index.sightings import Box
 from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import label_key
+from reid_sparse.times import FIRST_DATE, is_date
 
 Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
 
@@ -34,6 +35,8 @@ class Filter:
             passing &= cache.column("last_time") >= self.after
         if self.before is not None:
             passing &= cache.column("time") <= self.before
+        if self.before is not None and is_date(self.before):  # a place in a recording is before no date
+            passing &= cache.column("time") > FIRST_DATE
         if self.region is not None:
             middles = cache.column("box").view(-1, 2, 2).mean(1)
             low, high = torch.tensor(self.region).view(2, 2)

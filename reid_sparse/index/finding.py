@@ -27,7 +27,7 @@ def with_footprints(transaction: Transaction, recording: Recording, footage: Fin
         recording = replace(recording.of_footage(footage, max(1, recording.frames_done)), is_finished=False)
     transaction.put_recording(recording)
     for _, entry in transaction.sightings_of(recording.run):
-        _, kept = places_of(entry, footage.frame_hashes, after_frame=0)
+        _, kept = places_of(entry, recording, footage.frame_hashes, after_frame=0)
         transaction.tombstones.add_footprints(entry, kept)
     return recording
 
@@ -90,7 +90,7 @@ def recordings_called(transaction: Transaction, name: str | Path) -> list[Record
 
 
 def sighting_called(transaction: Transaction, address: str) -> SightingEntry:
-    """Returns the sighting VIDEO:NUMBER. The video's name is enough, if only one has it."""
+    """Returns the sighting VIDEO:NUMBER. VIDEO is any that it lies in, or its name if only one has that."""
     name, _, number = address.rpartition(":")
     if not (name and number.isdecimal()):
         raise InputError(f"a sighting is named VIDEO:NUMBER, such as door.mp4:7; got {address!r}")
@@ -98,8 +98,8 @@ def sighting_called(transaction: Transaction, address: str) -> SightingEntry:
     if not recordings:
         known = abbreviate(sorted({recording.path for recording in transaction.recordings(_SHOWN_VIDEOS)}))
         raise InputError(f"the index has no sightings from {name}; among its videos are: {known or 'none'}")
-    found = (transaction.sighting(track_key(recording.run, int(number))) for recording in recordings)
-    entries = [entry for entry in found if entry]
+    found = ((one, transaction.sighting(track_key(one.stream, int(number)))) for one in recordings)
+    entries = [entry for recording, entry in found if entry and recording in entry.recordings]
     if not entries:
         raise InputError(f"the index has no track {number} of {recordings[0].path}")
     if len(entries) > 1:

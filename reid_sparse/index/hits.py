@@ -1,7 +1,7 @@
 """An item as a search returns it."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from reid_sparse.index.entries import Entry, SightingEntry
@@ -26,6 +26,8 @@ class Hit:
     box: Box | None
     picture: bytes = field(repr=False)  # the one that was embedded, as an image file; empty if it is changed or gone
     sighting: Sighting | None = None  # then `time` is its first, and `box` and `picture` are of its best still
+    zone: str | None = None  # of its camera's clock, such as Europe/Berlin or +0200
+    later_videos: tuple[tuple[Path, int], ...] = ()  # that a sighting goes on through, each with its first frame
 
     @property
     def last_time(self) -> float | None:
@@ -47,7 +49,7 @@ class Found:
         state, picture = self.entry.read_file()
         identity, attributes = self.cosines or (None, None)
         score = math.prod(self.cosines) if self.cosines else (self.probability or 0)
-        return Hit(
+        hit = Hit(
             path=self.entry.path,
             score=score,
             identity=identity,
@@ -56,6 +58,10 @@ class Found:
             fits=self.fits,
             file=state,
             picture=picture,
-            sighting=self.entry.sighting if isinstance(self.entry, SightingEntry) else None,
             **vars(self.entry.tags),
         )
+        if not isinstance(self.entry, SightingEntry):
+            return hit
+        first, *later = self.entry.recordings
+        videos = tuple((one.path, one.frames_before - first.frames_before + 1) for one in later)
+        return replace(hit, sighting=self.entry.sighting, zone=first.zone, later_videos=videos)

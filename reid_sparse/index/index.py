@@ -17,6 +17,7 @@ from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.videos import Videos
 from reid_sparse.precision import exact_float32
+from reid_sparse.times import LAST_DATE
 
 _LISTED_AT_A_TIME = 1024  # items
 
@@ -98,6 +99,14 @@ class Index:
                 still_passing = page[where.passes(cache)[page]]
                 entries = [transaction.entry(slot) for slot in still_passing.tolist()]
             yield from entries
+
+    def span_of_dates(self) -> tuple[float, float] | None:
+        """Returns the first and the last time of the items that have a date, if any has."""
+        with self._reading() as (_, cache):
+            is_dated = Filter(before=LAST_DATE - 1).passes(cache)
+            if not is_dated.any():
+                return None
+            return float(cache.column("time")[is_dated].min()), float(cache.column("last_time")[is_dated].max())
 
     def camera_counts(self) -> dict[Label | None, int]:
         """Returns the number of items of each camera, under one of its spellings."""

@@ -1,17 +1,18 @@
 """What an index knows of one video, and of the files that it does not cover."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from reid_sparse.data.fingerprints import Fingerprint, Stamp, sampled_digest
+from reid_sparse.data.fingerprints import Fingerprint, Stamp, sampled_digest, stamp_of
 from reid_sparse.errors import UnreadableFootageError
 
 Label = int | str
 FileState = Literal["present", "changed", "gone", "unreadable", "memory"]
-FrameSpan = tuple[int, int]  # the first and the last frame
+Span = tuple[float, float]  # in seconds from the start of a recording
 
 _USUAL_RATE = 25  # frames a second
 
@@ -31,45 +32,49 @@ class Gap(NamedTuple):
 
 @dataclass(frozen=True)
 class Recording:
-    """One tracking of a video file or a folder of frames. A count or a rate that is not known is 0."""
+    """One tracking of a video file or a folder of frames. A count or a rate that is not known is 0.
 
-    run: str  # random; the tracks of two runs have unrelated numbers
+    Recordings that follow each other on one camera are tracked as one stream. Their tracks are numbered through.
+    """
+
+    run: str  # random; it names the recording, and the stream that it begins
     path: Path
     camera: Label | None
-    start: float | None = None  # the time of its first frame
-    zone: str | None = None  # the offset from UTC that `start` was given in, such as +0200
+    start: float | None = None  # the time at which it begins
+    zone: str | None = None  # of its camera's clock, such as Europe/Berlin or +0200
     stamp: Stamp = (0,)
     digest: str = ""  # as in `Fingerprint`
     identity: tuple[int, int] | None = None  # likewise; None until its frames are hashed
     frame_count: int = 0
     frame_rate: float = 0
+    frame_size: tuple[int, int] = (0, 0)
+    length: float = 0  # in seconds
     is_cut_short: bool = False  # whether the file should hold more frames than it does
     settings: str = ""  # a hash of those that decide its tracks
     frames_done: int = 0
-    covered_frames: tuple[FrameSpan, ...] = ()  # those done, but for what could not be decoded
+    frames_lost: int = 0  # of those done, how many the decoder has dropped
+    covered: tuple[Span, ...] = ()  # what was looked at
+    is_damaged: bool = False  # whether a second or more of it could not be decoded
     next_track: int = 1
     is_finished: bool = False
     is_draft: bool = False  # it is hidden until it is finished, and then replaces the others of its path
     has_erasures: bool = False  # whether somebody in it was erased
     erased_until: int = 0  # up to this frame, somebody was erased whose places are not known
+    first_run: str = ""  # of the stream that it goes on with, if any
+    frames_before: int = 0  # in that stream
+    seconds_before: float = 0
+    entering_tracks: tuple[int, ...] = ()  # that come into it from earlier recordings
+    is_followed: bool = False  # whether another recording has gone on with its stream
+    has_given_tracks: bool = False  # whether its tracks are the user's, whose numbers hold in it alone
+
+    @property
+    def stream(self) -> str:
+        return self.first_run or self.run
 
     @property
     def rate(self) -> float:
         """Its frames a second, or a usual rate if that is not known."""
         return self.frame_rate or _USUAL_RATE
-
-    def _seconds(self, frames: int) -> float:
-        return frames / self.frame_rate if self.frame_rate else 0
-
-    @property
-    def length(self) -> float:
-        """In seconds."""
-        return self._seconds(self.frame_count)
-
-    @property
-    def covered(self) -> list[tuple[float, float]]:
-        """The spans that were looked at, in seconds from its start."""
-        return [(self._seconds(first - 1), self._seconds(last)) for first, last in self.covered_frames]
 
     @property
     def covered_seconds(self) -> float:
@@ -84,7 +89,7 @@ class Recording:
             return Gap(self.path, f"is only partly indexed ({share})")
         if self.is_cut_short:
             return Gap(self.path, f"is cut short after {self.length:.0f} s")
-        if self.covered_frames != ((1, self.frames_done),):
+        if self.is_damaged:
             return Gap(self.path, f"is damaged, and only partly indexed ({share})")
         return None
 
@@ -109,6 +114,12 @@ class Recording:
         without_last, with_last = footage.identity(self.frame_count)
         may_have_been_cut = self.frame_count > 1 and footage.stamp[0] > self.stamp[0]  # within its last frame
         return with_last == self.identity[1] or (may_have_been_cut and without_last == self.identity[0])
+
+    def is_untouched(self) -> bool:
+        """Returns whether its file has the size and the times that it had when it was last read."""
+        with suppress(OSError):
+            return stamp_of(self.path) == self.stamp
+        return False
 
     def _file_state(self, reads_all: bool) -> FileState:
         try:
@@ -144,5 +155,7 @@ class Recording:
         stored["path"] = Path(stored["path"])
         stored["stamp"] = tuple(stored["stamp"])
         stored["identity"] = stored["identity"] and tuple(stored["identity"])
-        stored["covered_frames"] = tuple(map(tuple, stored["covered_frames"]))
+        stored["frame_size"] = tuple(stored["frame_size"])
+        stored["entering_tracks"] = tuple(stored["entering_tracks"])
+        stored["covered"] = tuple(map(tuple, stored["covered"]))
         return cls(**stored)

@@ -1,6 +1,6 @@
 """What an index keeps of one person's passage through a video."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2, in its frame
@@ -19,7 +19,10 @@ class Still:
 
 @dataclass(frozen=True)
 class Sighting:
-    """One track of a video. Frames count from 1, and seconds from the start of the video."""
+    """One track. Frames count from 1, and seconds from the start of the video that it begins in.
+
+    Where the person walks on into the camera's next videos, both count on through these.
+    """
 
     first_frame: int
     last_frame: int
@@ -40,6 +43,22 @@ class Sighting:
     def best(self) -> Still:
         """The still of the highest quality."""
         return max(self.stills, key=lambda still: still.quality)
+
+    def shifted(self, frames: int, seconds: float) -> "Sighting":
+        """Returns it as counted from a start that is this much earlier."""
+
+        def later(second: float) -> float:
+            return round(second + seconds, 6)
+
+        return replace(
+            self,
+            first_frame=self.first_frame + frames,
+            last_frame=self.last_frame + frames,
+            first_second=later(self.first_second),
+            last_second=later(self.last_second),
+            boxes={frame + frames: box for frame, box in self.boxes.items()},
+            stills=tuple(replace(one, frame=one.frame + frames, second=later(one.second)) for one in self.stills),
+        )
 
     def encode(self) -> tuple[dict[str, Any], bytes]:
         """Returns its fields for JSON, with a length in place of each picture; and the pictures, one after another."""

@@ -7,6 +7,7 @@ import sqlite3
 from array import array
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,11 +17,11 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format, partial_file
 from reid_sparse.index import erasable, tombstones
 from reid_sparse.index.database import APPLICATION_ID, begin, connect, key_of
-from reid_sparse.index.entries import CropEntry, Entry, SightingEntry, decode_crop
+from reid_sparse.index.entries import CropEntry, Entry, SightingEntry, decode_crop, track_key
 from reid_sparse.index.recordings import Gap, Recording
 from reid_sparse.index.vectors import packed_tags, row_type_of
 
-VERSION = 4
+VERSION = 5
 
 _PAGE_ITEMS = 1024
 _COMMITS_KEPT = 10_000  # a reader that has missed more reads everything again
@@ -41,7 +42,7 @@ CREATE INDEX items_by_digest ON items (digest) WHERE digest NOT NULL;
 CREATE INDEX items_by_run ON items (run) WHERE run NOT NULL;
 CREATE TABLE recordings (
     run TEXT PRIMARY KEY, details INTEGER NOT NULL, name BLOB, folder BLOB, stem BLOB, digest BLOB, identity INTEGER,
-    has_gap INTEGER
+    has_gap INTEGER, stream TEXT, frames_before INTEGER, zone TEXT
 );
 CREATE INDEX recordings_by_name ON recordings (name);
 CREATE INDEX recordings_by_folder ON recordings (folder);
@@ -49,6 +50,8 @@ CREATE INDEX recordings_by_stem ON recordings (stem);
 CREATE INDEX recordings_by_digest ON recordings (digest);
 CREATE INDEX recordings_by_identity ON recordings (identity);
 CREATE INDEX recordings_by_has_gap ON recordings (has_gap);
+CREATE INDEX recordings_by_stream ON recordings (stream, frames_before);
+CREATE INDEX recordings_by_zone ON recordings (zone);
 CREATE TABLE gaps (name BLOB PRIMARY KEY, details INTEGER NOT NULL, folder BLOB);
 CREATE INDEX gaps_by_folder ON gaps (folder);
 CREATE TABLE folders (parent BLOB, child BLOB, PRIMARY KEY (parent, child)) WITHOUT ROWID;
@@ -144,7 +147,15 @@ class Transaction:
         rows = self._execute(f"SELECT slot, details, run, track FROM items WHERE {condition}", values).fetchall()
         for slot, details, run, track in rows:
             data = self._details.read(details)
-            yield slot, SightingEntry.decode(data, self._recording(run), track) if run else decode_crop(data)
+            yield slot, self._sighting_entry(data, run, track) if run else decode_crop(data)
+
+    def _sighting_entry(self, data: bytes, run: str, track: int) -> SightingEntry:
+        entry = SightingEntry.decode(data, self._recording(run), track)
+        first = entry.recording
+        if entry.sighting.last_frame <= first.frame_count:
+            return entry
+        later = self.recordings_of(first.stream, first.frames_before, first.frames_before + entry.sighting.last_frame)
+        return replace(entry, later_recordings=tuple(later))
 
     def entry(self, slot: int) -> Entry:
         return dict(self._entries("slot = ?", slot))[slot]
@@ -176,16 +187,22 @@ class Transaction:
     def sighting_keys(self, run: str) -> list[bytes]:
         return [key for (key,) in self._execute("SELECT name FROM items WHERE run = ? ORDER BY track", (run,))]
 
+    def sighting_keys_in(self, recording: Recording) -> list[bytes]:
+        """Returns the keys of the sightings that begin in a recording, and of those that come into it."""
+        entering = (track_key(recording.stream, track) for track in recording.entering_tracks)
+        return list(dict.fromkeys([*filter(self.slots_of, entering), *self.sighting_keys(recording.run)]))
+
     def has_sightings(self) -> bool:
         return bool(self._execute("SELECT 1 FROM items WHERE run NOT NULL AND is_live").fetchone())
 
     def slots_seen_together(self) -> list[tuple[int, int]]:
         """Returns each pair of sightings that share a frame, once."""
-        rows = self._execute("SELECT run, track, slot, seen_with FROM items WHERE run NOT NULL AND is_live").fetchall()
-        slots = {(run, track): slot for run, track, slot, _ in rows}
+        query = "SELECT stream, track, slot, seen_with FROM items JOIN recordings USING (run) WHERE is_live"
+        rows = self._execute(query).fetchall()
+        slots = {(stream, track): slot for stream, track, slot, _ in rows}
         pairs = []
-        for run, track, slot, seen_with in rows:
-            later = ((run, other) for other in array("q", seen_with) if other > track)
+        for stream, track, slot, seen_with in rows:
+            later = ((stream, other) for other in array("q", seen_with) if other > track)
             pairs += [(slot, slots[other]) for other in later if other in slots]
         return sorted(pairs)
 
@@ -242,6 +259,21 @@ class Transaction:
     def recordings_at(self, path: str | Path, or_under: bool = False) -> list[Recording]:
         return self._recordings_where(_AT_OR_UNDER if or_under else "name = ?", key_of(path))
 
+    def recordings_of(self, stream: str, after_frame: int, before_frame: int) -> list[Recording]:
+        """Returns the recordings of a stream whose `frames_before` lie between these two, in order."""
+        condition = "stream = ? AND frames_before > ? AND frames_before < ? ORDER BY frames_before"
+        return self._recordings_where(condition, stream, after_frame, before_frame)
+
+    def recording_before(self, recording: Recording) -> Recording | None:
+        """Returns the recording that this one follows in its stream, unless that is gone."""
+        condition = "stream = ? AND frames_before < ? ORDER BY frames_before DESC LIMIT 1"
+        earlier = self._recordings_where(condition, recording.stream, recording.frames_before)
+        return next((one for one in earlier if one.frames_before + one.frame_count == recording.frames_before), None)
+
+    def zones(self) -> list[str]:
+        """Returns the time zones that recordings have."""
+        return [zone for (zone,) in self._execute("SELECT DISTINCT zone FROM recordings WHERE zone NOT NULL")]
+
     def recordings_with_stem(self, stems: Iterable[str]) -> list[Recording]:
         return [recording for stem in stems for recording in self._recordings_where("stem = ?", key_of(stem))]
 
@@ -262,7 +294,8 @@ class Transaction:
         has_gap = bool(recording.gap) and not recording.is_draft
         self._delete("recordings", "run = ?", recording.run)
         values = (recording.run, self._details.add(recording.encode()), *keys, without_last or with_last, has_gap)
-        self._execute("INSERT INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?, ?)", values)
+        place = (recording.stream, recording.frames_before, recording.zone)
+        self._execute("INSERT INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *place))
         self._recordings[recording.run] = recording
         if (before.camera, before.start, before.is_draft) != (recording.camera, recording.start, recording.is_draft):
             self._execute("UPDATE items SET is_live = ? WHERE run = ?", (not recording.is_draft, recording.run))
@@ -271,10 +304,7 @@ class Transaction:
                 self._count(slot, entry.is_live, 1 if before.is_draft else 0)
 
     def remove_recording(self, run: str) -> None:
-        """Removes a recording with its sightings. Only the footprints of erased ones stay."""
-        for name in self.sighting_keys(run):
-            self.remove_item(name)
-            self.tombstones.drop_footprints(name)
+        """Removes a recording that no sighting begins in."""
         self._delete("recordings", "run = ?", run)
 
     # Gaps
@@ -347,7 +377,9 @@ class Store:
     def transaction(self, writing: bool = False) -> Iterator[Transaction]:
         """Yields a transaction. All of its changes are stored, or after an error, a kill or a full disk, none."""
         with begin(self.path, writing) as (connection, version):
-            if version != VERSION:
+            if version < VERSION:
+                raise InputError(f"{self.path} has format version {version}, which no release wrote; index it anew")
+            if version > VERSION:
                 raise newer_format(self.path, version, VERSION)
             transaction = Transaction(connection)
             if self.model not in (None, transaction.setting("model")):

@@ -14,6 +14,7 @@ import numpy as np
 
 from reid_sparse.index.database import key_of
 from reid_sparse.index.entries import Entry, FileCrop, SightingEntry
+from reid_sparse.index.recordings import Recording
 
 SCHEMA = """
 CREATE TABLE tombstones (owner BLOB PRIMARY KEY) WITHOUT ROWID;
@@ -46,17 +47,20 @@ class Footprint(NamedTuple):
     place: Place
 
 
-def places_of(entry: SightingEntry, frame_hashes: np.ndarray, after_frame: int) -> tuple[Places, Places]:
-    """Returns the person's place in each frame after `after_frame`; and those of them to keep as footprints."""
+def places_of(
+    entry: SightingEntry, recording: Recording, frame_hashes: np.ndarray, after_frame: int
+) -> tuple[Places, Places]:
+    """Returns the person's place in a recording's frames after `after_frame`; and those to keep as footprints."""
     sighting = entry.sighting
-    rate = entry.recording.rate
-    boxed = np.array(sorted(sighting.boxes))  # the frames that have a box
+    rate = recording.rate
+    boxes = sorted(sighting.boxes.items())
+    boxed = np.array([frame for frame, _ in boxes]) + entry.recording.frames_before - recording.frames_before
     frames = np.arange(max(boxed[0], after_frame + 1), min(boxed[-1], len(frame_hashes)) + 1)
     between_boxes = boxed[boxed.searchsorted(frames)] - boxed[boxed.searchsorted(frames, side="right") - 1]
     frames = frames[between_boxes <= _LONGEST_STEP_SECONDS * rate]
     hashes = frame_hashes[frames - 1]
 
-    shares = np.array([sighting.boxes[frame] for frame in boxed]) / np.tile(sighting.frame_size, 2)
+    shares = np.array([box for _, box in boxes]) / np.tile(sighting.frame_size, 2)
     corners = np.column_stack([np.interp(frames, boxed, edge) for edge in shares.T])
     corners = (corners.clip(0, 1) * GRID).round()
     corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2] + 1).clip(max=GRID)
@@ -112,6 +116,9 @@ class Tombstones:
 
     def __contains__(self, tombstone: bytes) -> bool:
         return bool(self._execute("SELECT 1 FROM tombstones WHERE owner = ?", (tombstone,)).fetchone())
+
+    def __bool__(self) -> bool:
+        return bool(self._execute("SELECT 1 FROM tombstones").fetchone())
 
     def keep_out(self, entry: Entry) -> bool:
         """Returns whether the item was erased."""

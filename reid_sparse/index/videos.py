@@ -2,11 +2,11 @@
 
 import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,20 @@ from reid_sparse.index.recordings import Recording
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.tombstones import GRID, Places, following, places_of
+from reid_sparse.index.trimming import remove_sightings_from
 from reid_sparse.index.vectors import Vectors, make_rows
 
 Embed = Callable[[Sighting], Vectors]
 Outcome = Literal["added", "continued", "erased"]
+
+
+class Advance(NamedTuple):
+    """The frames of one recording that are done in a stretch."""
+
+    recording: Recording
+    frame_hashes: np.ndarray  # of all its frames
+    fields: dict[str, Any]  # of the recording, once they are stored
+    follows: Recording | None = None  # the recording whose stream it goes on with, if it does so only now
 
 
 def work_folder(index_folder: Path, run: str) -> Path:
@@ -40,6 +50,67 @@ def _stored(transaction: Transaction, recording: Recording) -> Recording:
     return stored
 
 
+class _Part(NamedTuple):
+    """One recording's frames in a stretch that is being stored."""
+
+    recording: Recording  # once they are stored
+    frame_hashes: np.ndarray
+    after_frame: int
+
+    @property
+    def new_hashes(self) -> list[int]:
+        return self.frame_hashes[self.after_frame : self.recording.frames_done].tolist()
+
+
+def _begin_part(transaction: Transaction, advance: Advance) -> _Part:
+    """Stores how far a recording has got, and closes the one that it follows, which no other may then follow."""
+    before = _stored(transaction, advance.recording)
+    if advance.follows and (followed := transaction.recording(advance.follows.run)):
+        if followed.is_followed:
+            raise _busy(followed)
+        transaction.put_recording(replace(followed, is_followed=True))
+    after = replace(before, **advance.fields)
+    transaction.put_recording(after)
+    return _Part(after, advance.frame_hashes, before.frames_done)
+
+
+def _entry_of(transaction: Transaction, parts: Sequence[_Part], track: int, sighting: Sighting) -> SightingEntry:
+    """Returns the entry of a sighting that is counted from the start of its stream. It may begin before the parts."""
+    stored = transaction.sighting(track_key(parts[0].recording.stream, track))
+    recordings = {one.run: one for one in (*(stored.recordings if stored else ()), *(part.recording for part in parts))}
+    touched = [
+        one
+        for one in recordings.values()
+        if one.frames_before < sighting.last_frame and sighting.first_frame <= one.frames_before + one.frame_count
+    ]
+    return SightingEntry.in_stream(touched, track, sighting)
+
+
+def _places_in(parts: Sequence[_Part], entry: SightingEntry) -> tuple[Places, Places]:
+    """Returns `places_of` for the new frames of all parts."""
+    in_each_frame: Places = {}
+    footprints: Places = {}
+    runs = {recording.run for recording in entry.recordings}
+    for part in parts:
+        if part.recording.run in runs:
+            more_frames, more_footprints = places_of(entry, *part)
+            in_each_frame |= more_frames
+            footprints |= more_footprints
+    return in_each_frame, footprints
+
+
+def _with_tracks(transaction: Transaction, part: _Part, entries: Mapping[int, SightingEntry]) -> Recording:
+    """Returns the part's recording with the tracks that come into it, and with whether any in it is erased."""
+    recording = _stored(transaction, part.recording)
+    inside = {track: one for track, one in entries.items() if any(recording.run == its.run for its in one.recordings)}
+    entering = {track for track, entry in inside.items() if entry.recording.run != recording.run}
+    return replace(
+        recording,
+        entering_tracks=tuple(sorted(entering.union(recording.entering_tracks))),
+        has_erasures=recording.has_erasures or any(entry.key in transaction.tombstones for entry in inside.values()),
+    )
+
+
 class Videos:
     """The recordings of an index."""
 
@@ -51,6 +122,21 @@ class Videos:
         with self._store.transaction() as transaction:
             return {path: transaction.recordings_at(path) for path in paths}
 
+    def all(self) -> list[Recording]:
+        """Returns every recording, drafts too."""
+        with self._store.transaction() as transaction:
+            return transaction.recordings()
+
+    def before(self, recording: Recording) -> Recording | None:
+        """Returns the recording that this one follows in its stream, unless that is gone."""
+        with self._store.transaction() as transaction:
+            return transaction.recording_before(recording)
+
+    def zones(self) -> list[str]:
+        """Returns the time zones of the recordings."""
+        with self._store.transaction() as transaction:
+            return transaction.zones()
+
     def sighting_counts(self) -> dict[Recording, int]:
         """Returns each recording that is no draft, with the number of its sightings."""
         with self._store.transaction() as transaction:
@@ -59,13 +145,13 @@ class Videos:
 
     def sighting_count(self, recording: Recording) -> int:
         with self._store.transaction() as transaction:
-            return len(transaction.sighting_keys(recording.run))
+            return len(transaction.sighting_keys_in(recording))
 
-    def sightings(self, recording: Recording, tracks: Collection[int]) -> dict[int, Sighting]:
-        """Returns the sightings that some of these tracks have, by track."""
+    def sightings(self, stream: str, tracks: Collection[int]) -> dict[int, Sighting]:
+        """Returns the sightings that some of a stream's tracks have, by track and counted from the stream's start."""
         with self._store.transaction() as transaction:
-            entries = {track: transaction.sighting(track_key(recording.run, track)) for track in tracks}
-        return {track: entry.sighting for track, entry in entries.items() if entry}
+            entries = {track: transaction.sighting(track_key(stream, track)) for track in tracks}
+        return {track: entry.sighting_in_stream for track, entry in entries.items() if entry}
 
     def begin(self, recording: Recording) -> None:
         """Stores a new recording. It replaces the drafts of its path; and unless it is one, those without sightings."""
@@ -73,7 +159,7 @@ class Videos:
             for other in transaction.recordings_at(recording.path):
                 if recording.is_draft and not other.is_draft:
                     continue
-                if not other.is_draft and transaction.sighting_keys(other.run):
+                if not other.is_draft and transaction.sighting_keys_in(other):
                     raise _busy(recording)
                 self.remove(transaction, other)
             transaction.put_recording(recording)
@@ -86,8 +172,8 @@ class Videos:
         return changed
 
     def remove(self, transaction: Transaction, recording: Recording) -> int:
-        """Removes a recording with its work. Returns how many of the index's items were its sightings."""
-        count = 0 if recording.is_draft else len(transaction.sighting_keys(recording.run))
+        """Removes a recording with its work, and with its part of each sighting. Returns how many items are gone."""
+        count = remove_sightings_from(transaction, recording)
         self.discard_work(recording)
         transaction.remove_recording(recording.run)
         return count
@@ -120,45 +206,42 @@ class Videos:
                 shutil.rmtree(folder)
 
     def put_sightings(
-        self,
-        recording: Recording,
-        sightings: Mapping[int, Sighting],
-        embed: Embed,
-        frame_hashes: np.ndarray,
-        **progress: Any,
-    ) -> Counter[Outcome]:
-        """Stores the sightings of a recording's next frames, by track, and with them its fields that are in `progress`.
+        self, advances: Sequence[Advance], sightings: Mapping[int, Sighting], embed: Embed
+    ) -> tuple[list[Recording], Counter[Outcome]]:
+        """Stores the sightings of a stream's next frames, and with them how far each of its recordings has got.
 
-        People who were erased from these frames, in whichever copy of them, are left out. A draft that is now finished
-        replaces the other recordings of its path.
+        The sightings are by track, and counted from the stream's start. People who were erased from these frames, in
+        whichever copy of them, are left out. A draft that is now finished replaces the other recordings of its path.
+        Returns the recordings as they are stored, and what became of the sightings.
         """
         rows = {track: make_rows(embed(sighting))[0] for track, sighting in sightings.items()}
         with self._store.transaction(writing=True) as transaction:
-            before = _stored(transaction, recording)
-            after = replace(before, **progress)
-            entries = {track: SightingEntry.of(before, track, sighting) for track, sighting in sightings.items()}
-            places = {track: places_of(entry, frame_hashes, before.frames_done) for track, entry in entries.items()}
-            new_frames = frame_hashes[before.frames_done : after.frames_done].tolist()
+            parts = [_begin_part(transaction, advance) for advance in advances]
+            entries = {track: _entry_of(transaction, parts, track, sighting) for track, sighting in sightings.items()}
+            places = {track: _places_in(parts, entry) for track, entry in entries.items()}
+            new_frames = [frame_hash for part in parts for frame_hash in part.new_hashes]
             footprints = transaction.tombstones.footprints_in(new_frames, only_erased=True)
             erased = following(footprints, {track: in_each_frame for track, (in_each_frame, _) in places.items()})
             outcomes = Counter(
                 put_sighting(transaction, entry, rows[track], places[track][1], is_erased=track in erased)
                 for track, entry in entries.items()
             )
-            after = replace(after, has_erasures=after.has_erasures or "erased" in outcomes)
-            self._put_progress(transaction, after)
-        return outcomes
+            recordings = [self._put_progress(transaction, _with_tracks(transaction, part, entries)) for part in parts]
+        return recordings, outcomes
 
-    def _put_progress(self, transaction: Transaction, recording: Recording) -> None:
+    def _put_progress(self, transaction: Transaction, recording: Recording) -> Recording:
         if recording.is_draft and recording.is_finished:
             for other in transaction.recordings_at(recording.path):
                 if other.run != recording.run:
                     self.remove(transaction, other)
             recording = replace(recording, is_draft=False)
+        if recording.is_finished:
+            transaction.remove_gap(recording.path)
         transaction.put_recording(recording)
+        return recording
 
-    def routes(self, recording: Recording, frame_hashes: Mapping[int, int]) -> dict[int, dict[int, np.ndarray]]:
-        """Returns where the recording's tracks, erased ones too, were in some of these frames: by track and frame.
+    def routes(self, stream: str, frame_hashes: Mapping[int, int]) -> dict[int, dict[int, np.ndarray]]:
+        """Returns where a stream's tracks, erased ones too, were in some of these frames: by track and frame.
 
         The corners of a box are shares of the frame's width and height.
         """
@@ -166,7 +249,7 @@ class Videos:
             footprints = transaction.tombstones.footprints_in(frame_hashes.values())
         tracks: dict[int, dict[bytes, int]] = defaultdict(dict)  # by the frame's hash and the place
         for footprint in sorted(footprints, key=lambda footprint: footprint.track):  # the last wins if a frame recurs
-            if footprint.owner == track_key(recording.run, footprint.track):
+            if footprint.owner == track_key(stream, footprint.track):
                 tracks[footprint.frame_hash][footprint.place] = footprint.track
         routes: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
         for frame, frame_hash in frame_hashes.items():
@@ -178,6 +261,11 @@ class Videos:
         """Returns whether a whole video was erased that is known by one of these `Recording.content_names`."""
         with self._store.transaction() as transaction:
             return any(key_of(name) in transaction.tombstones for name in names)
+
+    def has_erasures(self) -> bool:
+        """Returns whether anything was ever erased from the index, and not restored."""
+        with self._store.transaction() as transaction:
+            return bool(transaction.tombstones)
 
     def restore(self, names: Collection[str], frame_hashes: np.ndarray) -> None:
         """Lifts the tombstones of a video that is known by these names, and of all people in these frames."""

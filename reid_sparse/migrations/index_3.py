@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -14,7 +15,11 @@ import numpy as np
 from PIL import Image
 
 from reid_sparse.data.fingerprints import digest_of
+from reid_sparse.data.footage import frame_files, open_video
+from reid_sparse.data.images import open_image
 from reid_sparse.data.masking import mask_bystanders
+from reid_sparse.errors import InputError
+from reid_sparse.extras import require
 from reid_sparse.files import Format
 from reid_sparse.index import (
     Entry,
@@ -32,13 +37,33 @@ from reid_sparse.migrations.shards import with_digest
 
 _BOXES = Format("reid_sparse boxes", private=True)
 _SLOTS_PER_ROW = 128
-_TAG_BYTES = 41  # at the start of a summary; version 4 has a last time there too
+_TAG_BYTES = 41  # at the start of a summary; later versions have a last time there too
 _NEW_TAG_BYTES = 49
 
 
-def video_tombstone(path: Path, first_image: Image.Image) -> str:
+def _first_picture(path: Path) -> Image.Image | None:
+    """Returns the first frame as version 3 decoded it."""
+    if path.is_dir():
+        for file in frame_files(path):
+            with suppress(InputError):
+                return open_image(file)
+        return None
+    with open_video(path) as (container, stream), suppress(require("av").FFmpegError):
+        for frame in container.decode(stream):
+            image = Image.fromarray(frame.to_ndarray(format="rgb24", threads=1))
+            return image.rotate(90 * round(frame.rotation / 90), expand=True)
+    return None
+
+
+def video_tombstones(path: Path) -> list[str]:
     """Returns what version 3 knew a video by from which something was erased, also once it had grown."""
-    return f"picture {int(digest_of(os.fsencode(path) + first_image.tobytes())[:15], 16)}"
+    picture = _first_picture(path)
+    return [f"picture {int(digest_of(os.fsencode(path) + picture.tobytes())[:15], 16)}"] if picture else []
+
+
+def detector_fingerprint_3(name: str, min_score: float | None) -> str:
+    """Returns what version 3 knew a detector by, in the settings of a tracking."""
+    return f"{name} {min_score}"
 
 
 def _with_masked_scene(sighting: Sighting) -> Sighting:
@@ -64,10 +89,12 @@ class Index3:
 
     def _recording(self, path: Path, record: dict[str, Any], **known: Any) -> Recording:
         frames_done = record["frames_done"]
+        seconds = frames_done / known["frame_rate"] if known.get("frame_rate") else 0
         has_erasures = key_of(record["digest"]) in self.tombstones
         return Recording(
             path=path,
-            covered_frames=((1, frames_done),) if frames_done else (),
+            covered=((0, seconds),) if seconds else (),
+            length=seconds if record["is_finished"] else 0,
             frame_count=frames_done if record["is_finished"] else 0,
             has_erasures=has_erasures,
             erased_until=frames_done if has_erasures else 0,

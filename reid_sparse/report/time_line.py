@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_words import clock_time, is_date
+from reid_sparse.report.hit_words import clock_time
+from reid_sparse.times import is_date
 
 _LEAST_LENGTH = 7.0  # of a bar, so that its number fits on a narrow screen
 
@@ -59,7 +60,7 @@ def _time_line(sightings: Sequence[Listed]) -> TimeLine:
         length = max(_LEAST_LENGTH, (last - first) * scale)
         left = min((first - start) * scale, 100 - length)
         by_camera[str(one.hit.camera)].append(Bar(one, left, length))
-    ticks = [clock_time(time) for time in (start, (start + end) / 2, end)]
+    ticks = [clock_time(time, sightings[0].hit.zone) for time in (start, (start + end) / 2, end)]
     return TimeLine(ticks, {camera: _in_lanes(bars) for camera, bars in sorted(by_camera.items())})
 
 

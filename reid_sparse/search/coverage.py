@@ -66,7 +66,7 @@ def info_of(index: Index) -> Info:
     cameras = []
     for key, (camera, count) in counts.items():
         videos = [
-            VideoInfo(one.path, one.start, one.zone, one.length or None, one.covered, sightings[one])
+            VideoInfo(one.path, one.start, one.zone, one.length or None, list(one.covered), sightings[one])
             for one in by_camera[key]
         ]
         cameras.append(CameraInfo(camera, count, _hours_covered(by_camera[key]), videos))

@@ -25,6 +25,7 @@ from reid_sparse.index import (
 )
 from reid_sparse.retrieval import MAX_RATE, Calibration
 from reid_sparse.search.adding import PARTLY_INDEXED, add_images
+from reid_sparse.search.clock_times import Bound
 from reid_sparse.search.coverage import Info, gaps_in_words, info_of
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.pictures import crops_to_add, embed_sighting
@@ -50,7 +51,7 @@ class Gallery:
         self, folder: str | Path, model: str | Path | None = None, device: str | torch.device | None = None
     ) -> None:
         self.folder = Path(folder).expanduser().absolute()
-        self._device = pick_device(device)
+        self.device = pick_device(device)
         self._files = IndexFolder(self.folder, None if model is None else Path(model).expanduser())
         self.index = self._files.index
         if self._files.was_old:
@@ -61,7 +62,7 @@ class Gallery:
 
     @cached_property
     def extractor(self) -> Extractor:
-        extractor = Extractor(self._files.model_file.model, self._device)
+        extractor = Extractor(self._files.model_file.model, self.device)
         self.index.attribute_width = extractor.extract([]).two_part.v.shape[1]
         return extractor
 
@@ -188,8 +189,8 @@ class Gallery:
         box: Sequence[float] | None = None,
         camera: Labels = None,
         track: Labels = None,
-        after: Time | None = None,
-        before: Time | None = None,
+        after: Bound | None = None,
+        before: Bound | None = None,
         region: Sequence[float] | None = None,
     ) -> Answer:
         """Searches by one or several images of a person, by attributes such as {"backpack": "yes"}, or by both.
@@ -197,6 +198,7 @@ class Gallery:
         A whole frame needs the `box` that the person is in: x1, y1, x2, y2. In place of images it takes one of the
         index's sightings, as "VIDEO:NUMBER", which is then never listed.
         It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
+        A datetime with no zone is on the cameras' clocks. A time of day will do where the index has one day.
         """
         conditions = conditions_of(attributes or {}, self.extractor.attribute_values)
         if image is None and sighting is None and not conditions:
@@ -207,7 +209,7 @@ class Gallery:
             raise InputError("a box says where the person is in an image; to limit where hits are, give a region")
         if not 0 < false_accept_rate <= MAX_RATE or top < 1:
             raise InputError(f"the false-accept rate must be above 0 and at most {MAX_RATE}, and top at least 1")
-        where = filter_of(camera, track, after, before, region)
+        where = filter_of(self.index, camera, track, after, before, region)
         not_covered = gaps_in_words(self.index)
         asked = None
         if sighting is not None:
@@ -237,10 +239,10 @@ class Gallery:
         *,
         camera: Labels = None,
         track: Labels = None,
-        after: Time | None = None,
-        before: Time | None = None,
+        after: Bound | None = None,
+        before: Bound | None = None,
         region: Sequence[float] | None = None,
     ) -> Iterator[Hit]:
         """Yields the items that pass the filters of `search`, in the order of time. Their scores are 0."""
-        entries = self.index.listed(filter_of(camera, track, after, before, region))
+        entries = self.index.listed(filter_of(self.index, camera, track, after, before, region))
         return (Found(entry).hit() for entry in entries)

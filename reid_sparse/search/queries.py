@@ -6,19 +6,14 @@ from typing import Any
 
 from PIL import Image
 
-from reid_sparse.data.images import crop_of
+from reid_sparse.data.images import crop_of, has_shape_of_a_frame
 from reid_sparse.embedding import Picture, Pictures, as_rgb, each_picture
 from reid_sparse.errors import InputError
-from reid_sparse.index import Box, Condition, Filter, Label
-from reid_sparse.search.sources import Time, checked_box, checked_label, checked_time
+from reid_sparse.index import Box, Condition, Filter, Index, Label
+from reid_sparse.search.clock_times import Bound, seconds_of
+from reid_sparse.search.sources import checked_box, checked_label
 
 Labels = Label | Iterable[Label] | None
-
-
-def _is_whole_frame(width: int, height: int) -> bool:
-    """Returns whether a picture has the shape of a video's frame or a photograph, and not that of a person."""
-    is_wide = width >= 160 and width >= 1.2 * height
-    return is_wide or (width >= 480 and (4 * width >= 3 * height or 16 * width == 9 * height))
 
 
 def _query_crop(picture: Picture, box: Box | None) -> Image.Image:
@@ -26,7 +21,7 @@ def _query_crop(picture: Picture, box: Box | None) -> Image.Image:
     name = picture if isinstance(picture, str | os.PathLike) else "the image"
     described = f"{name} ({image.width} x {image.height} pixels)"
     if box is None:
-        if _is_whole_frame(*image.size):
+        if has_shape_of_a_frame(*image.size):
             raise InputError(
                 f"{described} looks like a whole frame, and a query must show one person; "
                 "say where they are in it with --box X1,Y1,X2,Y2"
@@ -75,11 +70,14 @@ def _labels(what: str, given: Any) -> list[Label] | None:
     return [label for label in labels if label is not None]
 
 
-def filter_of(camera: Labels, track: Labels, after: Time | None, before: Time | None, region: Any) -> Filter:
+def filter_of(
+    index: Index, camera: Labels, track: Labels, after: Bound | None, before: Bound | None, region: Any
+) -> Filter:
+    cameras = _labels("camera", camera)
     return Filter(
-        cameras=_labels("camera", camera),
+        cameras=cameras,
         tracks=_labels("track", track),
-        after=checked_time("after", after),
-        before=checked_time("before", before),
+        after=seconds_of(index, "after", after, cameras),
+        before=seconds_of(index, "before", before, cameras),
         region=checked_box("region", region),
     )

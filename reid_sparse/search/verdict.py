@@ -78,7 +78,7 @@ def answer_by_attributes(
 
 def _unless_seen_with(found: Found, asked: SightingEntry | None) -> Found:
     """Returns the item as one that does not fit, if it shares a frame with the sighting that is asked for."""
-    if asked and found.entry.path == asked.path:
+    if asked and isinstance(found.entry, SightingEntry) and found.entry.recording.stream == asked.recording.stream:
         return replace(found, fits=found.entry.tags.track not in asked.sighting.seen_with)
     return found
 

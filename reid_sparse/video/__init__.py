@@ -1,9 +1,10 @@
-"""From footage to tracks, and to the sightings of an index. It needs the extra `video`."""
+"""From footage to the sightings of an index, or to a file of tracks. It needs the extra `video`."""
 
 from reid_sparse.video.demo import write_demo
-from reid_sparse.video.indexing import add_videos, expect_footage
-from reid_sparse.video.settings import TrackingSettings
-from reid_sparse.video.sources import check_local, sort_sources
+from reid_sparse.video.indexing import Indexing, add_videos
+from reid_sparse.video.plan import Labelling, Planned, plan_videos
+from reid_sparse.video.settings import Opener, TrackingSettings
+from reid_sparse.video.sources import Sources, check_local, sort_sources
 from reid_sparse.video.track_file import write_tracks
 
 __all__ = ["TrackingSettings", "add_videos"]

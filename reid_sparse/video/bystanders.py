@@ -7,8 +7,7 @@ import numpy as np
 
 from reid_sparse.data.masking import hidden_share
 from reid_sparse.index import Box
-from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes, covered_shares
-from reid_sparse.tracking.linking.joining import LONGEST_GAP
+from reid_sparse.tracking import NO_TRACK, Boxes, covered_shares
 
 _LINGER_SECONDS = 1.0  # for which a person is taken to be where their track begins or ends
 _MAX_MISSED_FRAMES = 2  # a gap of so few is filled however long they last, as in a time lapse
@@ -17,7 +16,7 @@ _SECOND_BOX_MIN_IOU = 0.5
 _SECOND_BOX_MIN_INSIDE_SHARE = 0.8
 
 
-def _missed_boxes(tracked: Boxes) -> Iterator[Boxes]:
+def _missed_boxes(tracked: Boxes, longest_gap: float) -> Iterator[Boxes]:
     """Yields boxes for where people probably were while the detector missed them.
 
     Those in a track's gap have its number. Those before and after it have none, as the person may go on under another.
@@ -26,7 +25,7 @@ def _missed_boxes(tracked: Boxes) -> Iterator[Boxes]:
     times = tracked.times[first_rows]
     for rows in tracked.by_track():
         missed_frames = np.diff(frames.searchsorted(tracked.frames[rows])) - 1
-        was_away = (np.diff(tracked.times[rows]) > LONGEST_GAP) & (missed_frames > _MAX_MISSED_FRAMES)
+        was_away = (np.diff(tracked.times[rows]) > longest_gap) & (missed_frames > _MAX_MISSED_FRAMES)
         for run in np.split(rows, np.flatnonzero(was_away) + 1):
             seen = tracked[run]
             start = times.searchsorted(seen.times[0] - _LINGER_SECONDS)
@@ -44,13 +43,17 @@ def _missed_boxes(tracked: Boxes) -> Iterator[Boxes]:
 
 
 class Bystanders:
-    """The people in the frames of `tracked`. `found` is all boxes of these frames, in a track or not."""
+    """The people in the frames of `tracked`. `found` is all boxes of these frames, in a track or not.
 
-    def __init__(self, tracked: Boxes, found: Boxes) -> None:
+    `beyond` is tracked boxes just before and after. Somebody who is unseen for over `longest_gap` seconds was away.
+    """
+
+    def __init__(self, tracked: Boxes, found: Boxes, beyond: Boxes, longest_gap: float) -> None:
         tracked = tracked.without_embeddings()
         unnumbered = replace(found.without_embeddings(), tracks=np.full(len(found), NO_TRACK))
         self._tracked_count = len(tracked)
-        self._everyone = Boxes.concatenated([tracked, unnumbered, *_missed_boxes(tracked)])
+        missed = _missed_boxes(Boxes.concatenated([tracked, beyond]), longest_gap)
+        self._everyone = Boxes.concatenated([tracked, unnumbered, *missed])
         self._rows_by_frame = {int(self._everyone.frames[rows[0]]): rows for rows in self._everyone.by_frame()}
 
     def _others(self, rows: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:

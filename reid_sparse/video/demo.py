@@ -11,7 +11,7 @@ from reid_sparse.data.clips import Shot, Walk, film
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.extras import require
 from reid_sparse.files import check_output, write_atomically
-from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking import Boxes
 from reid_sparse.video.mot_text import lines_of
 
 FRAME_RATE = 10

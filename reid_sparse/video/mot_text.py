@@ -1,31 +1,53 @@
-"""MOTChallenge's text format. A row is: frame, track, left, top, width, height, score, and any further columns."""
+"""MOTChallenge's text format. A row is: frame, track, left, top, width, height, score, class, and any further columns.
+
+A title row may give the columns another order, or the boxes another form.
+"""
 
 import codecs
+import logging
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from reid_sparse.errors import InputError
-from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tables import abbreviate
+from reid_sparse.tracking import PERSON_LABELS, Boxes, Row
+
+log = logging.getLogger(__name__)
+
+MAX_BYTES = 2 << 30
+MAX_LINE_LENGTH = 1 << 16  # a row may end with an embedding
+
+Columns = dict[str, int]  # the place of each, by its meaning
 
 _LAYOUT = "frame, track, left, top, width, height, score"
+_USUAL_COLUMNS: Columns = {name: place for place, name in enumerate([*_LAYOUT.split(", "), "class"])}
 _LEAST_COLUMNS = 6  # the score may be left out
 _LARGEST = 1e15
-# A word that titles use, and the column that it must head.
-_TITLE_WORDS = {"frame": 0, "left": 2, "top": 3, "width": 4, "height": 5, "conf": 6, "score": 6}
-_OTHER_BOXES = re.compile(r"x_?2|x_?max|right|cent(er|re)|^(cx|xc)$")
-
-
-class Row(NamedTuple):
-    frame: int
-    track: int
-    left: float
-    top: float
-    width: float
-    height: float
-    score: float
+# The titles of each column, in lower case and with only letters and digits. The first that a file has counts.
+_TITLES = {
+    "frame": r"frame(id|no|num|number|idx|index)?|fr",
+    "track": r"(track|tracker|tracking|object|obj|person|target)(id|no)?|id|identity",
+    "left": r"(bb|bbox|box)?(left|x1|xmin|xtl|tlx)|(bb|bbox|box)x",
+    "top": r"(bb|bbox|box)?(top|y1|ymin|ytl|tly)|(bb|bbox|box)y",
+    "right": r"(bb|bbox|box)?(right|x2|xmax|xbr)",
+    "bottom": r"(bb|bbox|box)?(bottom|y2|ymax|ybr)",
+    "middle x": r"cx|xc|xcent(er|re)|cent(er|re)x",
+    "middle y": r"cy|yc|ycent(er|re)|cent(er|re)y",
+    "width": r"(bb|bbox|box)?w(idth)?",
+    "height": r"(bb|bbox|box)?h(eight)?",
+    "score": r"(det|detection)?(conf|confidence|score|prob|probability)|notignored",
+    "class name": r"(class|category|label)name|name",
+    "class": r"(class|cls|category|label)(id)?",
+}
+_BOX_FORMS = (
+    {"left", "top", "width", "height"},
+    {"left", "top", "right", "bottom"},
+    {"middle x", "middle y", "width", "height"},
+)
 
 
 def _cells(line: str) -> list[str]:
@@ -47,23 +69,71 @@ def _is_title(cells: list[str]) -> bool:
     return not any(re.fullmatch(r"[-+.\d]+(e[-+]?\d+)?", cell, re.IGNORECASE) for cell in cells)
 
 
-def _check_title(cells: list[str]) -> None:
-    for place, cell in enumerate(cell.lower() for cell in cells[: len(Row._fields)]):
-        is_misplaced = any(word in cell and place != column for word, column in _TITLE_WORDS.items())
-        if is_misplaced or _OTHER_BOXES.search(cell):
-            raise ValueError(f"column {place + 1} has the title {cell!r}")
+def _titled_columns(cells: list[str]) -> Columns:
+    """Returns the columns that a title row names. Where it names too few, they must be in their usual places."""
+    titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
+    columns: Columns = {}
+    for place, title in enumerate(titles):
+        for name, pattern in _TITLES.items():
+            if re.fullmatch(pattern, title):
+                columns.setdefault(name, place)
+    if not any(form <= columns.keys() for form in _BOX_FORMS):  # else x and y are MOTChallenge's place in the world
+        columns = {
+            name: titles.index(title) for name, title in (("left", "x"), ("top", "y")) if title in titles
+        } | columns
+    if "frame" in columns and any(form <= columns.keys() for form in _BOX_FORMS):
+        return columns
+    for name, place in columns.items():
+        if place < _USUAL_COLUMNS["class"] and _USUAL_COLUMNS.get(name) != place:
+            raise ValueError(f"column {place + 1} has the title {cells[place]!r}")
+    return {name: place for name, place in _USUAL_COLUMNS.items() if name != "class"} | columns
 
 
-def _row(cells: list[str]) -> Row:
-    if len(cells) < _LEAST_COLUMNS:
-        raise ValueError(f"it has {len(cells)} column(s)")
-    frame, track, left, top, width, height, *rest = map(float, cells[: len(Row._fields)])
-    score = rest[0] if rest else 1
-    if not all(math.fabs(number) < _LARGEST for number in (frame, track, left, top, width, height, score)):
+def _number(cell: str) -> float:
+    number = float(cell)
+    if not math.fabs(number) < _LARGEST:
         raise ValueError("a number is NaN or is too large")
+    return number
+
+
+def _box(cells: dict[str, str]) -> tuple[float, float, float, float]:
+    """Returns left, top, width and height."""
+    if _BOX_FORMS[0] <= cells.keys():
+        return _number(cells["left"]), _number(cells["top"]), _number(cells["width"]), _number(cells["height"])
+    if _BOX_FORMS[1] <= cells.keys():
+        left, top, right, bottom = (_number(cells[name]) for name in ("left", "top", "right", "bottom"))
+        return left, top, right - left, bottom - top
+    x, y, width, height = (_number(cells[name]) for name in ("middle x", "middle y", "width", "height"))
+    return x - width / 2, y - height / 2, width, height
+
+
+def _row(cells: list[str], columns: Columns, labels: list[str]) -> tuple[Row, str]:
+    """Returns a row, and the name of its class if it has one. `labels` has the names of the classes from 1 on."""
+    named = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+    if "frame" not in named or not any(form <= named.keys() for form in _BOX_FORMS):
+        raise ValueError(f"it has {len(cells)} column(s)")
+    frame = _number(named["frame"])
+    track = _number(named.get("track") or "-1")
     if not (frame.is_integer() and track.is_integer()):
         raise ValueError("its frame or its track is no whole number")
-    return Row(int(frame), int(track), left, top, width, height, score)
+    row = Row(int(frame), int(track), *_box(named), _number(named["score"]) if "score" in named else 1)
+    category = named.get("class name") or named.get("class") or "-1"
+    try:
+        number = float(category)
+    except ValueError:
+        return row, category.lower()
+    if number in range(1, len(labels) + 1):
+        return row, labels[int(number) - 1]
+    return row._replace(category=number), ""
+
+
+def _labels_beside(path: Path) -> list[str]:
+    """Returns the names of the classes, which CVAT writes beside its gt.txt, if people are among them."""
+    file = path.with_name("labels.txt")
+    if path.name != "gt.txt" or not file.is_file():
+        return []
+    labels = [line.strip().lower() for line in file.read_text(errors="replace").splitlines()]
+    return labels if set(labels) & set(PERSON_LABELS) else []
 
 
 def _encoding(path: Path) -> str:
@@ -72,23 +142,35 @@ def _encoding(path: Path) -> str:
 
 
 def read_rows(path: Path) -> Iterator[Row]:
-    """Yields the rows of a file. Empty rows, comments and a title row are passed over."""
+    """Yields the rows of a file. Empty rows and comments are passed over, and so are classes with another's name."""
     if not path.is_file():
         raise InputError(f"cannot read {path}: there is no such file")
-    may_be_title = True
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is larger than the limit of {MAX_BYTES >> 30} GiB")
+    labels = _labels_beside(path)
+    columns = None
+    other_classes: Counter[str] = Counter()
     with path.open(encoding=_encoding(path), errors="replace") as file:
-        for number, line in enumerate(file, start=1):
+        for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), start=1):
             cells = _cells(line)
             if not cells or cells[0].startswith("#"):
                 continue
             try:
-                if may_be_title and len(cells) >= _LEAST_COLUMNS and _is_title(cells):
-                    _check_title(cells)
-                else:
-                    yield _row(cells)
+                if len(line) == MAX_LINE_LENGTH:
+                    raise ValueError(f"it passes the limit of {MAX_LINE_LENGTH} characters")
+                if columns is None and len(cells) >= _LEAST_COLUMNS - 1 and _is_title(cells):
+                    columns = _titled_columns(cells)
+                    continue
+                columns = columns or _USUAL_COLUMNS
+                row, class_name = _row(cells, columns, labels)
             except ValueError as error:
                 raise InputError(f"cannot read line {number} of {path}: {error}. A row must be: {_LAYOUT}") from error
-            may_be_title = False
+            if class_name in ("", *PERSON_LABELS):
+                yield row
+            else:
+                other_classes[class_name] += 1
+    if other_classes:
+        log.warning("%d box(es) in %s are left out: %s.", other_classes.total(), path, abbreviate(other_classes))
 
 
 def lines_of(boxes: Boxes) -> Iterator[str]:

@@ -1,20 +1,22 @@
-"""Tells footage from crops, and opens it. Nothing here needs the extra `video` until a video file is opened."""
+"""Tells footage from crops, each file by itself. Nothing here needs the extra `video`."""
 
+import os
 import re
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from reid_sparse.data.footage import frames_folder, has_video_suffix, videos_under
-from reid_sparse.data.images import is_whole_frame
-from reid_sparse.data.listing import images_in, images_under
+from reid_sparse.data.footage import frames_folder, has_video_suffix, recording_path
+from reid_sparse.data.images import has_shape_of_a_frame, image_size, is_whole_frame
+from reid_sparse.data.listing import SUFFIXES, images_in, is_litter
 from reid_sparse.errors import InputError
 from reid_sparse.search import is_index
-from reid_sparse.tracking.footage.frames import Footage, FrameFolder
-from reid_sparse.tracking.footage.video_file import VideoFile
+from reid_sparse.tables import abbreviate
+from reid_sparse.tracking import naming_of
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
+_COUNTED_NAME = re.compile(r"(.*?)\d+")
+_LEAST_INNER_FRAMES = 10  # of a folder that is only found, and not given
 
 
 def check_local(path: Path) -> None:
@@ -26,59 +28,150 @@ def check_local(path: Path) -> None:
     raise InputError(f"there is no video and there are no images in {path}: it does not exist")
 
 
-def _holds_frames(folder: Path) -> bool:
-    """Whether it is a sequence of MOTChallenge, or its images have a shape that no crop of a person has."""
-    images = images_in(frames_folder(folder))
-    if not images:
+def _is_sequence(folder: Path) -> bool:
+    """Returns whether it is a sequence of MOTChallenge, or the folder of its frames."""
+    frames = frames_folder(folder)
+    return frames.name == "img1" and (frames.parent / "seqinfo.ini").is_file()
+
+
+def _samples(images: Sequence[Path]) -> list[Path]:
+    return [images[place] for place in (0, len(images) // 2, -1)]
+
+
+def _looks_like_a_frame(image: Path) -> bool:
+    size = image_size(image)
+    return size is not None and has_shape_of_a_frame(*size)
+
+
+def _are_counted(images: Sequence[Path]) -> bool:
+    """Returns whether their names differ only in a number at the end, which is no time."""
+    matches = [_COUNTED_NAME.fullmatch(image.stem) for image in images]
+    has_one_prefix = all(matches) and len({match[1] for match in matches if match}) == 1
+    return has_one_prefix and naming_of(Path(images[0].name)).clock is None
+
+
+def _are_frames(images: Sequence[Path], is_all_that_was_given: bool) -> bool:
+    """Returns whether the images of one folder are the frames of a video, and neither crops nor snapshots."""
+    sizes = [size for size in map(image_size, _samples(images)) if size and has_shape_of_a_frame(*size)]
+    if len(sizes) < 3:
         return False
-    is_sequence = (frames_folder(folder).parent / "seqinfo.ini").is_file() and frames_folder(folder).name == "img1"
-    return is_sequence or all(is_whole_frame(images[place]) for place in (0, len(images) // 2, -1))
-
-
-def _footage_at(path: Path) -> list[Path]:
-    """Returns the footage that a path stands for: itself, or the videos in it. For crops it returns none."""
-    if not path.is_dir():
-        return [path] if has_video_suffix(path) else []
-    if _holds_frames(path):
-        return [path]
-    videos = videos_under(path)
-    return [] if videos and images_under(path) else videos
+    if is_all_that_was_given and all(map(is_whole_frame, _samples(images))):
+        return True
+    least = 2 if is_all_that_was_given else _LEAST_INNER_FRAMES
+    return len(images) >= least and len(set(sizes)) == 1 and _are_counted(images)
 
 
 @dataclass
 class Sources:
     """What is to be added to an index, by kind."""
 
-    footage: list[Path] = field(default_factory=list)
+    footage: list[Path] = field(default_factory=list)  # by the paths that they are indexed under
+    found_in_folders: set[Path] = field(default_factory=set)  # of these, those that were not named one by one
     crops: list[Path] = field(default_factory=list)
     indexes: list[Path] = field(default_factory=list)
+    snapshots: list[Path] = field(default_factory=list)  # whole frames that belong to no video
+    other_files: list[Path] = field(default_factory=list)
+    unreadable: dict[Path, OSError] = field(default_factory=dict)  # folders
+    folders: set[Path] = field(default_factory=set)  # that have been listed
+
+    def extend(self, other: "Sources") -> None:
+        self.footage += other.footage
+        self.found_in_folders |= other.found_in_folders
+        self.crops += other.crops
+        self.snapshots += other.snapshots
+        self.other_files += other.other_files
+        self.unreadable |= other.unreadable
+        self.folders |= other.folders
+
+    def left_out(self, with_crops: bool = False) -> list[str]:
+        """Returns a sentence for each kind of file that is not indexed."""
+        kinds = {
+            "snapshot(s) are left out, since they are whole frames and no video": self.snapshots,
+            "image(s) are left out, since they are no footage": self.crops if with_crops else [],
+            "other file(s) are left out": self.other_files,
+        }
+        return [f"{len(paths)} {words}: {abbreviate(paths, 3)}." for words, paths in kinds.items() if paths]
 
 
-def sort_sources(paths: Sequence[Path], all_are_footage: bool = False) -> Sources:
-    """Says what each path is. With `all_are_footage`, what would be taken for crops is taken for footage."""
+class _Walk:
+    """Sorts all that lies under one folder. `is_footage` says of a folder whether it is known to hold frames."""
+
+    def __init__(self, root: Path, is_footage: Callable[[Path], bool]) -> None:
+        self._root = root
+        self._is_footage = is_footage
+        self.found = Sources()
+        self._visit(root)
+
+    def _visit(self, folder: Path) -> None:
+        try:
+            with os.scandir(folder) as listing:
+                entries = sorted((one for one in listing if not is_litter(one.name)), key=lambda one: one.name)
+        except OSError as error:
+            self.found.unreadable[folder] = error
+            return
+        self.found.folders.add(folder)
+        if any(entry.name == "img1" for entry in entries) and self._holds_sequence(folder):
+            self.found.footage.append(folder)
+            return
+        videos, images, folders = [], [], []
+        for entry in entries:
+            path = folder / entry.name
+            if entry.is_dir():
+                folders.append(path.resolve() if entry.is_symlink() else path)
+            elif has_video_suffix(path) and (entry.is_file() or not path.exists()):  # its disk may be away
+                videos.append(path.resolve() if entry.is_symlink() else path)
+            elif entry.name.lower().endswith(SUFFIXES):
+                images.append(path)
+            elif entry.name != "seqinfo.ini":
+                self.found.other_files.append(path)
+        self.found.footage += videos
+        if images:
+            self._sort_images(folder, images, videos)
+        for inner in folders:
+            if inner in self._root.parents:  # a link leads there
+                self.found.other_files.append(inner)
+            elif inner not in self.found.folders:
+                self._visit(inner)
+
+    def _holds_sequence(self, folder: Path) -> bool:
+        images = images_in(frames_folder(folder))
+        return bool(images) and (_is_sequence(folder) or self._is_footage(folder) or _are_frames(images, True))
+
+    def _sort_images(self, folder: Path, images: list[Path], videos: list[Path]) -> None:
+        is_given = folder == self._root and not videos
+        if _are_frames(images, is_given) or (not videos and self._is_footage(recording_path(folder))):
+            self.found.footage.append(recording_path(folder))
+        elif videos or any(map(_looks_like_a_frame, _samples(images))):
+            video_stems = {video.stem for video in videos}
+            for image in images:
+                is_snapshot = image.stem in video_stems or _looks_like_a_frame(image)
+                (self.found.snapshots if is_snapshot else self.found.crops).append(image)
+        else:
+            self.found.crops += images
+
+
+def sort_sources(paths: Sequence[Path], is_footage: Callable[[Path], bool] = lambda folder: False) -> Sources:
+    """Says what each path is, and finds the footage at any depth in each folder.
+
+    A folder's images are frames if they look so, or if `is_footage` says so of it.
+    """
     sources = Sources()
     for path in paths:
         check_local(path)
-        if path.is_dir() and is_index(path):
+        if path.is_file():
+            is_image = not has_video_suffix(path) and (path.suffix.lower() in SUFFIXES or image_size(path))
+            (sources.crops if is_image else sources.footage).append(path.resolve())
+        elif is_index(path):
             sources.indexes.append(path)
-        elif footage := _footage_at(path):
-            sources.footage += footage
-        elif all_are_footage:
-            sources.footage.append(path)
+        elif _is_sequence(path) and images_in(frames_folder(path)):
+            sources.footage.append(recording_path(path))
         else:
-            sources.crops.append(path)
+            found = _Walk(path.resolve(), is_footage).found
+            if not (found.footage or found.crops) and found.snapshots and is_whole_frame(found.snapshots[0]):
+                raise InputError(
+                    f"{path} holds whole frames, and no video or crop; if they follow each other, add --frames"
+                )
+            found.footage.sort(key=lambda video: video.parts)
+            found.found_in_folders.update(found.footage)
+            sources.extend(found if found.footage or found.unreadable else Sources(crops=[path]))
     return sources
-
-
-def open_footage(path: Path, frame_rate: float | None = None) -> Footage:
-    """Opens a video file or a folder of frames. `frame_rate` is for a folder."""
-    check_local(path)
-    return FrameFolder(path, frame_rate) if path.is_dir() else VideoFile(path)
-
-
-def camera_names(paths: Sequence[Path]) -> list[str]:
-    """Names each video's camera after the video. Where two have one name, their folders' names are put before."""
-    names = [path.name if path.is_dir() else path.stem for path in paths]
-    counts = Counter(dict(zip(paths, names, strict=True)).values())  # a video that is given twice counts once
-    in_folders = [f"{path.parent.name}/{name}" for path, name in zip(paths, names, strict=True)]
-    return [name if counts[name] == 1 else longer for name, longer in zip(names, in_folders, strict=True)]

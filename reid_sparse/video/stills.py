@@ -1,20 +1,18 @@
-"""Makes sightings of tracks: it chooses the crops that stand for each, and cuts them and its scene from the frames."""
+"""Makes sightings of tracks: it chooses the crops that stand for each, and masks them and its scene."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from PIL import Image
 from scipy.ndimage import median_filter
 from scipy.stats import rankdata
 
-from reid_sparse.data.images import pixels_in
-from reid_sparse.data.masking import mask_bystanders
+from reid_sparse.data.masking import jpeg_of, mask_bystanders, region_of, scene_of
 from reid_sparse.index import Box, Sighting, Still
-from reid_sparse.tracking.boxes.table import Boxes, are_apart
-from reid_sparse.tracking.footage.frames import ReadFrame
+from reid_sparse.tracking import CROP_QUALITY, Boxes, Size, Stretch, View, are_apart, longest_gap
 from reid_sparse.video.bystanders import Bystanders
 
 STILLS = 8  # of a sighting
@@ -23,8 +21,7 @@ _MIN_QUALITY_SHARE = 0.5  # of the best still's
 _EDGE_FACTOR = 0.3  # on the quality of a box that touches the frame's edge, where a person is cut off
 _EDGE_PIXELS = 2
 _NEIGHBOUR_BOXES = 31  # of a track, whose median height is the usual one
-_STILL_SIZES = ((64, 128), (128, 256))  # width, height; the second is for crops that are larger than the first
-_SCENE_SIZE = (480, 480)  # that a scene fits into
+_SCENE_PIXELS = 480  # along its longer side, at most
 
 
 def _box(corners: np.ndarray) -> Box:
@@ -32,13 +29,7 @@ def _box(corners: np.ndarray) -> Box:
     return left, top, right, bottom
 
 
-def _jpeg(image: Image.Image, quality: int) -> bytes:
-    content = io.BytesIO()
-    image.save(content, "jpeg", quality=quality)
-    return content.getvalue()
-
-
-def _qualities(boxes: Boxes, hidden_shares: np.ndarray, frame_size: tuple[int, int]) -> np.ndarray:
+def _qualities(boxes: Boxes, hidden_shares: np.ndarray, frame_size: Size) -> np.ndarray:
     """Rates each box as a view of its person: sure, not covered by another, and not cut off by the frame."""
     margins = np.hstack([boxes.corners[:, :2], frame_size - boxes.corners[:, 2:]])
     whole = np.where(margins.min(1) < _EDGE_PIXELS, _EDGE_FACTOR, 1)
@@ -76,13 +67,6 @@ def choose_stills(candidates: list[Still]) -> list[Still]:
     return [max(stills, key=lambda still: still.quality) for _, stills in sorted(by_part.items())]
 
 
-def _scene(image: Image.Image, subject: Box, others: list[Box]) -> bytes:
-    """Returns a small JPEG of the frame, in which only the subject can be made out."""
-    scene = image.copy()
-    scene.thumbnail(_SCENE_SIZE, Image.Resampling.BOX)  # a wider filter would spread others beyond their boxes
-    return _jpeg(mask_bystanders(scene, (0, 0, *image.size), subject, others), quality=75)
-
-
 def _seen_together(boxes: Boxes) -> dict[int, set[int]]:
     """Returns for each track the others that stand apart from it in some frame."""
     others = defaultdict(set)
@@ -110,9 +94,10 @@ def _continued(before: Sighting, later: Sighting) -> Sighting:
 
 
 def _drafts(
-    tracked: Boxes, hidden_shares: np.ndarray, frame_size: tuple[int, int], stored: Mapping[int, Sighting]
+    stretch: Stretch, hidden_shares: np.ndarray, frame_size: Size, stored: Mapping[int, Sighting]
 ) -> Iterator[tuple[int, Sighting]]:
-    """Yields each track's number and its sighting, whose new stills are chosen but have no pictures yet."""
+    """Yields the number and the sighting of each track that has a picture. Its new stills are not yet masked."""
+    tracked = stretch.tracked
     qualities = _qualities(tracked, hidden_shares, frame_size)
     seen_together = _seen_together(tracked)
     for rows in tracked.by_track():
@@ -120,8 +105,12 @@ def _drafts(
         track = int(boxes.tracks[0])
         frames = boxes.frames.tolist()
         seconds = boxes.times.tolist()
-        ratings = qualities[rows] * _by_size(boxes) * _by_looks(boxes)
-        views = zip(frames, seconds, map(_box, boxes.corners), ratings.tolist(), strict=True)
+        ratings = (qualities[rows] * _by_size(boxes) * _by_looks(boxes)).tolist()
+        candidates = [
+            Still(frame, second, _box(corners), rating, jpeg)
+            for frame, second, corners, rating in zip(frames, seconds, boxes.corners, ratings, strict=True)
+            if frame in stretch.views and (jpeg := stretch.views[frame].crop(corners))
+        ]
         draft = Sighting(
             first_frame=frames[0],
             last_frame=frames[-1],
@@ -129,49 +118,45 @@ def _drafts(
             last_second=seconds[-1],
             boxes=_one_box_a_second(boxes),
             seen_with=tuple(sorted(seen_together[track])),
-            stills=tuple(Still(*view, jpeg=b"") for view in views),
+            stills=tuple(candidates),
             frame_size=frame_size,
             scene=b"",
         )
         if track in stored:
             draft = _continued(stored[track], draft)
-        yield track, replace(draft, stills=tuple(choose_stills(list(draft.stills))))
+        if draft.stills:
+            yield track, replace(draft, stills=tuple(choose_stills(list(draft.stills))))
 
 
-def _with_still(sighting: Sighting, still: Still, image: Image.Image, others: list[Box]) -> Sighting:
-    """Cuts a still from its frame and adds it. If it is the best so far, its frame becomes the scene."""
-    region = pixels_in(still.box, image.size)
-    if region is None:
-        return sighting
-    crop = mask_bystanders(image.crop(region), region, still.box, others)
-    small, large = _STILL_SIZES
-    size = small if crop.height <= small[1] else large
-    still = replace(still, jpeg=_jpeg(crop.resize(size, Image.Resampling.BICUBIC), quality=90))
-    sighting = replace(sighting, stills=(*sighting.stills, still))
-    if sighting.best is still:
-        return replace(sighting, scene=_scene(image, still.box, others), frame_size=image.size)
-    return sighting
+def _masked(still: Still, others: list[Box], frame_size: Size) -> Still:
+    masked = mask_bystanders(still.jpeg, region_of(still.box, frame_size), still.box, others)
+    return replace(still, jpeg=jpeg_of(masked, CROP_QUALITY))
 
 
-def sightings_of(
-    tracked: Boxes, found: Boxes, read: ReadFrame, frame_size: tuple[int, int], stored: Mapping[int, Sighting]
-) -> dict[int, Sighting]:
+def _scene(view: View, still: Still, others: list[Box], frame_size: Size) -> bytes:
+    scale = min(1, _SCENE_PIXELS / max(view.shown_size))
+    width, height = (max(1, round(side * scale)) for side in view.shown_size)
+    backdrop = view.backdrop.resize((width, height), Image.Resampling.BOX)
+    return scene_of(backdrop, still.jpeg, still.box, others, frame_size)
+
+
+def sightings_of(stretch: Stretch, frame_size: Size, stored: Mapping[int, Sighting]) -> dict[int, Sighting]:
     """Returns a sighting for each track that has a picture, by its number.
 
-    `found` is all boxes of these frames, in a track or not. `stored` has the sightings that some tracks go on with.
+    `stored` has the sightings that some tracks go on with. All are counted from the start of the stream.
     """
-    bystanders = Bystanders(tracked, found)
+    if not len(stretch.tracked):
+        return {}
+    beyond = Boxes.concatenated([stretch.earlier.without_embeddings(), stretch.ahead.without_embeddings()])
+    bystanders = Bystanders(stretch.tracked, stretch.found, beyond, longest_gap(stretch.look_times))
+    around = cache(bystanders.around)
     sightings = {}
-    wanted = defaultdict(list)  # by frame
-    for track, draft in _drafts(tracked, bystanders.hidden_shares(), frame_size, stored):
-        sightings[track] = replace(draft, stills=tuple(still for still in draft.stills if still.jpeg))
-        for still in draft.stills:
-            if not still.jpeg:
-                wanted[still.frame].append((track, still))
-    for number in sorted(wanted):
-        frame = read(number)
-        if frame and frame.image:
-            others = bystanders.around(number)
-            for track, still in wanted[number]:
-                sightings[track] = _with_still(sightings[track], still, frame.image, others[track])
-    return {track: sighting for track, sighting in sightings.items() if sighting.stills}
+    for track, draft in _drafts(stretch, bystanders.hidden_shares(), frame_size, stored):
+        others = {still: around(still.frame)[track] for still in draft.stills if still.frame in stretch.views}
+        stills = tuple(
+            _masked(still, others[still], frame_size) if still in others else still for still in draft.stills
+        )
+        best = draft.best
+        scene = _scene(stretch.views[best.frame], best, others[best], frame_size) if best in others else draft.scene
+        sightings[track] = replace(draft, stills=stills, scene=scene)
+    return sightings

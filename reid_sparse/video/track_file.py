@@ -4,27 +4,39 @@ import json
 import logging
 import shutil
 from collections.abc import Iterator
-from dataclasses import asdict
+from contextlib import closing
+from dataclasses import asdict, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.data.fingerprints import Fingerprint
+from reid_sparse.embedding import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
-from reid_sparse.tracking.boxes.journal import Journal
-from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
-from reid_sparse.tracking.stretches import Progress, Stretch, Tracking
+from reid_sparse.tracking import FOUND, Boxes, Journal, Segment, Stretch, Tracker, boxes_in_gaps, smoothed
 from reid_sparse.video.mot_text import lines_of
+from reid_sparse.video.progress import Progress
+from reid_sparse.video.settings import Tracking
 
 log = logging.getLogger(__name__)
 
 _RESULT = "result"  # in the journal: what a stretch adds to the file
+_RECENT = "recent"  # the tracks at its end
+
+
+@dataclass(frozen=True)
+class _State:
+    """How far a video is tracked."""
+
+    frames_done: int = 0
+    next_track: int = 1
+    lost_frames: list[int] = field(default_factory=list)  # that the decoder has dropped
 
 
 def _result_of(stretch: Stretch, after_frame: int) -> Boxes:
-    boxes = smoothed(Boxes.concatenated([stretch.earlier, stretch.tracked]).without_embeddings())
+    boxes = smoothed(Boxes.concatenated([stretch.earlier, stretch.tracked, stretch.ahead]).without_embeddings())
+    boxes = boxes[boxes.frames <= stretch.last_frame]
     return Boxes.concatenated([boxes[boxes.frames > after_frame], boxes_in_gaps(boxes, after_frame)])
 
 
@@ -42,42 +54,72 @@ def _sorted_results(journal: Journal) -> Iterator[Boxes]:
     yield waiting
 
 
-def _track_to_the_end(tracking: Tracking, model: str, folder: Path) -> Progress:
+def _saved_state(file: Path, tracking: Tracking, model: str) -> _State | None:
+    """Returns how far the same work had got, if it was begun."""
+    if not file.exists():
+        return None
+    saved = json.loads(file.read_text())
+    video, settings, its_model = saved["job"]
+    is_same_job = (video, its_model) == (tracking.fingerprint.digest, model) and tracking.has_digest(settings)
+    return _State(**saved["progress"]) if is_same_job else None
+
+
+def _track_to_the_end(tracking: Tracking, extractor: Extractor, model: str, folder: Path) -> _State:
     journal = Journal(folder)
-    job = [Fingerprint(tracking.footage.path).digest, tracking.fingerprint(), model]
+    footage = tracking.footage
+    job = [
+        tracking.fingerprint.digest,
+        tracking.settings.digest(tracking.source.fingerprint(), footage.frame_rate),
+        model,
+    ]
     state_file = folder / "progress.json"
-    state = json.loads(state_file.read_text()) if state_file.exists() else {}
-    if state.get("job") == job:
-        progress = Progress(**state["progress"])
-        log.info("Going on with the work that was begun on %s.", tracking.footage.path)
+    if state := _saved_state(state_file, tracking, model):
+        log.info("Going on with the work that was begun on %s.", footage.path)
     else:
-        progress = Progress()
+        state = _State()
         state_file.unlink(missing_ok=True)
         journal.clear()
-        write_json(state_file, {"job": job, "progress": asdict(progress)})
-    for stretch in tracking.stretches(journal, progress):
-        result = _result_of(stretch, progress.frames_done)
-        journal.write(_RESULT, progress.frames_done, result, stretch.progress.frames_done)
-        progress = stretch.progress
-        write_json(state_file, {"job": job, "progress": asdict(progress)})
-    return progress
+        write_json(state_file, {"job": job, "progress": asdict(state)})
+    segment = Segment(footage, lost_frames=list(state.lost_frames))
+    tracker = Tracker(extractor, footage.size, tracking.settings.every, state.frames_done, state.next_track)
+    if recent := journal.read(_RECENT, state.frames_done):
+        tracker.recall([segment], recent[0])
+    with closing(Progress({footage.path: tracking.fingerprint.stamp})) as progress:
+        count = progress.counter(footage, state.frames_done)
+        for stretch in chain(
+            tracker.read(segment, tracking.source, journal, len(state.lost_frames), count), tracker.finish()
+        ):
+            journal.write(_RESULT, state.frames_done, _result_of(stretch, state.frames_done), stretch.last_frame)
+            journal.write(_RECENT, stretch.last_frame, stretch.recent)
+            lost = [frame for frame in segment.lost_frames if frame <= stretch.last_frame and footage.path.is_file()]
+            state = _State(stretch.last_frame, stretch.next_track, lost)
+            write_json(state_file, {"job": job, "progress": asdict(state)})
+            journal.forget(FOUND, state.frames_done)
+            journal.forget(_RECENT, state.frames_done)
+    return state
 
 
-def write_tracks(tracking: Tracking, model: str, out: Path, overwrite: bool = False) -> int:
-    """Writes the tracks to `out`, and returns their number. `model` is a hash of the model's weights.
+def _as_decoded(boxes: Boxes, lost_frames: list[int]) -> Boxes:
+    """Numbers the frames as other programs do, which count only those that they can decode."""
+    boxes = boxes[~np.isin(boxes.frames, lost_frames)]
+    return replace(boxes, frames=boxes.frames - np.searchsorted(lost_frames, boxes.frames))
+
+
+def write_tracks(tracking: Tracking, extractor: Extractor, model: str, out: Path, overwrite: bool = False) -> int:
+    """Writes the tracks to `out`, and returns their number. `model` is a hash of the extractor's weights.
 
     After a kill, the same call goes on.
     """
     folder = out.with_name(f".{out.name}.unfinished")
     folder.mkdir(0o700, exist_ok=True)
     with locked(folder):
-        progress = _track_to_the_end(tracking, model, folder)
+        state = _track_to_the_end(tracking, extractor, model, folder)
         draft = folder / "tracks.txt"
         with draft.open("w") as file:
             for boxes in _sorted_results(Journal(folder)):
-                file.writelines(lines_of(boxes))
+                file.writelines(lines_of(_as_decoded(boxes, state.lost_frames)))
         if out.exists() and not overwrite:
             raise InputError(f"another process has written {out} meanwhile; run this again with --overwrite")
         draft.replace(out)
         shutil.rmtree(folder)
-    return progress.next_track - 1
+    return state.next_track - 1

@@ -3,17 +3,19 @@
 import hashlib
 import logging
 import tempfile
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from reid_sparse.errors import InputError
-from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.tracking.footage.frames import Footage, Frame
-from reid_sparse.video.mot_text import read_rows
+from reid_sparse.tables import abbreviate
+from reid_sparse.tracking.boxes.table import MAX_BOXES, NO_TRACK, Boxes
+from reid_sparse.tracking.footage.frames import Footage, Frame, Size
 
 log = logging.getLogger(__name__)
 
@@ -22,15 +24,30 @@ _MAX_OUTSIDE_SHARE = 0.2  # of the boxes, whose middle may lie outside the frame
 _BLOCK_ROWS = 10_000  # that are in memory at a time
 _KEY = ["frame", "left", "top", "width", "height", "score", "track"]  # it sorts the rows, and tells those that repeat
 # The fingerprint writes a score that the file did not give as 1, and one that it gave as 1.0.
-_ROW = np.dtype({"names": [*_KEY, "is_score_implied"], "formats": list("qdddddq?")}, align=True)
+_ROW = np.dtype({"names": [*_KEY, "is_score_implied", "category"], "formats": list("qdddddq?f")}, align=True)
+_USUAL_PERSON_CLASSES = (0, 1)  # in COCO's classes as YOLO and boxmot count them; in MOTChallenge, CVAT and torchvision
+_MAX_CLASS = 999
 
 
-def _read_blocks(path: Path, has_tracks: bool) -> Iterator[np.ndarray]:
-    rows = (
-        (frame, *box, score, track if has_tracks else NO_TRACK, isinstance(score, int))
-        for frame, track, *box, score in read_rows(path)
+class Row(NamedTuple):
+    """One box, as a file gives it."""
+
+    frame: int
+    track: int
+    left: float
+    top: float
+    width: float
+    height: float
+    score: float
+    category: float = -1  # what may be the number of its class
+
+
+def _read_blocks(rows: Iterable[Row], has_tracks: bool) -> Iterator[np.ndarray]:
+    records = (
+        (frame, *box, score, track if has_tracks else NO_TRACK, isinstance(score, int), category)
+        for frame, track, *box, score, category in rows
     )
-    while block := list(islice(rows, _BLOCK_ROWS)):
+    while block := list(islice(records, _BLOCK_ROWS)):
         yield np.array(block, _ROW)
 
 
@@ -65,6 +82,43 @@ def _sorted_unique(rows: np.ndarray) -> np.ndarray:
     return _where(rows, is_first)
 
 
+def _people_among(rows: np.ndarray, path: Path, person_class: int | None) -> np.ndarray:
+    """Returns the rows of the class of people. If the file has no column of classes, these are all."""
+    classes = np.unique(rows["category"]).tolist()
+    if not all(0 <= number <= _MAX_CLASS and number.is_integer() for number in classes):
+        if person_class is not None:
+            raise InputError(f"--person-class is given, but {path} has no column with the numbers of classes")
+        return rows
+    listed = abbreviate([int(number) for number in classes], 8)
+    if person_class is None and classes:
+        person_class = next((number for number in _USUAL_PERSON_CLASSES if number in classes), None)
+        if person_class is None:
+            raise InputError(f"{path} has the classes {listed}; say which is that of people with --person-class")
+    is_person = rows["category"] == person_class
+    if not is_person.all():
+        message = "Of the classes %s in %s, %d is taken for people (--person-class). %d other box(es) are left out."
+        log.info(message, listed, path, person_class, np.count_nonzero(~is_person))
+    return _where(rows, is_person)
+
+
+def _check_crowding(rows: np.ndarray, path: Path) -> None:
+    """Raises InputError if a frame has too many boxes. The rows are sorted."""
+    frames = rows["frame"]
+    crowded = frames[MAX_BOXES:][frames[MAX_BOXES:] == frames[:-MAX_BOXES]]
+    if len(crowded):
+        raise InputError(
+            f"{path} has {np.count_nonzero(frames == crowded[0])} boxes in frame {crowded[0]}, and the limit is "
+            f"{MAX_BOXES}; --min-score leaves out the unsure ones"
+        )
+
+
+def _outside(rows: np.ndarray, size: Size) -> int:
+    """Returns the number of boxes whose middle lies outside a frame of this size."""
+    x = rows["left"] + rows["width"] / 2
+    y = rows["top"] + rows["height"] / 2
+    return int(np.count_nonzero((x < 0) | (x > size[0]) | (y < 0) | (y > size[1])))
+
+
 def _tracked_rows(rows: np.ndarray, path: Path) -> np.ndarray:
     """Returns the rows that are in a pedestrian's track. Raises InputError if the file does not hold tracks."""
     has_track = rows["track"] >= 0
@@ -91,32 +145,44 @@ def _score_range(scores: np.ndarray) -> tuple[float, float]:
 
 
 class BoxFile:
-    """The boxes of a MOTChallenge text file, frame by frame, with their scores brought to between 0 and 1.
+    """The people among the `rows` of the file at `path`, frame by frame, with scores from 0 to 1.
 
     With `has_tracks`, the file's track numbers are kept. With `min_score`, which is on the file's own scale, boxes
     under it are left out and all others count as sure. The rows are kept in a memory-mapped temporary file.
     """
 
-    def __init__(self, path: Path, has_tracks: bool = False, min_score: float | None = None) -> None:
+    def __init__(
+        self,
+        path: Path,
+        rows: Iterable[Row],
+        has_tracks: bool = False,
+        min_score: float | None = None,
+        person_class: int | None = None,
+    ) -> None:
         self.path = path
         self.has_tracks = has_tracks
-        rows = _sorted_unique(_memory_mapped(_read_blocks(path, has_tracks)))
+        self._rows = self._usable(_memory_mapped(_read_blocks(rows, has_tracks)), min_score, person_class)
+        self._lowest_score, self._top_score = _score_range(self._rows["score"])
+
+    def _usable(self, rows: np.ndarray, min_score: float | None, person_class: int | None) -> np.ndarray:
+        path = self.path
+        rows = _sorted_unique(_people_among(rows, path, person_class))
         is_empty = (rows["width"] <= 0) | (rows["height"] <= 0)
         if is_empty.any():
             log.warning("%d box(es) in %s have no width or no height, and are left out.", is_empty.sum(), path)
         rows = _where(rows, ~is_empty)
-        if has_tracks:
+        if self.has_tracks:
             rows = _tracked_rows(rows, path)
         if min_score is not None:
             rows = _where(rows, ~(rows["score"] < min_score))
             rows["score"] = 1
             rows["is_score_implied"] = True
             rows = _sorted_unique(rows)
-        self._rows = rows
-        self._lowest_score, self._top_score = _score_range(rows["score"])
+        _check_crowding(rows, path)
+        return rows
 
-    def check_against(self, footage: Footage, frame_size: tuple[int, int]) -> None:
-        """Refuses boxes that cannot be of this footage, whose frames have the size (width, height)."""
+    def check_against(self, footage: Footage) -> None:
+        """Refuses boxes that cannot be of this footage."""
         rows = self._rows
         if not len(rows):
             log.warning("%s holds no boxes, so nobody is found in %s.", self.path, footage.path)
@@ -129,13 +195,13 @@ class BoxFile:
             )
         if rows["width"].max() <= 1 and rows["height"].max() <= 1:
             raise InputError(f"the boxes in {self.path} are at most 1 wide and high; they must be in pixels")
-        x = rows["left"] + rows["width"] / 2
-        y = rows["top"] + rows["height"] / 2
-        outside = np.count_nonzero((x < 0) | (x > frame_size[0]) | (y < 0) | (y > frame_size[1]))
-        if outside > _MAX_OUTSIDE_SHARE * len(rows):
+        if _outside(rows, footage.size) <= _MAX_OUTSIDE_SHARE * len(rows):
+            return
+        size = footage.largest_size()
+        if (outside := _outside(rows, size)) > _MAX_OUTSIDE_SHARE * len(rows):
             raise InputError(
                 f"{outside} of the {len(rows)} boxes in {self.path} lie outside the upright frames of "
-                f"{footage.path}, which are {frame_size[0]} x {frame_size[1]}. A box must be left, top, width, height"
+                f"{footage.path}, which are {size[0]} x {size[1]}. A box must be left, top, width, height"
             )
 
     def fingerprint(self, last_frame: int | None = None) -> str:
@@ -143,16 +209,24 @@ class BoxFile:
         end = None if last_frame is None else self._rows["frame"].searchsorted(last_frame, side="right")
         digest = hashlib.blake2b(digest_size=16)
         for block in _blocks(self._rows[:end]):
-            for frame, *box, score, track, is_score_implied in block.tolist():
+            for frame, *box, score, track, is_score_implied, _ in block.tolist():
                 digest.update(repr((frame, *box, 1 if is_score_implied else score, track)).encode())
         return digest.hexdigest()
 
+    def _rows_of(self, frame: Frame) -> np.ndarray:
+        number = frame.number - frame.lost_before
+        start, end = (bisect_left(self._rows["frame"], edge) for edge in (number, number + 1))
+        return self._rows[start:end]
+
+    def has_looked_at(self, frame: Frame) -> bool:
+        """Returns whether the frame has boxes. One that has none may have been passed over by the user's detector."""
+        return len(self._rows_of(frame)) > 0
+
     def find(self, frame: Frame) -> Boxes:
-        start, end = self._rows["frame"].searchsorted([frame.number, frame.number + 1])
-        rows = self._rows[start:end]
+        rows = self._rows_of(frame)
         corners = np.column_stack(
             [rows["left"], rows["top"], rows["left"] + rows["width"], rows["top"] + rows["height"]]
         )
         span = self._top_score - self._lowest_score
         scores = (rows["score"] - self._lowest_score) / span if span else np.ones(len(rows))
-        return Boxes.of_frame(frame.number, frame.time, corners, scores.clip(0, 1), tracks=rows["track"].copy())
+        return Boxes.of_frame(frame.number, 0, corners, scores.clip(0, 1), tracks=rows["track"].copy())

@@ -34,11 +34,23 @@ class Journal:
         tensors, header = _FORMAT.read(self._path(kind, after_frame))
         return Boxes(**{name: tensor.numpy() for name, tensor in tensors.items()}), header["last_frame"]
 
-    def forget(self, kind: str, before_frame: int) -> None:
-        """Deletes the tables of this kind that are filed under an earlier frame."""
-        for path in self._folder.glob(f"{kind}-*.safetensors"):
-            if int(path.stem.rpartition("-")[2]) < before_frame:
-                path.unlink()
+    def _filed_after(self, kind: str) -> list[int]:
+        return sorted(int(path.stem.rpartition("-")[2]) for path in self._folder.glob(f"{kind}-*.safetensors"))
+
+    def read_after(self, kind: str, frame: int) -> tuple[Boxes, int]:
+        """Returns the tables that go on from this frame with no hole, as one, and the last frame that they reach."""
+        tables = []
+        for after_frame in self._filed_after(kind):
+            saved = self.read(kind, after_frame) if after_frame <= frame else None
+            if saved and saved[1] > frame:
+                tables.append(saved[0][saved[0].frames > frame])
+                frame = saved[1]
+        return Boxes.concatenated(tables), frame
+
+    def forget(self, kind: str, frames_done: int) -> None:
+        """Deletes the tables of this kind that are not needed to go on from this frame."""
+        for after_frame in [frame for frame in self._filed_after(kind) if frame <= frames_done][:-1]:
+            self._path(kind, after_frame).unlink()
 
     def clear(self) -> None:
         for path in self._folder.glob("*.safetensors"):

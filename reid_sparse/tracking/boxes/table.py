@@ -7,6 +7,8 @@ from functools import cached_property
 import numpy as np
 
 NO_TRACK = -1
+MAX_BOXES = 500  # in one frame
+PERSON_LABELS = ("person", "pedestrian", "people", "human")  # names of a class
 MOST_COVERED = 0.3  # the share of a box that another may cover; beyond it, the box may show either person
 
 
@@ -59,6 +61,9 @@ class Boxes:
 
     def without_embeddings(self) -> "Boxes":
         return self._widened(0)
+
+    def shifted(self, frames: int) -> "Boxes":
+        return replace(self, frames=self.frames + frames)
 
     def __len__(self) -> int:
         return len(self.frames)

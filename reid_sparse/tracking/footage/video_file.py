@@ -1,20 +1,29 @@
-"""A video file, read with PyAV."""
+"""A video file, decoded with PyAV."""
 
 import logging
-from array import array
-from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import chain, dropwhile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from PIL import Image
+import numpy as np
 
-from reid_sparse.data.footage import all_packets, open_video
+from reid_sparse.data.footage import RAW_FORMATS, all_packets, open_video
+from reid_sparse.data.packets import Packets
 from reid_sparse.errors import UnreadableFootageError
 from reid_sparse.extras import require
-from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Frame, ReadFrame
+from reid_sparse.tracking.footage.clock import (
+    LONGEST_PAUSE_SECONDS,
+    Clock,
+    in_order_of_showing,
+    mended_clock,
+    regular_clock,
+)
+from reid_sparse.tracking.footage.display import Display, upright_size
+from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Size
 
 if TYPE_CHECKING:
     from av import Packet, VideoFrame, VideoStream
@@ -22,152 +31,138 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_LEAST_JUMP = 250  # frames between two places at which decoding may start
-_LENGTH_SLACK = 0.5  # seconds by which a whole file may be shorter than it says
+_LENGTH_SLACK_SECONDS = 0.5  # by which a whole file may be shorter than it says
+_FORMATS_WITH_A_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")  # of the others, FFmpeg only estimates it
+_LONGEST_PAUSE_IN_TS_SECONDS = 600.0  # MPEG-TS files are joined end to end, whatever their clocks say
+_LEAST_WAIT_SECONDS = 0.5  # from the start of the sound to the first frame; less is the delay of a codec
+_LONGEST_WAIT_SECONDS = 60.0  # more is a clock of its own
+_TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
+_FIRST_YEAR = 2001  # a camera whose clock was never set writes an earlier one
 
 
-def _upright(frame: "VideoFrame") -> Image.Image:
-    """A phone stores its frames as its sensor lies, with the angle by which a player must turn them."""
-    image = Image.fromarray(frame.to_ndarray(format="rgb24"))
-    quarter_turns = round(frame.rotation / 90) % 4
-    return image.rotate(90 * quarter_turns, expand=True) if quarter_turns else image
+def stated_start(path: Path) -> datetime | None:
+    """Returns the time at which a video says that it began, if it can be opened and says so."""
+    with suppress(UnreadableFootageError, OSError), open_video(path) as (container, stream):
+        tags = {name.lower(): text for name, text in (stream.metadata | container.metadata).items()}
+        is_time_of_end = any(name.startswith("com.android.") for name in tags)  # Android writes it last
+        length = timedelta(microseconds=container.duration or 0)
+        for text in filter(None, map(tags.get, _TIME_TAGS)):
+            with suppress(ValueError, OverflowError):
+                moment = datetime.fromisoformat(text) - (length if is_time_of_end else timedelta())
+                if moment.year >= _FIRST_YEAR:
+                    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+    return None
 
 
-class _Survey:
-    """What one pass over a file's packets shows. It decodes nothing, and so is quick. A packet holds one frame."""
+def _decode(stream: "VideoStream", packet: "Packet | None") -> list["VideoFrame"]:
+    """Returns the frames that are ready after this packet. A damaged one gives none."""
+    try:
+        return stream.decode(packet)
+    except require("av").FFmpegError:
+        return []
 
-    def __init__(self, container: "InputContainer", stream: "VideoStream") -> None:
-        self.frame_count = 0
-        self.entry_packets = array("q", [0])  # where decoding may start: no frame from there on needs an earlier one
-        self.entry_frames = array("q", [1])  # the number of the frame that it then starts with
-        self.first_stamp: int | None = None
-        self._last_stamp = 0
-        self._entry_stamp: int | None = None
-        self._packet_count = 0
-        self._has_keyframe = False
-        self._is_last_damaged = False
-        self._end = 0.0  # of any stream, in seconds
-        for packet in all_packets(container):
-            stamp = packet.dts if packet.pts is None else packet.pts
-            if stamp is not None and packet.time_base:
-                self._end = max(self._end, float((stamp + (packet.duration or 0)) * packet.time_base))
-            if packet.stream.index == stream.index:
-                self._count(packet)
 
-    def _count(self, packet: "Packet") -> None:
-        self._packet_count += 1
-        self._is_last_damaged = packet.is_corrupt
-        self._has_keyframe |= packet.is_keyframe
-        if packet.is_discard or not self._has_keyframe:  # such packets give no frame
-            return
-        self.frame_count += 1
-        if packet.pts is None:
-            return
-        self.first_stamp = packet.pts if self.first_stamp is None else min(self.first_stamp, packet.pts)
-        self._last_stamp = max(self._last_stamp, packet.pts)
-        if self._entry_stamp is not None and packet.pts < self._entry_stamp:  # it needs what came before that entry
-            self.entry_packets.pop()
-            self.entry_frames.pop()
-            self._entry_stamp = None
-        if packet.is_keyframe and self.frame_count >= self.entry_frames[-1] + _LEAST_JUMP:
-            self.entry_packets.append(self._packet_count - 1)
-            self.entry_frames.append(self.frame_count)
-            self._entry_stamp = packet.pts
+def _placed_packets(container: "InputContainer", stream: "VideoStream") -> Iterator[tuple[int, "Packet"]]:
+    """Yields the stream's packets from its first keyframe on, each with the number of frames that precede it."""
+    place = 0
+    packets = (packet for packet in all_packets(container) if packet.stream.index == stream.index)
+    for packet in dropwhile(lambda packet: not packet.is_keyframe, packets):
+        yield place, packet
+        place += 0 if packet.is_discard else 1
 
-    def frame_rate(self, stream: "VideoStream") -> float:
-        if self.first_stamp is None or self._last_stamp <= self.first_stamp or not stream.time_base:
-            return float(stream.guessed_rate or ASSUMED_FRAME_RATE)
-        return (self.frame_count - 1) / float((self._last_stamp - self.first_stamp) * stream.time_base)
 
-    def is_cut_short(self, container: "InputContainer", stream: "VideoStream") -> bool:
-        """Whether the file ends within a frame, or before the time that its header states."""
+class VideoFile(Footage):
+    """The frames of a local file that `packets` lists. A `frame_rate` replaces the file's own times."""
+
+    def __init__(self, path: Path, packets: Packets, frame_rate: float | None = None) -> None:
+        self.path = path
+        if not len(packets.hashes):
+            raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
+        self._keyframes = packets.keyframes - packets.undecodable
+        with open_video(path) as (container, stream):
+            count = len(packets.stamps)
+            clock = regular_clock(count, frame_rate) if frame_rate else self._own_clock(container, stream, packets)
+            self.clock = clock._replace(times=clock.times[packets.undecodable :])
+            self.is_cut_short = packets.is_last_damaged or self._ends_early(container, stream, packets)
+        if self.is_cut_short:
+            log.warning("%s is truncated. The %d frames that it holds are used.", path, self.frame_count)
+        if clock.jumps:
+            log.info("The clock of %s jumps %d time(s). Its frames are taken to follow each other.", path, clock.jumps)
+
+    def _own_clock(self, container: "InputContainer", stream: "VideoStream", packets: Packets) -> Clock:
+        codec = stream.codec_context
+        is_raw = container.format.name in RAW_FORMATS
+        stamps = in_order_of_showing(packets.stamps, packets.keyframes) if codec.has_b_frames else packets.stamps
+        longest_pause = _LONGEST_PAUSE_IN_TS_SECONDS if container.format.name == "mpegts" else LONGEST_PAUSE_SECONDS
+        if not is_raw and (clock := mended_clock(stamps, longest_pause)):
+            wait = stamps[0] - packets.sound_start  # a player shows no picture meanwhile
+            return (
+                clock._replace(times=clock.times + wait)
+                if _LEAST_WAIT_SECONDS < wait < _LONGEST_WAIT_SECONDS
+                else clock
+            )
+        rate = float((codec.framerate if is_raw else stream.guessed_rate) or ASSUMED_FRAME_RATE)
+        if len(stamps) > 1 and (not is_raw or rate == ASSUMED_FRAME_RATE):
+            log.warning(
+                "%s has no times, and is taken at %g frames a second; --fps gives another rate.", self.path, rate
+            )
+        return regular_clock(len(stamps), rate)
+
+    def _ends_early(self, container: "InputContainer", stream: "VideoStream", packets: Packets) -> bool:
+        """Returns whether the file ends before the time that its header states."""
+        if container.format.name.split(",")[0] not in _FORMATS_WITH_A_LENGTH:
+            return False
         stated_seconds = (container.duration or 0) / require("av").time_base
         if container.format.name == "avi" and stream.time_base:  # FFmpeg shortens its duration to fit the file
             stated_seconds = float(stream.frames * stream.time_base)
-        slack = max(_LENGTH_SLACK, 2 / self.frame_rate(stream))
-        return self._is_last_damaged or 0 < self._end < stated_seconds - slack
+        return 0 < packets.end < stated_seconds - max(_LENGTH_SLACK_SECONDS, 2 * self.clock.period)
 
-
-class _Reader:
-    """Decodes forwards, and leaves out long runs of frames that are not asked for."""
-
-    def __init__(self, video: "VideoFile", container: "InputContainer", stream: "VideoStream") -> None:
-        self._video = video
-        self._stream = stream
-        self._packets = enumerate(packet for packet in all_packets(container) if packet.stream.index == stream.index)
-        self._first_packet = 0  # those before it are not decoded
-        self._next_number = 1
-        self._last_time: float | None = None
-        self._frames = self._decoded()
-        self._has_warned = False
+    def _decoded(self, container: "InputContainer", stream: "VideoStream", first: int) -> Iterator["VideoFrame"]:
+        """Decodes from the packet at the place `first` on. A frame's `pts` is the place of its packet."""
         stream.thread_type = "AUTO"
+        for place, packet in _placed_packets(container, stream):
+            if place >= self.frame_count:  # the file has grown
+                break
+            if place >= first and not (packet.is_corrupt and place == self.frame_count - 1):  # it would spoil others
+                packet.pts = place
+                yield from _decode(stream, packet)
+        yield from _decode(stream, None)
 
-    def _decode(self, packet: "Packet | None") -> list["VideoFrame | None"]:
-        """Returns the frames that are ready after this packet, with None for a lost one."""
-        try:
-            return list(self._stream.decode(packet))
-        except require("av").FFmpegError:
-            return [None]
+    def _numbered(self, frames: Iterator["VideoFrame"], stream: "VideoStream") -> Iterator[tuple[int, "VideoFrame"]]:
+        """Gives each frame its number, whatever the decoder has dropped before it.
 
-    def _decoded(self) -> Iterator["VideoFrame | None"]:
-        for place, packet in self._packets:
-            if place >= self._first_packet:
-                yield from self._decode(packet)
-        yield from self._decode(None)
+        A frame is shown at most `reorder_depth` places before that of its packet. A keyframe is shown after all that is
+        stored before it.
+        """
+        number = 0
+        recent_places: list[int] = []
+        for frame in frames:
+            place = number if frame.pts is None else frame.pts
+            number = max(number, place - stream.codec_context.reorder_depth) + 1
+            if frame.key_frame:
+                number = max(number, place + sum(1 for other in recent_places if other > place) + 1)
+                recent_places = []
+            recent_places = [*recent_places[-15:], place]
+            if number <= self.frame_count:
+                yield number, frame
 
-    def _jump_towards(self, number: int) -> None:
-        survey = self._video.survey
-        entry = bisect_right(survey.entry_frames, number) - 1
-        if survey.entry_frames[entry] >= self._next_number + _LEAST_JUMP:  # far beyond all that the decoder holds
-            self._stream.codec_context.flush_buffers()
-            self._first_packet = survey.entry_packets[entry]
-            self._next_number = survey.entry_frames[entry]
-            self._frames = self._decoded()
-
-    def _time_of(self, frame: "VideoFrame", number: int) -> float:
-        """Takes the frame's own time, unless it has none or the file's clock runs backwards."""
-        first_stamp = self._video.survey.first_stamp
-        time = (number - 1) / self._video.frame_rate
-        if self._video.has_times and frame.pts is not None and first_stamp is not None and self._stream.time_base:
-            time = float((frame.pts - first_stamp) * self._stream.time_base)
-        if self._last_time is not None and time <= self._last_time:
-            time = self._last_time + 1 / self._video.frame_rate
-        self._last_time = time
-        return time
-
-    def read(self, number: int) -> Frame | None:
-        self._jump_towards(number)
-        frame = None
-        while self._next_number <= number:
-            frame = next(self._frames, None)
-            self._next_number += 1
-            time = self._time_of(frame, self._next_number - 1) if frame else 0
-        if frame:
-            return Frame(number, time, partial(_upright, frame))
-        if not (self._has_warned or self._video.is_cut_short):
-            log.warning("%s is damaged at frame %d. What cannot be decoded is left out.", self._video.path, number)
-            self._has_warned = True
-        return None
-
-
-class VideoFile:
-    """The first video stream of a local file."""
-
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        with open_video(path) as (container, stream):
-            self.survey = _Survey(container, stream)
-            self.frame_rate = self.survey.frame_rate(stream)
-            self.is_cut_short = self.survey.is_cut_short(container, stream)
-            # AVI stores no times, and those that FFmpeg makes up follow the order of decoding.
-            self.has_times = not (container.format.name == "avi" and stream.codec_context.has_b_frames)
-        self.frame_count = self.survey.frame_count
-        if not self.frame_count:
-            raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
-        if self.is_cut_short:
-            log.warning("%s is truncated. The %d frames that it holds are used.", path, self.frame_count)
-
-    @contextmanager
-    def reading(self) -> Iterator[ReadFrame]:
+    def frames(self, after: int = 0, lost_before: int = 0) -> Iterator[Frame]:
+        # It starts two keyframes back, since only the second one's number is sure.
+        earlier_keyframes = self._keyframes[self._keyframes < after]
+        first = int(earlier_keyframes[-2]) if len(earlier_keyframes) > 1 else 0
+        last_number = after
         with open_video(self.path) as (container, stream):
-            yield _Reader(self, container, stream).read
+            display = Display(stream.sample_aspect_ratio)
+            for number, frame in self._numbered(self._decoded(container, stream, first), stream):
+                if number > after:
+                    lost_before += number - last_number - 1
+                    last_number = number
+                    yield Frame(number, partial(display.show, frame), upright_size(frame), lost_before)
+
+    def largest_size(self) -> Size:
+        """Decodes the keyframes, since only they can change the size."""
+        with open_video(self.path) as (container, stream):
+            keyframes = (packet for _, packet in _placed_packets(container, stream) if packet.is_keyframe)
+            frames = chain.from_iterable(_decode(stream, packet) for packet in chain(keyframes, [None]))
+            width, height = np.max([self.size, *map(upright_size, frames)], axis=0).tolist()
+        return width, height

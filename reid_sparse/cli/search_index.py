@@ -1,0 +1,158 @@
+"""The step `search index`: it sorts what it is given, and adds each kind."""
+
+import argparse
+import logging
+import sys
+import tempfile
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from reid_sparse.cli import options, video_options
+from reid_sparse.cli.time_options import TIME_HELP, moment
+from reid_sparse.errors import InputError
+from reid_sparse.tables import printable
+
+if TYPE_CHECKING:
+    from reid_sparse.inference import Gallery
+    from reid_sparse.video import Labelling, Opener, Sources
+
+log = logging.getLogger(__name__)
+
+
+def label(text: str) -> int | str:
+    return int(text) if text.isdecimal() else text
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "sources",
+        type=options.user_path,
+        nargs="+",
+        metavar="SOURCE",
+        help="videos; folders of videos, of frames or of crops, read at any depth; or an index, to embed it again",
+    )
+    add("--model", type=options.user_path, help="a run's model.safetensors (default: the index's, or ImageNet's)")
+    add("--camera", type=label, metavar="NAME", help="the camera of all these sources (default: as their paths say)")
+    add("--time", type=moment, metavar="T", help=f"when all crops, and each camera's first video, begin: {TIME_HELP}")
+    add("--zone", help="of the cameras' clocks, such as Europe/Berlin (default: as in the index, or this machine's)")
+    add("--layout", metavar="PATTERN", help="how paths give camera and start, such as {camera}/%%Y%%m%%d/%%H%%M%%S.mp4")
+    add(
+        "--frames",
+        action="store_true",
+        help="take the images of each folder for a video's frames, whatever their shape",
+    )
+    add("--track", type=label, metavar="NAME", help="the track of all these crops")
+    add("--restore", action="store_true", help="also add pictures and sightings that were erased")
+    add(
+        "--overwrite", action="store_true", help="replace the sightings of a video that has changed, or has other boxes"
+    )
+    add(
+        "--dry-run", action="store_true", help="print what is found, with each video's camera and start; change nothing"
+    )
+    video_options.add_tracking(parser, takes_tracks=True)
+
+
+def warn_if_untrained(gallery: "Gallery") -> None:
+    from reid_sparse.embedding import ROUGHNESS
+
+    if gallery.is_untrained:
+        log.warning(ROUGHNESS)
+
+
+def _make(args: argparse.Namespace) -> "Gallery":
+    """Makes the index. If it is given no model, it starts from ImageNet's weights."""
+    from reid_sparse.embedding import imagenet_model
+    from reid_sparse.inference import Gallery
+    from reid_sparse.model import save_model
+
+    if args.model:
+        return Gallery(args.index, model=args.model, device=args.device)
+    with tempfile.TemporaryDirectory() as folder:
+        model = Path(folder, "imagenet.safetensors")
+        save_model(imagenet_model(), model)
+        return Gallery(args.index, model=model, device=args.device)
+
+
+def _check_options(args: argparse.Namespace, sources: "Sources", has_video_options: bool) -> None:
+    """Refuses an option that would have nothing to act on."""
+    if args.track is not None and not sources.crops:
+        raise InputError("--track names the track of crops; for a video's tracks, give their file as --tracks")
+    if sources.indexes and any(value is not None for value in (args.camera, args.time, args.zone)):
+        raise InputError(
+            "an index's items keep their cameras and times, so --camera, --time and --zone cannot go with it; "
+            "give them afterwards, with the videos or crops"
+        )
+    is_zone_idle = args.zone and args.time is None
+    if (has_video_options or args.layout or args.frames or is_zone_idle) and not (
+        sources.footage or sources.unreadable
+    ):
+        raise InputError(
+            "an option for video is given, but there is no video and no folder of frames among the sources; "
+            "if their images are frames, add --frames"
+        )
+
+
+def _add(
+    args: argparse.Namespace, gallery: "Gallery", sources: "Sources", opener: "Opener", labelling: "Labelling"
+) -> None:
+    from reid_sparse.video import Indexing
+
+    has_footage = sources.footage or sources.unreadable
+    indexing = Indexing(gallery, sources, opener, labelling, args.overwrite, args.restore) if has_footage else None
+    counts = []
+    broken = []
+    for other in sources.indexes:
+        added, faults = gallery.add_index(other)
+        counts.append(f"{added} item(s) of {other}")
+        broken += faults
+    if sources.crops:
+        tags = {"camera": labelling.camera, "time": labelling.time, "track": args.track}
+        added, faults = gallery.add(sources.crops, restore=args.restore, **tags)
+        counts.append(f"{added} image(s)")
+        broken += faults
+    for fault in broken:
+        print(printable(fault), file=sys.stderr)
+    if indexing:
+        counts.append(f"{indexing.run()} sighting(s)")
+    print(printable(f"Added {' and '.join(counts)}; {args.index} holds {len(gallery)}."))
+    if broken:
+        raise InputError(f"{len(broken)} image(s) could not be read; the others are indexed")
+
+
+def run(args: argparse.Namespace) -> None:
+    """Make an index, or add to it. Only what is new or has changed is read. After a kill, the same command goes on."""
+    from reid_sparse.cli.search_output import print_plan
+    from reid_sparse.devices import pick_device
+    from reid_sparse.inference import Gallery
+    from reid_sparse.search import is_index
+    from reid_sparse.video import Labelling, Opener, TrackingSettings, plan_videos, sort_sources
+
+    settings = video_options.tracking_settings(args)
+    labelling = Labelling(args.camera, args.time, args.zone, args.layout)
+    model = None if args.dry_run else args.model
+    gallery = Gallery(args.index, model=model, device=args.device) if is_index(args.index) else None
+
+    def is_footage(folder: Path) -> bool:
+        return args.frames or (gallery is not None and bool(gallery.index.videos.at([folder])[folder]))
+
+    sources = sort_sources(args.sources, is_footage)
+    _check_options(args, sources, has_video_options=settings != TrackingSettings())
+    if args.dry_run:
+        recordings = [] if gallery is None else gallery.index.videos.all()
+        print_plan(
+            plan_videos(sources, labelling, recordings), sources, recordings, settings.box_files(sources.footage)
+        )
+        return
+    for sentence in sources.left_out():
+        log.warning("%s", sentence)
+    opener = Opener(settings, sources.footage, pick_device(args.device))
+    if gallery is None:  # a mistake must not leave an empty index, which would refuse another model
+        labelling.check(sources.footage)
+        errors = opener.check(sources.footage)
+        if errors and len(errors) == len(sources.footage):
+            raise errors[0]
+        gallery = _make(args)
+    warn_if_untrained(gallery)
+    gallery.check_writable()
+    _add(args, gallery, sources, opener, labelling)

@@ -1,0 +1,107 @@
+"""What one pass over a video's packets shows. It decodes nothing, and so is quick. A packet holds one coded frame."""
+
+import hashlib
+import math
+from array import array
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from reid_sparse.data.footage import all_packets, open_video
+from reid_sparse.errors import UnreadableFootageError
+
+if TYPE_CHECKING:
+    from av import Packet, VideoStream
+
+MAX_FRAMES = 20_000_000  # of one video
+
+_START_CODE = b"\0\0\1"
+# For each codec whose packets differ between containers: whether a NAL unit with this first byte is part of a picture.
+_IS_SLICE = {"h264": lambda first: 1 <= first & 31 <= 5, "hevc": lambda first: first < 64}
+
+
+def short_hash(digest: bytes) -> int:
+    """Returns the start of a digest as an int64."""
+    return int.from_bytes(digest[:8], signed=True)
+
+
+def _nal_units(packet: bytes, extradata: bytes, codec: str) -> Iterator[bytes]:
+    """Splits a packet. MP4 and Matroska put a length before each unit, and other containers a start code."""
+    place = 4 if codec == "h264" else 21  # of the byte that gives the size of a length
+    if extradata[:1] != b"\1" or len(extradata) <= place:
+        yield from packet.split(_START_CODE)
+        return
+    length_bytes = (extradata[place] & 3) + 1
+    end = 0
+    while end < len(packet):
+        start = end + length_bytes
+        end = start + int.from_bytes(packet[end:start])
+        yield packet[start:end]
+
+
+def _picture_data(packet: bytes, stream: "VideoStream") -> bytes:
+    """Returns the packet without what its container has added."""
+    codec = stream.codec_context
+    if codec.name not in _IS_SLICE:
+        return packet
+    units = _nal_units(packet, codec.extradata or b"", codec.name)
+    return b"".join(unit.rstrip(b"\0") for unit in units if unit and _IS_SLICE[codec.name](unit[0]))
+
+
+def _seconds(packet: "Packet", ticks: int | None) -> float:
+    return math.nan if ticks is None or not packet.time_base else ticks * float(packet.time_base)
+
+
+@dataclass(frozen=True, eq=False)
+class Packets:
+    """The frames of a video, in the order in which they are stored. Those that an edit list hides are left out."""
+
+    hashes: np.ndarray  # of each frame from the first keyframe on: of the packets from the last keyframe to its own
+    stamps: np.ndarray  # of all frames, in seconds, as the file has them; NaN where it has none
+    keyframes: np.ndarray  # their places among the stamps
+    sound_start: float  # the earliest time of the other streams before the first frame, or infinity
+    end: float  # the latest time of any stream
+    is_last_damaged: bool
+
+    @property
+    def undecodable(self) -> int:
+        """The number of frames before the first keyframe."""
+        return len(self.stamps) - len(self.hashes)
+
+    @classmethod
+    def read(cls, path: Path) -> "Packets":
+        hashes, keyframes = array("q"), array("q")
+        showing_stamps, decoding_stamps = array("d"), array("d")
+        sound_start = math.inf
+        end = 0.0
+        is_last_damaged = False
+        digest = None
+        with open_video(path) as (container, stream):
+            for packet in all_packets(container):
+                shown, decoded = _seconds(packet, packet.pts), _seconds(packet, packet.dts)
+                end = max(end, (decoded if packet.pts is None else shown) + _seconds(packet, packet.duration or 0))
+                if packet.stream.index != stream.index:
+                    sound_start = sound_start if showing_stamps or packet.is_discard else min(sound_start, shown)
+                    continue
+                is_last_damaged = packet.is_corrupt
+                if packet.is_keyframe:
+                    digest = hashlib.sha256()
+                if digest:
+                    digest.update(_picture_data(bytes(packet), stream))
+                if packet.is_discard:
+                    continue
+                if packet.is_keyframe:
+                    keyframes.append(len(showing_stamps))
+                if digest:
+                    hashes.append(short_hash(digest.digest()))
+                showing_stamps.append(shown)
+                decoding_stamps.append(decoded)
+                if len(showing_stamps) > MAX_FRAMES:
+                    raise UnreadableFootageError(f"cannot read {path}: it passes the limit of {MAX_FRAMES:,} frames")
+            # AVI has only the times of decoding, and FFmpeg makes up the others. MPEG-PS may leave some out.
+            has_all = container.format.name != "avi" and np.isfinite(showing_stamps).all()
+        stamps = np.asarray(showing_stamps if has_all else decoding_stamps)
+        return cls(np.asarray(hashes), stamps, np.asarray(keyframes), sound_start, end, is_last_damaged)

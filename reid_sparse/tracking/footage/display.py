@@ -1,0 +1,86 @@
+"""Does to a decoded frame what a player does, with FFmpeg's filters."""
+
+from fractions import Fraction
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from reid_sparse.extras import require
+from reid_sparse.tracking.footage.frames import Size
+
+if TYPE_CHECKING:
+    from av import VideoFrame
+    from av.filter import Graph
+
+_HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
+# This keeps all up to HDR's reference white as it is, and so the colours of clothes. `perceptual` darkens them.
+_TO_SRGB = "out_transfer=iec61966-2-1:out_primaries=bt709:intent=relative_colorimetric"
+_MAX_PIXEL_ASPECT = 8  # a larger one is taken for a mistake
+# For the signs of a display matrix's first two rows, the filters that `ffmpeg` applies.
+_TURNS = {
+    (0, 1, -1, 0): ["transpose=clock"],
+    (0, -1, 1, 0): ["transpose=cclock"],
+    (0, 1, 1, 0): ["transpose=cclock_flip"],
+    (0, -1, -1, 0): ["transpose=clock_flip"],
+    (-1, 0, 0, -1): ["hflip", "vflip"],
+    (-1, 0, 0, 1): ["hflip"],
+    (1, 0, 0, -1): ["vflip"],
+}
+
+
+def _turns_of(frame: "VideoFrame") -> list[str]:
+    """Returns the filters that make a frame upright. A phone stores its frames as its sensor lies."""
+    matrix = frame.side_data.get("DISPLAYMATRIX")
+    if matrix is None:
+        return []
+    corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
+    signs = np.sign(corner) * (np.abs(corner) > np.abs(corner).max() / 2)
+    return _TURNS.get(tuple(signs.astype(int).tolist()), [])
+
+
+def upright_size(frame: "VideoFrame") -> Size:
+    """Returns a frame's size in stored pixels, once it is turned."""
+    is_on_its_side = round(frame.rotation / 90) % 2 == 1
+    return (frame.height, frame.width) if is_on_its_side else (frame.width, frame.height)
+
+
+class _Chain(NamedTuple):
+    source: str  # the options of FFmpeg's `buffer`
+    filters: tuple[str, ...]
+
+
+class Display:
+    """Shows the frames of one stream, whose pixels have this ratio of width to height."""
+
+    def __init__(self, pixel_aspect: Fraction | None) -> None:
+        is_sane = pixel_aspect and 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT
+        self._pixel_aspect = pixel_aspect if pixel_aspect and is_sane else Fraction(1)
+        self._chain: _Chain | None = None
+        self._graph: Graph
+
+    def _chain_for(self, frame: "VideoFrame") -> _Chain:
+        source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+        source += f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
+        scale = f"scale={round(frame.width * self._pixel_aspect)}:{frame.height}"
+        filters = ["estdif=mode=frame"] if frame.interlaced_frame else []
+        filters += [f"{scale}:{_TO_SRGB}" if frame.color_trc in _HDR_TRANSFERS else scale, "format=rgb24"]
+        return _Chain(source, (*filters, *_turns_of(frame)))
+
+    def _build(self, chain: _Chain) -> None:
+        graph = require("av").filter.Graph()
+        graph.threads = 1  # a forked process would wait for threads that it does not have
+        nodes = [graph.add(*text.split("=", 1)) for text in (f"buffer={chain.source}", *chain.filters, "buffersink")]
+        graph.link_nodes(*nodes).configure()
+        self._graph = graph
+        self._chain = chain
+
+    def show(self, frame: "VideoFrame") -> Image.Image:
+        """Returns the RGB picture: upright, with square pixels, with no combing, and in the colours of sRGB."""
+        chain = self._chain_for(frame)
+        if chain != self._chain or frame.interlaced_frame:
+            self._build(chain)
+        self._graph.vpush(frame)
+        if frame.interlaced_frame:  # the filter would wait for the next frame
+            self._graph.vpush(None)
+        return Image.fromarray(self._graph.vpull().to_ndarray())

@@ -1,0 +1,82 @@
+"""A folder of images, which follow each other in the order of the numbers in their names."""
+
+import configparser
+import logging
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from reid_sparse.data.footage import frames_folder
+from reid_sparse.data.images import open_image
+from reid_sparse.errors import InputError, UnreadableFootageError
+from reid_sparse.tracking.footage.clock import Clock, mended_clock, regular_clock
+from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Size
+from reid_sparse.tracking.footage.layouts import naming_of
+
+log = logging.getLogger(__name__)
+
+MIN_FRAME_RATE = 0.001
+MAX_FRAME_RATE = 1000
+
+
+def _stated_frame_rate(folder: Path) -> float | None:
+    """Returns the rate in MOTChallenge's seqinfo.ini, which lies beside the folder of frames or in it."""
+    for path in (folder / "seqinfo.ini", folder.parent / "seqinfo.ini"):
+        if path.is_file():
+            parser = configparser.ConfigParser()
+            try:
+                parser.read(path, encoding="utf-8-sig")
+                rate = parser.getfloat("Sequence", "frameRate")
+            except (configparser.Error, ValueError) as error:
+                raise InputError(f"cannot read frameRate in {path}; mend it, or give --fps") from error
+            if not MIN_FRAME_RATE <= rate <= MAX_FRAME_RATE:
+                raise InputError(f"frameRate in {path} must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {rate}")
+            return rate
+    return None
+
+
+def _clock_in_names(files: Sequence[Path]) -> Clock | None:
+    """Returns the clock of a time lapse, whose frames are named by their times."""
+    stamps = []
+    for file in files:
+        naming = naming_of(Path(file.name))
+        if naming.clock is None:
+            return None
+        stamps.append(naming.seconds_on_clock)
+    return mended_clock(np.array(stamps))
+
+
+class FrameFolder(Footage):
+    """The `files` of the folder at `path`. A `frame_rate` replaces the rate that the folder states."""
+
+    def __init__(self, path: Path, files: Sequence[Path], frame_rate: float | None = None) -> None:
+        self.path = path
+        self._files = files
+        if not files:
+            raise UnreadableFootageError(f"there are no frames in {path}")
+        if frame_rate := frame_rate or _stated_frame_rate(frames_folder(path)):
+            self.clock = regular_clock(len(files), frame_rate)
+        elif clock := _clock_in_names(files):
+            self.clock = clock
+        else:
+            log.warning("%s is taken to have %g frames a second; --fps gives another rate.", path, ASSUMED_FRAME_RATE)
+            self.clock = regular_clock(len(files), ASSUMED_FRAME_RATE)
+
+    def _load(self, number: int) -> Image.Image | None:
+        try:
+            return open_image(self._files[number - 1])
+        except InputError as error:
+            log.warning("Frame %d is left out: %s", number, error)
+            return None
+
+    def frames(self, after: int = 0, lost_before: int = 0) -> Iterator[Frame]:
+        return (Frame(number, partial(self._load, number)) for number in range(after + 1, self.frame_count + 1))
+
+    def largest_size(self) -> Size:
+        samples = self._files[:: max(1, len(self._files) // 16)]
+        images = filter(None, (self._load(self._files.index(file) + 1) for file in samples))
+        widths, heights = zip(self.size, *(image.size for image in images), strict=True)
+        return max(widths), max(heights)

@@ -1,0 +1,77 @@
+"""Shows the hours of footage that are done and the time that is left: as a bar on a terminal, and else in the log."""
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+
+from tqdm import tqdm
+
+from reid_sparse.data.fingerprints import Stamp
+from reid_sparse.tracking import Footage
+
+log = logging.getLogger(__name__)
+
+_FIRST_LINE_SECONDS = 5
+_LINE_SECONDS = 60
+_FRAME_BYTES = 100_000  # of an image in a folder
+
+
+class Progress:
+    """Counts the work on videos that have these stamps. The length of those not yet opened is judged by their bytes."""
+
+    def __init__(self, stamps: Mapping[Path, Stamp]) -> None:
+        self._waiting = {path: stamp[0] * (_FRAME_BYTES if path.is_dir() else 1) for path, stamp in stamps.items()}
+        self._waiting_bytes = sum(self._waiting.values())
+        self._opened_bytes = 0
+        self._opened_seconds = 0.0  # of footage
+        self._done_seconds = 0.0
+        self._left_in_video_seconds = 0.0
+        self._began = time.monotonic()
+        self._next_line = self._began + _FIRST_LINE_SECONDS
+        self._bar = tqdm(total=1, bar_format="{desc} |{bar}|", disable=None, delay=1)
+
+    def pass_over(self, path: Path) -> None:
+        """Takes a video off the list, if it is still there."""
+        self._waiting_bytes -= self._waiting.pop(path, 0)
+
+    def counter(self, footage: Footage, frames_done: int) -> Callable[[int], None]:
+        """Returns what to call with the number of each further frame of this video."""
+        self._opened_bytes += self._waiting.get(footage.path, 0)
+        self._opened_seconds += footage.seconds
+        self.pass_over(footage.path)
+
+        def left_after(number: int) -> float:
+            return footage.seconds - float(footage.times[number]) if number < footage.frame_count else 0
+
+        def count(number: int) -> None:
+            self._done_seconds += self._left_in_video_seconds - left_after(number)
+            self._left_in_video_seconds = left_after(number)
+            self._show()
+
+        self._left_in_video_seconds = left_after(frames_done)
+        return count
+
+    def _words(self) -> tuple[str, float]:
+        """Returns a sentence on the progress, and the share that is done."""
+        left = self._left_in_video_seconds + self._waiting_bytes * self._opened_seconds / max(1, self._opened_bytes)
+        done = max(self._done_seconds, 1e-9)
+        time_left = tqdm.format_interval((time.monotonic() - self._began) * left / done)
+        return f"{done / 3600:.2f} of {(done + left) / 3600:.2f} hours of footage done, {time_left} left", done / (
+            done + left
+        )
+
+    def _show(self) -> None:
+        if not self._bar.disable:
+            words, share = self._words()
+            self._bar.set_description_str(words, refresh=False)
+            self._bar.update(share - self._bar.n)
+        elif time.monotonic() >= self._next_line:
+            log.info("%s.", self._words()[0])
+            self._next_line = time.monotonic() + _LINE_SECONDS
+
+    def close(self) -> None:
+        self._bar.close()
+        if self._done_seconds:
+            taken = tqdm.format_interval(time.monotonic() - self._began)
+            log.info("%.2f hours of footage were read in %s.", self._done_seconds / 3600, taken)
