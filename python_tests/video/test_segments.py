@@ -150,6 +150,13 @@ def test_segments_give_the_very_sightings_of_the_whole(gallery, model, tmp_path,
         assert len(one.slots_seen_together()) == len(other.slots_seen_together()) > 0
 
 
+def test_a_segment_with_only_unsure_boxes_is_judged_on_the_cameras_scale(gallery, tmp_path):
+    videos = cut(tmp_path, 0, [32])
+    late = videos[1].with_suffix(".txt")
+    late.write_text(late.read_text().replace("0.9", "0.1"))
+    assert add(gallery, videos) == 3
+
+
 def test_a_video_is_decoded_once(gallery, tmp_path, monkeypatch):
     videos = cut(tmp_path, 0, [])
     monkeypatch.setattr(tracker, "_MOST_FRAMES", 12)

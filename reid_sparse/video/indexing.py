@@ -151,6 +151,7 @@ class Indexing:
 
     def _index_camera(self, videos: list[Planned], others: list[Recording]) -> None:
         """Indexes the videos of one camera. `others` are its dated recordings that are not among them."""
+        self._opener.share_scale([video.path for video in videos])
         others = sorted(others, key=lambda recording: recording.start or 0, reverse=True)
         previous = None
         for planned in videos:

@@ -174,6 +174,11 @@ class Opener:
                 break
         return errors
 
+    def share_scale(self, videos: Sequence[Path]) -> None:
+        """Scales the scores in the checked files of these videos alike, so that cutting footage changes nothing."""
+        sources = (self._checked[video].source for video in videos if video in self._checked)
+        BoxFile.share_scale([source for source in sources if isinstance(source, BoxFile)])
+
     def seconds_of(self, video: Path) -> float | None:
         """Returns a video's length, if all of it can be read."""
         with suppress(InputError, OSError):

@@ -4,7 +4,7 @@ import hashlib
 import logging
 import tempfile
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -163,6 +163,13 @@ class BoxFile:
         self.has_tracks = has_tracks
         self._rows = self._usable(_memory_mapped(_read_blocks(rows, has_tracks)), min_score, person_class)
         self._lowest_score, self._top_score = _score_range(self._rows["score"])
+
+    @staticmethod
+    def share_scale(files: Sequence["BoxFile"]) -> None:
+        """Scales the scores of these files alike, as if they were one."""
+        score_range = _score_range(np.concatenate([np.zeros(0), *(file._rows["score"] for file in files)]))
+        for file in files:
+            file._lowest_score, file._top_score = score_range
 
     def _usable(self, rows: np.ndarray, min_score: float | None, person_class: int | None) -> np.ndarray:
         path = self.path
