@@ -24,6 +24,7 @@ _QUICK_CENTRING_SHARE = 0.5  # of the mean embedding that is taken out at a quic
 _POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of two boxes
 _UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
 _HALF_TRUST_BOXES = 1.0  # so many boxes count for half of what very many do
+_HIDDEN_SHARE = 0.5
 _MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of looks always splits a track
 _MAX_LOG_ODDS_AGAINST_A_BOX = 5.0  # since any one crop may be spoilt, as by a pillar
 
@@ -95,6 +96,7 @@ class Appearance:
     """The embeddings of some boxes, and the lines that take their cosines to log-odds."""
 
     terms: np.ndarray  # [n, d + 3]: each box's total; zeros where it was not embedded
+    is_hidden: np.ndarray  # [n]: whether a box of a slow look shows mostly somebody in front
     slopes: np.ndarray  # one for each of the lags
     undecided_cosines: np.ndarray
 
@@ -102,9 +104,10 @@ class Appearance:
     def measure(cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray, pace: Pace) -> "Appearance":
         """Measures both kinds of cosine. Each track is the rows of what is probably one person."""
         is_embedded = boxes.is_embedded
-        if not is_embedded.any():
-            return cls(np.zeros((len(boxes), 3)), np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS)))
         hidden_shares = hidden_shares_of(boxes)
+        is_hidden = ~pace.is_quick & (hidden_shares > _HIDDEN_SHARE)
+        if not is_embedded.any():
+            return cls(np.zeros((len(boxes), 3)), is_hidden, np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS)))
         is_clear = is_embedded & (pace.is_quick | (hidden_shares <= MOST_COVERED))
         tracks = [rows[is_clear[rows]] for rows in tracks]
         people = np.full(len(boxes), NO_TRACK)
@@ -135,7 +138,7 @@ class Appearance:
         terms = np.column_stack([embeddings, times, times**2, np.ones(len(boxes))])
         terms *= embedding_weights(boxes, overlaps, hidden_shares, pace)[:, None]
         terms[~is_embedded] = 0
-        return cls(terms, *np.transpose(lines))
+        return cls(terms, is_hidden, *np.transpose(lines))
 
     def has_embedding(self, rows: np.ndarray) -> np.ndarray:
         return self.terms[rows, _WEIGHT] > 0

@@ -20,6 +20,7 @@ _NEAREST_TRACKLETS = 100  # that are weighed as each one's successor, which boun
 _TRIED_TRACKLETS = 6  # the likeliest of those
 _HOPELESS_LOG_ODDS = -6.0  # a pair under them is not tried, even after both sides have grown
 _UNSURE_LOG_ODDS = -2.0  # for a box that may show nobody
+_HIDDEN_LOG_ODDS = -2.0  # for a step from or to a hidden person, through whom two others would be joined
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,7 +110,10 @@ class Joiner:
         return sorted(one.tracklets + other.tracklets, key=self._first_times.__getitem__)
 
     def _step_evidence(self, earlier: int, later: int) -> float:
-        return float(self._motion.evidence(self._end(earlier, is_start=False), self._end(later, is_start=True)))
+        end = self._end(earlier, is_start=False)
+        start = self._end(later, is_start=True)
+        doubt = _HIDDEN_LOG_ODDS if self._appearance.is_hidden[[end.row, start.row]].any() else 0
+        return float(self._motion.evidence(end, start)) + doubt
 
     def _evidence(self, one: _Track, other: _Track) -> float:
         """Returns the log-odds that two tracks are one person. Where they alternate, the least likely step counts."""
