@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from reid_sparse.index import Hit, Recording
 from reid_sparse.report import clock_time, file_note, tags_in_words
 from reid_sparse.search import Answer, CameraInfo, Info
 from reid_sparse.tables import abbreviate, format_table, printable
-from reid_sparse.video import Planned, Sources
+
+if TYPE_CHECKING:  # a query need not load the tracking of video
+    from reid_sparse.video import Planned, Sources
 
 _FIGURES = ("score", "identity", "attributes", "probability")
 _LEFT_COLUMNS = ("status", "path")
@@ -112,11 +114,10 @@ def print_info(info: Info, as_json: bool) -> None:
         print(printable(f"  {gap.path} {gap.reason}"))
 
 
-def _planned_cells(video: Planned, recording: Recording | None) -> list[str]:
+def _planned_cells(video: "Planned", recording: Recording | None) -> list[str]:
     labels = video.labels(recording, video.start)
     start = "" if labels["start"] is None else clock_time(labels["start"], labels["zone"])
-    why = f"Layout: {video.naming.layout}. " if video.naming.layout else ""
-    why += f"Camera: {video.camera_reason}. Start: {video.start_reason}."
+    why = video.reasons
     if recording and not recording.is_untouched():
         state = "changed"
     elif recording:
@@ -129,7 +130,10 @@ def _planned_cells(video: Planned, recording: Recording | None) -> list[str]:
 
 
 def print_plan(
-    cameras: Sequence[Sequence[Planned]], sources: Sources, recordings: Sequence[Recording], boxes: Mapping[Path, Path]
+    cameras: Sequence[Sequence["Planned"]],
+    sources: "Sources",
+    recordings: Sequence[Recording],
+    boxes: Mapping[Path, Path],
 ) -> None:
     """Prints what `search index` would do. `boxes` has each video's file of boxes, if there are any."""
     known = {recording.path: recording for recording in recordings if not recording.is_draft}

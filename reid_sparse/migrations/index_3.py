@@ -1,6 +1,5 @@
 """Reads an index of version 3. It knew no recordings: each sighting held its video's path, camera and time."""
 
-import io
 import json
 import os
 import shutil
@@ -17,7 +16,7 @@ from PIL import Image
 from reid_sparse.data.fingerprints import digest_of
 from reid_sparse.data.footage import frame_files, open_video
 from reid_sparse.data.images import open_image
-from reid_sparse.data.masking import mask_bystanders
+from reid_sparse.data.masking import jpeg_of, mask_bystanders
 from reid_sparse.errors import InputError
 from reid_sparse.extras import require
 from reid_sparse.files import Format
@@ -68,9 +67,8 @@ def detector_fingerprint_3(name: str, min_score: float | None) -> str:
 
 def _with_masked_scene(sighting: Sighting) -> Sighting:
     """Blurs all but the person. Version 3 left people whom the detector had missed in full view."""
-    scene = io.BytesIO()
-    mask_bystanders(sighting.scene, (0, 0, *sighting.frame_size), sighting.best.box, []).save(scene, "jpeg", quality=90)
-    return replace(sighting, scene=scene.getvalue())
+    scene = mask_bystanders(sighting.scene, (0, 0, *sighting.frame_size), sighting.best.box, [])
+    return replace(sighting, scene=jpeg_of(scene, quality=90))
 
 
 class Index3:

@@ -1,6 +1,5 @@
 """Brings an index up to date with some images. Only pictures that it does not hold are embedded."""
 
-import io
 import logging
 import os
 from collections import Counter
@@ -17,6 +16,7 @@ from reid_sparse.data.copies import picture_key, sketch_of
 from reid_sparse.data.fingerprints import digest_of, stamp_of
 from reid_sparse.data.footage import videos_under
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image, read_each, resized
+from reid_sparse.data.masking import jpeg_of
 from reid_sparse.embedding import Extractor, as_rgb
 from reid_sparse.errors import InputError
 from reid_sparse.index import CropEntry, FileCrop, Gap, Index, MemoryCrop, Tags, Vectors, current_files, put_crops
@@ -60,11 +60,10 @@ def _decode(offer: Offer, size: tuple[int, int]) -> Decoded:
         return Decoded(replace(entry, tags=offer.tags), pixels)
     image = as_rgb(offer.image)
     digest = digest_of(f"{image.size}".encode() + image.tobytes())
-    thumbnail = io.BytesIO()
-    image.resize(THUMBNAIL_SIZE).save(thumbnail, "jpeg", quality=85)
+    thumbnail = jpeg_of(image.resize(THUMBNAIL_SIZE), quality=85)
     suffix = digest_of(f"{digest} {offer.tags}".encode())[:16]  # the same picture with the same tags stays one item
     name = offer.name or f"memory/{suffix}"
-    entry = MemoryCrop(name, offer.tags, digest, picture_key(sketch_of(image)), thumbnail.getvalue())
+    entry = MemoryCrop(name, offer.tags, digest, picture_key(sketch_of(image)), thumbnail)
     return Decoded(entry, resized(image, size))
 
 

@@ -6,7 +6,7 @@ from reid_sparse.tracking.boxes.journal import Journal
 from reid_sparse.tracking.boxes.table import NO_TRACK, PERSON_LABELS, Boxes, are_apart, covered_shares
 from reid_sparse.tracking.footage.frame_folder import MAX_FRAME_RATE, MIN_FRAME_RATE, FrameFolder
 from reid_sparse.tracking.footage.frames import Footage, Size
-from reid_sparse.tracking.footage.layouts import RECORDERS, Layout, Naming, naming_of
+from reid_sparse.tracking.footage.layouts import Layout, Naming, naming_of
 from reid_sparse.tracking.footage.video_file import VideoFile, stated_start
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.tracking.linking.tracklets import longest_gap

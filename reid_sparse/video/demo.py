@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reid_sparse.data.clips import Shot, Walk, film
+from reid_sparse.data.masking import jpeg_of
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.extras import require
 from reid_sparse.files import check_output, write_atomically
@@ -72,7 +73,6 @@ def write_demo(folder: Path, overwrite: bool = False) -> list[Path]:
         video, boxes = record(film(random_walks(people, rng), Camera.random(rng), seconds), rng)
         write_atomically(folder / f"{name}.mp4", video, overwrite=overwrite)
         write_atomically(folder / f"{name}.txt", "".join(lines_of(boxes)), overwrite=overwrite)
-    jpeg = io.BytesIO()
-    photograph(people[0], Camera.random(rng), rng).save(jpeg, "jpeg", quality=90)
-    write_atomically(folder / "someone.jpg", jpeg.getvalue(), overwrite=overwrite)
+    jpeg = jpeg_of(photograph(people[0], Camera.random(rng), rng), quality=90)
+    write_atomically(folder / "someone.jpg", jpeg, overwrite=overwrite)
     return paths

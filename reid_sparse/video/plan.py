@@ -88,6 +88,12 @@ class Planned:
     sets_zone: bool = False
     is_start_from_name: bool = False
 
+    @property
+    def reasons(self) -> str:
+        """Where its camera and its start come from, in words."""
+        layout = f"Layout: {self.naming.layout}. " if self.naming.layout else ""
+        return f"{layout}Camera: {self.camera_reason}. Start: {self.start_reason}."
+
     def start_after(self, previous: Recording | None) -> float | None:
         """Returns its start, once the length of the camera's last video is known."""
         if previous is None or previous.start is None or not previous.length:
@@ -181,7 +187,8 @@ def _from_given_time(videos: list[Planned], time: float) -> list[Planned]:
     videos = [replace(video, start_reason="--time", is_start_from_name=False, sets_start=True) for video in videos]
     if not has_own_starts:
         return [replace(videos[0], start=time), *map(_following, videos[1:])]
-    moved = (replace(video, start=time + (start - min(starts))) for video, start in zip(videos, starts, strict=True))
+    earliest = min(starts)
+    moved = (replace(video, start=time + (start - earliest)) for video, start in zip(videos, starts, strict=True))
     return sorted(moved, key=lambda video: video.start or 0)
 
 
@@ -248,9 +255,8 @@ def reasons_in_words(videos: Sequence[Planned]) -> list[str]:
     """Returns a sentence for each group of videos whose cameras and starts were found in one way."""
     groups = defaultdict(list)
     for video in videos:
-        groups[video.naming.layout, video.camera_reason, video.start_reason].append(str(video.camera))
+        groups[video.reasons].append(str(video.camera))
     return [
-        f"{len(cameras)} video(s) of {abbreviate(dict.fromkeys(cameras), 8)}. {f'Layout: {layout}. ' if layout else ''}"
-        f"Camera: {camera_reason}. Start: {start_reason}."
-        for (layout, camera_reason, start_reason), cameras in groups.items()
+        f"{len(cameras)} video(s) of {abbreviate(dict.fromkeys(cameras), 8)}. {reasons}"
+        for reasons, cameras in groups.items()
     ]

@@ -62,9 +62,6 @@ class Boxes:
     def without_embeddings(self) -> "Boxes":
         return self._widened(0)
 
-    def shifted(self, frames: int) -> "Boxes":
-        return replace(self, frames=self.frames + frames)
-
     def __len__(self) -> int:
         return len(self.frames)
 

@@ -76,7 +76,7 @@ class FrameFolder(Footage):
         return (Frame(number, partial(self._load, number)) for number in range(after + 1, self.frame_count + 1))
 
     def largest_size(self) -> Size:
-        samples = self._files[:: max(1, len(self._files) // 16)]
-        images = filter(None, (self._load(self._files.index(file) + 1) for file in samples))
+        numbers = range(1, self.frame_count + 1, max(1, self.frame_count // 16))
+        images = filter(None, map(self._load, numbers))
         widths, heights = zip(self.size, *(image.size for image in images), strict=True)
         return max(widths), max(heights)
