@@ -12,7 +12,7 @@ from pathlib import Path
 
 from bystanders import Truth, person_in, read_truth
 from command_line import make_parser, print_table, write_json
-from sequences import open_tracking
+from sequences import open_tracking, workers_for
 
 from reid_sparse.cli.options import positive
 from reid_sparse.inference import Gallery, Sighting, Still
@@ -44,7 +44,9 @@ def measure(model: Path, sequence: Path, first: TrackingSettings, second: Tracki
     truth = read_truth(sequence)
     gallery = Gallery(folder / "first", model, "cpu")
     add_videos(gallery, [sequence], first)
-    write_tracks(open_tracking(sequence, second, gallery.extractor), gallery.extractor, "", folder / "tracks.txt")
+    tracking = open_tracking(sequence, second, gallery.extractor)
+    with workers_for(tracking, gallery.extractor) as workers:
+        write_tracks(tracking, workers, "", folder / "tracks.txt")
     again = TrackingSettings(tracks=[folder / "tracks.txt"])  # so that it is not linked anew in each trial
     with_nobody_erased = Gallery(folder / "second", model, "cpu")
     add_videos(with_nobody_erased, [sequence], again)

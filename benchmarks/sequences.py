@@ -2,7 +2,9 @@
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 
 import av
@@ -10,9 +12,10 @@ import numpy as np
 
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.inference import Extractor
-from reid_sparse.tracking import Footage, Journal, Segment, Stretch, Tracker
+from reid_sparse.tracking import DEFAULT_DETECTOR, Detector, Footage, Journal, Kit, Segment, Stretch, Tracker, scan
 from reid_sparse.video import Opener, TrackingSettings
 from reid_sparse.video.settings import Tracking
+from reid_sparse.workers import Workers
 
 
 def sequence_of(boxes: Path) -> Path:
@@ -25,11 +28,22 @@ def open_tracking(video: Path, settings: TrackingSettings, extractor: Extractor)
     return Opener(settings, [video], extractor.device).open(Fingerprint(video))
 
 
+@contextmanager
+def workers_for(tracking: Tracking, extractor: Extractor) -> Iterator[Workers]:
+    """Yields this process as the only worker."""
+    detector = tracking.source if isinstance(tracking.source, Detector) else Detector(DEFAULT_DETECTOR)
+    workers = Workers(1)
+    with workers.equipped(partial(Kit, extractor, detector), extractor.device):
+        yield workers
+
+
 def stretches_of(tracking: Tracking, extractor: Extractor) -> Iterator[Stretch]:
     """Tracks a video as `search index` does."""
-    tracker = Tracker(extractor, tracking.footage.size, tracking.settings.every)
-    with tempfile.TemporaryDirectory() as folder:
-        yield from tracker.read(Segment(tracking.footage), tracking.source, Journal(Path(folder)))
+    segment = Segment(tracking.footage)
+    with tempfile.TemporaryDirectory() as folder, workers_for(tracking, extractor) as workers:
+        tracker = Tracker(workers, tracking.footage.size, tracking.settings.cadence)
+        for _, source in scan([tracking.reading(segment, Journal(Path(folder)))], workers):
+            yield from tracker.read(segment, source)
         yield from tracker.finish()
 
 

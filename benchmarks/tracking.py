@@ -7,12 +7,13 @@ from pathlib import Path
 
 import numpy as np
 from command_line import make_parser, print_table, write_json
-from sequences import open_tracking, sequence_of
+from sequences import open_tracking, sequence_of, workers_for
 
 from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.extras import require, require_trackers
 from reid_sparse.inference import Extractor
 from reid_sparse.model import load_model
+from reid_sparse.tracking import BoxFile
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.video import TrackingSettings
@@ -39,6 +40,7 @@ def idf1(sequence: Path, tracks: Path) -> float:
 def _by_motion(tracking: Tracking, rival: str, least_score: float | None) -> Boxes:
     """Runs a tracker with its own default settings, on the scores as we scale them."""
     tracker = getattr(require_trackers(), rival)(frame_rate=tracking.footage.frame_rate)
+    assert isinstance(tracking.source, BoxFile)
     tables = []
     for frame in tracking.footage.frames():
         boxes = tracking.source.find(frame)
@@ -74,7 +76,8 @@ def measure(sequence: Path, detections: Path, extractors: dict[str, Extractor]) 
         out = Path(folder, "tracks.txt")
         for name, extractor in extractors.items():
             tracking = open_tracking(sequence, settings, extractor)
-            write_tracks(tracking, extractor, name, out, overwrite=True)
+            with workers_for(tracking, extractor) as workers:
+                write_tracks(tracking, workers, name, out, overwrite=True)
             scores[name] = idf1(sequence, out)
         return _best_rivals(sequence, tracking, out) | scores
 

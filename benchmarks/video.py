@@ -1,10 +1,8 @@
 """Speed and peak memory of `reid-sparse search index` on a sequence in MOTChallenge's layout, and on a longer one."""
 
 import argparse
-import statistics
 import tempfile
 import time
-from itertools import islice
 from pathlib import Path
 
 import av
@@ -16,10 +14,7 @@ from reid_sparse.cli.main import main as run_command
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import FrameFolder
-from reid_sparse.tracking.boxes.detector import DEFAULT_DETECTOR, Detector
 from reid_sparse.video.mot_text import read_rows
-
-_DETECTED_FRAMES = 4  # the first is not timed
 
 
 def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
@@ -52,17 +47,6 @@ def measure_index(args: argparse.Namespace, video: Path, detections: Path) -> tu
     return time.perf_counter() - before, peak
 
 
-def measure_detector(args: argparse.Namespace, frames: FrameFolder) -> float:
-    """Returns the detector's seconds for one frame."""
-    detector = Detector(args.detector, args.device)
-    seconds = []
-    for frame in islice(frames.frames(), _DETECTED_FRAMES):
-        before = time.perf_counter()
-        detector.find(frame)
-        seconds.append(time.perf_counter() - before)
-    return statistics.median(seconds[1:])
-
-
 def main() -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
@@ -70,7 +54,6 @@ def main() -> None:
     add("sequence", type=Path, help="a folder with img1/ and seqinfo.ini")
     add("detections", type=Path, help="its detections")
     add("--times", type=positive, nargs="+", default=[1, 10], help="how often it is played (default: 1 10)")
-    add("--detector", default=DEFAULT_DETECTOR, help="the detector that is timed apart, or none (default: %(default)s)")
     args = parser.parse_args()
     frames = FrameFolder(args.sequence, frame_files(args.sequence))
     results = []
@@ -84,10 +67,7 @@ def main() -> None:
             results.append({"frames": count, "seconds": seconds, "peak_bytes": peak})
             rows.append([str(count), f"{length:.0f}", f"{seconds:.0f}", f"{length / seconds:.1f}", f"{peak / 1e9:.2f}"])
     print_table(f"{describe(args.device)}; detections given", rows)
-    detector_seconds = None if args.detector == "none" else measure_detector(args, frames)
-    if detector_seconds:
-        print(f"\n{args.detector}: {detector_seconds:.2f} s a frame")
-    write_json(args, runs=results, detector_seconds=detector_seconds)
+    write_json(args, runs=results)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ PLUMBING = {"devices", "errors", "extras", "files", "hub", "precision", "process
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},
+    "workers": set(),
     "ops": set(),
     "tucker": {"ops"},
     "data": set(),
@@ -25,7 +26,7 @@ MAY_IMPORT = {
     "migrations": {"index"},
     "search": {"index", "embedding"},
     "inference": {"search"},
-    "tracking": {"embedding"},
+    "tracking": {"embedding", "workers"},
     "video": {"tracking", "search"},
     "training": {"evaluation"},
     "report": {"evaluation", "search"},

@@ -1,4 +1,4 @@
-"""The packages of the extra `video`, which are imported only when they are needed."""
+"""The packages of the extras, which are imported only when they are needed."""
 
 import sys
 from functools import cache
@@ -8,12 +8,12 @@ from types import ModuleType
 from reid_sparse.errors import SetupError
 
 
-def require(name: str) -> ModuleType:
-    """Imports a package of the extra. If it is missing, the error says how to install it."""
+def require(name: str, extra: str = "video") -> ModuleType:
+    """Imports a package of an extra. If it is missing, the error says how to install it."""
     try:
         return import_module(name)
     except ImportError as error:
-        raise SetupError(f'video needs the extra `video`: pip install "reid_sparse[video]" ({error})') from error
+        raise SetupError(f'this needs the extra `{extra}`: pip install "reid_sparse[{extra}]" ({error})') from error
 
 
 @cache

@@ -14,10 +14,9 @@ from timing import interleave
 from reid_sparse import Extractor
 from reid_sparse.extras import require
 from reid_sparse.tracking.boxes.detector import Detector
-from reid_sparse.tracking.footage.frames import Frame
 
 _CROP_SHAPE = (128, 64, 3)  # Market-1501's
-_FRAME_SHAPE = (1080, 1920, 3)
+_FRAME_SHAPE = (400, 712, 3)  # the largest that it is given
 
 
 def _noise(*shape: int) -> np.ndarray:
@@ -39,9 +38,9 @@ def frames_per_second(configuration: Path, device: torch.device, seconds: float)
         shutil.copytree(configuration, folder, dirs_exist_ok=True)
         transformers.AutoModelForObjectDetection.from_config(config).save_pretrained(folder)
         detector = Detector(folder, device)
-        frame = Frame(1, partial(Image.fromarray, _noise(*_FRAME_SHAPE)))
-        timings = interleave({"find": partial(detector.find, frame)}, device, seconds)
-    return 1e3 / timings["find"].median
+        pictures = [Image.fromarray(_noise(*_FRAME_SHAPE))] * detector.batch_size
+        timings = interleave({"detect": partial(detector.detect, pictures)}, device, seconds)
+    return 1e3 * len(pictures) / timings["detect"].median
 
 
 def main() -> None:

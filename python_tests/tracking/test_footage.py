@@ -15,7 +15,7 @@ from reid_sparse.data import footage as containers
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.errors import InputError
-from reid_sparse.tracking.footage import video_file
+from reid_sparse.tracking.footage import decoding, video_file
 from reid_sparse.video import settings, sort_sources
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
@@ -95,8 +95,8 @@ def test_frames_come_in_order_with_their_times(name, tmp_path, caplog):
 def test_reading_goes_on_at_any_frame_without_decoding_all_before(name, options, tmp_path, monkeypatch):
     footage = open_footage(write(tmp_path / name, count=120, **options))
     decoded = []
-    decode = video_file._decode
-    monkeypatch.setattr(video_file, "_decode", lambda *call: decoded.append(1) or decode(*call))
+    decode = decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *call: decoded.append(1) or decode(*call))
     for after in range(90, 104):
         decoded.clear()
         assert shown(footage, after) == regular(after + 1, 120)

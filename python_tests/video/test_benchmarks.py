@@ -56,7 +56,7 @@ def test_bystanders(run, sequence):
 
 
 def test_video(run, sequence, capsys):
-    flags = "--times", 2, "--detector", "none"
+    flags = "--times", 2
     result = run("video", sequence, sequence / "det/det.txt", *flags, in_new_process=lambda job, words: (job(words), 1))
     assert [row["frames"] for row in result["runs"]] == [140]
     assert int(re.search(r"Added (\d+) sighting", capsys.readouterr().out)[1]) > 4  # the clip has 4

@@ -18,10 +18,10 @@ from reid_sparse.cli.main import main
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model
 from reid_sparse.model.backbones.resnet import ResNet
-from reid_sparse.tracking import looks, tracker
+from reid_sparse.tracking import tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
-from reid_sparse.tracking.boxes.detector import Detector, _config_in
-from reid_sparse.tracking.footage.frames import Frame
+from reid_sparse.tracking.boxes.detector import Detector
+from reid_sparse.tracking.boxes.hub_network import _config_in
 from reid_sparse.tracking.linking.motion import SURE_SCORE
 from reid_sparse.training import adapting, adapting_check
 from reid_sparse.video.mot_text import lines_of
@@ -70,7 +70,6 @@ def test_track_writes_each_person_through_the_gaps(every, track, clip, tmp_path)
 def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(tracker, "_MOST_FRAMES", 24)
     monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
-    monkeypatch.setattr(looks, "_SAVE_SECONDS", 0)
     assert track() == 0
     whole = (tmp_path / "out.txt").read_text()
     keys = [tuple(map(int, line.split(",")[:2])) for line in whole.splitlines()]
@@ -89,7 +88,7 @@ def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monk
     assert track("--overwrite") == 130
     assert (tmp_path / ".out.txt.unfinished").stat().st_mode & 0o777 == 0o700
     assert track("--overwrite") == 0
-    assert looked_at.count(49) == 1 and (tmp_path / "out.txt").read_text() == whole
+    assert looked_at.count(24) == 1 and (tmp_path / "out.txt").read_text() == whole
     assert not (tmp_path / ".out.txt.unfinished").exists()
 
 
@@ -206,9 +205,8 @@ def test_adapt_learns_from_an_index_that_is_then_made_again(people, door, tmp_pa
 
 
 def test_a_detector_gives_the_boxes(detector, door, model, tmp_path):
-    assert (
-        run("track", door, "--model", model, "--detector", detector, "--every", 5, "--out", tmp_path / "out.txt") == 0
-    )
+    options = "--detector", detector, "--every", 5, "--whole-frames"
+    assert run("track", door, "--model", model, *options, "--out", tmp_path / "out.txt") == 0
     rows = np.loadtxt(tmp_path / "out.txt", delimiter=",")
     assert rows[:, :6].tolist() == [[frame, 1, 80, 60, 160, 120] for frame in range(1, 67)]
 
@@ -216,7 +214,7 @@ def test_a_detector_gives_the_boxes(detector, door, model, tmp_path):
 def test_a_detector_gives_only_people(detector, clip):
     config = json.loads((detector / "config.json").read_text())
     (detector / "config.json").write_text(json.dumps(config | {"id2label": {0: "person", 1: "cat"}}))
-    assert not len(Detector(str(detector), "cpu").find(Frame(1, lambda: clip.shots[0].image)))
+    assert not len(Detector(str(detector), "cpu").detect([clip.shots[0].image])[0].scores)
 
 
 def test_a_detector_is_never_unpickled(detector, door, model, tmp_path, capsys):
@@ -228,7 +226,7 @@ def test_a_detector_is_never_unpickled(detector, door, model, tmp_path, capsys):
 
 
 def test_a_detector_is_known_by_its_content_and_runs_in_any_precision(detector, door, model, tmp_path, capsys):
-    index = "search", "index", tmp_path / "index", door, "--model", model, "--every", 10, "--detector"
+    index = "search", "index", tmp_path / "index", door, "--model", model, "--every", 10, "--whole-frames", "--detector"
     assert run(*index, detector) == 0
     moved = detector.rename(tmp_path / "moved")
     assert run(*index, moved) == 0 and "Added 0" in capsys.readouterr().out
@@ -244,7 +242,7 @@ def test_unsure_boxes_of_a_detector_only_go_on_with_tracks(detector, clip):
     network = transformers.YolosForObjectDetection.from_pretrained(detector).requires_grad_(False)
     network.class_labels_classifier.layers[-1].bias.copy_(torch.tensor([0.1, 0.45, 0.45]).log())
     network.save_pretrained(detector)
-    (score,) = Detector(str(detector), "cpu").find(Frame(1, lambda: clip.shots[0].image)).scores
+    (score,) = Detector(str(detector), "cpu").detect([clip.shots[0].image])[0].scores
     assert 0 < score < SURE_SCORE
 
 

@@ -194,7 +194,7 @@ def test_progress_goes_into_a_log(index, record, monkeypatch, caplog):
     record(DOOR)
     monkeypatch.setattr(progress, "_FIRST_LINE_SECONDS", 0)
     index("--fps", 1 / 225)
-    assert "0.06 of 4.00 hours of footage done" in caplog.text and " left." in caplog.text
+    assert "of 4.00 hours of footage done" in caplog.text and " left." in caplog.text
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

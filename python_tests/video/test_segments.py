@@ -16,7 +16,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
 from reid_sparse.tracking import tracker
-from reid_sparse.tracking.footage import video_file
+from reid_sparse.tracking.footage import decoding
 from reid_sparse.video import TrackingSettings, add_videos
 
 from . import tapes
@@ -161,8 +161,8 @@ def test_a_video_is_decoded_once(gallery, tmp_path, monkeypatch):
     videos = cut(tmp_path, 0, [])
     monkeypatch.setattr(tracker, "_MOST_FRAMES", 12)
     packets = []
-    decode = video_file._decode
-    monkeypatch.setattr(video_file, "_decode", lambda *call: packets.append(1) or decode(*call))
+    decode = decoding.decode
+    monkeypatch.setattr(decoding, "decode", lambda *call: packets.append(1) or decode(*call))
     assert add(gallery, videos) == 6
     assert FRAMES < len(packets) < FRAMES + 20  # the first frame is decoded beforehand, to check the file
 

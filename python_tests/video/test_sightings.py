@@ -39,8 +39,7 @@ def picture(jpeg):
 def short_stretches(monkeypatch):
     monkeypatch.setattr(tracker, "_MOST_FRAMES", 30)
     monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
-    monkeypatch.setattr(looks, "_MOST_WAITING", 12)
-    monkeypatch.setattr(looks, "_SAVE_SECONDS", 0)
+    monkeypatch.setattr(looks, "_BATCH_CROPS", 12)
 
 
 @pytest.fixture
@@ -166,7 +165,7 @@ def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, cli
     assert len(gallery) > 0 and max(last for _, _, last in spans_of(gallery)) <= 30
     assert not [path for path in gallery.folder.rglob("*") if path.stat().st_mode & 0o077]
     add_videos(gallery, [door], detected)
-    assert killed[0] == 50 and killed[-1] == clip.boxes.frames.max()
+    assert killed[0] == 31 and killed[-1] == clip.boxes.frames.max()
     assert spans_of(gallery) == true_spans(clip)
     assert not list(gallery.folder.glob("unfinished/*"))
 
@@ -198,7 +197,7 @@ def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, ca
 @pytest.mark.parametrize("how", ["file", "folder", "moved", "missing"])
 def test_erasing_a_video_takes_its_unfinished_work_too(how, killed, gallery, door, detected):
     count = len(gallery)
-    assert list(gallery.folder.glob("unfinished/*/found-*"))
+    assert list(gallery.folder.glob("unfinished/*/recent*"))
     if how in ("moved", "missing"):
         door = door.rename(door.with_name("other.mp4"))
     erased = gallery.erase_missing() if how == "missing" else gallery.erase(door.parent if how == "folder" else door)

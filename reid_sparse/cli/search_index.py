@@ -4,6 +4,7 @@ import argparse
 import logging
 import sys
 import tempfile
+from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,7 @@ from reid_sparse.tables import printable
 if TYPE_CHECKING:
     from reid_sparse.inference import Gallery
     from reid_sparse.video import Labelling, Opener, Sources
+    from reid_sparse.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -94,12 +96,19 @@ def _check_options(args: argparse.Namespace, sources: "Sources", has_video_optio
 
 
 def _add(
-    args: argparse.Namespace, gallery: "Gallery", sources: "Sources", opener: "Opener", labelling: "Labelling"
+    args: argparse.Namespace,
+    gallery: "Gallery",
+    sources: "Sources",
+    opener: "Opener",
+    workers: "Workers",
+    labelling: "Labelling",
 ) -> None:
     from reid_sparse.video import Indexing
 
     has_footage = sources.footage or sources.unreadable
-    indexing = Indexing(gallery, sources, opener, labelling, args.overwrite, args.restore) if has_footage else None
+    indexing = (
+        Indexing(gallery, sources, opener, workers, labelling, args.overwrite, args.restore) if has_footage else None
+    )
     counts = []
     broken = []
     for other in sources.indexes:
@@ -127,6 +136,7 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.inference import Gallery
     from reid_sparse.search import is_index
     from reid_sparse.video import Labelling, Opener, TrackingSettings, plan_videos, sort_sources
+    from reid_sparse.workers import Workers
 
     settings = video_options.tracking_settings(args)
     labelling = Labelling(args.camera, args.time, args.zone, args.layout)
@@ -137,7 +147,8 @@ def run(args: argparse.Namespace) -> None:
         return args.frames or (gallery is not None and bool(gallery.index.videos.at([folder])[folder]))
 
     sources = sort_sources(args.sources, is_footage)
-    _check_options(args, sources, has_video_options=settings != TrackingSettings())
+    has_workers = args.workers is not None or args.cluster is not None
+    _check_options(args, sources, has_video_options=has_workers or settings != TrackingSettings())
     if args.dry_run:
         recordings = [] if gallery is None else gallery.index.videos.all()
         print_plan(
@@ -147,12 +158,13 @@ def run(args: argparse.Namespace) -> None:
     for sentence in sources.left_out():
         log.warning("%s", sentence)
     opener = Opener(settings, sources.footage, pick_device(args.device))
-    if gallery is None:  # a mistake must not leave an empty index, which would refuse another model
-        labelling.check(sources.footage)
-        errors = opener.check(sources.footage)
-        if errors and len(errors) == len(sources.footage):
-            raise errors[0]
-        gallery = _make(args)
-    warn_if_untrained(gallery)
-    gallery.check_writable()
-    _add(args, gallery, sources, opener, labelling)
+    with closing(Workers(args.workers, args.cluster)) as workers:
+        if gallery is None:  # a mistake must not leave an empty index, which would refuse another model
+            labelling.check(sources.footage)
+            errors = opener.check(sources.footage)
+            if errors and len(errors) == len(sources.footage):
+                raise errors[0]
+            gallery = _make(args)
+        warn_if_untrained(gallery)
+        gallery.check_writable()
+        _add(args, gallery, sources, opener, workers, labelling)

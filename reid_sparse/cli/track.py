@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+from contextlib import closing
 
 from reid_sparse.cli import options, video_options
 from reid_sparse.tables import printable
@@ -26,6 +27,7 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.inference import Extractor
     from reid_sparse.model import load_model, weights_hash
     from reid_sparse.video import Opener, check_local, write_tracks
+    from reid_sparse.workers import Workers
 
     check_local(args.video)
     check_output(args.out, overwrite=args.overwrite, inputs=[args.video, args.model, *args.detections])
@@ -35,6 +37,10 @@ def run(args: argparse.Namespace) -> None:
         log.warning(ROUGHNESS)
     model = imagenet_model() if args.model is None else load_model(args.model)
     extractor = Extractor(model, args.device)
-    tracking = Opener(settings, [args.video], extractor.device).open(Fingerprint(args.video))
-    count = write_tracks(tracking, extractor, weights_hash(model), args.out, overwrite=args.overwrite)
+    video = args.video.absolute()  # a worker may be in another folder
+    opener = Opener(settings, [video], extractor.device)
+    tracking = opener.open(Fingerprint(video))
+    stamps = {video: tracking.fingerprint.stamp}
+    with closing(Workers(args.workers, args.cluster)) as workers, opener.equip(workers, lambda: extractor, stamps):
+        count = write_tracks(tracking, workers, weights_hash(model), args.out, overwrite=args.overwrite)
     print(printable(f"Wrote {count} track(s) in {tracking.footage.frame_count} frames to {args.out}."))

@@ -21,6 +21,11 @@ MAX_FRAMES = 20_000_000  # of one video
 _START_CODE = b"\0\0\1"
 # For each codec whose packets differ between containers: whether a NAL unit with this first byte is part of a picture.
 _IS_SLICE = {"h264": lambda first: 1 <= first & 31 <= 5, "hevc": lambda first: first < 64}
+# Likewise, whether it is part of an IDR picture: a keyframe after which no frame needs any that came before it.
+_IS_IDR = {"h264": lambda first: first & 31 == 5, "hevc": lambda first: first >> 1 in (19, 20)}
+
+# Where a keyframe lies: its first byte in the file or -1, and its stamp. It is closed if decoding may begin at it.
+KEYFRAME = np.dtype([("position", np.int64), ("ticks", np.int64), ("is_closed", bool)])
 
 
 def short_hash(digest: bytes) -> int:
@@ -51,6 +56,13 @@ def _picture_data(packet: bytes, stream: "VideoStream") -> bytes:
     return b"".join(unit.rstrip(b"\0") for unit in units if unit and _IS_SLICE[codec.name](unit[0]))
 
 
+def _keyframe(packet: "Packet", picture: bytes, stream: "VideoStream") -> tuple[int, int, bool]:
+    codec = stream.codec_context
+    is_closed = bool(picture) and _IS_IDR[codec.name](picture[0]) if codec.name in _IS_IDR else not codec.has_b_frames
+    ticks = packet.dts if packet.pts is None else packet.pts
+    return -1 if packet.pos is None else packet.pos, ticks or 0, is_closed
+
+
 def _seconds(packet: "Packet", ticks: int | None) -> float:
     return math.nan if ticks is None or not packet.time_base else ticks * float(packet.time_base)
 
@@ -62,6 +74,7 @@ class Packets:
     hashes: np.ndarray  # of each frame from the first keyframe on: of the packets from the last keyframe to its own
     stamps: np.ndarray  # of all frames, in seconds, as the file has them; NaN where it has none
     keyframes: np.ndarray  # their places among the stamps
+    keyframe_table: np.ndarray  # a KEYFRAME for each
     sound_start: float  # the earliest time of the other streams before the first frame, or infinity
     end: float  # the latest time of any stream
     is_last_damaged: bool
@@ -74,6 +87,7 @@ class Packets:
     @classmethod
     def read(cls, path: Path) -> "Packets":
         hashes, keyframes = array("q"), array("q")
+        keyframe_rows = []
         showing_stamps, decoding_stamps = array("d"), array("d")
         sound_start = math.inf
         end = 0.0
@@ -89,12 +103,14 @@ class Packets:
                 is_last_damaged = packet.is_corrupt
                 if packet.is_keyframe:
                     digest = hashlib.sha256()
+                picture = _picture_data(bytes(packet), stream)
                 if digest:
-                    digest.update(_picture_data(bytes(packet), stream))
+                    digest.update(picture)
                 if packet.is_discard:
                     continue
                 if packet.is_keyframe:
                     keyframes.append(len(showing_stamps))
+                    keyframe_rows.append(_keyframe(packet, picture, stream))
                 if digest:
                     hashes.append(short_hash(digest.digest()))
                 showing_stamps.append(shown)
@@ -104,4 +120,5 @@ class Packets:
             # AVI has only the times of decoding, and FFmpeg makes up the others. MPEG-PS may leave some out.
             has_all = container.format.name != "avi" and np.isfinite(showing_stamps).all()
         stamps = np.asarray(showing_stamps if has_all else decoding_stamps)
-        return cls(np.asarray(hashes), stamps, np.asarray(keyframes), sound_start, end, is_last_damaged)
+        keyframe_table = np.array(keyframe_rows, KEYFRAME)
+        return cls(np.asarray(hashes), stamps, np.asarray(keyframes), keyframe_table, sound_start, end, is_last_damaged)

@@ -178,10 +178,13 @@ class Videos:
         transaction.remove_recording(recording.run)
         return count
 
+    def work_folder(self, recording: Recording) -> Path:
+        return work_folder(self._store.path.parent, recording.run)
+
     @contextmanager
     def working_on(self, recording: Recording) -> Iterator[Path]:
         """Yields the recording's `work_folder`, and keeps other processes out. It stays until the work is finished."""
-        folder = work_folder(self._store.path.parent, recording.run)
+        folder = self.work_folder(recording)
         folder.parent.mkdir(0o700, exist_ok=True)
         folder.mkdir(0o700, exist_ok=True)
         with ExitStack() as stack:
@@ -191,6 +194,9 @@ class Videos:
                 raise _busy(recording) from error
             (folder / ".lock").chmod(0o600)
             try:
+                with self._store.transaction() as transaction:
+                    if _stored(transaction, recording).frames_done != recording.frames_done:
+                        raise _busy(recording)
                 yield folder
             finally:
                 with self._store.transaction() as transaction:
@@ -200,7 +206,7 @@ class Videos:
 
     def discard_work(self, recording: Recording) -> None:
         """Deletes a recording's `work_folder`, unless a process is at work in it."""
-        folder = work_folder(self._store.path.parent, recording.run)
+        folder = self.work_folder(recording)
         if folder.exists():
             with suppress(InputError), locked(folder):
                 shutil.rmtree(folder)

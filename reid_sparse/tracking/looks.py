@@ -1,10 +1,11 @@
 """A look is a frame that is searched for people. All that is needed of its picture is taken as the frame goes by."""
 
 import math
-import time
-from collections.abc import Iterable
+from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -12,56 +13,16 @@ from PIL import Image
 from reid_sparse.data.images import pixels_in, resized
 from reid_sparse.data.masking import BLUR_CELLS, jpeg_of
 from reid_sparse.embedding import Extractor
-from reid_sparse.tracking.boxes.journal import Journal
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, Size
+from reid_sparse.tracking.kit import Kit
+from reid_sparse.workers import Workers
 
 _VIEWS_A_SECOND = 8  # looks whose boxes are cut out and embedded; those in between would add little
 _CROP_SIZES = ((64, 128), (128, 256))  # width, height; the second is for boxes that are larger than the first
-_SAVE_SECONDS = 15  # of work
-_MOST_WAITING = 256  # crops that are not yet embedded
+_BATCH_CROPS = 128  # that are embedded in one call
 
 CROP_QUALITY = 90  # of a JPEG
-FOUND = "found"  # in the journal: the boxes of some frames
-
-
-class BoxSource(Protocol):
-    """Says where the people in a frame are."""
-
-    has_tracks: bool  # whether it says who is who as well
-
-    def fingerprint(self, last_frame: int | None = None) -> str: ...
-
-    def has_looked_at(self, frame: Frame) -> bool: ...
-
-    def find(self, frame: Frame) -> Boxes: ...
-
-
-class Finder:
-    """Finds the boxes of the frames after `done`: in the journal, or else with the source, and then it saves them."""
-
-    def __init__(self, source: BoxSource, journal: Journal, done: int) -> None:
-        self._source = source
-        self._journal = journal
-        self._saved, self._saved_until = journal.read_after(FOUND, done)
-        self._unsaved: list[Boxes] = []
-        self._last_save = time.monotonic()
-
-    def find(self, frame: Frame) -> Boxes:
-        if frame.number <= self._saved_until:
-            return self._saved[self._saved.frames == frame.number]
-        boxes = self._source.find(frame)
-        self._unsaved.append(boxes)
-        self.save(frame.number, after_seconds=_SAVE_SECONDS)
-        return boxes
-
-    def save(self, last_frame: int, after_seconds: float = 1) -> None:
-        """Writes what has been found up to this frame, if that is the work of so many seconds."""
-        if self._unsaved and time.monotonic() - self._last_save >= after_seconds:
-            self._journal.write(FOUND, self._saved_until, Boxes.concatenated(self._unsaved), last_frame)
-            self._saved_until = last_frame
-            self._unsaved = []
-            self._last_save = time.monotonic()
 
 
 def _crops(image: Image.Image, corners: np.ndarray, size: Size) -> dict[int, Image.Image]:
@@ -98,23 +59,42 @@ class View:
 
 @dataclass
 class Look:
-    frame: int  # in the stream
+    frame: int  # in its segment, until a tracker puts it into the stream
     time: float
     boxes: Boxes  # in the pixels of the stream's first frame
     view: View | None = None
     crop_count: int = 0  # of the boxes that are embedded
+    group_start: int = 0  # the first of the frames that it stands for, in the stream
+
+
+def _embed(crops: list[np.ndarray], extractor: Extractor) -> np.ndarray:
+    return extractor.extract_resized(crops).flat.numpy().astype(np.float16)
+
+
+def _embed_with_kit(crops: list[np.ndarray], kit: Kit) -> np.ndarray:
+    return _embed(crops, kit.extractor)
+
+
+class _Batch(NamedTuple):
+    rows: list[tuple[Look, list[int]]]  # of each look, those that are in it
+    embeddings: Callable[[], np.ndarray]  # it waits for them
 
 
 class Viewer:
-    """Keeps views of a few looks in each second, and embeds their boxes in batches if there is an `extractor`."""
+    """Keeps views of a few looks in each second. Their boxes are measured in frames of `size`.
 
-    def __init__(self, extractor: Extractor | None, size: Size) -> None:
-        self._extractor = extractor
+    With an `extractor`, it embeds the boxes in batches: in this process, or else with the `workers`.
+    """
+
+    def __init__(self, size: Size, extractor: Extractor | None, workers: Workers | None = None) -> None:
         self._size = size
+        self._extractor = extractor
+        self._workers = workers
         self._last_slot = -1  # the share of a second in which boxes were last embedded
         self._last_viewed = Boxes.empty()
-        self._waiting: list[tuple[Look, dict[int, np.ndarray]]] = []  # each with the pixels of some of its rows
-        self._waiting_count = 0
+        self._waiting_rows: list[tuple[Look, list[int]]] = []
+        self._waiting_crops: list[np.ndarray] = []
+        self._batches: deque[_Batch] = deque()
 
     def view(self, look: Look, frame: Frame) -> None:
         """Gives the look a view if one is due, or if somebody has come in. Its embeddings may wait until `flush`."""
@@ -129,23 +109,35 @@ class Viewer:
         self._last_slot = slot
         if self._extractor and is_due:
             crops = _crops(frame.image, boxes.corners, self._size)
-            self._waiting.append(
-                (look, {row: resized(crop, self._extractor.image_size) for row, crop in crops.items()})
-            )
             look.crop_count = len(crops)
-            self._waiting_count += len(crops)
-        if self._waiting_count >= _MOST_WAITING:
-            self.flush()
+            self._waiting_rows.append((look, list(crops)))
+            self._waiting_crops += [resized(crop, self._extractor.image_size) for crop in crops.values()]
+        if len(self._waiting_crops) >= _BATCH_CROPS:
+            self._send()
+            self._receive(keep=2 * (self._workers.count - 1) if self._workers else 0)
+
+    def _send(self) -> None:
+        if self._extractor and self._waiting_crops:
+            if self._workers:
+                embeddings = self._workers.submit(partial(_embed_with_kit, self._waiting_crops)).result
+            else:
+                embeddings = partial(_embed, self._waiting_crops, self._extractor)
+            self._batches.append(_Batch(self._waiting_rows, embeddings))
+        self._waiting_rows = []
+        self._waiting_crops = []
+
+    def _receive(self, keep: int) -> None:
+        """Puts embeddings into their looks, until only so many batches are left."""
+        while len(self._batches) > keep:
+            batch = self._batches.popleft()
+            flat = batch.embeddings()
+            ends = np.cumsum([len(rows) for _, rows in batch.rows])
+            for (look, rows), part in zip(batch.rows, np.split(flat, ends[:-1]), strict=True):
+                embeddings = np.zeros((len(look.boxes), flat.shape[1]), np.float16)
+                embeddings[rows] = part
+                look.boxes = replace(look.boxes, embeddings=embeddings)
 
     def flush(self) -> None:
         """Puts the embeddings that are still missing into their looks."""
-        if self._extractor and self._waiting_count:
-            all_pixels: Iterable[np.ndarray] = (pixels for _, crops in self._waiting for pixels in crops.values())
-            flat = self._extractor.extract_resized(all_pixels).flat.numpy()
-            ends = np.cumsum([len(crops) for _, crops in self._waiting])
-            for (look, crops), rows in zip(self._waiting, np.split(flat, ends[:-1]), strict=True):
-                embeddings = np.zeros((len(look.boxes), flat.shape[1]), np.float16)
-                embeddings[list(crops)] = rows
-                look.boxes = replace(look.boxes, embeddings=embeddings)
-        self._waiting = []
-        self._waiting_count = 0
+        self._send()
+        self._receive(keep=0)

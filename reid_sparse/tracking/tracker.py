@@ -3,18 +3,21 @@
 Tracks go on from one stretch to the next. Where one ends does not depend on how the stream is cut into files.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from reid_sparse.embedding import Extractor
-from reid_sparse.tracking.boxes.journal import Journal
+from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.cadence import Cadence
 from reid_sparse.tracking.footage.frames import Frame, Size
 from reid_sparse.tracking.linking.tracklets import context_seconds, link
-from reid_sparse.tracking.looks import BoxSource, Finder, Look, View, Viewer
+from reid_sparse.tracking.looks import Look, View, Viewer
+from reid_sparse.tracking.searching.gathering import Gatherer
+from reid_sparse.tracking.searching.spans import Span
 from reid_sparse.tracking.segments import Segment
+from reid_sparse.workers import Workers
 
 # A stretch is full with any of these. It is the work that a kill can lose, besides what a detector has not saved.
 _MOST_SECONDS = 120
@@ -59,23 +62,33 @@ class _Load:
         self.boxes += len(look.boxes)
 
 
-class Tracker:
-    """Tracks the frames of one stream that follow `frames_done`. One frame in `every` is looked at.
+def _in_stream(look: Look, segment: Segment, group_start: int) -> Look:
+    """Returns a segment's look with the number and the time that its frame has in the stream."""
+    number = segment.frames_before + look.frame
+    time = float(segment.times[look.frame - 1])
+    boxes = look.boxes.at(number, time)
+    return Look(number, time, boxes, look.view, look.crop_count, group_start)
 
-    Boxes are measured in frames of `size`. With no `extractor`, they come with their tracks.
+
+class Tracker:
+    """Tracks the frames of one stream that follow `frames_done`. Boxes are measured in frames of `size`.
+
+    The `workers` have a `Kit`. Without them, the boxes come with their tracks.
     """
 
     def __init__(
-        self, extractor: Extractor | None, size: Size, every: int = 1, frames_done: int = 0, next_track: int = 1
+        self, workers: Workers | None, size: Size, cadence: Cadence, frames_done: int = 0, next_track: int = 1
     ) -> None:
-        self._links = extractor is not None
-        self._viewer = Viewer(extractor, size)
+        self._links = workers is not None
+        self._viewer = Viewer(size, workers.kit.extractor if workers else None, workers)
+        self._gatherer = Gatherer(size)
         self._size = size
-        self._every = every
+        self._cadence = cadence
         self._frames_done = frames_done
         self._frames_read = frames_done
         self._next_track = next_track
-        self._looked_until = frames_done + -frames_done % every  # no frame up to this one is looked at
+        self._group_start = 0  # of the last frame that was read
+        self._is_group_done = True  # whether a frame of that group has been looked at
         self._earlier = Boxes.empty()
         self._earlier_times = np.zeros(0)
         self._looks: list[Look] = []  # that follow `frames_done`
@@ -86,9 +99,11 @@ class Tracker:
 
     def _looked_times(self, segments: Sequence[Segment]) -> np.ndarray:
         """Returns the times of these segments' looks, up to `frames_done`."""
-        times = np.concatenate([segment.times for segment in segments])
-        frames = segments[0].frames_before + 1 + np.arange(len(times))
-        return times[((frames - 1) % self._every == 0) & (frames <= self._frames_done)]
+        times = []
+        for segment in segments:
+            numbers = self._cadence.group_starts(segment)
+            times.append(segment.times[numbers[segment.frames_before + numbers <= self._frames_done] - 1])
+        return np.concatenate(times)
 
     def context_start(self, segments: Sequence[Segment]) -> float:
         """Returns the time after which `recall` needs boxes. The segments are the last up to `frames_done`."""
@@ -101,71 +116,80 @@ class Tracker:
         for segment in segments:
             inside = boxes[(boxes.frames > segment.frames_before) & (boxes.frames <= segment.last_frame)]
             numbers = inside.frames - segment.frames_before
-            for frame in segment.footage.frames(after=int(numbers.min()) - 1) if len(inside) else ():
+            for frame in segment.footage.part(numbers.min() - 1, numbers.max()).frames() if len(inside) else ():
                 if (numbers == frame.number).any():
-                    looks.append(self._look(segment, frame, inside[numbers == frame.number]))
-                if frame.number >= numbers.max():
-                    break
+                    looks.append(self._viewed(segment, frame, inside[numbers == frame.number]))
         self._viewer.flush()
         self._earlier = Boxes.concatenated([look.boxes for look in looks])
         times = self._looked_times(segments)
         self._earlier_times = np.union1d(times[times > self.context_start(segments)], self._earlier.times)
 
-    def _look(self, segment: Segment, frame: Frame, boxes: Boxes) -> Look:
-        number = segment.frames_before + frame.number
-        time = float(segment.times[frame.number - 1])
-        boxes = replace(boxes, frames=np.full(len(boxes), number), times=np.full(len(boxes), time))
-        look = Look(number, time, boxes)
+    def _viewed(self, segment: Segment, frame: Frame, boxes: Boxes) -> Look:
+        look = _in_stream(Look(frame.number, 0, boxes), segment, self._group_start)
         self._viewer.view(look, frame)
         return look
 
-    def _look_at(self, segment: Segment, frame: Frame, source: BoxSource, finder: Finder) -> None:
-        """Looks at the first of each `every` frames that the source has looked at, or else notes an empty look."""
-        number = segment.frames_before + frame.number
-        group_end = number + -number % self._every
-        has_empty_look = bool(self._looks) and self._looks[-1].frame > group_end - self._every
-        if not source.has_looked_at(frame):
+    def _look_at(self, segment: Segment, frame: Frame, file: BoxFile) -> None:
+        """Looks at the first frame of each group that has boxes, and until then notes an empty look."""
+        has_empty_look = bool(self._looks) and self._looks[-1].group_start == self._group_start
+        if not file.has_looked_at(frame):
             if not has_empty_look:
-                self._looks.append(self._look(segment, frame, Boxes.empty()))
+                self._looks.append(self._viewed(segment, frame, Boxes.empty()))
             return
-        boxes = finder.find(frame)
+        boxes = file.find(frame)
         if frame.size is None:
             segment.lost_frames.append(frame.number)
             return
         if has_empty_look:
             self._looks.pop()
-        if frame.size != self._size:
-            boxes = replace(boxes, corners=boxes.corners * np.tile(np.divide(self._size, frame.size), 2))
-        self._looks.append(self._look(segment, frame, boxes))
-        self._looked_until = group_end
+        self._looks.append(self._viewed(segment, frame, boxes.resized(frame.size, self._size)))
+        self._is_group_done = True
+
+    def _read_file(self, segment: Segment, file: BoxFile, lost_before: int) -> Iterator[int]:
+        """Takes the boxes of each frame that can be decoded, and yields its number."""
+        done = self._frames_read - segment.frames_before
+        starts = self._cadence.group_starts(segment)
+        for frame in segment.footage.frames(done, lost_before):
+            segment.lost_frames.extend(range(done + 1, frame.number))
+            first, end = starts.searchsorted([done, frame.number], side="right")
+            if first < end:
+                self._group_start = segment.frames_before + int(starts[end - 1])
+                self._is_group_done = False
+            if not self._is_group_done:
+                self._look_at(segment, frame, file)
+            done = frame.number
+            yield done
+        segment.lost_frames.extend(range(done + 1, segment.footage.frame_count + 1))
+
+    def _read_spans(self, segment: Segment, spans: Iterable[Span]) -> Iterator[int]:
+        """Takes the looks of each span, and yields the number of its last frame."""
+        for span, looks, lost_frames in self._gatherer.gather(spans):
+            self._looks += [_in_stream(look, segment, segment.frames_before + look.frame) for look in looks]
+            segment.lost_frames.extend(lost_frames)
+            yield span.last_frame
 
     def read(
         self,
         segment: Segment,
-        source: BoxSource,
-        journal: Journal,
+        source: BoxFile | Iterable[Span],
         lost_before: int = 0,
         on_frame: Callable[[int], None] = lambda number: None,
     ) -> Iterator[Stretch]:
         """Reads what is left of the stream's next segment, and yields the stretches that become ready.
 
-        The caller stores each, and then goes on. `lost_before` of the segment's frames that are done were dropped by
-        the decoder. `on_frame` is called with the number of each frame.
+        The caller stores each, and then goes on. `source` is what `scan` gives for the segment. `lost_before` of its
+        frames that are done were dropped by the decoder. `on_frame` is told the number of the last that is read.
         """
-        done = self._frames_read - segment.frames_before
-        finder = Finder(source, journal, done)
-        for frame in segment.footage.frames(done, lost_before):
-            segment.lost_frames.extend(range(done + 1, frame.number))
-            done = frame.number
-            self._frames_read = segment.frames_before + done
-            if self._frames_read > self._looked_until:
-                self._look_at(segment, frame, source, finder)
-            on_frame(done)
+        if isinstance(source, BoxFile):
+            numbers = self._read_file(segment, source, lost_before)
+        else:
+            numbers = self._read_spans(segment, source)
+        for number in numbers:
+            self._frames_read = segment.frames_before + number
+            on_frame(number)
             while self._is_ready(len(self._looks) - 1):  # the last may still be replaced
                 yield self._take(self._stretch_length)
-        segment.lost_frames.extend(range(done + 1, segment.footage.frame_count + 1))
         self._frames_read = segment.last_frame
-        finder.save(segment.footage.frame_count)
 
     def _is_ready(self, look_count: int) -> bool:
         """Returns whether so many looks fill a stretch, with enough after it to tell who is who at its end."""
@@ -195,8 +219,8 @@ class Tracker:
         looks = self._looks[: self._counted]
         last_frame = self._frames_read
         if length < len(self._looks):
-            last_frame = max(looks[length - 1].frame, (self._looks[length].frame - 1) // self._every * self._every)
-        found = Boxes.concatenated([look.boxes for look in looks])
+            last_frame = max(looks[length - 1].frame, self._looks[length].group_start - 1)
+        found = Boxes.concatenated([look.boxes for look in looks if len(look.boxes)])
         times = np.r_[self._earlier_times, [look.time for look in looks]]
         linked = link(self._earlier, found, times, self._next_track) if self._links and len(found) else found
         tracked = linked[linked.frames <= last_frame]

@@ -3,11 +3,12 @@
 import logging
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from reid_sparse.data.fingerprints import Fingerprint, Stamp, stamp_of
 from reid_sparse.data.footage import recording_path
@@ -15,18 +16,29 @@ from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.index import Gap, Index, Label, Recording, identify, label_key
 from reid_sparse.search import Gallery, Time
 from reid_sparse.tables import abbreviate
+from reid_sparse.tracking import BoxFile, Journal, Reading, Span, scan
 from reid_sparse.video.job import VideoJob, WouldReplaceError
+from reid_sparse.video.opener import Opener
 from reid_sparse.video.plan import Labelling, Planned, plan_videos, reasons_in_words
 from reid_sparse.video.progress import Progress
-from reid_sparse.video.settings import Opener, TrackingSettings
+from reid_sparse.video.settings import Tracking, TrackingSettings
 from reid_sparse.video.sources import Sources, sort_sources
-from reid_sparse.video.stream import Stream, seconds_between
+from reid_sparse.video.stream import After, Stream, placed, seconds_between
+from reid_sparse.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)
 
-_FAULTS_OF_ONE_FILE = (UnreadableFootageError, WouldReplaceError, PermissionError, FileNotFoundError)
+_FAULTS_OF_ONE_FILE = (UnreadableFootageError, WouldReplaceError, WorkerLostError, PermissionError, FileNotFoundError)
 _NAMED_FAULTS = 20
 _NAMED_DOUBTS = 3
+
+
+class _Begun(NamedTuple):
+    """A video whose reading is planned. The workers get to it before the tracker does."""
+
+    recording: Recording
+    tracking: Tracking
+    after: After | None
 
 
 class Indexing:
@@ -36,11 +48,19 @@ class Indexing:
     """
 
     def __init__(
-        self, gallery: Gallery, sources: Sources, opener: Opener, labelling: Labelling, overwrite: bool, restore: bool
+        self,
+        gallery: Gallery,
+        sources: Sources,
+        opener: Opener,
+        workers: Workers,
+        labelling: Labelling,
+        overwrite: bool,
+        restore: bool,
     ) -> None:
         self._gallery = gallery
         self._index: Index = gallery.index
         self._opener = opener
+        self._workers = workers
         self._overwrite = overwrite
         self._restore = restore
         self._recordings = self._index.videos.all()
@@ -50,7 +70,9 @@ class Indexing:
         }
         self._doubts: list[str] = []
         self._outcomes: Counter = Counter()
-        self._stream = Stream(gallery)
+        self._stream = Stream(gallery, workers)
+        self._begun: dict[Reading, _Begun] = {}
+        self._last_begun: Recording | None = None  # at its place in its stream
         self._stamps: dict[Path, Stamp] = {}
         for path in dict.fromkeys(sources.footage):
             with suppress(FileNotFoundError, PermissionError):  # it is reported at its turn
@@ -59,7 +81,7 @@ class Indexing:
             one.path: one for one in self._recordings if one.stamp == self._stamps.get(one.path) and not one.is_draft
         }
         self._done = {path for path, recording in self._unchanged.items() if self._is_done(recording)}
-        if opener.settings.detections or opener.settings.tracks:  # all are checked before any work
+        if opener.settings.has_files:  # all are checked before any work
             opener.check([path for path in self._stamps if path not in self._done])
         self._record_gaps(sources, labelling)
 
@@ -94,8 +116,8 @@ class Indexing:
             with suppress(OSError):
                 is_erased = not is_known and self._index.videos.is_erased([Fingerprint(path).digest])
             if not is_erased:
-                self._faults[path] = str(error)
-                log.warning("Not indexed: %s.", error)
+                self._faults[path] = f"{path}: {error}" if isinstance(error, WorkerLostError) else str(error)
+                log.warning("Not indexed: %s.", self._faults[path])
             # A recording says itself how much of it is covered.
             self._index.set_gaps({path: None if is_known or is_erased else Gap.skipped(path, error).reason})
 
@@ -117,7 +139,7 @@ class Indexing:
         with closing(self._stream):
             self._stream.finish()
         self._outcomes += self._stream.outcomes
-        self._stream = Stream(self._gallery)
+        self._stream = Stream(self._gallery, self._workers)
 
     def _relabelled(self, recording: Recording, planned: Planned, start: float | None) -> Recording:
         labels = planned.labels(recording, start)
@@ -125,32 +147,49 @@ class Indexing:
             return recording
         return self._index.videos.change(recording, partial(replace, **labels))
 
-    def _track(self, planned: Planned, start: float | None, previous: Recording | None) -> Recording | None:
-        """Indexes what is left of one video. Returns its recording, unless it was erased."""
+    def _begin(
+        self, planned: Planned, start: float | None, previous: Recording | None
+    ) -> tuple[Recording | None, Reading | None]:
+        """Returns a video's recording, unless it was erased; and its reading, if anything is left to do."""
         fingerprint = self._opener.fingerprint(planned.path)
         known = self._identify(fingerprint)
         if known:
             known = self._relabelled(known, planned, start)
             if self._is_done(known):
-                return known
+                return known, None
         elif doubt := planned.doubt():
             self._doubts.append(f"{planned.path}: {doubt}")
         tracking = self._opener.open(fingerprint)
         job = VideoJob(self._index, tracking, known)
         recording = job.begin(planned.labels(known, start), self._overwrite, self._restore)
         if recording is None or recording.is_finished:
-            return recording
-        seconds = previous and seconds_between(previous, recording, planned.follows)
-        last = self._stream.last
-        if not (previous and seconds and last and last.run == previous.run):
-            self._end_stream()
-            seconds = seconds if previous and previous.is_finished else None
-        after = (previous, seconds) if previous and seconds else None
-        self._stream.add(recording, tracking, after, self._progress.counter(tracking.footage, recording.frames_done))
-        return self._stream.last
+            return recording, None
+        after = None
+        goes_on = False
+        if previous and (seconds := seconds_between(previous, recording, planned.follows)):
+            goes_on = previous is self._last_begun
+            after = After(previous, seconds) if goes_on or previous.is_finished else None
+        self._last_begun, segment = placed(recording, tracking.footage, after)
+        journal = Journal(self._index.videos.work_folder(recording))
+        reading = tracking.reading(segment, journal, recording.frames_done, goes_on)
+        self._begun[reading] = _Begun(recording, tracking, after)
+        return self._last_begun, reading
 
-    def _index_camera(self, videos: list[Planned], others: list[Recording]) -> None:
-        """Indexes the videos of one camera. `others` are its dated recordings that are not among them."""
+    def _track(self, reading: Reading, source: BoxFile | Iterable[Span]) -> None:
+        recording, tracking, after = self._begun.pop(reading)
+        last = self._stream.last
+        if reading.goes_on and after and last and last.run == after.previous.run:
+            after = after._replace(previous=last)
+        else:
+            self._end_stream()
+            after = None if reading.goes_on else after  # what it was to follow has failed
+        on_frame = self._progress.counter(tracking.footage, recording.frames_done)
+        self._stream.add(recording, tracking, after, source, on_frame)
+
+    def _camera_readings(
+        self, videos: list[Planned], others: list[Recording], read_ahead: Iterator[None]
+    ) -> Iterator[Reading]:
+        """Begins the videos of one camera. `others` are its dated recordings that are not among them."""
         self._opener.share_scale([video.path for video in videos])
         others = sorted(others, key=lambda recording: recording.start or 0, reverse=True)
         previous = None
@@ -160,19 +199,32 @@ class Indexing:
                 if previous is None or (other.start or 0) > (previous.start or 0):
                     previous = other
             start = planned.start_after(previous)
-            recording = None
+            recording = reading = None
             if planned.path in self._done:
                 recording = self._relabelled(self._unchanged[planned.path], planned, start)
             else:
+                next(read_ahead)
                 with self._attempt(planned.path):
-                    recording = self._track(planned, start, previous)
-                    if recording is None or recording.is_finished:
+                    recording, reading = self._begin(planned, start, previous)
+                    if reading is None:
                         self._index.set_gaps({planned.path: None})
-                self._progress.pass_over(planned.path)
+                if reading:
+                    yield reading
+                else:
+                    self._progress.pass_over(planned.path)
             if recording is None and planned is not videos[-1] and videos[-1].follows:
                 recording = self._stand_in(planned, start, previous, videos)
             previous = recording or previous
-        self._end_stream()
+
+    def _readings(self) -> Iterator[Reading]:
+        others = defaultdict(list)
+        for recording in self._recordings:
+            if recording.path not in self._stamps and recording.start is not None and not recording.is_draft:
+                others[label_key(recording.camera)].append(recording)
+        paths = [video.path for videos in self._cameras for video in videos if video.path not in self._done]
+        read_ahead = self._opener.read_ahead(paths, self._workers)
+        for videos in self._cameras:
+            yield from self._camera_readings(videos, others[label_key(videos[0].camera)], read_ahead)
 
     def _stand_in(
         self, planned: Planned, start: float | None, previous: Recording | None, videos: list[Planned]
@@ -193,14 +245,14 @@ class Indexing:
         for sentence in reasons_in_words(new):
             log.info("%s", sentence)
         self._follow_rotations()
-        others = defaultdict(list)
-        for recording in self._recordings:
-            if recording.path not in self._stamps and recording.start is not None and not recording.is_draft:
-                others[label_key(recording.camera)].append(recording)
-        self._progress = Progress({path: stamp for path, stamp in self._stamps.items() if path not in self._done})
+        stamps = {path: stamp for path, stamp in self._stamps.items() if path not in self._done}
+        self._progress = Progress(stamps)
         try:
-            for videos in self._cameras:
-                self._index_camera(videos, others[label_key(videos[0].camera)])
+            with self._opener.equip(self._workers, lambda: self._gallery.extractor, stamps):
+                for reading, source in scan(self._readings(), self._workers):
+                    with self._attempt(reading.segment.footage.path):
+                        self._track(reading, source)
+                self._end_stream()
         finally:
             self._stream.close()
             self._progress.close()
@@ -232,6 +284,8 @@ def add_videos(
     layout: str | None = None,
     restore: bool = False,
     overwrite: bool = False,
+    workers: int | None = None,
+    cluster: str | None = None,
 ) -> int:
     """Adds a sighting for each track in these video files, folders of videos or folders of frames. Returns how many.
 
@@ -239,6 +293,9 @@ def add_videos(
     cameras, `time` is the start of each camera's first video, and `zone` is that of the cameras' clocks. After a kill,
     the same call goes on, and later it does only what is new. Sightings from other `settings`, or of other footage that
     had the same path, are replaced only with `overwrite`. With `restore`, people who were erased are added again.
+
+    The work is done by so many local `workers`, by default one for each core, or by those of the Dask `cluster` at an
+    address. The sightings are the same.
 
     A video that cannot be indexed is recorded as not covered. The others are indexed, and then InputError is raised.
     """
@@ -252,4 +309,5 @@ def add_videos(
     for sentence in sources.left_out(with_crops=True):
         log.warning("%s", sentence)
     opener = Opener(settings or TrackingSettings(), sources.footage, gallery.device)
-    return Indexing(gallery, sources, opener, labelling, overwrite, restore).run()
+    with closing(Workers(workers, cluster)) as pool:
+        return Indexing(gallery, sources, opener, pool, labelling, overwrite, restore).run()

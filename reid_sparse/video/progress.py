@@ -17,11 +17,16 @@ _LINE_SECONDS = 60
 _FRAME_BYTES = 100_000  # of an image in a folder
 
 
+def bytes_of(path: Path, stamp: Stamp) -> int:
+    """Returns the size of a video, or roughly that of a folder of frames."""
+    return stamp[0] * (_FRAME_BYTES if path.is_dir() else 1)
+
+
 class Progress:
     """Counts the work on videos that have these stamps. The length of those not yet opened is judged by their bytes."""
 
     def __init__(self, stamps: Mapping[Path, Stamp]) -> None:
-        self._waiting = {path: stamp[0] * (_FRAME_BYTES if path.is_dir() else 1) for path, stamp in stamps.items()}
+        self._waiting = {path: bytes_of(path, stamp) for path, stamp in stamps.items()}
         self._waiting_bytes = sum(self._waiting.values())
         self._opened_bytes = 0
         self._opened_seconds = 0.0  # of footage

@@ -8,7 +8,7 @@ import numpy as np
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
-from reid_sparse.tracking import Boxes, Segment, Tracker
+from reid_sparse.tracking import Boxes, Cadence, Segment, Tracker
 from reid_sparse.video.settings import Tracking, open_footage
 
 
@@ -23,11 +23,13 @@ def _opened(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fi
 
 
 def _in_footprints(
-    index: Index, recording: Recording, opened: Sequence[tuple[Segment, Fingerprint]], after: float, every: int
+    index: Index, recording: Recording, opened: Sequence[tuple[Segment, Fingerprint]], after: float, cadence: Cadence
 ) -> Boxes:
     """Returns the boxes of the stream's tracks after this time. An erased one is among them, and so stays erased."""
     hashes = {}
+    looks = set()
     for segment, fingerprint in opened:
+        looks.update((segment.frames_before + cadence.group_starts(segment)).tolist())
         for place in np.flatnonzero(segment.times > after).tolist():
             if segment.frames_before + place < recording.frames_before + recording.frames_done:
                 hashes[segment.frames_before + place + 1] = int(fingerprint.frame_hashes[place])
@@ -38,7 +40,7 @@ def _in_footprints(
         known = sorted(route)
         edges = np.array([route[frame] for frame in known]).T * np.tile(recording.frame_size, 2)[:, None]
         for frame in range(known[0], known[-1] + 1):
-            if (frame - 1) % every == 0 or frame == known[-1]:
+            if frame in looks or frame == known[-1]:
                 corners = np.array([[np.interp(frame, known, edge) for edge in edges]])
                 tables.append(Boxes.of_frame(frame, 0, corners, scores=np.ones(1), tracks=np.array([track])))
     return Boxes.concatenated(tables)
@@ -58,5 +60,5 @@ def recall(
         opened.insert(0, earlier)
         start = tracker.context_start([one for one, _ in opened])
     if saved is None:
-        saved = _in_footprints(index, recording, opened, start, tracking.settings.every)
+        saved = _in_footprints(index, recording, opened, start, tracking.settings.cadence)
     tracker.recall([one for one, _ in opened], saved)

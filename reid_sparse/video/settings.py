@@ -3,33 +3,31 @@
 import logging
 import math
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from pathlib import Path
 
-import torch
-
 from reid_sparse.data.fingerprints import Fingerprint, digest_of
-from reid_sparse.errors import InputError, UnreadableFootageError
-from reid_sparse.extras import require_trackers
-from reid_sparse.index import Recording
+from reid_sparse.errors import InputError
 from reid_sparse.migrations import detector_fingerprint_3
 from reid_sparse.tracking import (
     DEFAULT_DETECTOR,
     MAX_FRAME_RATE,
     MIN_FRAME_RATE,
     BoxFile,
-    BoxSource,
+    Cadence,
     Detector,
     Footage,
     FrameFolder,
+    Journal,
+    Reading,
+    Segment,
     VideoFile,
 )
-from reid_sparse.video.mot_text import read_rows
 
 log = logging.getLogger(__name__)
 
 MAX_EVERY = 1_000_000
+DEFAULT_LOOKS_PER_SECOND = 2.0  # of a detector
 
 
 @dataclass(frozen=True)
@@ -37,18 +35,23 @@ class TrackingSettings:
     """Where the boxes come from: one of `detections`, `tracks` and `detector`, or else the default detector.
 
     `detections` and `tracks` are MOTChallenge text files, one for each video, and `person_class` is the class of people
-    in them. One frame in `every` is looked at. Boxes under `min_score` are left out, and all others then
-    count as sure. `frame_rate` replaces the times that the footage states.
+    in them. Boxes under `min_score` are left out, and all others then count as sure. `frame_rate` replaces the times
+    that the footage states.
+
+    One frame in `every` is looked at, or `looks_per_second` frames. By default a detector looks twice a second, and a
+    file's boxes are taken from every frame. A detector searches only where the picture changes, unless `whole_frames`.
     """
 
     detections: Sequence[str | Path] = ()
     tracks: Sequence[str | Path] = ()
-    detector: str | None = None
-    every: int = 1
+    detector: str | Path | None = None
+    every: int | None = None
     min_score: float | None = None
     frame_rate: float | None = None
     _: KW_ONLY
     person_class: int | None = None
+    looks_per_second: float | None = None
+    whole_frames: bool = False
 
     def __post_init__(self) -> None:
         for name in ("detections", "tracks"):
@@ -56,15 +59,38 @@ class TrackingSettings:
             object.__setattr__(self, name, (files,) if isinstance(files, str | Path) else tuple(files))
         if sum(map(bool, (self.detections, self.tracks, self.detector))) > 1:
             raise InputError("give only one of detections, tracks and a detector")
-        if not 1 <= self.every <= MAX_EVERY or self.every % 1:
-            raise InputError(f"every must be a whole number from 1 to {MAX_EVERY:,}; got {self.every}")
-        object.__setattr__(self, "every", int(self.every))
+        self._check_cadence()
         if self.min_score is not None and not math.isfinite(self.min_score):
             raise InputError(f"the least score must be a number; got {self.min_score}")
         if self.frame_rate is not None and not MIN_FRAME_RATE <= self.frame_rate <= MAX_FRAME_RATE:
             raise InputError(f"the frame rate must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {self.frame_rate}")
-        if self.person_class is not None and not (self.detections or self.tracks):
+        if self.whole_frames and self.has_files:
+            raise InputError("--whole-frames is for a detector; nothing is passed over in a file of boxes")
+        if self.person_class is not None and not self.has_files:
             raise InputError("--person-class is for a file of detections or tracks; a detector names its classes")
+
+    def _check_cadence(self) -> None:
+        if self.every is not None and self.looks_per_second is not None:
+            raise InputError("give --every or --looks, not both")
+        if self.every is not None:
+            if not 1 <= self.every <= MAX_EVERY or self.every % 1:
+                raise InputError(f"every must be a whole number from 1 to {MAX_EVERY:,}; got {self.every}")
+            object.__setattr__(self, "every", int(self.every))
+        if self.looks_per_second is not None and not MIN_FRAME_RATE <= self.looks_per_second <= MAX_FRAME_RATE:
+            raise InputError(
+                f"the looks a second must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {self.looks_per_second}"
+            )
+
+    @property
+    def has_files(self) -> bool:
+        """Whether the boxes come from files, and not from a detector."""
+        return bool(self.detections or self.tracks)
+
+    @property
+    def cadence(self) -> Cadence:
+        if self.looks_per_second is None and (self.every or self.has_files):
+            return Cadence(every=self.every or 1)
+        return Cadence(rate=self.looks_per_second or DEFAULT_LOOKS_PER_SECOND)
 
     def box_files(self, videos: Sequence[Path]) -> dict[Path, Path]:
         """Returns each video's file of boxes, if there are any: that of its name if each has one, or else in order."""
@@ -85,7 +111,10 @@ class TrackingSettings:
 
         `boxes` is the fingerprint of their source, and `frame_rate` is the mean of the footage.
         """
-        return digest_of(f"{boxes} {self.every} {self.frame_rate or frame_rate:.3f}".encode())
+        cadence = self.cadence
+        looks = cadence.every if cadence.rate is None else f"{cadence.rate:g}/s"
+        extent = " whole" if self.whole_frames else ""
+        return digest_of(f"{boxes} {looks}{extent} {self.frame_rate or frame_rate:.3f}".encode())
 
 
 def open_footage(fingerprint: Fingerprint, frame_rate: float | None = None) -> Footage:
@@ -101,7 +130,7 @@ class Tracking:
 
     fingerprint: Fingerprint
     footage: Footage
-    source: BoxSource
+    source: BoxFile | Detector
     settings: TrackingSettings
 
     @property
@@ -110,82 +139,16 @@ class Tracking:
 
     def has_digest(self, stored: str, last_frame: int | None = None, frame_rate: float | None = None) -> bool:
         """Returns whether a stored digest is of these settings. The arguments say how the video was before it grew."""
-        fingerprints = [self.source.fingerprint(last_frame)]
-        if isinstance(self.source, Detector):
-            fingerprints.append(
-                detector_fingerprint_3(self.settings.detector or DEFAULT_DETECTOR, self.settings.min_score)
-            )
-        return stored in (self.settings.digest(boxes, frame_rate or self.footage.frame_rate) for boxes in fingerprints)
-
-
-class Opener:
-    """Opens the videos of one call for tracking. They share one detector."""
-
-    def __init__(self, settings: TrackingSettings, videos: Sequence[Path], device: torch.device) -> None:
-        self.settings = settings
-        self._box_files = settings.box_files(videos)
-        self._detector = Detector(settings.detector or DEFAULT_DETECTOR, device, settings.min_score)
-        self._is_slow = device.type == "cpu" and settings.every == 1
-        self._checked: dict[Path, Tracking] = {}
-
-    def has_settings_of(self, recording: Recording) -> bool:
-        """Returns whether a recording was surely tracked with these settings. It does not open the video."""
-        if self._box_files and recording.path not in self._checked:
-            return False
-        source = self._checked[recording.path].source if self._box_files else self._detector
-        return recording.settings == self.settings.digest(
-            source.fingerprint(recording.frame_count), recording.frame_rate
-        )
-
-    def open(self, fingerprint: Fingerprint) -> Tracking:
-        """Opens a video and its boxes, or raises InputError."""
-        path = fingerprint.path
-        if path in self._checked:
-            return self._checked.pop(path)
         settings = self.settings
-        if not settings.tracks:
-            require_trackers()
-        footage = open_footage(fingerprint, settings.frame_rate)
-        _ = footage.size  # it shows that a frame can be decoded
-        if path not in self._box_files:
-            if self._is_slow:
-                log.info("On a CPU the detector may take seconds for a frame; --every N skips frames.")
-                self._is_slow = False
-            self._detector.check()
-            return Tracking(fingerprint, footage, self._detector, settings)
-        file = self._box_files[path]
-        boxes = BoxFile(file, read_rows(file), bool(settings.tracks), settings.min_score, settings.person_class)
-        boxes.check_against(footage)
-        return Tracking(fingerprint, footage, boxes, settings)
+        frame_rate = frame_rate or self.footage.frame_rate
+        digests = [settings.digest(self.source.fingerprint(last_frame), frame_rate)]
+        if isinstance(self.source, Detector) and settings.looks_per_second is None:
+            as_in_version_3 = replace(settings, every=settings.every or 1, whole_frames=False)
+            boxes = detector_fingerprint_3(str(settings.detector or DEFAULT_DETECTOR), settings.min_score)
+            digests.append(as_in_version_3.digest(boxes, frame_rate))
+        return stored in digests
 
-    def check(self, videos: Sequence[Path]) -> list[Exception]:
-        """Raises InputError for a mistake in the settings: in any file of boxes, or else in the detector.
-
-        Returns the errors of the videos that it has tried, and that cannot be read.
-        """
-        errors: list[Exception] = []
-        for video in videos:
-            try:
-                self._checked[video] = self._checked.get(video) or self.open(Fingerprint(video))
-            except (UnreadableFootageError, FileNotFoundError, PermissionError) as error:
-                errors.append(error)
-                continue
-            if not self._box_files:
-                break
-        return errors
-
-    def share_scale(self, videos: Sequence[Path]) -> None:
-        """Scales the scores in the checked files of these videos alike, so that cutting footage changes nothing."""
-        sources = (self._checked[video].source for video in videos if video in self._checked)
-        BoxFile.share_scale([source for source in sources if isinstance(source, BoxFile)])
-
-    def seconds_of(self, video: Path) -> float | None:
-        """Returns a video's length, if all of it can be read."""
-        with suppress(InputError, OSError):
-            footage = open_footage(self.fingerprint(video), self.settings.frame_rate)
-            return None if footage.is_cut_short else footage.seconds
-        return None
-
-    def fingerprint(self, video: Path) -> Fingerprint:
-        """Returns the video's fingerprint, with what `check` has read of it."""
-        return self._checked[video].fingerprint if video in self._checked else Fingerprint(video)
+    def reading(self, segment: Segment, journal: Journal, frames_done: int = 0, goes_on: bool = False) -> Reading:
+        """Returns the work on the frames after `frames_done`. The segment is the video at its place in a stream."""
+        cadence, whole_frames = self.settings.cadence, self.settings.whole_frames
+        return Reading(segment, self.source, self.footage.size, cadence, whole_frames, journal, frames_done, goes_on)

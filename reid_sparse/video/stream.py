@@ -1,24 +1,32 @@
 """Tracks the recordings that follow each other on one camera as one stream, and stores one stretch after another."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from reid_sparse.index import Advance, Recording, Span
+from reid_sparse.index import Advance, Recording
 from reid_sparse.search import Gallery, embed_sighting
-from reid_sparse.tracking import FOUND, Footage, Journal, Segment, Stretch, Tracker
+from reid_sparse.tracking import FOUND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
 from reid_sparse.video.recall import recall
 from reid_sparse.video.settings import Tracking
 from reid_sparse.video.stills import sightings_of
+from reid_sparse.workers import Workers
 
 _LONGEST_BREAK_SECONDS = 10  # between two recordings of one stream; and between two frames, for it to be covered
 _LONGEST_OVERLAP_SECONDS = 5  # a recorder may begin a file with the last keyframe of the one before
 _LEAST_HOLE_SECONDS = 1  # of lost frames in a row; nobody passes unseen in less
+
+
+class After(NamedTuple):
+    """What a recording follows in its stream."""
+
+    previous: Recording
+    seconds: float  # from the start of that one to its own
 
 
 def seconds_between(previous: Recording, recording: Recording, is_next_in_series: bool) -> float | None:
@@ -32,6 +40,22 @@ def seconds_between(previous: Recording, recording: Recording, is_next_in_series
     seconds = round(recording.start - previous.start, 6)
     longest_overlap = min(_LONGEST_OVERLAP_SECONDS, previous.length / 2, recording.length / 2)
     return seconds if -longest_overlap <= seconds - previous.length <= _LONGEST_BREAK_SECONDS else None
+
+
+def placed(recording: Recording, footage: Footage, after: After | None) -> tuple[Recording, Segment]:
+    """Returns a recording at its place in a stream, and its footage there."""
+    overlap = 0.0
+    if after:
+        previous, seconds = after
+        overlap = max(0, previous.length - seconds)
+        recording = replace(
+            recording,
+            first_run=previous.stream,
+            frames_before=previous.frames_before + previous.frame_count,
+            seconds_before=round(previous.seconds_before + seconds, 6),
+            next_track=previous.next_track,
+        )
+    return recording, Segment(footage, recording.frames_before, recording.seconds_before, overlap)
 
 
 def _coverage(recording: Recording, footage: Footage, lost_frames: list[int], last_frame: int) -> dict[str, Any]:
@@ -48,7 +72,7 @@ def _coverage(recording: Recording, footage: Footage, lost_frames: list[int], la
         if edges[hole[-1] + 1] - edges[hole[0]] >= _LEAST_HOLE_SECONDS:
             is_covered[hole] = False
             is_damaged = True
-    covered: list[Span] = list(recording.covered)
+    covered = list(recording.covered)
     for start, end in edges[np.flatnonzero(np.diff(is_covered, prepend=False, append=False))].reshape(-1, 2).tolist():
         if covered and start - covered[-1][1] < footage.clock.period / 2:
             start, _ = covered.pop()
@@ -88,7 +112,8 @@ def _kind_of_recent(recording: Recording) -> str:
 class Stream:
     """Takes recordings one by one. Until `finish`, the end of what it has read is not stored."""
 
-    def __init__(self, gallery: Gallery) -> None:
+    def __init__(self, gallery: Gallery, workers: Workers) -> None:
+        self._workers = workers
         self._gallery = gallery
         self._videos = gallery.index.videos
         self._tracker: Tracker | None = None
@@ -100,37 +125,28 @@ class Stream:
         self,
         recording: Recording,
         tracking: Tracking,
-        after: tuple[Recording, float] | None,
+        after: After | None,
+        source: BoxFile | Iterable[Span],
         on_frame: Callable[[int], None],
     ) -> None:
-        """Reads what is left of a recording. `after` has the one that it follows, and `seconds_between` them."""
-        previous, overlap = None, 0.0
-        if after:
-            previous, seconds = after
-            overlap = max(0, previous.length - seconds)
-            recording = replace(
-                recording,
-                first_run=previous.stream,
-                frames_before=previous.frames_before + previous.frame_count,
-                seconds_before=round(previous.seconds_before + seconds, 6),
-                next_track=previous.next_track,
-            )
+        """Reads what is left of a recording. `source` is what `scan` gives for it."""
+        recording, segment = placed(recording, tracking.footage, after)
+        previous = after.previous if after else None
         work = ExitStack()
         journal = Journal(work.enter_context(self._videos.working_on(recording)))
-        segment = Segment(tracking.footage, recording.frames_before, recording.seconds_before, overlap)
         self._open.append(_Open(recording, previous, segment, tracking.fingerprint.frame_hashes, journal, work))
         self.last = None
         self._tracker = self._tracker or self._new_tracker(self._open[-1], tracking)
-        for stretch in self._tracker.read(segment, tracking.source, journal, recording.frames_lost, on_frame):
+        for stretch in self._tracker.read(segment, source, recording.frames_lost, on_frame):
             self._store(stretch)
         self.last = recording
 
     def _new_tracker(self, first: _Open, tracking: Tracking) -> Tracker:
         recording = first.recording
         frames_done = recording.frames_before + recording.frames_done
-        extractor = None if tracking.source.has_tracks else self._gallery.extractor
-        tracker = Tracker(extractor, recording.frame_size, tracking.settings.every, frames_done, recording.next_track)
-        if frames_done and extractor:
+        workers = None if tracking.source.has_tracks else self._workers
+        tracker = Tracker(workers, recording.frame_size, tracking.settings.cadence, frames_done, recording.next_track)
+        if frames_done and workers:
             saved = first.journal.read(_kind_of_recent(recording), frames_done)
             recall(self._gallery.index, tracker, recording, first.segment, tracking, saved[0] if saved else None)
         return tracker

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.embedding import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
-from reid_sparse.tracking import FOUND, Boxes, Journal, Segment, Stretch, Tracker, boxes_in_gaps, smoothed
+from reid_sparse.tracking import FOUND, Boxes, Journal, Segment, Stretch, Tracker, boxes_in_gaps, scan, smoothed
 from reid_sparse.video.mot_text import lines_of
 from reid_sparse.video.progress import Progress
 from reid_sparse.video.settings import Tracking
+from reid_sparse.workers import Workers
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ def _saved_state(file: Path, tracking: Tracking, model: str) -> _State | None:
     return _State(**saved["progress"]) if is_same_job else None
 
 
-def _track_to_the_end(tracking: Tracking, extractor: Extractor, model: str, folder: Path) -> _State:
+def _track_to_the_end(tracking: Tracking, workers: Workers, model: str, folder: Path) -> _State:
     journal = Journal(folder)
     footage = tracking.footage
     job = [
@@ -81,14 +81,13 @@ def _track_to_the_end(tracking: Tracking, extractor: Extractor, model: str, fold
         journal.clear()
         write_json(state_file, {"job": job, "progress": asdict(state)})
     segment = Segment(footage, lost_frames=list(state.lost_frames))
-    tracker = Tracker(extractor, footage.size, tracking.settings.every, state.frames_done, state.next_track)
+    tracker = Tracker(workers, footage.size, tracking.settings.cadence, state.frames_done, state.next_track)
     if recent := journal.read(_RECENT, state.frames_done):
         tracker.recall([segment], recent[0])
     with closing(Progress({footage.path: tracking.fingerprint.stamp})) as progress:
         count = progress.counter(footage, state.frames_done)
-        for stretch in chain(
-            tracker.read(segment, tracking.source, journal, len(state.lost_frames), count), tracker.finish()
-        ):
+        _, source = next(scan([tracking.reading(segment, journal, state.frames_done)], workers))
+        for stretch in chain(tracker.read(segment, source, len(state.lost_frames), count), tracker.finish()):
             journal.write(_RESULT, state.frames_done, _result_of(stretch, state.frames_done), stretch.last_frame)
             journal.write(_RECENT, stretch.last_frame, stretch.recent)
             lost = [frame for frame in segment.lost_frames if frame <= stretch.last_frame and footage.path.is_file()]
@@ -105,15 +104,15 @@ def _as_decoded(boxes: Boxes, lost_frames: list[int]) -> Boxes:
     return replace(boxes, frames=boxes.frames - np.searchsorted(lost_frames, boxes.frames))
 
 
-def write_tracks(tracking: Tracking, extractor: Extractor, model: str, out: Path, overwrite: bool = False) -> int:
-    """Writes the tracks to `out`, and returns their number. `model` is a hash of the extractor's weights.
+def write_tracks(tracking: Tracking, workers: Workers, model: str, out: Path, overwrite: bool = False) -> int:
+    """Writes the tracks to `out`, and returns their number. `model` is a hash of the weights in the workers' kit.
 
     After a kill, the same call goes on.
     """
     folder = out.with_name(f".{out.name}.unfinished")
     folder.mkdir(0o700, exist_ok=True)
     with locked(folder):
-        state = _track_to_the_end(tracking, extractor, model, folder)
+        state = _track_to_the_end(tracking, workers, model, folder)
         draft = folder / "tracks.txt"
         with draft.open("w") as file:
             for boxes in _sorted_results(Journal(folder)):

@@ -10,6 +10,8 @@ import torch
 from reid_sparse.files import Format
 from reid_sparse.tracking.boxes.table import Boxes
 
+FOUND = "found"  # the kind of table that has a detector's boxes
+
 _FORMAT = Format("reid_sparse boxes", private=True)
 
 

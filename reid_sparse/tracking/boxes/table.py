@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 NO_TRACK = -1
+HELD_SCORE = 0.0  # of a box that is repeated from the look before, since nothing has changed in it
 MAX_BOXES = 500  # in one frame
 PERSON_LABELS = ("person", "pedestrian", "people", "human")  # names of a class
 MOST_COVERED = 0.3  # the share of a box that another may cover; beyond it, the box may show either person
@@ -61,6 +62,16 @@ class Boxes:
 
     def without_embeddings(self) -> "Boxes":
         return self._widened(0)
+
+    def at(self, frame: int, time: float) -> "Boxes":
+        """Returns the same boxes in another frame."""
+        if not len(self):
+            return self
+        return replace(self, frames=np.full(len(self), frame), times=np.full(len(self), time, np.float64))
+
+    def resized(self, size: tuple[int, int], new_size: tuple[int, int]) -> "Boxes":
+        """Returns the boxes of a frame of one size in the pixels of another."""
+        return self if size == new_size else replace(self, corners=self.corners * np.tile(np.divide(new_size, size), 2))
 
     def __len__(self) -> int:
         return len(self.frames)

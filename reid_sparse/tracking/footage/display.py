@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image
 
 from reid_sparse.extras import require
-from reid_sparse.tracking.footage.frames import Size
+from reid_sparse.tracking.footage.frames import Size, thumbnail_size
 
 if TYPE_CHECKING:
     from av import VideoFrame
@@ -50,22 +50,17 @@ class _Chain(NamedTuple):
     filters: tuple[str, ...]
 
 
-class Display:
-    """Shows the frames of one stream, whose pixels have this ratio of width to height."""
+def _source_of(frame: "VideoFrame") -> str:
+    source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
+    return f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
 
-    def __init__(self, pixel_aspect: Fraction | None) -> None:
-        is_sane = pixel_aspect and 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT
-        self._pixel_aspect = pixel_aspect if pixel_aspect and is_sane else Fraction(1)
+
+class _Filter:
+    """Runs frames through a chain of filters, which is built again only when it changes."""
+
+    def __init__(self) -> None:
         self._chain: _Chain | None = None
         self._graph: Graph
-
-    def _chain_for(self, frame: "VideoFrame") -> _Chain:
-        source = f"video_size={frame.width}x{frame.height}:pix_fmt={frame.format.name}:time_base=1/1"
-        source += f":colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
-        scale = f"scale={round(frame.width * self._pixel_aspect)}:{frame.height}"
-        filters = ["estdif=mode=frame"] if frame.interlaced_frame else []
-        filters += [f"{scale}:{_TO_SRGB}" if frame.color_trc in _HDR_TRANSFERS else scale, "format=rgb24"]
-        return _Chain(source, (*filters, *_turns_of(frame)))
 
     def _build(self, chain: _Chain) -> None:
         graph = require("av").filter.Graph()
@@ -75,12 +70,36 @@ class Display:
         self._graph = graph
         self._chain = chain
 
-    def show(self, frame: "VideoFrame") -> Image.Image:
-        """Returns the RGB picture: upright, with square pixels, with no combing, and in the colours of sRGB."""
-        chain = self._chain_for(frame)
-        if chain != self._chain or frame.interlaced_frame:
+    def apply(self, chain: _Chain, frame: "VideoFrame", waits_for_next_frame: bool = False) -> np.ndarray:
+        if chain != self._chain:
             self._build(chain)
         self._graph.vpush(frame)
-        if frame.interlaced_frame:  # the filter would wait for the next frame
+        if waits_for_next_frame:
             self._graph.vpush(None)
-        return Image.fromarray(self._graph.vpull().to_ndarray())
+            self._chain = None
+        return self._graph.vpull().to_ndarray()
+
+
+class Display:
+    """Shows the frames of one stream, whose pixels have this ratio of width to height."""
+
+    def __init__(self, pixel_aspect: Fraction | None) -> None:
+        is_sane = pixel_aspect and 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT
+        self._pixel_aspect = pixel_aspect if pixel_aspect and is_sane else Fraction(1)
+        self._showing = _Filter()
+        self._shrinking = _Filter()
+
+    def show(self, frame: "VideoFrame") -> Image.Image:
+        """Returns the RGB picture: upright, with square pixels, with no combing, and in the colours of sRGB."""
+        scale = f"scale={round(frame.width * self._pixel_aspect)}:{frame.height}"
+        filters = ["estdif=mode=frame"] if frame.interlaced_frame else []
+        filters += [f"{scale}:{_TO_SRGB}" if frame.color_trc in _HDR_TRANSFERS else scale, "format=rgb24"]
+        chain = _Chain(_source_of(frame), (*filters, *_turns_of(frame)))
+        return Image.fromarray(self._showing.apply(chain, frame, waits_for_next_frame=frame.interlaced_frame))
+
+    def thumbnail(self, frame: "VideoFrame") -> np.ndarray:
+        """Returns the upright `Frame.thumbnail`."""
+        width, height = thumbnail_size((frame.width, frame.height))
+        scale = f"scale={width}:{height}:flags=area:out_range=full"
+        chain = _Chain(_source_of(frame), (scale, "format=yuv444p", *_turns_of(frame)))
+        return self._shrinking.apply(chain, frame)

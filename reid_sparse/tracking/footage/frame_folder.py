@@ -3,6 +3,7 @@
 import configparser
 import logging
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from reid_sparse.data.footage import frames_folder
 from reid_sparse.data.images import open_image
 from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.tracking.footage.clock import Clock, mended_clock, regular_clock
-from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Size
+from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Part, Size
 from reid_sparse.tracking.footage.layouts import naming_of
 
 log = logging.getLogger(__name__)
@@ -49,12 +50,31 @@ def _clock_in_names(files: Sequence[Path]) -> Clock | None:
     return mended_clock(np.array(stamps))
 
 
+def _load(file: Path, number: int) -> Image.Image | None:
+    try:
+        return open_image(file)
+    except InputError as error:
+        log.warning("Frame %d is left out: %s", number, error)
+        return None
+
+
+@dataclass(frozen=True)
+class _FolderPart(Part):
+    files: Sequence[Path]
+    after: int
+
+    def frames(self) -> Iterator[Frame]:
+        for number, file in enumerate(self.files, start=self.after + 1):
+            yield Frame(number, partial(_load, file, number))
+
+
 class FrameFolder(Footage):
     """The `files` of the folder at `path`. A `frame_rate` replaces the rate that the folder states."""
 
     def __init__(self, path: Path, files: Sequence[Path], frame_rate: float | None = None) -> None:
         self.path = path
         self._files = files
+        self.keyframes = np.arange(len(files))
         if not files:
             raise UnreadableFootageError(f"there are no frames in {path}")
         if frame_rate := frame_rate or _stated_frame_rate(frames_folder(path)):
@@ -65,18 +85,11 @@ class FrameFolder(Footage):
             log.warning("%s is taken to have %g frames a second; --fps gives another rate.", path, ASSUMED_FRAME_RATE)
             self.clock = regular_clock(len(files), ASSUMED_FRAME_RATE)
 
-    def _load(self, number: int) -> Image.Image | None:
-        try:
-            return open_image(self._files[number - 1])
-        except InputError as error:
-            log.warning("Frame %d is left out: %s", number, error)
-            return None
-
-    def frames(self, after: int = 0, lost_before: int = 0) -> Iterator[Frame]:
-        return (Frame(number, partial(self._load, number)) for number in range(after + 1, self.frame_count + 1))
+    def part(self, after: int, last: int) -> Part:
+        return _FolderPart(self._files[after:last], after)
 
     def largest_size(self) -> Size:
         numbers = range(1, self.frame_count + 1, max(1, self.frame_count // 16))
-        images = filter(None, map(self._load, numbers))
+        images = filter(None, (_load(self._files[number - 1], number) for number in numbers))
         widths, heights = zip(self.size, *(image.size for image in images), strict=True)
         return max(widths), max(heights)

@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
-from functools import partial
-from itertools import chain, dropwhile
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from reid_sparse.data.footage import RAW_FORMATS, all_packets, open_video
+from reid_sparse.data.footage import RAW_FORMATS, open_video
 from reid_sparse.data.packets import Packets
 from reid_sparse.errors import UnreadableFootageError
 from reid_sparse.extras import require
@@ -22,11 +22,13 @@ from reid_sparse.tracking.footage.clock import (
     mended_clock,
     regular_clock,
 )
-from reid_sparse.tracking.footage.display import Display, upright_size
+from reid_sparse.tracking.footage.decoding import Entry, ProbedVideoPart, VideoPart, decode, packets_from
+from reid_sparse.tracking.footage.display import upright_size
 from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Size
+from reid_sparse.tracking.footage.probes import PROBE_SECONDS, choose_probes
 
 if TYPE_CHECKING:
-    from av import Packet, VideoFrame, VideoStream
+    from av import VideoStream
     from av.container import InputContainer
 
 log = logging.getLogger(__name__)
@@ -36,6 +38,7 @@ _FORMATS_WITH_A_LENGTH = ("mov", "matroska", "avi", "flv", "asf", "mxf")  # of t
 _LONGEST_PAUSE_IN_TS_SECONDS = 600.0  # MPEG-TS files are joined end to end, whatever their clocks say
 _LEAST_WAIT_SECONDS = 0.5  # from the start of the sound to the first frame; less is the delay of a codec
 _LONGEST_WAIT_SECONDS = 60.0  # more is a clock of its own
+_MOST_B_FRAMES = 16  # in a row
 _TIME_TAGS = ("com.apple.quicktime.creationdate", "creation_time")
 _FIRST_YEAR = 2001  # a camera whose clock was never set writes an earlier one
 
@@ -54,21 +57,13 @@ def stated_start(path: Path) -> datetime | None:
     return None
 
 
-def _decode(stream: "VideoStream", packet: "Packet | None") -> list["VideoFrame"]:
-    """Returns the frames that are ready after this packet. A damaged one gives none."""
-    try:
-        return stream.decode(packet)
-    except require("av").FFmpegError:
-        return []
-
-
-def _placed_packets(container: "InputContainer", stream: "VideoStream") -> Iterator[tuple[int, "Packet"]]:
-    """Yields the stream's packets from its first keyframe on, each with the number of frames that precede it."""
-    place = 0
-    packets = (packet for packet in all_packets(container) if packet.stream.index == stream.index)
-    for packet in dropwhile(lambda packet: not packet.is_keyframe, packets):
-        yield place, packet
-        place += 0 if packet.is_discard else 1
+def _slack_frames(stamps: np.ndarray, keyframes: np.ndarray) -> int:
+    """Returns how far a frame that others refer to may be shown from where one is wanted, in a video with B-frames."""
+    groups = np.searchsorted(keyframes, np.arange(len(stamps)), side="right")
+    moves = np.lexsort([stamps, groups]) - np.arange(len(stamps))
+    return (
+        int(np.ptp(moves)) or _MOST_B_FRAMES
+    ) + 2  # stamps that are in order are those of decoding, and tell nothing
 
 
 class VideoFile(Footage):
@@ -78,12 +73,15 @@ class VideoFile(Footage):
         self.path = path
         if not len(packets.hashes):
             raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
-        self._keyframes = packets.keyframes - packets.undecodable
+        self.keyframes = packets.keyframes - packets.undecodable
+        self._keyframe_table = packets.keyframe_table
         with open_video(path) as (container, stream):
             count = len(packets.stamps)
             clock = regular_clock(count, frame_rate) if frame_rate else self._own_clock(container, stream, packets)
             self.clock = clock._replace(times=clock.times[packets.undecodable :])
             self.is_cut_short = packets.is_last_damaged or self._ends_early(container, stream, packets)
+            has_b_frames = stream.codec_context.has_b_frames
+        self._slack_frames = _slack_frames(packets.stamps, packets.keyframes) if has_b_frames else 0
         if self.is_cut_short:
             log.warning("%s is truncated. The %d frames that it holds are used.", path, self.frame_count)
         if clock.jumps:
@@ -117,52 +115,46 @@ class VideoFile(Footage):
             stated_seconds = float(stream.frames * stream.time_base)
         return 0 < packets.end < stated_seconds - max(_LENGTH_SLACK_SECONDS, 2 * self.clock.period)
 
-    def _decoded(self, container: "InputContainer", stream: "VideoStream", first: int) -> Iterator["VideoFrame"]:
-        """Decodes from the packet at the place `first` on. A frame's `pts` is the place of its packet."""
-        stream.thread_type = "AUTO"
-        for place, packet in _placed_packets(container, stream):
-            if place >= self.frame_count:  # the file has grown
-                break
-            if place >= first and not (packet.is_corrupt and place == self.frame_count - 1):  # it would spoil others
-                packet.pts = place
-                yield from _decode(stream, packet)
-        yield from _decode(stream, None)
+    def _entry_before(self, after: int) -> Entry:
+        """Returns where decoding begins for the frames after this one.
 
-    def _numbered(self, frames: Iterator["VideoFrame"], stream: "VideoStream") -> Iterator[tuple[int, "VideoFrame"]]:
-        """Gives each frame its number, whatever the decoder has dropped before it.
-
-        A frame is shown at most `reorder_depth` places before that of its packet. A keyframe is shown after all that is
-        stored before it.
+        Their numbers are sure from a closed keyframe on, and else only from the second keyframe on.
         """
-        number = 0
-        recent_places: list[int] = []
-        for frame in frames:
-            place = number if frame.pts is None else frame.pts
-            number = max(number, place - stream.codec_context.reorder_depth) + 1
-            if frame.key_frame:
-                number = max(number, place + sum(1 for other in recent_places if other > place) + 1)
-                recent_places = []
-            recent_places = [*recent_places[-15:], place]
-            if number <= self.frame_count:
-                yield number, frame
+        number = int(self.keyframes.searchsorted(after, side="right")) - 1
+        if number >= 0 and not self._keyframe_table["is_closed"][number]:
+            number = int(self.keyframes.searchsorted(after)) - 2
+        if number < 0:
+            return Entry()
+        position, ticks, _ = self._keyframe_table[number].item()
+        return Entry(int(self.keyframes[number]), position, ticks)
+
+    def part(self, after: int, last: int) -> VideoPart:
+        return VideoPart(self.path, self._entry_before(after), after, last, self.frame_count)
 
     def frames(self, after: int = 0, lost_before: int = 0) -> Iterator[Frame]:
-        # It starts two keyframes back, since only the second one's number is sure.
-        earlier_keyframes = self._keyframes[self._keyframes < after]
-        first = int(earlier_keyframes[-2]) if len(earlier_keyframes) > 1 else 0
-        last_number = after
-        with open_video(self.path) as (container, stream):
-            display = Display(stream.sample_aspect_ratio)
-            for number, frame in self._numbered(self._decoded(container, stream, first), stream):
-                if number > after:
-                    lost_before += number - last_number - 1
-                    last_number = number
-                    yield Frame(number, partial(display.show, frame), upright_size(frame), lost_before)
+        return replace(self.part(after, self.frame_count), lost_before=lost_before, threads=0).frames()
+
+    @property
+    def _can_pass_over_frames(self) -> bool:
+        return self._slack_frames * self.clock.period <= PROBE_SECONDS / 2
+
+    def probes(self) -> np.ndarray:
+        slack_frames = self._slack_frames if self._can_pass_over_frames else 0
+        return choose_probes(self.times, self.clock.period, self.keyframes, slack_frames) + 1
+
+    def probed_part(self, after: int, last: int) -> VideoPart:
+        entry = self._entry_before(after)
+        first, end = self.keyframes.searchsorted([entry.place, last + self._slack_frames])
+        keyframes = tuple(self.keyframes[first:end].tolist())
+        slack_frames = self._slack_frames if self._can_pass_over_frames else None
+        return ProbedVideoPart(
+            self.path, entry, after, last, self.frame_count, keyframes=keyframes, slack_frames=slack_frames
+        )
 
     def largest_size(self) -> Size:
         """Decodes the keyframes, since only they can change the size."""
-        with open_video(self.path) as (container, stream):
-            keyframes = (packet for _, packet in _placed_packets(container, stream) if packet.is_keyframe)
-            frames = chain.from_iterable(_decode(stream, packet) for packet in chain(keyframes, [None]))
+        with packets_from(self.path, Entry()) as (stream, packets):
+            keyframes = (packet for _, packet in packets if packet.is_keyframe)
+            frames = chain.from_iterable(decode(stream, packet) for packet in chain(keyframes, [None]))
             width, height = np.max([self.size, *map(upright_size, frames)], axis=0).tolist()
         return width, height

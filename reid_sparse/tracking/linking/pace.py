@@ -72,6 +72,11 @@ class Pace:
         is_quick = intervals <= _QUICK_INTERVAL_SECONDS
         return cls(box_times, looks / stride, intervals, _longest_gaps(intervals), is_quick, len(look_times) / stride)
 
+    def __getitem__(self, rows: np.ndarray) -> "Pace":
+        columns = (self.times, self.looks, self.intervals, self.longest_gaps, self.is_quick)
+        times, looks, intervals, longest_gaps, is_quick = (column[rows] for column in columns)
+        return Pace(times, looks, intervals, longest_gaps, is_quick, self.look_count)
+
     def is_next_look(self, earlier_rows: np.ndarray, later_rows: np.ndarray) -> np.ndarray:
         """Returns whether two boxes are of successive looks, with no long pause in the footage between them."""
         looks_apart = np.round(self.looks[later_rows] - self.looks[earlier_rows])

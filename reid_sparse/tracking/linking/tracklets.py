@@ -12,6 +12,7 @@ from reid_sparse.tracking.linking.appearance import Appearance
 from reid_sparse.tracking.linking.camera import steadied
 from reid_sparse.tracking.linking.duplicates import without_duplicates
 from reid_sparse.tracking.linking.following import follow_quick_looks, match_slow_looks
+from reid_sparse.tracking.linking.held import HeldBoxes
 from reid_sparse.tracking.linking.joining import Joiner
 from reid_sparse.tracking.linking.motion import SURE_SCORE, Motion, edge_margins
 from reid_sparse.tracking.linking.pace import Pace, context_seconds, longest_gap
@@ -72,15 +73,18 @@ def link(earlier: Boxes, new: Boxes, look_times: np.ndarray, next_track: int) ->
     if not len(new):
         return new
     new = without_duplicates(new)
-    boxes = Boxes.concatenated([earlier, new])
+    held = HeldBoxes.among(Boxes.concatenated([earlier, new]))
+    boxes = held.boxes
+    linkable, linkable_rows = held.to_link()
     pace = Pace.measure(boxes.times, look_times)
     overlaps = boxes.overlaps()
+    joined = _join(linkable, pace[linkable_rows], overlaps[linkable_rows])
     tracks = boxes.tracks.copy()
-    for rows in sorted(_join(boxes, pace, overlaps), key=lambda rows: rows[0]):
+    for rows in sorted(held.with_chains([linkable_rows[rows] for rows in joined]), key=lambda rows: rows[0]):
         if tracks[rows[0]] != NO_TRACK:
             tracks[rows] = tracks[rows[0]]
         elif _is_a_person(rows, boxes.scores, overlaps, pace):
             tracks[rows] = next_track
             next_track += 1
-    linked = replace(new, tracks=tracks[len(earlier) :])
+    linked = replace(boxes, tracks=tracks)[len(earlier) :]
     return linked[linked.tracks != NO_TRACK]

@@ -1,0 +1,77 @@
+"""Goes through the probes of a stream, and says which looks are needed. A probe is the thumbnail of one frame."""
+
+from collections import deque
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from reid_sparse.tracking.activity.change import TOUCHING, changed_cells, differing_cells
+
+_REMEMBERED_PROBES = 16
+_LINGER_SECONDS = 1.0  # for which a change is still searched, so that somebody who stops is found twice
+
+# The seconds of a burnt-in clock are a small patch that differs in nearly every probe.
+_LEAST_CLOCK_PROBES = 4
+_CLOCK_SHARE = 0.75  # of the remembered probes
+_TALLEST_CLOCK_SHARE = 0.08  # of the frame's height
+_TALLEST_CLOCK_CELLS = 7  # in a small frame
+_WIDEST_CLOCK_HEIGHTS = 2
+_MINUTES_HEIGHTS = 1.5  # how far to the left of the seconds the last digit of the minutes may begin
+
+
+class Reference(NamedTuple):
+    """What a look is compared with, to find where it has changed."""
+
+    thumbnail: np.ndarray | None = None  # without one, all of it has
+    ignored: np.ndarray | None = None  # cells
+
+
+def _clock_cells(restless: np.ndarray) -> np.ndarray:
+    """Returns the cells of a clock's last digits, among and beside those that nearly always differ."""
+    clock = np.zeros_like(restless)
+    tallest = max(_TALLEST_CLOCK_CELLS, _TALLEST_CLOCK_SHARE * len(restless))
+    for rows, columns in ndimage.find_objects(ndimage.label(restless, TOUCHING)[0]):
+        height = rows.stop - rows.start
+        if height <= tallest and columns.stop - columns.start <= _WIDEST_CLOCK_HEIGHTS * tallest:
+            clock[rows, max(0, columns.start - round(_MINUTES_HEIGHTS * height)) : columns.stop] = True
+    return clock
+
+
+class Watcher:
+    """Takes probes in the order of time. Each look is asked about as soon as a probe at or after it is added."""
+
+    def __init__(self) -> None:
+        self._probes: deque[tuple[float, Reference]] = deque(maxlen=_REMEMBERED_PROBES)
+        self._differences: deque[np.ndarray] = deque(maxlen=_REMEMBERED_PROBES)
+        self._clock: np.ndarray | None = None
+        self._last_change = np.inf  # the time of the last probe that showed one
+        self._last_look = -np.inf
+
+    def _learn_clock(self, before: np.ndarray | None, after: np.ndarray) -> None:
+        if before is None or before.shape != after.shape:
+            self._differences.clear()
+            self._clock = None
+            return
+        self._differences.append(ndimage.maximum_filter(differing_cells(before, after), 3))
+        if len(self._differences) >= _LEAST_CLOCK_PROBES:
+            counts = np.array(self._differences).sum(0, np.uint8)
+            self._clock = _clock_cells(counts >= _CLOCK_SHARE * len(self._differences))
+
+    def add(self, time: float, thumbnail: np.ndarray | None) -> None:
+        """Takes the next probe. With no thumbnail, anything may have happened up to this time."""
+        before = self._probes[-1][1].thumbnail if self._probes else None
+        if thumbnail is None or changed_cells(before, thumbnail, self._clock).any():
+            self._last_change = time
+        if thumbnail is not None:
+            self._learn_clock(before, thumbnail)
+        self._probes.append((time, Reference(thumbnail, self._clock)))
+
+    def reference_for(self, time: float) -> Reference | None:
+        """Returns what the next look is to be compared with, or None if nothing has changed for it to see."""
+        since = min(self._last_look, time - _LINGER_SECONDS)
+        self._last_look = time
+        if self._last_change <= since:
+            return None
+        earlier = (probe for taken, probe in reversed(self._probes) if taken <= since and probe.thumbnail is not None)
+        return next(earlier, Reference())

@@ -1,0 +1,180 @@
+"""A detector that `transformers` loads, from the Hugging Face hub or from a folder."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.nn.utils import fuse_conv_bn_weights
+
+from reid_sparse.errors import InputError
+from reid_sparse.extras import require
+from reid_sparse.hub import download
+from reid_sparse.precision import fastest_dtype
+from reid_sparse.tables import abbreviate
+from reid_sparse.tracking.boxes.network import Detections, Network, padded
+from reid_sparse.tracking.boxes.table import PERSON_LABELS
+from reid_sparse.tracking.footage.frames import Size
+
+_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")  # no code, and nothing that is pickled
+_STRIDE = 32  # of a backbone; pictures are padded to a multiple of it
+_NORM_AFTER = {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3", "0": "1", "convolution": "normalization"}  # in ResNets
+_NORM_EPSILON = 1e-5  # of `transformers`' frozen batch norms
+
+
+def _folder_of(name: str) -> Path:
+    """Returns the folder of a detector's files, after fetching them if need be."""
+    folder = Path(name).expanduser()
+    if folder.is_dir():
+        return folder
+    try:
+        paths = [download(name, file) for file in _FILES]
+    except Exception as error:  # the hub's errors have no common base
+        raise InputError(
+            f"cannot download the detector {name} ({type(error).__name__}). It needs {', '.join(_FILES)}; "
+            "fetch them elsewhere and give their folder as --detector, or give --detections"
+        ) from error
+    return paths[0].parent
+
+
+def _config_in(folder: Path) -> Any:
+    """Reads a detector's configuration. Where it only names its backbone, `transformers` would ask the hub for that."""
+    transformers = require("transformers")
+    stored, _ = transformers.PreTrainedConfig.get_config_dict(folder, local_files_only=True)
+    if stored.get("backbone") and not stored.get("backbone_config"):
+        if not stored.get("use_timm_backbone", True):
+            raise ValueError("its config.json lacks backbone_config; save it again with transformers 5")
+        if options := stored.pop("backbone_kwargs", None):
+            stored["backbone_config"] = transformers.TimmBackboneConfig(backbone=stored.pop("backbone"), **options)
+    return transformers.AutoConfig.for_model(**stored)
+
+
+def _pretrained(name: str, folder: Path) -> tuple[Any, Any]:
+    """Returns a detector's preprocessing, and its network in float32."""
+    transformers = require("transformers")
+    safely = {"local_files_only": True, "trust_remote_code": False}
+    verbosity = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()  # it lists unused tensors at length
+    transformers.logging.disable_progress_bar()
+    try:
+        config = _config_in(folder)
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, config=config, **safely)
+        model, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
+            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **safely
+        )
+    except Exception as error:  # the loaders' errors have no common base
+        reason, _, _ = str(error).partition("\n")
+        raise InputError(f"cannot load the detector {name}: {reason}") from error
+    finally:
+        transformers.logging.set_verbosity(verbosity)
+    if loaded["missing_keys"]:
+        raise InputError(f"the detector {name} lacks the tensors {abbreviate(sorted(loaded['missing_keys']), 3)}")
+    return processor, model
+
+
+class _Float32Linear(nn.Module):
+    """A layer that stays exact under autocast. In bfloat16, the edges of a box would be several pixels off."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, features: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            return self.linear(features.float())
+
+
+def _for_inference(model: nn.Module) -> nn.Module:
+    """Folds frozen batch norms into their convolutions, and keeps the layers that give boxes in float32."""
+    for path, module in list(model.named_modules()):
+        for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
+            is_pair = _NORM_AFTER.get(name) == norm_name and type(norm).__name__.endswith("FrozenBatchNorm2d")
+            if is_pair and isinstance(convolution, nn.Conv2d):
+                mean, variance, scale, shift = map(norm.get_buffer, ("running_mean", "running_var", "weight", "bias"))
+                convolution.weight, convolution.bias = fuse_conv_bn_weights(
+                    convolution.weight, convolution.bias, mean, variance, _NORM_EPSILON, scale, shift
+                )
+                setattr(module, norm_name, nn.Identity())
+        if "bbox" in path and isinstance(module, nn.Linear):
+            model.set_submodule(path, _Float32Linear(module))
+    return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
+
+
+class _Loaded(NamedTuple):
+    processor: Any
+    model: nn.Module
+    people: list[int]  # their labels
+
+
+class HubNetwork(Network):
+    """It runs in half precision where the hardware has that."""
+
+    sure_probability = 0.5
+    least_probability = 0.1
+
+    def __init__(self, name: str, device: torch.device) -> None:
+        folder = Path(name).expanduser()
+        self._name = str(folder.resolve()) if folder.is_dir() else name  # a worker may be in another folder
+        self._device = device
+
+    @cached_property
+    def content_hash(self) -> str:
+        folder = _folder_of(self._name)
+        digest = hashlib.sha256()
+        for path in sorted({*folder.glob("*.safetensors"), *folder.glob("*config.json")}):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker reads its own files, which may differ."""
+        return {"_name": self._name, "_device": self._device}
+
+    def _load(self) -> _Loaded:
+        processor, model = _pretrained(self._name, _folder_of(self._name))
+        people = [int(label) for label, word in model.config.id2label.items() if word.lower() in PERSON_LABELS]
+        if not people:
+            raise InputError(f"the detector {self._name} has no class named {' or '.join(PERSON_LABELS)}")
+        return _Loaded(processor, _for_inference(model).to(self._device), people)
+
+    @property
+    def input_size(self) -> Size | None:
+        size = self.loaded.processor.size
+        if size.get("shortest_edge"):
+            return None
+        return size.get("width") or size.get("max_width"), size.get("height") or size.get("max_height")
+
+    def _inputs(self, pictures: Sequence[Image.Image], at_own_size: bool) -> tuple[Any, np.ndarray]:
+        """Returns the network's inputs, and the share of its input's width and height that each picture fills."""
+        processor = self.loaded.processor
+        sizes = np.array([picture.size for picture in pictures])
+        if self.input_size:
+            return processor(images=list(pictures), return_tensors="pt"), np.ones(sizes.shape)
+        common = sizes.max(0) if at_own_size else -(-sizes.max(0) // _STRIDE) * _STRIDE
+        canvases = [padded(picture, tuple(common.tolist())) for picture in pictures]
+        is_too_large = common.min() > processor.size.get("shortest_edge")
+        inputs = processor(images=canvases, do_resize=at_own_size or bool(is_too_large), return_tensors="pt")
+        return inputs, sizes / common
+
+    @torch.no_grad()
+    def detect(self, pictures: Sequence[Image.Image], least_probability: float, at_own_size: bool) -> list[Detections]:
+        processor, model, people = self.loaded
+        inputs, filled_shares = self._inputs(pictures, at_own_size)
+        inputs["pixel_values"] = inputs["pixel_values"].contiguous(memory_format=torch.channels_last)
+        dtype = fastest_dtype(self._device)
+        with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
+            outputs = model(**inputs.to(self._device))
+        outputs.logits = outputs.logits.float()
+        all_found = processor.post_process_object_detection(outputs, threshold=least_probability)
+        detections = []
+        for found, filled in zip(all_found, filled_shares, strict=True):
+            corners, scores, labels = (found[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
+            is_person = np.isin(labels, people)
+            detections.append(Detections(corners[is_person] / np.tile(filled, 2), scores[is_person]))
+        return detections

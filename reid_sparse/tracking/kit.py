@@ -1,0 +1,11 @@
+"""What each worker is given once."""
+
+from typing import NamedTuple
+
+from reid_sparse.embedding import Extractor
+from reid_sparse.tracking.boxes.detector import Detector
+
+
+class Kit(NamedTuple):
+    extractor: Extractor
+    detector: Detector  # it is not loaded if the boxes come from files

@@ -1,0 +1,72 @@
+"""Links held boxes. Such a box repeats one of the look before, whose person has not moved since.
+
+Hours of them would teach that people never move and never look different. So only the last of each chain is linked,
+and its track is then made one with that of the box which the chain repeats.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from reid_sparse.tracking.boxes.table import HELD_SCORE, NO_TRACK, Boxes
+from reid_sparse.tracking.linking.motion import SURE_SCORE
+
+
+def _chains(boxes: Boxes) -> list[list[int]]:
+    """Returns the rows of each box that is repeated, with those of its repeats that are in no track yet."""
+    is_held = (boxes.scores == HELD_SCORE) & (boxes.tracks == NO_TRACK)
+    chains = []
+    going_on: dict[bytes, list[int]] = {}
+    for rows in boxes.by_frame() if is_held.any() else ():
+        before, going_on = going_on, {}
+        for row in rows.tolist():
+            corners = boxes.corners[row].tobytes()
+            chain = before.get(corners, []) if is_held[row] else []
+            chain.append(row)
+            going_on[corners] = chain
+            if len(chain) == 2:
+                chains.append(chain)
+    return chains
+
+
+@dataclass(frozen=True)
+class HeldBoxes:
+    boxes: Boxes  # all, and each held one has the embedding of the box that it repeats
+    chains: list[list[int]]
+
+    @classmethod
+    def among(cls, boxes: Boxes) -> "HeldBoxes":
+        chains = _chains(boxes)
+        embeddings = boxes.embeddings.copy() if chains else boxes.embeddings
+        for first, *repeats in chains:
+            embeddings[repeats] = embeddings[first]
+        return cls(replace(boxes, embeddings=embeddings), chains)
+
+    def to_link(self) -> tuple[Boxes, np.ndarray]:
+        """Returns the boxes without the insides of the chains, and their rows. The end of a chain counts as sure."""
+        is_kept = np.ones(len(self.boxes), bool)
+        scores = self.boxes.scores.copy()
+        for _, *inside, last in self.chains:
+            is_kept[inside] = False
+            scores[last] = SURE_SCORE
+        return replace(self.boxes, scores=scores)[is_kept], np.flatnonzero(is_kept)
+
+    def _can_be_one(self, rows: np.ndarray) -> bool:
+        numbers = np.setdiff1d(self.boxes.tracks[rows], [NO_TRACK])
+        return len(numbers) <= 1 and len(np.unique(self.boxes.frames[rows])) == len(rows)
+
+    def with_chains(self, tracks: list[np.ndarray]) -> list[np.ndarray]:
+        """Returns the rows of each track once the chains are in them. None puts a person in two places at once."""
+        tracks = list(tracks)
+        track_of = np.full(len(self.boxes), NO_TRACK)
+        for number, rows in enumerate(tracks):
+            track_of[rows] = number
+        for chain in self.chains:
+            numbers = np.setdiff1d(track_of[chain], [NO_TRACK]).tolist()
+            rows = np.unique(np.concatenate([chain, *(tracks[number] for number in numbers)]))
+            if numbers and self._can_be_one(rows):
+                for number in numbers:
+                    tracks[number] = rows[:0]
+                tracks[numbers[0]] = rows
+                track_of[rows] = numbers[0]
+        return [rows for rows in tracks if len(rows)]
