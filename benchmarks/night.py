@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -89,7 +90,9 @@ def measure_index(folder: Path, args: argparse.Namespace, *options: object) -> C
         process.returncode = status
         if status:
             raise SystemExit("error: the command failed; nothing is timed")
-        sightings = [(hit.path, hit.track, hit.sighting) for hit in Gallery(index).items()]
+        sightings = [
+            (hit.path, hit.track, replace(hit.sighting, run="")) for hit in Gallery(index).items() if hit.sighting
+        ]
     return Cost(seconds, usage.ru_utime + usage.ru_stime, 1024 * usage.ru_maxrss, sightings)
 
 

@@ -1,7 +1,8 @@
 """How many people get a sighting with default settings, against the default detector on all of every frame.
 
-The footage is that of night.py. A person counts once in each event, and has a sighting if they are in over half of the
-boxes that some track has in it. The rival is run on the events alone, and its tracks are kept in FOLDER.
+The footage is that of night.py. A person counts once in each event. They have a sighting if they are in two or more
+boxes of some track, and in over half of its boxes that show any true person. The rival is run on the events alone, and
+its tracks are kept in FOLDER.
 """
 
 from collections import Counter
@@ -34,8 +35,9 @@ def count_people(tracked: Boxes, truth: Boxes) -> Counter:
     counts: Counter = Counter()
     found = set()
     for rows in tracked.by_track():
-        (person, box_count), *_ = Counter(people[rows].tolist()).most_common()
-        is_a_person = person != NO_TRACK and box_count > len(rows) / 2
+        shown = Counter(person for person in people[rows].tolist() if person != NO_TRACK)
+        person, box_count = max(shown.items(), key=lambda item: item[1], default=(NO_TRACK, 0))
+        is_a_person = box_count > max(1, shown.total() / 2)
         counts["sightings" if is_a_person else "other tracks"] += 1
         found |= {person} if is_a_person else set()
     everyone, frame_counts = np.unique(truth.tracks, return_counts=True)

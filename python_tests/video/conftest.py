@@ -12,6 +12,8 @@ from reid_sparse.video import TrackingSettings, add_videos
 from reid_sparse.video.demo import FRAME_RATE, record
 from reid_sparse.video.mot_text import lines_of
 
+from . import scenes
+
 
 @pytest.fixture(scope="session")
 def clip(tmp_path_factory):
@@ -69,3 +71,9 @@ def detector(tmp_path):
     network.save_pretrained(tmp_path / "detector")
     transformers.YolosImageProcessor(size={"height": 32, "width": 32}).save_pretrained(tmp_path / "detector")
     return tmp_path / "detector"
+
+
+@pytest.fixture(scope="session")
+def finds_red(tmp_path_factory):
+    """An ONNX detector for the people of `scenes`."""
+    return scenes.export(scenes.FindsRed(is_rows=False), tmp_path_factory.mktemp("detector") / "red.onnx")

@@ -98,7 +98,7 @@ def test_the_next_day_opens_only_what_is_new(index, record, run, site, monkeypat
     new = record("2026/05/02/door_01_20260502093000.mp4", tape=1)
     opened = set()
     open_container = footage._open_container
-    monkeypatch.setattr(footage, "_open_container", lambda path: opened.add(path) or open_container(path))
+    monkeypatch.setattr(footage, "_open_container", lambda *call: opened.add(call[0]) or open_container(*call))
     index()
     assert opened == {new}
     assert starts(run, site) == [("door_01", seconds(f"2026-05-0{day}T09:30+02:00")) for day in (1, 2)]

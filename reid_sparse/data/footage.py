@@ -66,11 +66,12 @@ def frame_files(folder: Path) -> list[Path]:
 
 
 @contextmanager
-def _open_container(path: Path) -> Iterator["InputContainer"]:
+def _open_container(path: Path, is_quick: bool = False) -> Iterator["InputContainer"]:
     av = require("av")
     with path.open("rb") as file:
         try:
             options = {"max_pixels": str(MAX_PIXELS)}  # for the frames that FFmpeg decodes to learn the streams
+            options |= {"skip_frame": "all"} if is_quick else {}
             container = av.open(file, options=options, container_options=_ONLY_THIS_FILE, metadata_errors="replace")
         except (av.FFmpegError, OSError) as error:
             raise UnreadableFootageError(
@@ -91,9 +92,12 @@ def _main_stream(path: Path, streams: list["VideoStream"]) -> "VideoStream":
 
 
 @contextmanager
-def open_video(path: Path) -> Iterator[tuple["InputContainer", "VideoStream"]]:
-    """Yields a local file's container, and its main video stream."""
-    with _open_container(path) as container:
+def open_video(path: Path, is_quick: bool = False) -> Iterator[tuple["InputContainer", "VideoStream"]]:
+    """Yields a local file's container, and its main video stream.
+
+    If it `is_quick`, no frame is decoded to learn about the stream, so it is not known whether that has B-frames.
+    """
+    with _open_container(path, is_quick) as container:
         cover = require("av").stream.Disposition.attached_pic
         streams = [one for one in container.streams.video if one.codec_context and not one.disposition & cover]
         if not streams:

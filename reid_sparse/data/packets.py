@@ -6,15 +6,16 @@ from array import array
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from reid_sparse.data.footage import all_packets, open_video
+from reid_sparse.data.footage import RAW_FORMATS, all_packets, open_video
 from reid_sparse.errors import UnreadableFootageError
 
 if TYPE_CHECKING:
     from av import Packet, VideoStream
+    from av.container import InputContainer
 
 MAX_FRAMES = 20_000_000  # of one video
 
@@ -67,6 +68,24 @@ def _seconds(packet: "Packet", ticks: int | None) -> float:
     return math.nan if ticks is None or not packet.time_base else ticks * float(packet.time_base)
 
 
+class Header(NamedTuple):
+    """What a file says about itself."""
+
+    format_name: str
+    has_b_frames: bool
+    frame_rate: float | None
+    seconds: float  # or 0
+
+    @classmethod
+    def of(cls, container: "InputContainer", stream: "VideoStream") -> "Header":
+        name = container.format.name
+        rate = stream.codec_context.framerate if name in RAW_FORMATS else stream.guessed_rate
+        seconds = (container.duration or 0) / 1e6
+        if name == "avi" and stream.time_base:  # FFmpeg shortens its duration to fit the file
+            seconds = float(stream.frames * stream.time_base)
+        return cls(name, stream.codec_context.has_b_frames, float(rate) if rate else None, seconds)
+
+
 @dataclass(frozen=True, eq=False)
 class Packets:
     """The frames of a video, in the order in which they are stored. Those that an edit list hides are left out."""
@@ -78,6 +97,7 @@ class Packets:
     sound_start: float  # the earliest time of the other streams before the first frame, or infinity
     end: float  # the latest time of any stream
     is_last_damaged: bool
+    header: Header
 
     @property
     def undecodable(self) -> int:
@@ -117,8 +137,11 @@ class Packets:
                 decoding_stamps.append(decoded)
                 if len(showing_stamps) > MAX_FRAMES:
                     raise UnreadableFootageError(f"cannot read {path}: it passes the limit of {MAX_FRAMES:,} frames")
+            header = Header.of(container, stream)
             # AVI has only the times of decoding, and FFmpeg makes up the others. MPEG-PS may leave some out.
             has_all = container.format.name != "avi" and np.isfinite(showing_stamps).all()
         stamps = np.asarray(showing_stamps if has_all else decoding_stamps)
         keyframe_table = np.array(keyframe_rows, KEYFRAME)
-        return cls(np.asarray(hashes), stamps, np.asarray(keyframes), keyframe_table, sound_start, end, is_last_damaged)
+        return cls(
+            np.asarray(hashes), stamps, np.asarray(keyframes), keyframe_table, sound_start, end, is_last_damaged, header
+        )

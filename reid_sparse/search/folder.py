@@ -96,9 +96,10 @@ class IndexFolder:
             self._make_private()
             return migrations.upgrade_index(items, items)
 
-    def _copy_of_model(self) -> ModelFile | None:
+    def _copy_of_model(self, offered: ModelFile | None = None) -> ModelFile | None:
         with suppress(InputError, OSError):
-            return ModelFile.read(self.path / MODEL)
+            is_offered = offered and read_safetensors(self.path / MODEL) == offered.content
+            return offered if is_offered else ModelFile.read(self.path / MODEL)
         return None
 
     def _other_model(self, given: Path | None) -> InputError:
@@ -111,7 +112,7 @@ class IndexFolder:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         with locked(self.path, wait=True):
             self._make_private()
-            copy = self._copy_of_model()
+            copy = self._copy_of_model(offered)
             if copy and copy.identity != offered.identity:
                 raise self._other_model(given)
             if not (self.path / ITEMS).exists():
@@ -121,7 +122,7 @@ class IndexFolder:
         """Checks that a model is the index's. If the folder's copy of that is lost or damaged, it is put back."""
         if offered.identity != self.index.store.model:
             raise self._other_model(given)
-        copy = self._copy_of_model()
+        copy = self._copy_of_model(offered)
         if copy is None or copy.identity != offered.identity:
             write_atomically(self.path / MODEL, offered.content, private=True)
             copy = offered

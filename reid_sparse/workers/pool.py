@@ -159,7 +159,7 @@ class Workers:
             self.count,
             initializer=remote.start_local_worker,
             initargs=(os.getpid(), self._kit_name, pickled_kit),
-            env={"OMP_NUM_THREADS": "1"},
+            env={"OMP_NUM_THREADS": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": str(_WORKER_BYTES)},
         )
 
     def send(self, call: Callable[[Any], Any]) -> Future | None:

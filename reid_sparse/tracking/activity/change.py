@@ -18,12 +18,12 @@ TOUCHING = np.ones((3, 3), bool)
 
 
 def _steps(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    return np.abs(after - before).max(0)
+    return (np.maximum(before, after) - np.minimum(before, after)).max(0)
 
 
 def differing_cells(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Returns the cells that differ for any reason: [rows, columns]. Both thumbnails are of one size."""
-    return _steps(before.astype(np.int16), after.astype(np.int16)) > _LEAST_STEP
+    return _steps(before, after) > _LEAST_STEP
 
 
 def _relit(before: np.ndarray, after: np.ndarray) -> np.ndarray:

@@ -7,7 +7,6 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from reid_sparse.tracking.boxes.network import PADDING_COLOUR
 from reid_sparse.tracking.footage.frames import Size
 
 _JOINED_CELLS = 3  # changes that lie so near to each other are one patch
@@ -102,7 +101,8 @@ class Mosaic:
         """Cuts the regions out of a frame's picture, whose pixels may be other than the stored ones."""
         if self.tiles is self.regions:
             return image
-        picture = Image.new("RGB", tuple(self.tiles[:, 2:].max(0).tolist()), PADDING_COLOUR)
+        # It is black. DETR takes grey for the padding of a batch, and then misplaces all boxes.
+        picture = Image.new("RGB", tuple(self.tiles[:, 2:].max(0).tolist()))
         regions = self.regions * np.tile(image.size, 2) / np.tile(self.frame_size, 2)
         for region, (left, top, right, bottom) in zip(regions.tolist(), self.tiles.tolist(), strict=True):
             tile = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, tuple(region))

@@ -14,6 +14,8 @@ _LINGER_SECONDS = 1.0  # for which a change is still searched, so that somebody 
 # The seconds of a burnt-in clock are a small patch that differs in nearly every probe.
 _LEAST_CLOCK_PROBES = 4
 _CLOCK_SHARE = 0.75  # of the remembered probes
+_CLOCK_RIM_SHARE = 0.3  # for the cells that only some digits reach
+_CALM_SHARE = 0.1  # of all cells; if more differ, as when the light changes, a probe tells nothing about a clock
 _TALLEST_CLOCK_SHARE = 0.08  # of the frame's height
 _TALLEST_CLOCK_CELLS = 7  # in a small frame
 _WIDEST_CLOCK_HEIGHTS = 2
@@ -27,13 +29,21 @@ class Reference(NamedTuple):
     ignored: np.ndarray | None = None  # cells
 
 
-def _clock_cells(restless: np.ndarray) -> np.ndarray:
-    """Returns the cells of a clock's last digits, among and beside those that nearly always differ."""
-    clock = np.zeros_like(restless)
-    tallest = max(_TALLEST_CLOCK_CELLS, _TALLEST_CLOCK_SHARE * len(restless))
-    for rows, columns in ndimage.find_objects(ndimage.label(restless, TOUCHING)[0]):
+def _with_neighbours(cells: np.ndarray) -> np.ndarray:
+    """Dilates a mask by one cell. SciPy takes five times as long, and this is done for every probe."""
+    padded = np.pad(cells, 1)
+    rows = padded[:-2] | padded[1:-1] | padded[2:]
+    return rows[:, :-2] | rows[:, 1:-1] | rows[:, 2:]
+
+
+def _clock_cells(shares: np.ndarray) -> np.ndarray:
+    """Returns the cells of a clock's last digits. `shares` says how often each cell has differed."""
+    clock = np.zeros(shares.shape, bool)
+    tallest = max(_TALLEST_CLOCK_CELLS, _TALLEST_CLOCK_SHARE * len(shares))
+    for rows, columns in ndimage.find_objects(ndimage.label(shares > _CLOCK_RIM_SHARE, TOUCHING)[0]):
         height = rows.stop - rows.start
-        if height <= tallest and columns.stop - columns.start <= _WIDEST_CLOCK_HEIGHTS * tallest:
+        is_small = height <= tallest and columns.stop - columns.start <= _WIDEST_CLOCK_HEIGHTS * tallest
+        if is_small and shares[rows, columns].max() >= _CLOCK_SHARE:
             clock[rows, max(0, columns.start - round(_MINUTES_HEIGHTS * height)) : columns.stop] = True
     return clock
 
@@ -53,10 +63,13 @@ class Watcher:
             self._differences.clear()
             self._clock = None
             return
-        self._differences.append(ndimage.maximum_filter(differing_cells(before, after), 3))
+        differing = differing_cells(before, after)
+        if differing.mean() > _CALM_SHARE:
+            return
+        self._differences.append(_with_neighbours(differing))
         if len(self._differences) >= _LEAST_CLOCK_PROBES:
             counts = np.array(self._differences).sum(0, np.uint8)
-            self._clock = _clock_cells(counts >= _CLOCK_SHARE * len(self._differences))
+            self._clock = _clock_cells(counts / np.float32(len(self._differences)))
 
     def add(self, time: float, thumbnail: np.ndarray | None) -> None:
         """Takes the next probe. With no thumbnail, anything may have happened up to this time."""

@@ -14,6 +14,7 @@ from reid_sparse.tracking.boxes.network import Detections, Network
 from reid_sparse.tracking.boxes.onnx_network import OnnxNetwork
 from reid_sparse.tracking.boxes.table import MAX_BOXES
 from reid_sparse.tracking.footage.frames import Size
+from reid_sparse.tracking.linking.duplicates import distinct_rows
 from reid_sparse.tracking.linking.motion import SURE_SCORE
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache-2.0
@@ -33,7 +34,6 @@ class Detector:
         self, name: str | Path, device: str | torch.device | None = None, min_score: float | None = None
     ) -> None:
         self.device = pick_device(device)
-        self.batch_size = _GPU_BATCH if self.device.type == "cuda" else 1
         self._name = str(name)
         self._min_score = min_score
 
@@ -57,13 +57,17 @@ class Detector:
         """The only size of picture that it takes, or None if it takes any."""
         return self._network.input_size
 
+    @property
+    def batch_size(self) -> int:
+        return _GPU_BATCH if self.device.type == "cuda" else 1
+
     def _scored(self, found: Detections) -> Detections:
         corners = found.corners.astype(np.float64).clip(0, 1)
         kept = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(1))
-        kept = kept[np.argsort(-found.scores[kept], kind="stable")[:MAX_BOXES]]
+        kept = kept[distinct_rows(corners[kept], found.scores[kept].astype(np.float64))[:MAX_BOXES]]
         if self._min_score is not None:
             return Detections(corners[kept], np.ones(len(kept)))
-        scores = np.interp(found.scores[kept], [0, self._network.sure_probability, 1], [0, SURE_SCORE, 1])
+        scores = np.interp(found.scores[kept], [0, self._network.thresholds.sure, 1], [0, SURE_SCORE, 1])
         return Detections(corners[kept], scores)
 
     def detect(self, pictures: Sequence[Image.Image], at_own_size: bool = False) -> list[Detections]:
@@ -71,5 +75,5 @@ class Detector:
 
         A network that takes any size gets the pictures as they are, or `at_own_size`, as its makers would resize them.
         """
-        least = self._network.least_probability if self._min_score is None else self._min_score
+        least = self._network.thresholds.least if self._min_score is None else self._min_score
         return [self._scored(found) for found in self._network.detect(pictures, least, at_own_size)]

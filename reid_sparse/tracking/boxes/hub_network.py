@@ -1,9 +1,10 @@
 """A detector that `transformers` loads, from the Hugging Face hub or from a folder."""
 
+import ctypes
 import hashlib
 from collections.abc import Sequence
 from functools import cached_property
-from itertools import pairwise
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,14 +19,16 @@ from reid_sparse.extras import require
 from reid_sparse.hub import download
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking.boxes.network import Detections, Network, padded
+from reid_sparse.tracking.boxes.network import Detections, Network, Thresholds, padded
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
 
 _FILES = ("config.json", "preprocessor_config.json", "model.safetensors")  # no code, and nothing that is pickled
-_STRIDE = 32  # of a backbone; pictures are padded to a multiple of it
 _NORM_AFTER = {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3", "0": "1", "convolution": "normalization"}  # in ResNets
 _NORM_EPSILON = 1e-5  # of `transformers`' frozen batch norms
+_CALLS_BETWEEN_TRIMS = 16
+
+_calls = count(1)
 
 
 def _folder_of(name: str) -> Path:
@@ -106,6 +109,12 @@ def _for_inference(model: nn.Module) -> nn.Module:
     return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
+def _trim_heap_now_and_then() -> None:
+    """Gives free memory back. oneDNN caches a little for each new size of picture, and that splinters glibc's heap."""
+    if next(_calls) % _CALLS_BETWEEN_TRIMS == 0:
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 class _Loaded(NamedTuple):
     processor: Any
     model: nn.Module
@@ -114,9 +123,6 @@ class _Loaded(NamedTuple):
 
 class HubNetwork(Network):
     """It runs in half precision where the hardware has that."""
-
-    sure_probability = 0.5
-    least_probability = 0.1
 
     def __init__(self, name: str, device: torch.device) -> None:
         folder = Path(name).expanduser()
@@ -150,13 +156,18 @@ class HubNetwork(Network):
             return None
         return size.get("width") or size.get("max_width"), size.get("height") or size.get("max_height")
 
+    @property
+    def thresholds(self) -> Thresholds:
+        is_overconfident = self.loaded.model.config.model_type == "detr"
+        return Thresholds(least=0.4, sure=0.8) if is_overconfident else Thresholds(least=0.1, sure=0.5)
+
     def _inputs(self, pictures: Sequence[Image.Image], at_own_size: bool) -> tuple[Any, np.ndarray]:
         """Returns the network's inputs, and the share of its input's width and height that each picture fills."""
         processor = self.loaded.processor
         sizes = np.array([picture.size for picture in pictures])
         if self.input_size:
             return processor(images=list(pictures), return_tensors="pt"), np.ones(sizes.shape)
-        common = sizes.max(0) if at_own_size else -(-sizes.max(0) // _STRIDE) * _STRIDE
+        common = sizes.max(0)
         canvases = [padded(picture, tuple(common.tolist())) for picture in pictures]
         is_too_large = common.min() > processor.size.get("shortest_edge")
         inputs = processor(images=canvases, do_resize=at_own_size or bool(is_too_large), return_tensors="pt")
@@ -177,4 +188,5 @@ class HubNetwork(Network):
             corners, scores, labels = (found[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
             is_person = np.isin(labels, people)
             detections.append(Detections(corners[is_person] / np.tile(filled, 2), scores[is_person]))
+        _trim_heap_now_and_then()
         return detections

@@ -10,8 +10,6 @@ from PIL import Image
 
 from reid_sparse.tracking.footage.frames import Size
 
-PADDING_COLOUR = (114, 114, 114)  # YOLO's
-
 
 class Detections(NamedTuple):
     """The people in one picture."""
@@ -20,18 +18,20 @@ class Detections(NamedTuple):
     scores: np.ndarray  # [n]
 
 
-def padded(picture: Image.Image, size: Size) -> Image.Image:
+class Thresholds(NamedTuple):
+    least: float  # the probability from which a box can go on with a track
+    sure: float  # and from which it can start one
+
+
+def padded(picture: Image.Image, size: Size, colour: tuple[int, int, int] = (0, 0, 0)) -> Image.Image:
     """Returns the picture in the top left corner of a larger one."""
-    canvas = Image.new("RGB", size, PADDING_COLOUR)
+    canvas = Image.new("RGB", size, colour)
     canvas.paste(picture)
     return canvas
 
 
 class Network(ABC):
     """It is loaded at first use, and again in each worker that it is sent to."""
-
-    sure_probability: float  # from which a box can start a track
-    least_probability: float  # from which it can go on with one
 
     @cached_property
     def loaded(self) -> Any:
@@ -53,6 +53,11 @@ class Network(ABC):
     @abstractmethod
     def input_size(self) -> Size | None:
         """The only size of picture that it takes, or None if it takes any."""
+
+    @property
+    @abstractmethod
+    def thresholds(self) -> Thresholds:
+        """Those that suit its probabilities."""
 
     @abstractmethod
     def detect(self, pictures: Sequence[Image.Image], least_probability: float, at_own_size: bool) -> list[Detections]:

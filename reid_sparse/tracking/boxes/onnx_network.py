@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from torchvision.ops import box_convert, nms
 
 from reid_sparse.errors import InputError
-from reid_sparse.tracking.boxes.network import Detections, Network, padded
+from reid_sparse.tracking.boxes.network import Detections, Network, Thresholds, padded
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
 
@@ -23,6 +23,7 @@ _FORMS = (
     "[batch, boxes, 6] with x1, y1, x2, y2, probability and class, as YOLOv10, YOLO26 and nms=True do"
 )
 _INPUT_TYPES = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+_PADDING_COLOUR = (114, 114, 114)
 _USUAL_SIDE = 640  # of an input that may have any size
 _MAX_SIDE = 4096
 _MAX_BATCH = 256
@@ -46,9 +47,6 @@ def _shapes(arguments: Sequence[Any]) -> str:
 class OnnxNetwork(Network):
     """The file's content travels with it, so a cluster's workers need no copy."""
 
-    sure_probability = 0.4
-    least_probability = 0.2
-
     def __init__(self, path: Path, device: torch.device) -> None:
         import onnx
 
@@ -68,6 +66,10 @@ class OnnxNetwork(Network):
     @property
     def input_size(self) -> Size:
         return self.loaded.size
+
+    @property
+    def thresholds(self) -> Thresholds:
+        return Thresholds(least=0.25, sure=0.45)
 
     def _wrong_form(self, found: str) -> InputError:
         return InputError(f"the detector {self._path} {found}. {_FORMS}")
@@ -149,7 +151,9 @@ class OnnxNetwork(Network):
 
     def _detect(self, session: _Session, pictures: Sequence[Image.Image], least_probability: float) -> list[Detections]:
         fitted = [ImageOps.contain(picture, session.size, Image.Resampling.BILINEAR) for picture in pictures]
-        pixels = np.stack([np.asarray(padded(picture, session.size)) for picture in fitted]).transpose(0, 3, 1, 2)
+        pixels = np.stack([np.asarray(padded(picture, session.size, _PADDING_COLOUR)) for picture in fitted]).transpose(
+            0, 3, 1, 2
+        )
         pixels = np.resize(pixels, (session.batch or len(pixels), *pixels.shape[1:]))
         (outputs,) = session.runtime.run(
             None, {session.input_name: (pixels / np.float32(255)).astype(session.input_type)}

@@ -63,14 +63,16 @@ def _sought(container: "InputContainer", stream: "VideoStream", entry: Entry) ->
 
 
 @contextmanager
-def packets_from(path: Path, entry: Entry) -> Iterator[tuple["VideoStream", Iterator[tuple[int, "Packet"]]]]:
-    """Yields a video's stream, and its packets from an entry on, each with its place."""
+def packets_from(
+    path: Path, entry: Entry, is_quick: bool = False
+) -> Iterator[tuple["VideoStream", Iterator[tuple[int, "Packet"]]]]:
+    """Yields a video's stream, and its packets from an entry on, each with its place. `open_video` has `is_quick`."""
     if entry.place and entry.position >= 0:
-        with open_video(path) as (container, stream):
+        with open_video(path, is_quick) as (container, stream):
             if packets := _sought(container, stream, entry):
                 yield stream, _placed(packets, entry.place)
                 return
-    with open_video(path) as (container, stream):
+    with open_video(path, is_quick) as (container, stream):
         packets = dropwhile(lambda packet: not packet.is_keyframe, _own_packets(container, stream))
         yield stream, dropwhile(lambda placed: placed[0] < entry.place, _placed(packets, 0))
 
@@ -143,7 +145,7 @@ class ProbedVideoPart(VideoPart):
         """Returns the thumbnails of the packets at these places, up to the first that cannot be decoded this way."""
         thumbnails: list[np.ndarray] = []
         keyframe_of = np.r_[0, self.keyframes][np.searchsorted(self.keyframes, places, side="right")].tolist()
-        with packets_from(self.path, self.entry) as (stream, packets):
+        with packets_from(self.path, self.entry, is_quick=list(places) == keyframe_of) as (stream, packets):
             display = Display(stream.sample_aspect_ratio)
             codec = stream.codec_context
             codec.options |= {"skip_loop_filter": "all"}
@@ -155,7 +157,7 @@ class ProbedVideoPart(VideoPart):
                 last = min(
                     [wanted[-1] + (self.slack_frames or 0), *(place - 1 for place in later), self.frame_count - 1]
                 )
-                for frame in _decoded_between(stream, packets, keyframe, keyframe if wanted == [keyframe] else last):
+                for frame in decoded_between(stream, packets, keyframe, keyframe if wanted == [keyframe] else last):
                     if wanted and frame.pts is not None and frame.pts >= wanted[0]:
                         thumbnails.append(display.thumbnail(frame))
                         wanted.pop(0)
@@ -170,7 +172,7 @@ class ProbedVideoPart(VideoPart):
         return [*quick] if len(quick) == len(numbers) else super().thumbnails(numbers)
 
 
-def _decoded_between(
+def decoded_between(
     stream: "VideoStream", packets: Iterator[tuple[int, "Packet"]], first: int, last: int
 ) -> Iterator["VideoFrame"]:
     """Decodes the packets from one place to another, and leaves the decoder ready for any later keyframe."""

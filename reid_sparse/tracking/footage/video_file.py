@@ -5,16 +5,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from reid_sparse.data.footage import RAW_FORMATS, open_video
 from reid_sparse.data.packets import Packets
 from reid_sparse.errors import UnreadableFootageError
-from reid_sparse.extras import require
 from reid_sparse.tracking.footage.clock import (
     LONGEST_PAUSE_SECONDS,
     Clock,
@@ -22,14 +21,17 @@ from reid_sparse.tracking.footage.clock import (
     mended_clock,
     regular_clock,
 )
-from reid_sparse.tracking.footage.decoding import Entry, ProbedVideoPart, VideoPart, decode, packets_from
+from reid_sparse.tracking.footage.decoding import (
+    Entry,
+    ProbedVideoPart,
+    VideoPart,
+    decode,
+    decoded_between,
+    packets_from,
+)
 from reid_sparse.tracking.footage.display import upright_size
 from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Size
 from reid_sparse.tracking.footage.probes import PROBE_SECONDS, choose_probes
-
-if TYPE_CHECKING:
-    from av import VideoStream
-    from av.container import InputContainer
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +47,7 @@ _FIRST_YEAR = 2001  # a camera whose clock was never set writes an earlier one
 
 def stated_start(path: Path) -> datetime | None:
     """Returns the time at which a video says that it began, if it can be opened and says so."""
-    with suppress(UnreadableFootageError, OSError), open_video(path) as (container, stream):
+    with suppress(UnreadableFootageError, OSError), open_video(path, is_quick=True) as (container, stream):
         tags = {name.lower(): text for name, text in (stream.metadata | container.metadata).items()}
         is_time_of_end = any(name.startswith("com.android.") for name in tags)  # Android writes it last
         length = timedelta(microseconds=container.duration or 0)
@@ -75,23 +77,20 @@ class VideoFile(Footage):
             raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
         self.keyframes = packets.keyframes - packets.undecodable
         self._keyframe_table = packets.keyframe_table
-        with open_video(path) as (container, stream):
-            count = len(packets.stamps)
-            clock = regular_clock(count, frame_rate) if frame_rate else self._own_clock(container, stream, packets)
-            self.clock = clock._replace(times=clock.times[packets.undecodable :])
-            self.is_cut_short = packets.is_last_damaged or self._ends_early(container, stream, packets)
-            has_b_frames = stream.codec_context.has_b_frames
-        self._slack_frames = _slack_frames(packets.stamps, packets.keyframes) if has_b_frames else 0
+        clock = regular_clock(len(packets.stamps), frame_rate) if frame_rate else self._own_clock(packets)
+        self.clock = clock._replace(times=clock.times[packets.undecodable :])
+        self.is_cut_short = packets.is_last_damaged or self._ends_early(packets)
+        self._slack_frames = _slack_frames(packets.stamps, packets.keyframes) if packets.header.has_b_frames else 0
         if self.is_cut_short:
             log.warning("%s is truncated. The %d frames that it holds are used.", path, self.frame_count)
         if clock.jumps:
             log.info("The clock of %s jumps %d time(s). Its frames are taken to follow each other.", path, clock.jumps)
 
-    def _own_clock(self, container: "InputContainer", stream: "VideoStream", packets: Packets) -> Clock:
-        codec = stream.codec_context
-        is_raw = container.format.name in RAW_FORMATS
-        stamps = in_order_of_showing(packets.stamps, packets.keyframes) if codec.has_b_frames else packets.stamps
-        longest_pause = _LONGEST_PAUSE_IN_TS_SECONDS if container.format.name == "mpegts" else LONGEST_PAUSE_SECONDS
+    def _own_clock(self, packets: Packets) -> Clock:
+        header = packets.header
+        is_raw = header.format_name in RAW_FORMATS
+        stamps = in_order_of_showing(packets.stamps, packets.keyframes) if header.has_b_frames else packets.stamps
+        longest_pause = _LONGEST_PAUSE_IN_TS_SECONDS if header.format_name == "mpegts" else LONGEST_PAUSE_SECONDS
         if not is_raw and (clock := mended_clock(stamps, longest_pause)):
             wait = stamps[0] - packets.sound_start  # a player shows no picture meanwhile
             return (
@@ -99,21 +98,18 @@ class VideoFile(Footage):
                 if _LEAST_WAIT_SECONDS < wait < _LONGEST_WAIT_SECONDS
                 else clock
             )
-        rate = float((codec.framerate if is_raw else stream.guessed_rate) or ASSUMED_FRAME_RATE)
+        rate = header.frame_rate or ASSUMED_FRAME_RATE
         if len(stamps) > 1 and (not is_raw or rate == ASSUMED_FRAME_RATE):
             log.warning(
                 "%s has no times, and is taken at %g frames a second; --fps gives another rate.", self.path, rate
             )
         return regular_clock(len(stamps), rate)
 
-    def _ends_early(self, container: "InputContainer", stream: "VideoStream", packets: Packets) -> bool:
+    def _ends_early(self, packets: Packets) -> bool:
         """Returns whether the file ends before the time that its header states."""
-        if container.format.name.split(",")[0] not in _FORMATS_WITH_A_LENGTH:
+        if packets.header.format_name.split(",")[0] not in _FORMATS_WITH_A_LENGTH:
             return False
-        stated_seconds = (container.duration or 0) / require("av").time_base
-        if container.format.name == "avi" and stream.time_base:  # FFmpeg shortens its duration to fit the file
-            stated_seconds = float(stream.frames * stream.time_base)
-        return 0 < packets.end < stated_seconds - max(_LENGTH_SLACK_SECONDS, 2 * self.clock.period)
+        return 0 < packets.end < packets.header.seconds - max(_LENGTH_SLACK_SECONDS, 2 * self.clock.period)
 
     def _entry_before(self, after: int) -> Entry:
         """Returns where decoding begins for the frames after this one.
@@ -150,6 +146,12 @@ class VideoFile(Footage):
         return ProbedVideoPart(
             self.path, entry, after, last, self.frame_count, keyframes=keyframes, slack_frames=slack_frames
         )
+
+    @cached_property
+    def size(self) -> Size:
+        with packets_from(self.path, Entry(), is_quick=True) as (stream, packets):
+            first_frame = next(decoded_between(stream, packets, 0, 0), None)
+        return upright_size(first_frame) if first_frame else super().size
 
     def largest_size(self) -> Size:
         """Decodes the keyframes, since only they can change the size."""

@@ -14,10 +14,14 @@ def box_ious(corners: np.ndarray, other_corners: np.ndarray) -> np.ndarray:
     return box_iou(torch.from_numpy(corners), torch.from_numpy(other_corners)).numpy()
 
 
+def distinct_rows(corners: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Returns the boxes of one frame that are not much the same as one with a higher score, the surest first."""
+    return nms(torch.from_numpy(corners), torch.from_numpy(scores), _DUPLICATE_IOU).numpy()
+
+
 def without_duplicates(boxes: Boxes) -> Boxes:
     """Returns the boxes in their order, without those that are much the same as one with a higher score."""
     is_kept = np.zeros(len(boxes), bool)
     for rows in boxes.by_frame():
-        kept = nms(torch.from_numpy(boxes.corners[rows]), torch.from_numpy(boxes.scores[rows]), _DUPLICATE_IOU)
-        is_kept[rows[kept.numpy()]] = True
+        is_kept[rows[distinct_rows(boxes.corners[rows], boxes.scores[rows])]] = True
     return boxes[is_kept]

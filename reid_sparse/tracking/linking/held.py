@@ -1,6 +1,6 @@
 """Links held boxes. Such a box repeats one of the look before, whose person has not moved since.
 
-Hours of them would teach that people never move and never look different. So only the last of each chain is linked,
+It has no embedding, and hours of them would teach that people never move. So only the last of each chain is linked,
 and its track is then made one with that of the box which the chain repeats.
 """
 
@@ -13,8 +13,8 @@ from reid_sparse.tracking.linking.motion import SURE_SCORE
 
 
 def _chains(boxes: Boxes) -> list[list[int]]:
-    """Returns the rows of each box that is repeated, with those of its repeats that are in no track yet."""
-    is_held = (boxes.scores == HELD_SCORE) & (boxes.tracks == NO_TRACK)
+    """Returns the rows of each box that is repeated, with those of its repeats."""
+    is_held = boxes.scores == HELD_SCORE
     chains = []
     going_on: dict[bytes, list[int]] = {}
     for rows in boxes.by_frame() if is_held.any() else ():
@@ -31,24 +31,28 @@ def _chains(boxes: Boxes) -> list[list[int]]:
 
 @dataclass(frozen=True)
 class HeldBoxes:
-    boxes: Boxes  # all, and each held one has the embedding of the box that it repeats
+    boxes: Boxes  # held or not
     chains: list[list[int]]
 
     @classmethod
     def among(cls, boxes: Boxes) -> "HeldBoxes":
-        chains = _chains(boxes)
-        embeddings = boxes.embeddings.copy() if chains else boxes.embeddings
-        for first, *repeats in chains:
-            embeddings[repeats] = embeddings[first]
-        return cls(replace(boxes, embeddings=embeddings), chains)
+        return cls(boxes, _chains(boxes))
+
+    @property
+    def is_held(self) -> np.ndarray:
+        is_held = np.zeros(len(self.boxes), bool)
+        for _, *repeats in self.chains:
+            is_held[repeats] = True
+        return is_held
 
     def to_link(self) -> tuple[Boxes, np.ndarray]:
-        """Returns the boxes without the insides of the chains, and their rows. The end of a chain counts as sure."""
+        """Returns the boxes without the new insides of the chains, and their rows. A chain's end counts as sure."""
         is_kept = np.ones(len(self.boxes), bool)
         scores = self.boxes.scores.copy()
         for _, *inside, last in self.chains:
             is_kept[inside] = False
             scores[last] = SURE_SCORE
+        is_kept |= self.boxes.tracks != NO_TRACK
         return replace(self.boxes, scores=scores)[is_kept], np.flatnonzero(is_kept)
 
     def _can_be_one(self, rows: np.ndarray) -> bool:

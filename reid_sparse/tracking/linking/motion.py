@@ -86,13 +86,20 @@ class Motion:
     speed: np.ndarray  # [2]: sideways, and up and down
     swerve: np.ndarray  # [2]
     growth: np.ndarray
+    is_held: np.ndarray  # [n]: whether a box's person stands still, and so may walk off in any direction
 
     @classmethod
     def measure(
-        cls, boxes: Boxes, tracks: list[np.ndarray], pace: Pace, followed: np.ndarray, margins: np.ndarray
+        cls,
+        boxes: Boxes,
+        tracks: list[np.ndarray],
+        pace: Pace,
+        followed: np.ndarray,
+        margins: np.ndarray,
+        is_held: np.ndarray,
     ) -> "Motion":
         """Measures the steps of the tracks. Each is the rows of what is probably one person."""
-        before, after = pairs_apart(boxes.times, tracks, _STEP_SECONDS).T
+        before, after = pairs_apart(boxes.times, [rows[~is_held[rows]] for rows in tracks], _STEP_SECONDS).T
         seconds = boxes.times[after] - boxes.times[before]
         heights = (boxes.heights[before] + boxes.heights[after]) / 2
         velocities = np.full((len(boxes), 2), np.nan)
@@ -107,14 +114,14 @@ class Motion:
         reach = speed * (pace.intervals[:, None] + _EDGE_SECONDS)
         nearest_margins = np.minimum(margins[:, :2], margins[:, 2:])
         interior = (1 - np.exp(-np.square(nearest_margins / reach) / 2)).prod(1)
-        return cls(boxes, pace, followed, margins, interior, speed, swerve, growth)
+        return cls(boxes, pace, followed, margins, interior, speed, swerve, growth, is_held)
 
     def end(self, rows: np.ndarray) -> End:
         """Fits a straight line to a person's rows near the first of them. They may run forwards or backwards."""
         time = self.boxes.times[rows[0]]
         near_count = np.count_nonzero(abs(self.boxes.times[rows] - time) <= _FIT_SECONDS)
         height = self.boxes.heights[rows[:near_count]].mean()
-        fitted = rows[: max(2, near_count)]
+        fitted = rows[:1] if self.is_held[rows[0]] else rows[: max(2, near_count)]
         middles = self.boxes.middles[fitted]
         offsets = self.boxes.times[fitted] - self.boxes.times[fitted].mean()
         spread = offsets @ offsets

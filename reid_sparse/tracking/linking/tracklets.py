@@ -27,7 +27,7 @@ _BRIEF_TRACK_SECONDS = 2.0
 _BRIEF_SLOW_TRACK_BOXES = 2
 
 
-def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
+def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray, is_held: np.ndarray) -> list[np.ndarray]:
     """Returns the rows of each track. At a slow pace, each box is a tracklet by itself."""
     numbered = list(boxes.by_track())
     followed = follow_quick_looks(boxes, pace)
@@ -45,7 +45,7 @@ def _join(boxes: Boxes, pace: Pace, overlaps: np.ndarray) -> list[np.ndarray]:
     margins = edge_margins(boxes)
     for _ in range(_ROUNDS):
         appearance = Appearance.measure(boxes, tracks, overlaps, pace)
-        motion = Motion.measure(steadied(boxes, tracks, pace), tracks, pace, followed, margins)
+        motion = Motion.measure(steadied(boxes, tracks, pace), tracks, pace, followed, margins, is_held)
         tracklets = [part for rows in runs for part in split_at_changes(rows, appearance, pace)]
         tracks = Joiner(numbered + tracklets + single_boxes, unsure_rows, appearance, motion).tracks()
     return tracks
@@ -78,7 +78,7 @@ def link(earlier: Boxes, new: Boxes, look_times: np.ndarray, next_track: int) ->
     linkable, linkable_rows = held.to_link()
     pace = Pace.measure(boxes.times, look_times)
     overlaps = boxes.overlaps()
-    joined = _join(linkable, pace[linkable_rows], overlaps[linkable_rows])
+    joined = _join(linkable, pace[linkable_rows], overlaps[linkable_rows], held.is_held[linkable_rows])
     tracks = boxes.tracks.copy()
     for rows in sorted(held.with_chains([linkable_rows[rows] for rows in joined]), key=lambda rows: rows[0]):
         if tracks[rows[0]] != NO_TRACK:
