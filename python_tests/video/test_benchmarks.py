@@ -4,8 +4,14 @@ import importlib
 import json
 import re
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
+import av
+import night
+import night_footage
+import night_recall
+import numpy as np
 import pytest
 import torch
 
@@ -93,3 +99,34 @@ def test_sighting_verdicts(run, crowd):
 def test_erasing(run, sequence):
     counts = run("erasing", sequence, sequence / "det/det.txt", sequence / "det/det.txt", "--every", 2)["counts"]
     assert counts == {"erasures": 4, "came back": 0, "lost another": 0}
+
+
+@pytest.fixture
+def films(monkeypatch, tmp_path):
+    """A folder for nights that are small and short."""
+    for name, value in {"SIZE": (320, 180), "_LOOP_SECONDS": 4, "_BUSY_SHARE": 0.125}.items():
+        monkeypatch.setattr(night_footage, name, value)
+    return tmp_path / "films"
+
+
+def test_a_night_has_its_people_where_its_truth_says(films, sequence):
+    film = night_footage.Film(night_footage.Scene(sequence), "constant", 2, films)
+    gops, (truth,) = film.night(has_people=True)
+    assert len(film.scene.events[0]) / night_footage.frame_count(gops) == pytest.approx(0.125, abs=0.02)
+    night_footage.write_video(gops, films / "night.mp4")
+    with av.open(films / "night.mp4") as container:
+        frames = [frame.to_image() for frame in container.decode(video=0)]
+    box = truth[truth.frames == int(np.median(truth.frames))]
+    empty, shown = (np.asarray(frames[place].crop(box.corners[-1]), int) for place in (-1, box.frames[0] - 1))
+    assert np.abs(empty - shown).mean() > 10
+    assert night_recall.count_people(truth, truth)["found"] == len(set(truth.tracks))
+    assert night_recall.count_people(replace(truth, corners=truth.corners + 500), truth)["found"] == 0
+
+
+def test_night(run, films, sequence, detector):
+    command = (
+        f"import reid_sparse.video.opener as opener; opener.DEFAULT_DETECTOR = {str(detector)!r}; {night._COMMAND}"
+    )
+    flags = "--bit-rates", "variable", "--footage", "mixed", "--workers", 1, "--copies", 2, "--segment-seconds", 20
+    (result,) = run("night", films, sequence, *flags, _COMMAND=command)["runs"]
+    assert result["hours"] == 0.03 and result["sightings"] >= 2 and result["of that"] > 0

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from reid_sparse.data.fingerprints import digest_of
 from reid_sparse.errors import InputError
 from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
@@ -195,6 +196,21 @@ def test_after_a_kill_nothing_is_detected_twice(brief, add, detected, tmp_path, 
     detected.clear()
     assert_are(add(video), BRIEF)
     assert not detected
+
+
+@pytest.mark.parametrize("every", [None, 5])
+def test_a_video_that_release_0_3_has_begun_goes_on_under_the_same_options(
+    every, brief, add, gallery, finds_red, tmp_path
+):
+    video = write(tmp_path / "a.ts", brief, bf="0")
+    whole = video.read_bytes()
+    video.write_bytes(whole[: len(whole) // 376 * 188])
+    assert len(add(video, every=every)) == 2
+    (recording,) = gallery.index.videos.all()
+    as_it_was_stored = digest_of(f"{finds_red} None {every or 1} {RATE:.3f}".encode())
+    gallery.index.videos.change(recording, lambda stored: replace(stored, settings=as_it_was_stored))
+    video.write_bytes(whole)
+    assert_are(add(video, every=every), BRIEF)
 
 
 def test_a_file_that_goes_while_it_waits_does_not_stop_the_others(add, gallery, tmp_path, monkeypatch):

@@ -9,7 +9,6 @@ from functools import partial
 import psutil
 import pytest
 import torch
-from distributed import LocalCluster
 
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
@@ -36,7 +35,10 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster():
-    with LocalCluster(n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None) as cluster:
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
         yield cluster.scheduler_address
 
 
@@ -103,6 +105,7 @@ def test_a_cluster_that_does_not_see_the_footage_is_refused(index, site, finds_r
 
 
 def test_a_wrong_address_leaves_no_index(door, model, finds_red, tmp_path, capsys):
+    pytest.importorskip("distributed")
     words = "search", "index", tmp_path / "index", door, "--model", model, "--detector", finds_red
     assert run(*words, "--cluster", "nonsense://a") == 1
     assert "cannot reach a Dask scheduler" in capsys.readouterr().err and not (tmp_path / "index").exists()

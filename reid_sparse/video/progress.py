@@ -33,7 +33,7 @@ class Progress:
         self._done_seconds = 0.0
         self._left_in_video_seconds = 0.0
         self._began = time.monotonic()
-        self._next_line = self._began + _FIRST_LINE_SECONDS
+        self._next_line: float | None = None  # it counts from the first frame, since workers take a while to start
         self._bar = tqdm(total=1, bar_format="{desc} |{bar}|", disable=None, delay=1)
 
     def pass_over(self, path: Path) -> None:
@@ -67,6 +67,7 @@ class Progress:
         )
 
     def _show(self) -> None:
+        self._next_line = self._next_line or time.monotonic() + _FIRST_LINE_SECONDS
         if not self._bar.disable:
             words, share = self._words()
             self._bar.set_description_str(words, refresh=False)

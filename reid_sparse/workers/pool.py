@@ -7,7 +7,6 @@ thread wherever it runs, so that its result does not depend on the number of wor
 import logging
 import multiprocessing
 import os
-import pickle
 import secrets
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -151,7 +150,7 @@ class Workers:
         return self._make_kit()
 
     def _start(self) -> Executor:
-        pickled_kit = pickle.dumps(self.kit)
+        pickled_kit = require("cloudpickle").dumps(self.kit)  # a backbone may be defined in the user's script
         if self._cluster:
             return self._cluster.start(self._kit_name, pickled_kit, self._make_check() if self._make_check else None)
         # Unlike Python's own processes, loky's do not run the user's script again.

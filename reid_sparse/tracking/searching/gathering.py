@@ -22,12 +22,16 @@ class Gatherer:
         self._holder = Holder(size)
 
     def _looks(self, span: Span, findings: Findings) -> Iterator[Look]:
+        last_frame = 0
         for request in span.requests:
+            if request.frame <= last_frame:  # a later frame has stood in for a lost one
+                continue
             if not needs_picture(request):
                 boxes = self._holder.passed_over() if request.saved is None else request.saved
                 yield Look(request.frame, request.time, boxes)
             elif finding := findings.by_frame.get(request.frame):
                 look, thumbnail = finding
+                last_frame = look.frame
                 if request.reference and thumbnail is not None:
                     look.boxes = self._holder.searched(look.boxes, thumbnail, request.reference.thumbnail)
                 yield look
