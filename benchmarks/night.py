@@ -4,19 +4,19 @@ Each sequence is one camera's scene. The command's times include its start and i
 """
 
 import argparse
+import math
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import av
+from command_cost import Cost, cost_of_command
 from command_line import make_parser, print_table, write_json
 from night_footage import RATE, Film, Gop, add_film_arguments, films_of, frame_count, write_video
 from timing import describe
@@ -27,14 +27,6 @@ from reid_sparse.inference import Gallery
 _NIGHT_HOURS = 8 * 12
 _DUSK = datetime(2026, 5, 1, 22)
 _DECODED_SHARE = 7  # one group of frames in so many is decoded, and stands for the others
-_COMMAND = "import sys; from reid_sparse.cli.main import main; sys.exit(main())"
-
-
-class Cost(NamedTuple):
-    seconds: float
-    cpu_seconds: float
-    peak_bytes: int  # of the largest process
-    sightings: list[Any]
 
 
 def write_camera(gops: list[Gop], folder: Path, segment_seconds: int) -> None:
@@ -78,22 +70,18 @@ def decoding_cpu_seconds(folder: Path) -> float:
     return cpu_seconds / frames * RATE
 
 
-def measure_index(folder: Path, args: argparse.Namespace, *options: object) -> Cost:
+def measure_index(folder: Path, hours: float, args: argparse.Namespace, *options: object) -> tuple[Cost, list[Any]]:
+    """Returns the cost of indexing these hours of footage, and its sightings."""
     with tempfile.TemporaryDirectory() as scratch:
         index = Path(scratch, "index")
         words = ["search", "index", index, folder, "--model", args.model, "--device", args.device, *options]
-        words += ["--layout", "{camera}/%Y%m%d%H%M%S.mp4", "--zone", "UTC"]
-        before = time.perf_counter()
-        process = subprocess.Popen([sys.executable, "-c", _COMMAND, *map(str, words)], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - before
-        process.returncode = status
-        if status:
-            raise SystemExit("error: the command failed; nothing is timed")
-        sightings = [
-            (hit.path, hit.track, replace(hit.sighting, run="")) for hit in Gallery(index).items() if hit.sighting
-        ]
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, 1024 * usage.ru_maxrss, sightings)
+        cost = cost_of_command(*words, "--layout", "{camera}/%Y%m%d%H%M%S.mp4", "--zone", "UTC")
+        gallery = Gallery(index)
+        covered_hours = sum(camera.hours_covered for camera in gallery.info().cameras)
+        if not math.isclose(covered_hours, hours, rel_tol=0.001):
+            raise SystemExit(f"error: the index covers {covered_hours:.3f} of {hours:.3f} hours; nothing is timed")
+        hits = gallery.items()
+        return cost, [(hit.path, hit.track, replace(hit.sighting, run="")) for hit in hits if hit.sighting]
 
 
 def measure(bit_rate: str, has_people: bool, args: argparse.Namespace) -> list[dict[str, Any]]:
@@ -103,27 +91,29 @@ def measure(bit_rate: str, has_people: bool, args: argparse.Namespace) -> list[d
     with tempfile.TemporaryDirectory(dir=args.folder) as scratch:
         folder = Path(scratch)
         footage_seconds = write_site(films_of(args, bit_rate), has_people, folder, args)
+        hours = footage_seconds / 3600
         decoding_seconds = decoding_cpu_seconds(folder) * footage_seconds
         for name, options in detectors.items():
-            costs = {count: measure_index(folder, args, *options, "--workers", count) for count in args.workers}
-            first = costs[args.workers[0]]
+            runs = {count: measure_index(folder, hours, args, *options, "--workers", count) for count in args.workers}
+            first, first_sightings = runs[args.workers[0]]
             results += [
                 {
                     "bit rate": bit_rate,
                     "footage": "mixed" if has_people else "empty",
-                    "hours": round(footage_seconds / 3600, 2),
+                    "hours": round(hours, 2),
                     "detector": name,
                     "workers": count,
                     "decoding, CPU s": round(decoding_seconds),
                     "of that": round(cost.cpu_seconds / decoding_seconds, 3),
+                    "in the command itself": round(cost.own_cpu_seconds / cost.cpu_seconds, 2),
                     "seconds": round(cost.seconds),
                     "speed-up": round(first.seconds / cost.seconds, 2),
                     "a night, h": round(_NIGHT_HOURS * cost.seconds / footage_seconds, 2),
                     "peak, GB": round(cost.peak_bytes / 1e9, 2),
-                    "sightings": len(cost.sightings),
-                    "the same": cost.sightings == first.sightings,
+                    "sightings": len(sightings),
+                    "the same": sightings == first_sightings,
                 }
-                for count, cost in costs.items()
+                for count, (cost, sightings) in runs.items()
             ]
     return results
 

@@ -3,16 +3,14 @@
 Its detector is a tiny one that finds nobody, so the first run shows what each file costs besides detecting.
 """
 
-import subprocess
-import sys
 import tempfile
-import time
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import av
 import numpy as np
 import transformers
+from command_cost import cost_of_command
 from command_line import make_parser, print_table, write_json
 from timing import describe
 
@@ -54,14 +52,6 @@ def write_tree(root: Path, count: int) -> None:
             container.mux(stream.encode())
 
 
-def seconds_of(*words: object) -> float:
-    """Runs the command in a process of its own."""
-    command = [sys.executable, "-c", "import sys; from reid_sparse.cli.main import main; sys.exit(main())"]
-    before = time.perf_counter()
-    subprocess.run([*command, *map(str, words)], check=True, stdout=subprocess.DEVNULL)
-    return time.perf_counter() - before
-
-
 def main() -> None:
     parser = make_parser(__doc__)
     parser.add_argument("model", type=Path, help="a run's model.safetensors")
@@ -73,7 +63,7 @@ def main() -> None:
         write_tree(folder / "recordings", args.segments)
         words = ["search", "index", folder / "index", folder / "recordings", "--model", args.model]
         words += ["--detector", folder / "detector", "--every", _SEGMENT_SECONDS, "--device", args.device]
-        seconds = {"the first run": seconds_of(*words), "with nothing new": seconds_of(*words)}
+        seconds = {run: cost_of_command(*words).seconds for run in ("the first run", "with nothing new")}
     rows = [[run, f"{taken:.1f} s"] for run, taken in seconds.items()]
     print_table(f"{args.segments} segments; {describe(args.device)}", rows)
     write_json(args, segments=args.segments, seconds=seconds)

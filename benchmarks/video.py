@@ -1,16 +1,14 @@
 """Speed and peak memory of `reid-sparse search index` on a sequence in MOTChallenge's layout, and on a longer one."""
 
-import argparse
 import tempfile
-import time
 from pathlib import Path
 
 import av
+from command_cost import cost_of_command
 from command_line import make_parser, print_table, write_json
 from sequences import encode
-from timing import describe, in_new_process
+from timing import describe
 
-from reid_sparse.cli.main import main as run_command
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import FrameFolder
@@ -37,16 +35,6 @@ def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tu
     return longer, longer.with_suffix(".txt")
 
 
-def measure_index(args: argparse.Namespace, video: Path, detections: Path) -> tuple[float, int]:
-    """Returns the seconds of the whole command, with Python's start, and its peak memory."""
-    words = ["search", "index", video.with_suffix(""), video, "--detections", detections, "--model", args.model]
-    before = time.perf_counter()
-    status, peak = in_new_process(run_command, [*map(str, words), "--device", str(args.device)])
-    if status:
-        raise SystemExit("error: the command failed; nothing is timed")
-    return time.perf_counter() - before, peak
-
-
 def main() -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
@@ -61,7 +49,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         encode(frames, Path(folder, "once.mp4"))
         for times in args.times:
-            seconds, peak = measure_index(args, *repeat(Path(folder, "once.mp4"), args.detections, frames, times))
+            video, detections = repeat(Path(folder, "once.mp4"), args.detections, frames, times)
+            words = ["search", "index", video.with_suffix(""), video, "--detections", detections]
+            seconds, _, _, peak = cost_of_command(*words, "--model", args.model, "--device", args.device)
             count = times * frames.frame_count
             length = count / frames.frame_rate
             results.append({"frames": count, "seconds": seconds, "peak_bytes": peak})

@@ -8,7 +8,7 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import av
-import night
+import command_cost
 import night_footage
 import night_recall
 import numpy as np
@@ -50,6 +50,11 @@ def run(model, monkeypatch, tmp_path):
     return run
 
 
+def run_here(*words):
+    assert main(list(map(str, words))) == 0
+    return command_cost.Cost(1, 1, 1, 1)
+
+
 def test_tracking(run, sequence):
     (scores,) = run("tracking", sequence / "det/det.txt", _LEAST_SCORES=[0.4])["idf1"].values()
     assert scores["ours"] > 95 and 40 < scores["motion alone"] < scores["smoothed and filled"] <= scores["ours"]
@@ -62,8 +67,7 @@ def test_bystanders(run, sequence):
 
 
 def test_video(run, sequence, capsys):
-    flags = "--times", 2
-    result = run("video", sequence, sequence / "det/det.txt", *flags, in_new_process=lambda job, words: (job(words), 1))
+    result = run("video", sequence, sequence / "det/det.txt", "--times", 2, cost_of_command=run_here)
     assert [row["frames"] for row in result["runs"]] == [140]
     assert int(re.search(r"Added (\d+) sighting", capsys.readouterr().out)[1]) > 4  # the clip has 4
 
@@ -76,11 +80,7 @@ def test_sightings(run, sequence):
 
 
 def test_recorder(run, caplog):
-    def run_here(*words):
-        assert main(list(map(str, words))) == 0
-        return 1
-
-    run("recorder", "--segments", 8, seconds_of=run_here)
+    run("recorder", "--segments", 8, cost_of_command=run_here)
     assert caplog.text.count("8 video(s) of camera_0") == caplog.text.count("0.02 hours of footage were read") == 1
 
 
@@ -123,10 +123,9 @@ def test_a_night_has_its_people_where_its_truth_says(films, sequence):
     assert night_recall.count_people(replace(truth, corners=truth.corners + 500), truth)["found"] == 0
 
 
-def test_night(run, films, sequence, detector):
-    command = (
-        f"import reid_sparse.video.opener as opener; opener.DEFAULT_DETECTOR = {str(detector)!r}; {night._COMMAND}"
-    )
+def test_night(run, films, sequence, detector, monkeypatch):
+    set_default = f"import reid_sparse.video.opener as opener; opener.DEFAULT_DETECTOR = {str(detector)!r}"
+    monkeypatch.setattr(command_cost, "_PROGRAM", f"{set_default}; {command_cost._PROGRAM}")
     flags = "--bit-rates", "variable", "--footage", "mixed", "--workers", 1, "--copies", 2, "--segment-seconds", 20
-    (result,) = run("night", films, sequence, *flags, _COMMAND=command)["runs"]
+    (result,) = run("night", films, sequence, *flags)["runs"]
     assert result["hours"] == 0.03 and result["sightings"] >= 2 and result["of that"] > 0
