@@ -117,7 +117,7 @@ def test_a_night_has_its_people_where_its_truth_says(films, sequence):
     with av.open(films / "night.mp4") as container:
         frames = [frame.to_image() for frame in container.decode(video=0)]
     box = truth[truth.frames == int(np.median(truth.frames))]
-    empty, shown = (np.asarray(frames[place].crop(box.corners[-1]), int) for place in (-1, box.frames[0] - 1))
+    empty, shown = (np.asarray(frames[place].crop(tuple(box.corners[-1])), int) for place in (-1, box.frames[0] - 1))
     assert np.abs(empty - shown).mean() > 10
     assert night_recall.count_people(truth, truth)["found"] == len(set(truth.tracks))
     assert night_recall.count_people(replace(truth, corners=truth.corners + 500), truth)["found"] == 0

@@ -12,6 +12,7 @@ from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
 from reid_sparse.tracking import Detector, tracker
 from reid_sparse.tracking.activity.mosaic import Mosaic
+from reid_sparse.tracking.activity.watcher import Watcher
 from reid_sparse.tracking.footage import decoding
 from reid_sparse.tracking.footage.probes import choose_probes
 from reid_sparse.tracking.searching import gathering
@@ -120,6 +121,31 @@ def test_noise_a_clock_and_light_do_not_keep_it_busy(light, most_looks, add, det
     assert len(decoded) - 2 * packets_at_start <= (70 - 14) / 2 + RATE * most_looks
     (recording,) = gallery.index.videos.all()
     assert recording.covered == ((0, 70),)
+
+
+def test_a_clock_is_learned_while_the_light_changes():
+    watcher = Watcher()
+    is_searched = []
+    for number in range(10):
+        thumbnail = np.full((3, 135, 240), 128, np.uint8)
+        thumbnail[0] = 200 - 12 * number
+        thumbnail[0, 4:9, 50:53] = 60 * (number % 2)
+        watcher.add(2 * number, thumbnail)
+        is_searched.append(watcher.reference_for(2 * number) is not None)
+    assert is_searched == [True] * 5 + [False] * 5
+
+
+def test_a_detector_is_shown_few_sizes_and_people_keep_their_shape():
+    sizes = set()
+    for width in range(100, 200):
+        changed = np.zeros((135, 240), bool)
+        changed[20:100, 10 : 10 + width] = True
+        mosaic = Mosaic.around(changed, (1920, 1080), None)
+        size = mosaic.tiles[0, 2:]
+        across, down = size / (mosaic.regions[0, 2:] - mosaic.regions[0, :2])
+        assert across == pytest.approx(down, rel=0.13)
+        sizes.add(tuple(size))
+    assert len(sizes) <= 8
 
 
 def test_only_what_has_changed_is_shown_to_the_detector():

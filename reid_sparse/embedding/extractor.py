@@ -42,10 +42,10 @@ class Extractor:
         """Returns both embeddings and the attributes' probabilities, on the CPU, for the price of one pass."""
         return self.extract_resized(resized(as_rgb(image), self.image_size) for image in each_picture(images))
 
-    def extract_resized(self, images: Iterable[np.ndarray]) -> Features:
-        """Does the same for uint8 arrays that are at `image_size` already."""
+    def extract_resized(self, images: Iterable[np.ndarray], dtype: torch.dtype = torch.float32) -> Features:
+        """Does the same for uint8 arrays that are at `image_size` already. The model computes in `dtype`."""
         use_one_thread_if_forked()
-        features = embed_batches(self._model, self._batches(images), results_on=torch.device("cpu"))
+        features = embed_batches(self._model, self._batches(images), results_on=torch.device("cpu"), dtype=dtype)
         if not all(embedding.isfinite().all() for embedding in (features.flat, *features.two_part)):
             raise InputError("the model gives NaN or infinity, so its weights are damaged")
         return features

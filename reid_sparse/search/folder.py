@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reid_sparse import migrations
 from reid_sparse.errors import InputError
@@ -26,18 +26,17 @@ INDEX_FILES = (ITEMS, MODEL, CALIBRATION)
 
 @dataclass(frozen=True)
 class ModelFile:
-    """A model, with the very bytes that it was read from."""
+    """A model, with what its file says of it."""
 
-    content: bytes
     model: TwoStreamModel
     header: dict[str, Any]
     identity: str  # a hash of all that decides the embeddings
 
     @classmethod
-    def read(cls, path: Path) -> "ModelFile":
-        content = read_safetensors(path)
+    def read(cls, path: Path, content: bytes | None = None) -> "ModelFile":
+        """`content` is the file's bytes, if they are at hand."""
         model, header = read_model(path, content)
-        return cls(content, model, header, embedding_hash(model))
+        return cls(model, header, embedding_hash(model))
 
     def calibration(self) -> Calibration | None:
         """Returns the calibration that training stored with the model, if it did."""
@@ -50,6 +49,19 @@ class ModelFile:
         if "cohort_u" not in self.header:
             return None
         return TwoPart(self.header["cohort_u"], self.header["cohort_v"])
+
+
+class _Offer(NamedTuple):
+    """A model that is given for an index, with the very bytes that it was read from."""
+
+    path: Path
+    content: bytes
+    file: ModelFile
+
+    @classmethod
+    def read(cls, path: Path) -> "_Offer":
+        content = read_safetensors(path)
+        return cls(path, content, ModelFile.read(path, content))
 
 
 def is_index(folder: Path) -> bool:
@@ -71,16 +83,16 @@ class IndexFolder:
                 raise InputError(f"{path} is not an index; make one with `reid-sparse search index` and --model")
             if path.is_file() or any(file.name not in (ITEMS, MODEL) for file in path.glob("[!.]*")):
                 raise InputError(f"{path} is neither an index nor an empty folder")
-        offered = ModelFile.read(model) if model else None
+        offered = _Offer.read(model) if model else None
         self.was_old = migrations.is_old_index(path / ITEMS)
         items = self._upgraded(path / ITEMS) if self.was_old else path / ITEMS
         if not items.exists():
             if offered is None:
                 raise damaged(items, f"{ITEMS} is gone")
-            self._create(offered, model)
+            self._create(offered)
         self.index = Index(items)
         if offered:
-            self._take(offered, model)
+            self._take(offered)
 
     def _make_private(self) -> None:
         for path in (self.path, *(self.path / name for name in (*INDEX_FILES, ".lock"))):
@@ -96,36 +108,38 @@ class IndexFolder:
             self._make_private()
             return migrations.upgrade_index(items, items)
 
-    def _copy_of_model(self, offered: ModelFile | None = None) -> ModelFile | None:
+    def _copy_of_model(self, offered: _Offer | None = None) -> ModelFile | None:
         with suppress(InputError, OSError):
-            is_offered = offered and read_safetensors(self.path / MODEL) == offered.content
-            return offered if is_offered else ModelFile.read(self.path / MODEL)
+            content = read_safetensors(self.path / MODEL)
+            if offered and content == offered.content:
+                return offered.file
+            return ModelFile.read(self.path / MODEL, content)
         return None
 
-    def _other_model(self, given: Path | None) -> InputError:
+    def _other_model(self, given: Path) -> InputError:
         return InputError(
             f"{self.path} was made by another model than {given}; give that model a new index. "
             f"`reid-sparse search index NEW {self.path} --model {given}` fills it from this one"
         )
 
-    def _create(self, offered: ModelFile, given: Path | None) -> None:
+    def _create(self, offered: _Offer) -> None:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         with locked(self.path, wait=True):
             self._make_private()
             copy = self._copy_of_model(offered)
-            if copy and copy.identity != offered.identity:
-                raise self._other_model(given)
+            if copy and copy.identity != offered.file.identity:
+                raise self._other_model(offered.path)
             if not (self.path / ITEMS).exists():
-                Index.create(self.path / ITEMS, offered.identity)
+                Index.create(self.path / ITEMS, offered.file.identity)
 
-    def _take(self, offered: ModelFile, given: Path | None) -> None:
+    def _take(self, offered: _Offer) -> None:
         """Checks that a model is the index's. If the folder's copy of that is lost or damaged, it is put back."""
-        if offered.identity != self.index.store.model:
-            raise self._other_model(given)
+        if offered.file.identity != self.index.store.model:
+            raise self._other_model(offered.path)
         copy = self._copy_of_model(offered)
-        if copy is None or copy.identity != offered.identity:
+        if copy is None or copy.identity != offered.file.identity:
             write_atomically(self.path / MODEL, offered.content, private=True)
-            copy = offered
+            copy = offered.file
         self.model_file = copy
 
     @cached_property

@@ -8,11 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+import torch
 from PIL import Image
 
 from reid_sparse.data.images import pixels_in, resized
 from reid_sparse.data.masking import BLUR_CELLS, jpeg_of
 from reid_sparse.embedding import Extractor
+from reid_sparse.precision import fastest_dtype
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, Size
 from reid_sparse.tracking.kit import Kit
@@ -68,7 +70,13 @@ class Look:
 
 
 def _embed(crops: list[np.ndarray], extractor: Extractor) -> np.ndarray:
-    return extractor.extract_resized(crops).flat.numpy().astype(np.float16)
+    """Returns embeddings that only link boxes, and are not stored. So bfloat16 is exact enough."""
+    has_bfloat16 = fastest_dtype(extractor.device) == torch.bfloat16
+    return (
+        extractor.extract_resized(crops, torch.bfloat16 if has_bfloat16 else torch.float32)
+        .flat.numpy()
+        .astype(np.float16)
+    )
 
 
 def _embed_with_kit(crops: list[np.ndarray], kit: Kit) -> np.ndarray:

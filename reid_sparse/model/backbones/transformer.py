@@ -22,7 +22,9 @@ class TokenLinear(nn.Linear):
         if not (input.is_cpu and is_plain_float) or torch.compiler.is_exporting():
             return super().forward(input)
         maps = input[:, None].permute(0, 3, 1, 2)
-        maps = functional.conv2d(maps, self.weight[:, :, None, None], self.bias)
+        # There is one row, so its stride changes nothing. Without one, a single thread gives under 16 images to MKL.
+        row_stride = 1 if torch.is_grad_enabled() else 2
+        maps = functional.conv2d(maps, self.weight[:, :, None, None], self.bias, stride=(row_stride, 1))
         return maps.permute(0, 2, 3, 1)[:, 0]
 
 

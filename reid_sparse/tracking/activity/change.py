@@ -26,13 +26,14 @@ def differing_cells(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return _steps(before, after) > _LEAST_STEP
 
 
-def _relit(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def relit(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Returns the first thumbnail in the light of the second: with its local brightness and tint."""
+    before, after = before.astype(np.float32), after.astype(np.float32)
     around_before, around_after = (ndimage.uniform_filter(one, _LIGHT_CELLS, axes=(1, 2)) for one in (before, after))
-    relit = before + around_after - around_before
+    result = before + around_after - around_before
     gain = (around_after[0] + _DARK_LEVEL) / (around_before[0] + _DARK_LEVEL)
-    relit[0] = (before[0] + _DARK_LEVEL) * gain - _DARK_LEVEL
-    return relit
+    result[0] = (before[0] + _DARK_LEVEL) * gain - _DARK_LEVEL
+    return result
 
 
 def changed_cells(before: np.ndarray | None, after: np.ndarray, ignored: np.ndarray | None = None) -> np.ndarray:
@@ -47,8 +48,7 @@ def changed_cells(before: np.ndarray | None, after: np.ndarray, ignored: np.ndar
         changed &= ~ignored
     if np.count_nonzero(changed) < _LEAST_CELLS:
         return np.zeros_like(changed)
-    before, after = before.astype(np.float32), after.astype(np.float32)
-    steps = np.minimum(_steps(before, after), _steps(_relit(before, after), after))
+    steps = np.minimum(_steps(before, after), _steps(relit(before, after), after))
     noise = _NOISE_MEDIANS * np.median(steps[::2, ::2])
     changed &= steps > np.clip(noise, _LEAST_STEP, _LARGEST_NOISE_STEP)
     patches, _ = ndimage.label(changed, TOUCHING)

@@ -15,6 +15,7 @@ _LEAST_MARGIN_PIXELS = 40
 _SMALLEST_PERSON_PIXELS = 48
 _PERSON_PIXELS = 96  # the height at which the smallest patch is shown, as far as the picture's size allows
 _MOST_PIXELS = 400 * 712  # of the picture, for a detector that takes any size
+_SIDE_RATIO = 1.125  # from one length of its sides to the next; each new size costs such a detector time and memory
 _GAP_PIXELS = 16  # between two regions
 _LEAST_SAVING = 1.15  # in zoom, for which regions are torn out of their surroundings
 _EDGE_PIXELS = 3  # of the picture; a box that comes so near to a region's edge is cut off by it
@@ -89,11 +90,15 @@ class Mosaic:
         hull = _hull(regions)
         if zoom < _LEAST_SAVING * (hull_zoom := _fitting_zoom(hull[2:] - hull[:2], input_size)):
             regions, sizes, places, zoom = hull[None], (hull[2:] - hull[:2])[None], np.zeros((1, 2)), hull_zoom
+        corners = np.hstack([places, places + sizes])
+        extent = corners[:, 2:].max(0)
+        picture_size = extent * zoom
         if input_size is None:
             enough = _PERSON_PIXELS / max(_SMALLEST_PERSON_PIXELS, heights.min())
             least = _fitting_zoom(size, None)  # a tall patch may be a crowd
             zoom = min(zoom, max(enough, least), _PERSON_PIXELS / _SMALLEST_PERSON_PIXELS)
-        tiles = (np.hstack([places, places + sizes]) * zoom).round().astype(int)
+            picture_size = _SIDE_RATIO ** np.round(np.emath.logn(_SIDE_RATIO, extent * zoom))
+        tiles = (corners * np.tile(picture_size / extent, 2)).round().astype(int)
         tiles[:, 2:] = np.maximum(tiles[:, 2:], tiles[:, :2] + 1)
         return cls(size, regions, tiles)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from reid_sparse.tracking.activity.change import TOUCHING, changed_cells, differing_cells
+from reid_sparse.tracking.activity.change import TOUCHING, changed_cells, differing_cells, relit
 
 _REMEMBERED_PROBES = 16
 _LINGER_SECONDS = 1.0  # for which a change is still searched, so that somebody who stops is found twice
@@ -15,7 +15,7 @@ _LINGER_SECONDS = 1.0  # for which a change is still searched, so that somebody 
 _LEAST_CLOCK_PROBES = 4
 _CLOCK_SHARE = 0.75  # of the remembered probes
 _CLOCK_RIM_SHARE = 0.3  # for the cells that only some digits reach
-_CALM_SHARE = 0.1  # of all cells; if more differ, as when the light changes, a probe tells nothing about a clock
+_CALM_SHARE = 0.1  # of all cells; if more differ in the same light, a probe tells nothing about a clock
 _TALLEST_CLOCK_SHARE = 0.08  # of the frame's height
 _TALLEST_CLOCK_CELLS = 7  # in a small frame
 _WIDEST_CLOCK_HEIGHTS = 2
@@ -64,6 +64,8 @@ class Watcher:
             self._clock = None
             return
         differing = differing_cells(before, after)
+        if differing.mean() > _CALM_SHARE:
+            differing &= differing_cells(relit(before, after), after)
         if differing.mean() > _CALM_SHARE:
             return
         self._differences.append(_with_neighbours(differing))

@@ -93,9 +93,8 @@ class _Float32Linear(nn.Module):
             return self.linear(features.float())
 
 
-def _for_inference(model: nn.Module) -> nn.Module:
-    """Folds frozen batch norms into their convolutions, and keeps the layers that give boxes in float32."""
-    for path, module in list(model.named_modules()):
+def _fold_batch_norms(model: nn.Module) -> None:
+    for module in list(model.modules()):
         for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
             is_pair = _NORM_AFTER.get(name) == norm_name and type(norm).__name__.endswith("FrozenBatchNorm2d")
             if is_pair and isinstance(convolution, nn.Conv2d):
@@ -104,8 +103,16 @@ def _for_inference(model: nn.Module) -> nn.Module:
                     convolution.weight, convolution.bias, mean, variance, _NORM_EPSILON, scale, shift
                 )
                 setattr(module, norm_name, nn.Identity())
+
+
+def _for_inference(model: nn.Module, dtype: torch.dtype) -> nn.Module:
+    """Returns the model with its products' weights in `dtype`, but for the layers that give boxes."""
+    _fold_batch_norms(model)
+    for path, module in list(model.named_modules()):
         if "bbox" in path and isinstance(module, nn.Linear):
             model.set_submodule(path, _Float32Linear(module))
+        elif isinstance(module, nn.Conv2d | nn.Linear):
+            module.to(dtype)  # autocast would convert them in every call
     return model.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
@@ -147,7 +154,7 @@ class HubNetwork(Network):
         people = [int(label) for label, word in model.config.id2label.items() if word.lower() in PERSON_LABELS]
         if not people:
             raise InputError(f"the detector {self._name} has no class named {' or '.join(PERSON_LABELS)}")
-        return _Loaded(processor, _for_inference(model).to(self._device), people)
+        return _Loaded(processor, _for_inference(model, fastest_dtype(self._device)).to(self._device), people)
 
     @property
     def input_size(self) -> Size | None:

@@ -102,4 +102,4 @@ class Display:
         width, height = thumbnail_size((frame.width, frame.height))
         scale = f"scale={width}:{height}:flags=area:out_range=full"
         chain = _Chain(_source_of(frame), (scale, "format=yuv444p", *_turns_of(frame)))
-        return self._shrinking.apply(chain, frame)
+        return np.ascontiguousarray(self._shrinking.apply(chain, frame))  # PyAV interleaves the planes
