@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reid_sparse.data.fingerprints import digest_of
+from reid_sparse.data.fingerprints import Fingerprint, digest_of
 from reid_sparse.errors import InputError
 from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
@@ -17,6 +17,7 @@ from reid_sparse.tracking.footage import decoding
 from reid_sparse.tracking.footage.probes import choose_probes
 from reid_sparse.tracking.searching import gathering
 from reid_sparse.video import TrackingSettings, add_videos
+from reid_sparse.video.settings import open_footage
 
 from .scenes import RATE, SIZE, Walk, pictures, write
 
@@ -133,6 +134,15 @@ def test_a_clock_is_learned_while_the_light_changes():
         watcher.add(2 * number, thumbnail)
         is_searched.append(watcher.reference_for(2 * number) is not None)
     assert is_searched == [True] * 5 + [False] * 5
+
+
+def test_probes_far_from_a_keyframe_do_not_drift_from_their_frames(tmp_path):
+    video = write(tmp_path / "a.mp4", pictures(12), keyframe_seconds=100, bf="0")
+    footage = open_footage(Fingerprint(video))
+    numbers = footage.probes().tolist()
+    whole = (0, footage.frame_count)
+    assert len(numbers) >= 6
+    assert np.array_equal(footage.probed_part(*whole).thumbnails(numbers), footage.part(*whole).thumbnails(numbers))
 
 
 def test_a_detector_is_shown_few_sizes_and_people_keep_their_shape():

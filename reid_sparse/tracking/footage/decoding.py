@@ -133,7 +133,7 @@ class VideoPart(Part):
 
 @dataclass(frozen=True)
 class ProbedVideoPart(VideoPart):
-    """A part that decodes only what its probes need, and that without the filter which smooths the edges of blocks.
+    """A part that decodes only what its probes need.
 
     The probe of a frame that is no keyframe may be up to `slack_frames` off. If that is None, it must be exact.
     """
@@ -145,10 +145,12 @@ class ProbedVideoPart(VideoPart):
         """Returns the thumbnails of the packets at these places, up to the first that cannot be decoded this way."""
         thumbnails: list[np.ndarray] = []
         keyframe_of = np.r_[0, self.keyframes][np.searchsorted(self.keyframes, places, side="right")].tolist()
-        with packets_from(self.path, self.entry, is_quick=list(places) == keyframe_of) as (stream, packets):
+        are_keyframes = list(places) == keyframe_of
+        with packets_from(self.path, self.entry, is_quick=are_keyframes) as (stream, packets):
             display = Display(stream.sample_aspect_ratio)
             codec = stream.codec_context
-            codec.options |= {"skip_loop_filter": "all"}
+            if are_keyframes:  # in other frames the error would add up, and look like change
+                codec.options |= {"skip_loop_filter": "all"}
             codec.thread_count = 1
             codec.skip_frame = "NONREF" if self.slack_frames else "DEFAULT"
             for keyframe, group in groupby(zip(keyframe_of, places, strict=True), key=lambda pair: pair[0]):
