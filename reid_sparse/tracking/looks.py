@@ -72,11 +72,8 @@ class Look:
 def _embed(crops: list[np.ndarray], extractor: Extractor) -> np.ndarray:
     """Returns embeddings that only link boxes, and are not stored. So bfloat16 is exact enough."""
     has_bfloat16 = fastest_dtype(extractor.device) == torch.bfloat16
-    return (
-        extractor.extract_resized(crops, torch.bfloat16 if has_bfloat16 else torch.float32)
-        .flat.numpy()
-        .astype(np.float16)
-    )
+    features = extractor.extract_resized(crops, torch.bfloat16 if has_bfloat16 else torch.float32)
+    return features.flat.numpy().astype(np.float16)
 
 
 def _embed_with_kit(crops: list[np.ndarray], kit: Kit) -> np.ndarray:

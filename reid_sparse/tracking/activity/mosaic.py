@@ -92,12 +92,13 @@ class Mosaic:
             regions, sizes, places, zoom = hull[None], (hull[2:] - hull[:2])[None], np.zeros((1, 2)), hull_zoom
         corners = np.hstack([places, places + sizes])
         extent = corners[:, 2:].max(0)
-        picture_size = extent * zoom
         if input_size is None:
             enough = _PERSON_PIXELS / max(_SMALLEST_PERSON_PIXELS, heights.min())
             least = _fitting_zoom(size, None)  # a tall patch may be a crowd
             zoom = min(zoom, max(enough, least), _PERSON_PIXELS / _SMALLEST_PERSON_PIXELS)
             picture_size = _SIDE_RATIO ** np.round(np.emath.logn(_SIDE_RATIO, extent * zoom))
+        else:
+            picture_size = extent * zoom
         tiles = (corners * np.tile(picture_size / extent, 2)).round().astype(int)
         tiles[:, 2:] = np.maximum(tiles[:, 2:], tiles[:, :2] + 1)
         return cls(size, regions, tiles)
