@@ -8,9 +8,9 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from comparison import BASELINES
-from plots import Row, plot_bars, plot_sweeps
-from points import PAPER, shape
+from benchmarks.op.comparison import BASELINES
+from benchmarks.op.plots import Row, plot_bars, plot_sweeps
+from benchmarks.op.points import PAPER, shape
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "training.md")

@@ -12,23 +12,22 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from command_line import output_file
-
+from benchmarks.harness.command_line import output_file
 from reid_sparse.files import write_json
 
 _FLOAT32 = "--precision", "float32"
 # The script of each part, and its options.
 PARTS = {
-    "op": ["sweep.py"],
-    "fresh_memory": ["sweep.py", "--over", "paper", "--fresh-memory"],
-    "layer": ["layer.py"],
-    "update": ["update.py"],
-    "training": ["training.py"],
-    "host_time": ["host_time.py"],
-    "bilinear": ["bilinear.py"],
-    "broadcast": ["broadcast.py"],
-    "dense": ["dense.py", *_FLOAT32],
-    "random_shapes": ["random_shapes.py", *_FLOAT32],
+    "op": ["op.sweep"],
+    "fresh_memory": ["op.sweep", "--over", "paper", "--fresh-memory"],
+    "layer": ["op.layer"],
+    "update": ["op.update"],
+    "training": ["reid.training"],
+    "host_time": ["op.host_time"],
+    "bilinear": ["op.bilinear"],
+    "broadcast": ["op.broadcast"],
+    "dense": ["op.dense", *_FLOAT32],
+    "random_shapes": ["op.random_shapes", *_FLOAT32],
 }
 PAPER_PARTS = {"op": [*PARTS["op"], "--over", "paper", *_FLOAT32]}
 BRIEF_PARTS = {
@@ -62,7 +61,7 @@ def _is_rehearsal(path: Path) -> bool:
 def run_part(script: str, *options: str) -> dict:
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder) / "figures.json"
-        subprocess.run([sys.executable, Path(__file__).with_name(script), *options, "--json", figures], check=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{script}", *options, "--json", figures], check=True)
         return _rounded_figures(figures.read_text())
 
 
@@ -80,9 +79,9 @@ def main() -> None:
         parser.error("a rehearsal's figures say nothing of a GPU, and are not stored")
     parts = PAPER_PARTS if args.paper_only else BRIEF_PARTS if args.brief else PARTS
     if args.peers:
-        parts = parts | {"peers": ["peers.py"]}
+        parts = parts | {"peers": ["op.peers"]}
     if args.graph:
-        parts = parts | {"tucker_epoch": ["tucker_epoch.py", args.graph]}
+        parts = parts | {"tucker_epoch": ["op.tucker_epoch", args.graph]}
     stored = json.loads(args.file.read_text()) if args.file.exists() else {}
     stored["title"] = args.title
     if args.archives:

@@ -1,17 +1,20 @@
 """The paper's speed-up table (its Table VI), measured on this device."""
 
 import argparse
+import sys
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
-import rivals
 import torch
-from command_line import make_parser, picture_file, print_table, write_json
-from comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_setups
-from plots import plot_bars
-from points import BATCH, PAPER, shape
-from timing import describe
 
+sys.path.append(str(Path(__file__).resolve().parents[1]))  # a script's path holds its own folder, not the root
+
+from benchmarks.harness.command_line import make_parser, picture_file, print_table, write_json
+from benchmarks.harness.timing import describe
+from benchmarks.op import rivals
+from benchmarks.op.comparison import BASELINES, DEFAULT_RANKS, Comparison, Race, Setup, parse_setups
+from benchmarks.op.plots import plot_bars
+from benchmarks.op.points import BATCH, PAPER, shape
 from reid_sparse import LiveSlices, SparseTuckerFusion
 from reid_sparse.cli.options import positive
 from reid_sparse.errors import InputError

@@ -51,10 +51,8 @@ def _piece(args: argparse.Namespace) -> int:
 
 def _rehearse(_: argparse.Namespace) -> int:
     """Pack generated inputs, run all five pieces on the CPU at a small size, and print the docs' tables of them."""
-    sys.path.append(str(ROOT / "benchmarks"))
-    import publish
-    import record
-
+    sys.path.append(str(ROOT))
+    from benchmarks import publish, record
     from gpu_check.pack import pack
     from gpu_check.stand_ins import make_sources
 

@@ -14,12 +14,12 @@ _TILES_START_SECONDS = 30  # for the sweep to start, and to finish its last cand
 
 
 def _benchmark(workspace: Workspace, script: str, *flags: object) -> list[object]:
-    return [sys.executable, f"benchmarks/{script}.py", "--device", workspace.device, *flags]
+    return [sys.executable, "-m", f"benchmarks.{script}", "--device", workspace.device, *flags]
 
 
 def _shapes(workspace: Workspace, *flags: object) -> list[object]:
     small = ["--small", "--no-compile"] if workspace.is_rehearsal else []
-    return _benchmark(workspace, "gpu_shapes", *small, *flags)
+    return _benchmark(workspace, "op.gpu_shapes", *small, *flags)
 
 
 def _speedup(workspace: Workspace, *flags: object) -> list[object]:
@@ -53,7 +53,7 @@ def time_kernels(runner: Runner) -> None:
 
     budget = max(1, int(runner.seconds_left) - _TILES_START_SECONDS)
     size = ["--small", "--seconds", 0] if workspace.is_rehearsal else []
-    tiles = _benchmark(workspace, "tiles", *size, "--budget", budget, "--json", workspace.part("tiles"))
+    tiles = _benchmark(workspace, "op.tiles", *size, "--budget", budget, "--json", workspace.part("tiles"))
     runner.run("tiles", tiles, runner.seconds_left)
 
 

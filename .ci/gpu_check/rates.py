@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from command_line import make_parser, print_table, write_json
 from PIL import Image
-from timing import interleave
 
+from benchmarks.harness.command_line import make_parser, print_table, write_json
+from benchmarks.harness.timing import interleave
 from reid_sparse import Extractor
 from reid_sparse.extras import require
 from reid_sparse.tracking.boxes.detector import Detector

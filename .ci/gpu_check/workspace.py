@@ -62,7 +62,7 @@ class Workspace:
 
     def environment(self) -> dict[str, str]:
         """Returns the steps' environment. The Python comes from the checkout, and nothing may be downloaded."""
-        paths = ROOT, self.site, ROOT / ".ci", ROOT / "benchmarks"
+        paths = ROOT, self.site, ROOT / ".ci"
         added = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1"}
         if self.is_rehearsal:
             added["CUDA_VISIBLE_DEVICES"] = ""

@@ -1,14 +1,14 @@
-"""benchmarks/agreement.py at a toy size. Plain versions of the three functions that it calls stand in for torchreid."""
+"""benchmarks/reid/agreement.py at a toy size. Plain versions of the functions that it calls stand in for torchreid."""
 
 import json
 import sys
 from types import SimpleNamespace
 
-import agreement
 import numpy as np
 import pytest
 from torch.nn import functional
 
+from benchmarks.reid import agreement
 from python_tests.retrieval.dense_rerank import dense_rerank
 
 

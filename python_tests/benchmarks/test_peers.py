@@ -1,4 +1,4 @@
-"""benchmarks/peers.py on a stand-in model. The packages that it measures are not installed for the tests."""
+"""benchmarks/op/peers.py on a stand-in model. The packages that it measures are not installed for the tests."""
 
 import json
 import sys
@@ -7,13 +7,13 @@ from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
 
-import peers
 import pytest
 import torch
-from peer_models import outer_product_mean, stock, xdeepfm
-from peer_models.workload import Workload, replaced_einsums
 from torch import nn
 
+from benchmarks.op import peers
+from benchmarks.op.peer_models import outer_product_mean, stock, xdeepfm
+from benchmarks.op.peer_models.workload import Workload, replaced_einsums
 from reid_sparse import bilinear
 
 CPU = torch.device("cpu")
@@ -43,7 +43,7 @@ def short_trials(monkeypatch):
 
 @pytest.fixture
 def run(monkeypatch, tmp_path):
-    monkeypatch.setitem(sys.modules, "peer_models.stand_in", SimpleNamespace(build=stand_in))
+    monkeypatch.setitem(sys.modules, "benchmarks.op.peer_models.stand_in", SimpleNamespace(build=stand_in))
     monkeypatch.setitem(peers.PEERS, "stand-in", peers.Peer("Stand-in", "torch", "stand_in"))
 
     def run(*models):

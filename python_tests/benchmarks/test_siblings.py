@@ -6,14 +6,12 @@ import os
 import sys
 from types import SimpleNamespace
 
-import comparison
-import points
-import publish
 import pytest
-import record
-import timing
 import torch
 
+from benchmarks import publish, record
+from benchmarks.harness import timing
+from benchmarks.op import comparison, points
 from reid_sparse.model.heads import HEADS
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
@@ -21,7 +19,7 @@ from reid_sparse.tucker import CoreAdam, SparsitySchedule
 @pytest.fixture
 def run(monkeypatch, tmp_path):
     def run(name, *flags, **constants):
-        module = importlib.import_module(name)
+        module = importlib.import_module(f"benchmarks.{name}")
         for holder in (module, comparison):  # it cannot be undone, so the tests' process is spared it
             monkeypatch.setattr(holder, "keep_freed_memory", lambda: True, raising=False)
         for constant, value in constants.items():
@@ -44,7 +42,7 @@ def test_sweep(run, tmp_path, monkeypatch):
     for name, value in toy.items():
         monkeypatch.setattr(points, name, value)
     over = "--over", "paper", "sparsity", "batch", "inference", "corner"
-    rows = run("sweep", *QUICK, *over, "--plot", tmp_path / "x.png")["rows"]
+    rows = run("op.sweep", *QUICK, *over, "--plot", tmp_path / "x.png")["rows"]
     assert [row["precision"] for row in rows] == ["float32"] * 7 + ["bfloat16"] * 7
     assert [(row["sweep"], row["timed"], row["live"]) for row in rows[2:7]] == [
         ("paper", "forward + backward", [9, 8, 12]),
@@ -59,27 +57,27 @@ def test_sweep(run, tmp_path, monkeypatch):
 
 def test_layer(run, monkeypatch):
     monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
-    rows = run("layer", *QUICK, FEATURES=20, SPARSITIES=[0.75])["rows"]
+    rows = run("op.layer", *QUICK, FEATURES=20, SPARSITIES=[0.75])["rows"]
     assert [row["part"] for row in rows] == ["the core", "the whole layer"] * 2
 
 
 def test_bilinear(run):
-    (row,) = run("bilinear", "--point", 24, 40, "--seconds", 0)["rows"]
+    (row,) = run("op.bilinear", "--point", 24, 40, "--seconds", 0)["rows"]
     assert list(row["milliseconds"]) == ["ours", "nn.Bilinear", "einsum", "any stock"]
     assert row["extra_bytes"]["einsum"] >= 40 * 24 * 24 * 4  # a matrix for each sample
 
 
 def test_broadcast(run):
-    from broadcast import Case
+    from benchmarks.op.broadcast import Case
 
-    rows = run("broadcast", *QUICK, CASES={"shared": Case(3, 1, 4, (9, 8, 7)), "pairs": Case(2, 3, 4, (9, 1, 7))})[
+    rows = run("op.broadcast", *QUICK, CASES={"shared": Case(3, 1, 4, (9, 8, 7)), "pairs": Case(2, 3, 4, (9, 1, 7))})[
         "rows"
     ]
     assert [(row["name"], len(row["milliseconds"])) for row in rows] == [("shared", 4), ("pairs", 4)] * 2
 
 
 def test_tucker_epoch(run, knowledge_graph):
-    rows = run("tucker_epoch", knowledge_graph, "--size", 8, "--no-compile")["rows"]
+    rows = run("op.tucker_epoch", knowledge_graph, "--size", 8, "--no-compile")["rows"]
     assert [row["dead"] for row in rows] == [0, 0.25, 0.5]
 
 
@@ -87,7 +85,7 @@ def test_host_time_is_recorded_once(tmp_path, monkeypatch):
     pytest.importorskip("triton")
     monkeypatch.delenv("TRITON_INTERPRET", raising=False)
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
-    monkeypatch.setattr(record, "PARTS", {"host_time": ["host_time.py", "--seconds", "0"], "done": ["no such script"]})
+    monkeypatch.setattr(record, "PARTS", {"host_time": ["op.host_time", "--seconds", "0"], "done": ["no such script"]})
     (tmp_path / "x.json").write_text('{"done": 1}')
     monkeypatch.setattr(sys, "argv", ["record.py", str(tmp_path / "x.json"), "--title", "Toy"])
     record.main()
@@ -123,14 +121,14 @@ def test_update_times_the_right_steps_on_each_side(run, monkeypatch):
     charge(CoreAdam, 2)
     charge(torch.optim.Adam, 3)
     charge(SparsitySchedule, 4)
-    (row,) = run("update", "--seconds", 0, CORES=[(20, 12, 9)])["rows"]
+    (row,) = run("op.update", "--seconds", 0, CORES=[(20, 12, 9)])["rows"]
     assert [row["ours"]["median"], row["stock"]["median"], row["speedup"]] == pytest.approx([2, 7, 3.5])
 
 
 def test_a_wrong_update_is_not_timed(run, monkeypatch):
     monkeypatch.setattr("reid_sparse.tucker.CoreAdam.step", lambda self: None)
     with pytest.raises(SystemExit, match="differ"):
-        run("update", CORES=[(20, 12, 9)])
+        run("op.update", CORES=[(20, 12, 9)])
 
 
 @pytest.fixture
@@ -141,7 +139,7 @@ def in_this_process(monkeypatch):
 
 @pytest.mark.usefixtures("in_this_process")
 def test_scoring(run):
-    rows = run("scoring", SIZES={"toy": (20, 90, 9)})["rows"]
+    rows = run("reid.scoring", SIZES={"toy": (20, 90, 9)})["rows"]
     assert [(row["rerank"], row["mAP"] > 0.5, row["peak_bytes"] > 1e7) for row in rows] == [
         (False, True, True),
         (True, True, True),
@@ -150,13 +148,13 @@ def test_scoring(run):
 
 @pytest.mark.usefixtures("in_this_process")
 def test_search(run):
-    assert {"search by image", "add one item", "erase one item"} < run("search", "--items", 300)["seconds"].keys()
+    assert {"search by image", "add one item", "erase one item"} < run("reid.search", "--items", 300)["seconds"].keys()
 
 
 def test_verdicts(run, tiny_run, crowd):
     data = crowd.train[0].path.parents[1]
     flags = "--home", data, "--deals", 1, "--false-accept-rate", 0.2
-    rows = run("verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][str(data)]
+    rows = run("reid.verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][str(data)]
     assert {"all crops", "one crop each", "calibrated"} < {row["index"] for row in rows}
     assert all(row["present: absent"] == 0 for row in rows)  # three people cannot show a rate of 5%
 
@@ -164,13 +162,13 @@ def test_verdicts(run, tiny_run, crowd):
 def test_decomposition(run):
     pytest.importorskip("tensorly")
     ours, *theirs = (
-        row["relative_error"] for row in run("decomposition", SHAPE=(30, 20, 8), RANKS=(6, 5, 3))["rows"].values()
+        row["relative_error"] for row in run("op.decomposition", SHAPE=(30, 20, 8), RANKS=(6, 5, 3))["rows"].values()
     )
     assert theirs == pytest.approx([ours, ours], abs=1e-4)
 
 
 def test_training(run):
-    found = run("training", "--recipe", "demo", "--steps", 1, PEOPLE=16)
+    found = run("reid.training", "--recipe", "demo", "--steps", 1, PEOPLE=16)
     assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
 
 
@@ -178,7 +176,7 @@ def test_accuracy(run, tiny_flags, crowd, tmp_path, monkeypatch):
     for rival in ("linear", "linear_identity"):  # the script registers them; this takes them out again
         monkeypatch.setitem(HEADS, rival, None)
     other = crowd.query[0].path.parents[1]
-    found = run("accuracy", *tiny_flags, "--epochs", 1, "--sparsities", "--test", other, "--out", tmp_path / "out")
+    found = run("reid.accuracy", *tiny_flags, "--epochs", 1, "--sparsities", "--test", other, "--out", tmp_path / "out")
     runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
     mean_ap = {(metrics["fusion"], metrics["sparsity"][0]): 100 * metrics["mAP"] for metrics in runs}
     leads = [margin["leads"] for margin in found["margins"]]
@@ -190,10 +188,10 @@ def test_accuracy(run, tiny_flags, crowd, tmp_path, monkeypatch):
 
 
 def test_adapting_memory(run):
-    found = run("adapting_memory", "--crops", 300)
+    found = run("reid.adapting_memory", "--crops", 300)
     assert found["store_gb"] == pytest.approx(300 * 32 * 32 * 3 / 1e9)
     assert found["peak_gb"] > found["store_gb"]
 
 
 def test_large_set(run):
-    assert run("large_set", "--identities", 20, "--seconds", 1)["steps"] >= 1
+    assert run("reid.large_set", "--identities", 20, "--seconds", 1)["steps"] >= 1

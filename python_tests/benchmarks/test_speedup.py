@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 
 import pytest
-import speedup
 import torch
-from timing import extra_bytes
+
+from benchmarks import speedup
+from benchmarks.harness.timing import extra_bytes
 
 
 def run(monkeypatch, tmp_path, *flags):
@@ -43,7 +44,7 @@ def test_memory_counts_temporaries_but_not_results():
 
 COUNT_PAGE_FAULTS = """
 import resource
-import allocator
+from benchmarks.harness import allocator
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
@@ -60,7 +61,7 @@ print(fresh, faults())
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
 def test_stock_gets_its_freed_memory_back_without_page_faults():
-    output = subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS], cwd=Path(speedup.__file__).parent)
+    output = subprocess.check_output([sys.executable, "-c", COUNT_PAGE_FAULTS], cwd=Path(speedup.__file__).parents[1])
     fresh, reused = map(int, output.split())
     if fresh == 0:
         pytest.skip("this system counts no page faults")

@@ -2,8 +2,8 @@ import json
 import sys
 
 import pytest
-import transfer
 
+from benchmarks.reid import transfer
 from reid_sparse.embedding.export import export_onnx
 
 

@@ -5,15 +5,14 @@ import shutil
 import sys
 import tarfile
 
-import gpu_shapes
-import publish
 import pytest
-import record
 import torch
 from gpu_check import pack
 from gpu_check.workspace import MARKET, RESNET, TRANSFER
 from safetensors.torch import load_file, save_file
 
+from benchmarks import publish, record
+from benchmarks.op import gpu_shapes
 from reid_sparse.data import load_dataset
 from reid_sparse.errors import InputError
 

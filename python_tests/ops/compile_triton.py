@@ -1,7 +1,7 @@
 """Runs the Triton launcher against a stand-in driver for one architecture, and prints a JSON line about each case.
 
-With `candidates` after the architecture, it compiles the tiles of benchmarks/tiles.py instead: each on one of the lines
-that it is tried for, or with `all-candidates` on every one. With `alignment`, see `run_on_shifted_core`.
+With `candidates` after the architecture, it compiles the tiles of benchmarks/op/tiles.py instead: each on one of the
+lines that it is tried for, or with `all-candidates` on every one. With `alignment`, see `run_on_shifted_core`.
 
 A script, because Triton cannot compile in a process that has switched its interpreter on.
 """
@@ -12,11 +12,10 @@ import tempfile
 from pathlib import Path
 
 import machine_code
-import rivals
-import tiles
 import torch
-from stand_in_driver import StandInDriver
 
+from benchmarks.op import rivals, tiles
+from benchmarks.op.stand_in_driver import StandInDriver
 from reid_sparse.ops.backends.triton.launch import LAUNCHER
 from reid_sparse.ops.backends.triton.update import update
 from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Forward

@@ -4,9 +4,9 @@ from functools import partial
 
 import pytest
 import torch
-from timing import extra_bytes
 from torch.profiler import profile
 
+from benchmarks.harness.timing import extra_bytes
 from reid_sparse import core_product
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import cpu, cuda, matmul, registry

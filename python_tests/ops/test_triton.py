@@ -19,7 +19,7 @@ ROOT = HERE.parents[1]
 def compiled(architecture, what):
     """What compile_triton.py prints."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
-    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "benchmarks"), *sys.path])
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
     command = [sys.executable, HERE / "compile_triton.py", str(architecture), what]
     return [json.loads(line) for line in subprocess.check_output(command, env=environment).splitlines()]
 

@@ -11,8 +11,7 @@ import torch
 
 pytest.importorskip("triton")
 
-import tiles
-
+from benchmarks.op import tiles
 from reid_sparse import core_product
 from reid_sparse.ops.backends.triton import launch, replay
 from reid_sparse.ops.backends.triton.tiles import TILES, CoreGradTile, SlabTile

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from PIL import Image
-from sighting_scores import SightingScores, read_truth, score_sightings, write_moving_copy
 
+from benchmarks.reid.sighting_scores import SightingScores, read_truth, score_sightings, write_moving_copy
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.camera import steadied
 from reid_sparse.tracking.linking.pace import Pace

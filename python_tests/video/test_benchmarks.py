@@ -8,13 +8,12 @@ from dataclasses import replace
 from types import SimpleNamespace
 
 import av
-import command_cost
-import night_footage
-import night_recall
 import numpy as np
 import pytest
 import torch
 
+from benchmarks.harness import command_cost
+from benchmarks.reid import night_footage, night_recall
 from reid_sparse.cli.main import main
 from reid_sparse.retrieval import TwoPart
 from reid_sparse.tracking.boxes.table import Boxes
@@ -39,7 +38,7 @@ def sequence(clip, tmp_path):
 @pytest.fixture
 def run(model, monkeypatch, tmp_path):
     def run(name, *words, **replaced):
-        module = importlib.import_module(name)
+        module = importlib.import_module(f"benchmarks.reid.{name}")
         for attribute, value in replaced.items():
             monkeypatch.setattr(module, attribute, value)
         words = name, model, *words, "--device", "cpu", "--json", tmp_path / "x.json"

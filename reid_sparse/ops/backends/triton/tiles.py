@@ -1,4 +1,4 @@
-"""The tile sizes of the core product's kernels. benchmarks/tiles.py times others, and prints lines for `TILES`."""
+"""The tile sizes of the core product's kernels. benchmarks/op/tiles.py times others, and prints lines for `TILES`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

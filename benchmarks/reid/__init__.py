@@ -1,0 +1,1 @@
+"""Benchmarks of the re-identification toolkit: training, scoring, search and video."""
