@@ -13,7 +13,7 @@ from benchmarks.op.plots import Row, plot_bars, plot_sweeps
 from benchmarks.op.points import PAPER, shape
 
 ROOT = Path(__file__).parents[1]
-PAGES = (ROOT / "README.md", ROOT / "docs" / "performance.md", ROOT / "docs" / "training.md")
+PAGES = (ROOT / "README.md", ROOT / "docs" / "results.md")
 MAIN = "epyc-zen5"  # the processor of the tables that show only one
 PRECISIONS = ("float32", "bfloat16")
 
