@@ -10,7 +10,7 @@ from typing import Any
 from reid_sparse.cli.main import make_parser
 from reid_sparse.setting import as_typed
 from reid_sparse.training import RECIPES
-from reid_sparse.training.settings import explained_settings
+from reid_sparse.training.recipe.overrides import explained_settings
 
 DOCS = Path(__file__).parent
 MARK = "<!-- made by docs/make_reference.py from here on -->\n"

@@ -39,8 +39,8 @@ MAY_IMPORT = {
 OPENERS = {
     "model/file.py",
     "search/folder.py",
-    "training/adapting.py",
-    "training/checkpoint.py",
+    "training/adaptation/adapting.py",
+    "training/engine/checkpoint.py",
     "training/config.py",
     "training/resuming.py",
     "video/job.py",

@@ -14,9 +14,9 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.devices import pick_device
 from reid_sparse.files import write_json
 from reid_sparse.processes import World
-from reid_sparse.training.compiling import should_compile
-from reid_sparse.training.loop import Trainer
-from reid_sparse.training.start import start_model
+from reid_sparse.training.engine.compiling import should_compile
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.initialization import start_model
 from reid_sparse.training.tasks.base import Batch
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 

@@ -21,8 +21,8 @@ from reid_sparse.report.summary import data_name
 from reid_sparse.studies import Lab
 from reid_sparse.studies.lab import Trial, percent
 from reid_sparse.training import Recipe, override
+from reid_sparse.training.initialization import adapt_recipe, new_model
 from reid_sparse.training.side_scores import OtherSet
-from reid_sparse.training.start import adapt_recipe, new_model
 
 WHOLE = "the whole model"
 RIVALS = {"both streams, linear": "linear", "identity stream, linear": "linear_identity"}

@@ -19,7 +19,7 @@ from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.retrieval import evaluate
 from reid_sparse.training import RECIPES, adapt, recipe_for_adapting
-from reid_sparse.training.adapting_check import HeldOutScores
+from reid_sparse.training.adaptation.gain import HeldOutScores
 
 CAMERAS = 4
 TEST_PEOPLE = 100

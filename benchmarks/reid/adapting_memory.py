@@ -13,7 +13,7 @@ from benchmarks.harness.command_line import make_parser, write_json
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Unlabelled
 from reid_sparse.training import RECIPES, adapt, override, recipe_for_adapting
-from reid_sparse.training.adapting_check import HeldOutScores
+from reid_sparse.training.adaptation.gain import HeldOutScores
 
 SIDE = 32  # small images save time, and change only the size of the image store
 CAMERAS = 6

@@ -11,8 +11,8 @@ import pytest
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.model import load_model, read_model
-from reid_sparse.training import optimizers
-from reid_sparse.training.settings import read_settings
+from reid_sparse.training.engine import optimizers
+from reid_sparse.training.recipe.overrides import read_settings
 
 RELEASED = Path(__file__).parents[1] / "released"
 

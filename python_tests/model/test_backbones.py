@@ -14,8 +14,8 @@ from reid_sparse.model import Architecture, TwoStreamModel, load_model, register
 from reid_sparse.model.backbones import BACKBONES, find_backbone
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
-from reid_sparse.training.memory import check_batch_fits
-from reid_sparse.training.start import new_model
+from reid_sparse.training.engine.memory import check_batch_fits
+from reid_sparse.training.initialization import new_model
 
 SMALL = {"image_size": (64, 32), "ranks": (8, 4, 4), "stripes": 2}
 

@@ -12,7 +12,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, load_model, save_model
 from reid_sparse.model.backbones.transformer import Block
 from reid_sparse.training import RECIPES, override
-from reid_sparse.training.start import new_model
+from reid_sparse.training.initialization import new_model
 
 SMALL = {"image_size": (42, 28), "ranks": (8, 4, 4), "stripes": 2}
 NAME = "vit_small_patch14_dinov2"

@@ -15,12 +15,12 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
+from reid_sparse.training.loop import Trainer
 
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.errors import Stopped
 from reid_sparse.inference import Gallery
-from reid_sparse.training.loop import Trainer
 
 FUSIONS = ("tucker", "full", "concat", "identity", "attributes")
 SHAPE = ["image_size=16,8", "last_stage=0", "ranks=12,16,4"]

@@ -16,7 +16,7 @@ from reid_sparse.index.store import Transaction
 from reid_sparse.inference import Gallery
 from reid_sparse.migrations import dataset_of_run, reading_1
 from reid_sparse.training import RECIPES, override, train
-from reid_sparse.training.settings import read_settings
+from reid_sparse.training.recipe.overrides import read_settings
 
 from .store_more import FUSIONS, draw_crop, draw_unsplit
 

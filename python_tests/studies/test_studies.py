@@ -10,14 +10,14 @@ from reid_sparse.cli.main import main
 from reid_sparse.data import Attribute, load_dataset
 from reid_sparse.errors import InputError
 from reid_sparse.retrieval import similarity
-from reid_sparse.studies import STUDIES, Lab, cam, confidence, few_labels, lambdas, run_studies, sparsity
+from reid_sparse.studies import STUDIES, Lab, cam, confidence, few_labels, lambdas, run_studies, sparsity_sweep
 
 
 @pytest.fixture(scope="module")
 def small():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lambdas, "VALUES", (0.1, 10))
-        patch.setattr(sparsity, "LEVELS", (0, 0.9))
+        patch.setattr(sparsity_sweep, "LEVELS", (0, 0.9))
         patch.setattr(few_labels, "LABELS", 20)
         patch.setattr(few_labels, "EPOCHS", 2)
         yield

@@ -14,8 +14,9 @@ from reid_sparse.files import partial_file, read_tensors
 from reid_sparse.inference import Crop, Gallery
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import evaluate
-from reid_sparse.training import adapting, adapting_check, folder, override, train
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
+from reid_sparse.training import override, run_files, train
+from reid_sparse.training.adaptation import adapting, gain
+from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT
 
 from .test_kept_work import Killed, kill_at, state_of
 from .test_processes import TORCHRUN
@@ -24,10 +25,10 @@ from .test_run import assert_same_weights, signal_after
 ONE_SHORT_EPOCH = ["--epochs", "1", "--device", "cpu", "--set", "bfloat16=false"]
 WITH_LOW_LIMITS = """
 from reid_sparse.cli.main import main
-from reid_sparse.training import adapting, adapting_check
+from reid_sparse.training.adaptation import adapting, gain
 adapting.LEAST_CROPS = adapting.LEAST_FOR_THE_REFIT = 100
-adapting_check.LEAST_PEOPLE = 2
-adapting_check.HeldOutScores.require_gain = lambda scores: None
+gain.LEAST_PEOPLE = 2
+gain.HeldOutScores.require_gain = lambda scores: None
 raise SystemExit(main())
 """
 
@@ -49,8 +50,8 @@ def checked_adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
 def adapt(checked_adapt, monkeypatch):
     """The same for a short run on few crops, whose model is written whether or not it has gained."""
     monkeypatch.setattr(adapting, "LEAST_CROPS", 100)
-    monkeypatch.setattr(adapting_check, "LEAST_PEOPLE", 2)
-    monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
+    monkeypatch.setattr(gain, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     return checked_adapt
 
 
@@ -105,7 +106,7 @@ def test_a_model_that_got_worse_is_not_handed_back(checked_adapt, crowd, crowd_m
     assert "has not made the model better" in capsys.readouterr().err
     assert not state_of(tmp_path / "new")
 
-    monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
+    monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     assert checked_adapt(*too_fast, "--out", "new", **request) == 0
     scores = []
     for file in (crowd_model, "new/model.safetensors"):
@@ -132,7 +133,7 @@ def test_many_crops_of_few_people_are_refused_before_training(
 def test_held_out_people_are_never_trained_on(adapt, crowd, monkeypatch):
     held_out = []
     trained = []
-    choose = adapting_check._choose_people
+    choose = gain._choose_people
     batches = adapting.ClusterTask.batches
 
     def recording_choose(*arguments):
@@ -145,7 +146,7 @@ def test_held_out_people_are_never_trained_on(adapt, crowd, monkeypatch):
             trained.extend(image.numpy().tobytes() in held_out_pixels for image in batch["pixels"])
             yield batch
 
-    monkeypatch.setattr(adapting_check, "_choose_people", recording_choose)
+    monkeypatch.setattr(gain, "_choose_people", recording_choose)
     monkeypatch.setattr(adapting.ClusterTask, "batches", recording_batches)
     assert adapt("--out", "new", data=crowd.train[0].path.parent) == 0
     assert len(trained) == len(crowd.train) // 64 * 64 and not any(trained)
@@ -169,7 +170,7 @@ def test_someone_erased_after_a_stop_is_in_no_checkpoint_and_not_trained_on(adap
     paths = [sample.path for sample in crowd.train[200:360]]
     gallery.add(paths)
     stop_in_the_second_epoch(adapt, "--out", "new", data="index")
-    assert_holds_nothing_of_a_crop(tmp_path / "new" / folder.CHECKPOINT, tiny_run[0].model)
+    assert_holds_nothing_of_a_crop(tmp_path / "new" / run_files.CHECKPOINT, tiny_run[0].model)
     assert main(["search", "erase", "index", str(paths[0])]) == 0
     assert adapt("--epochs", 2, "--out", "new", "--resume", data="index") == 1
     assert "training_images was 160 and is now 159" in capsys.readouterr().err
@@ -179,7 +180,7 @@ def test_someone_erased_after_a_stop_is_in_no_checkpoint_and_not_trained_on(adap
 
 def test_a_checkpoint_of_release_0_3_loses_its_crops_and_goes_on(adapt, tiny_data, tiny_run, tmp_path):
     stop_in_the_second_epoch(adapt, "--out", "old")
-    path = tmp_path / "old" / folder.CHECKPOINT
+    path = tmp_path / "old" / run_files.CHECKPOINT
     tensors, header = CHECKPOINT_FORMAT.read(path)
     tensors |= {f"task/memory_{part}": torch.ones(len(tiny_data.train), 8) for part in "uv"}
     tensors |= {"start/pictures": torch.arange(len(tiny_data.train)), "pending/groups": torch.ones(())}

@@ -10,9 +10,9 @@ from torch._functorch.aot_autograd import make_boxed_func
 from reid_sparse.data.store import ImageStore
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
-from reid_sparse.training.compiling import CompiledStreams, should_compile
-from reid_sparse.training.loop import Trainer
-from reid_sparse.training.start import start_model
+from reid_sparse.training.engine.compiling import CompiledStreams, should_compile
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.initialization import start_model
 from reid_sparse.training.tasks import identities
 
 COMPILE = torch.compile

@@ -9,8 +9,8 @@ import pytest
 from reid_sparse.errors import InputError
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.config import as_stored, lasting_settings, read_config
-from reid_sparse.training.settings import explained_settings, flat_settings
-from reid_sparse.training.start import adapt_recipe
+from reid_sparse.training.initialization import adapt_recipe
+from reid_sparse.training.recipe.overrides import explained_settings, flat_settings
 
 FIRST_CONFIG = Path(__file__).parents[1] / "released/0.1.0/run/config.json"
 

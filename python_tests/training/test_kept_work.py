@@ -18,7 +18,7 @@ from reid_sparse.model import read_model
 from reid_sparse.processes import World
 from reid_sparse.report import summary
 from reid_sparse.retrieval import similarity
-from reid_sparse.training import folder, override, train
+from reid_sparse.training import override, run_files, train
 
 from .test_run import assert_same_weights, signal_after
 
@@ -52,9 +52,14 @@ def kill_at(number, root):
 
 
 def write_run(out, text, resume=False, overwrite=False):
-    with folder.claimed(out, {"run": text}, World(), resume, overwrite) as work:
-        (work / folder.BOARD).mkdir(exist_ok=True)
-        for name in (f"{folder.BOARD}/events.out.tfevents.{text}", folder.CHECKPOINT, folder.METRICS, folder.MODEL):
+    with run_files.claimed(out, {"run": text}, World(), resume, overwrite) as work:
+        (work / run_files.BOARD).mkdir(exist_ok=True)
+        for name in (
+            f"{run_files.BOARD}/events.out.tfevents.{text}",
+            run_files.CHECKPOINT,
+            run_files.METRICS,
+            run_files.MODEL,
+        ):
             (work / name).write_text(text)
 
 
@@ -63,16 +68,16 @@ def test_a_kill_at_any_point_of_an_overwrite_leaves_one_whole_run(tmp_path):
     for number in itertools.count():
         out = tmp_path / str(number)
         write_run(out, "old")
-        (out / folder.REPORT).write_text("old")
+        (out / run_files.REPORT).write_text("old")
         try:
             with kill_at(number, out):
                 write_run(out, "new", overwrite=True)
             break
         except Killed:
-            assert (out / folder.MODEL).exists()
-        folder.last_started(out)
-        outcomes.append((out / folder.MODEL).read_text())
-        files = [path for path in state_of(out) if path.parent.name != folder.REPLACEMENT]
+            assert (out / run_files.MODEL).exists()
+        run_files.last_started(out)
+        outcomes.append((out / run_files.MODEL).read_text())
+        files = [path for path in state_of(out) if path.parent.name != run_files.REPLACEMENT]
         assert len(files) == {"old": 6, "new": 5}[outcomes[-1]]
         assert all(outcomes[-1] in path.read_text() for path in files)
     assert set(outcomes) == {"old", "new"}
@@ -86,7 +91,7 @@ def test_an_overwritten_model_stays_until_the_new_one_is_whole(kind, tiny_flags,
         "finetune": ["pretrain", "finetune", str(label_table), *tiny_flags[2:]],
     }[kind]
     command = [*words, "--out", str(tmp_path / "out"), "--epochs"]
-    model = tmp_path / "out" / folder.MODEL if kind == "train" else tmp_path / "out"
+    model = tmp_path / "out" / run_files.MODEL if kind == "train" else tmp_path / "out"
     assert main([*command, "1"]) == 0
     before = state_of(tmp_path)
     assert main([*command, "3", "--overwrite", "--set", "learning_rate=1e30"]) == 1
@@ -97,7 +102,7 @@ def test_an_overwritten_model_stays_until_the_new_one_is_whole(kind, tiny_flags,
     assert before.items() < state_of(tmp_path).items()
     assert main([*command, "6", "--resume"]) == 0
     assert read_model(model)[1]["recipe"]["epochs"] == 6
-    assert not list(tmp_path.rglob(folder.REPLACEMENT))
+    assert not list(tmp_path.rglob(run_files.REPLACEMENT))
     assert not before.items() & state_of(tmp_path).items()
 
 
@@ -130,7 +135,7 @@ def test_resuming_a_finished_run_changes_nothing(tiny_flags, tmp_path, keeps_che
     assert main(command) == 0
     said = capsys.readouterr().out
     if not keeps_checkpoint:
-        (tmp_path / folder.CHECKPOINT).unlink()
+        (tmp_path / run_files.CHECKPOINT).unlink()
     before = state_of(tmp_path)
     assert main(command) == 0
     assert (state_of(tmp_path), capsys.readouterr().out) == (before, said)
@@ -145,7 +150,7 @@ def test_resume_with_overwrite_is_refused(tiny_run, tiny_data, tiny_recipe, tmp_
 
 
 def test_two_runs_at_once_take_two_folders(tmp_path):
-    with folder.new_folder(tmp_path, "cpu") as first, folder.new_folder(tmp_path, "cpu") as second:
+    with run_files.new_folder(tmp_path, "cpu") as first, run_files.new_folder(tmp_path, "cpu") as second:
         assert (first.name, second.name) == ("cpu", "cpu-2")
 
 
@@ -159,10 +164,10 @@ def test_a_checkpoint_needs_only_itself_and_the_data(tiny_run, tiny_flags, tmp_p
         assert main([*command, str(tmp_path / "stopped")]) == 128 + signal.SIGTERM
     model.unlink()
     (tmp_path / "alone").mkdir()
-    shutil.copy(tmp_path / "stopped" / folder.CHECKPOINT, tmp_path / "alone")
+    shutil.copy(tmp_path / "stopped" / run_files.CHECKPOINT, tmp_path / "alone")
     assert main(["train", "--resume", "--device", "cpu", "--out", str(tmp_path / "alone")]) == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "alone")
-    whole, alone = (json.loads((tmp_path / name / folder.METRICS).read_text()) for name in ("whole", "alone"))
+    whole, alone = (json.loads((tmp_path / name / run_files.METRICS).read_text()) for name in ("whole", "alone"))
     assert alone | {"seconds": 0} == whole | {"seconds": 0}
 
 

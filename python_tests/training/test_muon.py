@@ -3,8 +3,8 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from reid_sparse.training import muon
-from reid_sparse.training.muon import Muon, matrices_in, newton_schulz
+from reid_sparse.training.engine import muon
+from reid_sparse.training.engine.muon import Muon, matrices_in, newton_schulz
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

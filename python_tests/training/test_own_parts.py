@@ -16,8 +16,8 @@ from reid_sparse.model import load_model
 from reid_sparse.model.heads import HEADS, Head
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.training import override, train
-from reid_sparse.training.optimizers import make_optimizers
-from reid_sparse.training.start import new_model
+from reid_sparse.training.engine.optimizers import make_optimizers
+from reid_sparse.training.initialization import new_model
 
 from .test_run import assert_same_weights, signal_after
 

@@ -15,9 +15,9 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import Stopped
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override, train
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT
-from reid_sparse.training.loop import Trainer
-from reid_sparse.training.start import start_model
+from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.initialization import start_model
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 from .test_run import assert_same_weights, signal_after
@@ -80,7 +80,7 @@ def test_compiled_streams_give_the_same_gradients(tiny_data, tiny_recipe):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_in_cuda_graphs_has_the_losses_of_an_eager_one(tiny_data, tiny_recipe, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("reid_sparse.training.compiling._LEAST_STEPS", 0)
+    monkeypatch.setattr("reid_sparse.training.engine.compiling._LEAST_STEPS", 0)
     eager, compiled = (
         train(tiny_data, replace(tiny_recipe, compile=on), tmp_path / str(on), "cuda") for on in (False, True)
     )

@@ -13,8 +13,8 @@ from reid_sparse.evaluation.scoring import Evaluation, read_test_images
 from reid_sparse.files import read_tensors
 from reid_sparse.model import load_model, read_model
 from reid_sparse.processes import World
-from reid_sparse.training.loop import Trainer
-from reid_sparse.training.pretrain import attribute_model, finetune_stream
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.pretraining import attribute_model, finetune_stream
 from reid_sparse.training.stream_file import StreamFile
 from reid_sparse.training.tasks.moco import Moco, MocoTask
 

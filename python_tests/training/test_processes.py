@@ -14,7 +14,7 @@ from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
 from reid_sparse.training import override
-from reid_sparse.training.pretrain import finetune_stream, pretrain_stream
+from reid_sparse.training.pretraining import finetune_stream, pretrain_stream
 from reid_sparse.training.stream_file import StreamFile
 from reid_sparse.training.tasks.moco import Moco
 
@@ -23,14 +23,14 @@ TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "
 TORCHRUN += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", *TRAIN]
 SAVE_OFTEN = """
 from reid_sparse.cli.main import main
-from reid_sparse.training import loop
+from reid_sparse.training.engine import loop
 loop._SAVE_SECONDS = 0.5
 raise SystemExit(main())
 """
 DIE_IN_THE_THIRD_SAVE = """
 import os, sys
 from reid_sparse.cli.main import main
-from reid_sparse.training import loop
+from reid_sparse.training.engine import loop
 loop._SAVE_SECONDS = 0
 syncs = iter(range(3))  # the config, and two checkpoints
 os.fsync = lambda file: next(syncs, None) is None and (os.ftruncate(file, 1000), os.kill(os.getpid(), 9))

@@ -17,8 +17,8 @@ from reid_sparse.model import load_model
 from reid_sparse.ops.backends import cpu
 from reid_sparse.ops.dispatch import plans
 from reid_sparse.training import RECIPES, override, train
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, check_finite
-from reid_sparse.training.loop import Trainer
+from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT, check_finite
+from reid_sparse.training.engine.loop import Trainer
 
 
 def signal_after(patch, steps, number):
@@ -72,7 +72,7 @@ def test_a_run_is_saved_every_two_minutes_and_at_its_end(tiny_data, tiny_recipe,
     clock = SimpleNamespace(monotonic=lambda: 0)
     saved = []
     monkeypatch.setattr(Trainer, "step", slow_step)
-    monkeypatch.setattr("reid_sparse.training.loop.time", clock)
+    monkeypatch.setattr("reid_sparse.training.engine.loop.time", clock)
     monkeypatch.setattr(
         "reid_sparse.training.fitting.save_checkpoint", lambda _, trainer, *__: saved.append(trainer.steps)
     )
@@ -107,7 +107,7 @@ def test_a_failed_save_keeps_the_last_checkpoint(tiny_run, tiny_data, tiny_recip
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr("os.fsync", fsync)
-        patch.setattr("reid_sparse.training.loop._SAVE_SECONDS", 0)
+        patch.setattr("reid_sparse.training.engine.loop._SAVE_SECONDS", 0)
         train(tiny_data, tiny_recipe, tmp_path, "cpu")
     train(tiny_data, tiny_recipe, tmp_path, "cpu", resume=True)
     assert_same_weights(tmp_path, tiny_run[1])

@@ -23,7 +23,7 @@ from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.detector import Detector
 from reid_sparse.tracking.boxes.hub_network import _config_in
 from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.training import adapting, adapting_check
+from reid_sparse.training.adaptation import adapting, gain
 from reid_sparse.video.mot_text import lines_of
 
 from ..tracking.test_footage import X265, number_in, write
@@ -192,9 +192,9 @@ def test_with_no_model_it_starts_from_imagenet_and_says_so(door, model, tmp_path
 def test_adapt_learns_from_an_index_that_is_then_made_again(people, door, tmp_path, monkeypatch):
     monkeypatch.setattr(adapting, "LEAST_TRACKS", 4)
     monkeypatch.setattr(adapting, "LEAST_CROPS", 16)
-    monkeypatch.setattr(adapting_check, "LEAST_PEOPLE", 2)
-    monkeypatch.setattr(adapting_check, "_MOST_SHARE", 0.6)
-    monkeypatch.setattr(adapting_check.HeldOutScores, "require_gain", lambda scores: None)
+    monkeypatch.setattr(gain, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(gain, "_MOST_SHARE", 0.6)
+    monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     door.unlink()
     assert run("adapt", "--data", people.folder, "--out", tmp_path / "adapted", "--epochs", 1, "--device", "cpu") == 0
     adapted = tmp_path / "adapted/model.safetensors"

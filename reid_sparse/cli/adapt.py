@@ -99,7 +99,7 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import joined
     from reid_sparse.search import is_index
-    from reid_sparse.training import adapt, folder
+    from reid_sparse.training import adapt, run_files
 
     if is_index(args.out):
         raise InputError(f"{args.out} is an index; name another --out")
@@ -110,7 +110,7 @@ def run(args: argparse.Namespace) -> None:
         try:
             result = adapt(crops, recipe, args.out, args.device, resume=args.resume, overwrite=args.overwrite)
         except KeyboardInterrupt:
-            if (folder.last_started(args.out) / folder.CHECKPOINT).exists():
+            if (run_files.last_started(args.out) / run_files.CHECKPOINT).exists():
                 log.info("To go on from the last checkpoint, give the same command with --resume.")
             raise
     if world.leads:
@@ -118,4 +118,4 @@ def run(args: argparse.Namespace) -> None:
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
         if scores := result.metrics.get("held_out"):
             print("The separation of {people} held-out people went from {before:.2f} to {after:.2f}.".format(**scores))
-        print(printable(f"Wrote {args.out / folder.MODEL}. It has no calibration, and needs a new index."))
+        print(printable(f"Wrote {args.out / run_files.MODEL}. It has no calibration, and needs a new index."))

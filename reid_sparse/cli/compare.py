@@ -19,14 +19,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _read(path: Path) -> "Scored":
     from reid_sparse.report import read_scores
-    from reid_sparse.training import folder
+    from reid_sparse.training import run_files
     from reid_sparse.training.config import read_config
-    from reid_sparse.training.settings import flat_settings
+    from reid_sparse.training.recipe.overrides import flat_settings
 
     if not path.is_dir():
         return read_scores(str(path), path, settings={})
-    config = read_config(path / folder.CONFIG)
-    return read_scores(str(path), path / folder.METRICS, flat_settings(config["recipe"]) if config else {})
+    config = read_config(path / run_files.CONFIG)
+    return read_scores(str(path), path / run_files.METRICS, flat_settings(config["recipe"]) if config else {})
 
 
 def run(args: argparse.Namespace) -> None:

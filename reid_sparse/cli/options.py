@@ -124,7 +124,7 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
 
 def asked_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the settings that --set and the flags give."""
-    from reid_sparse.training.settings import parse_setting
+    from reid_sparse.training.recipe.overrides import parse_setting
 
     flags = {key: getattr(args, key, None) for key in ("epochs", "seed", "weights", "finetune", "attribute_weights")}
     flags["sparsity"] = [share for group in getattr(args, "sparsity", None) or () for share in group] or None
@@ -140,7 +140,7 @@ def refuse_unused(args: argparse.Namespace, used: Collection[str], command: str)
 def _recipe_for_a_cpu(*changes: dict[str, Any]) -> str:
     """The rates of `cpu` suit its own backbone alone, so a run that asks for another starts from `small`."""
     from reid_sparse.training import RECIPES
-    from reid_sparse.training.settings import flat_settings
+    from reid_sparse.training.recipe.overrides import flat_settings
 
     own = RECIPES["cpu"].architecture.backbone
     asked = {name: value for change in changes for name, value in flat_settings(change).items()}
@@ -152,8 +152,8 @@ def make_recipe(
 ) -> "Recipe":
     """Returns the recipe that the options ask for. It starts from `stored`, unless --recipe names another."""
     from reid_sparse.training import RECIPES, override
-    from reid_sparse.training.recipes import FILE_SETTINGS, named_recipe
-    from reid_sparse.training.settings import read_settings
+    from reid_sparse.training.recipe.overrides import read_settings
+    from reid_sparse.training.recipe.recipes import FILE_SETTINGS, named_recipe
 
     stored = stored if stored and args.recipe in (None, stored.get("name")) else {}
     layers = [stored, *map(read_settings, args.config)]

@@ -66,7 +66,7 @@ def _setup(args: argparse.Namespace, name: str, used: tuple[str, ...]) -> tuple[
     """A setting that the step has no use for is refused on the command line, and is named if it is from a file."""
     from reid_sparse.devices import pick_device
     from reid_sparse.files import check_output
-    from reid_sparse.training.settings import changed_settings
+    from reid_sparse.training.recipe.overrides import changed_settings
     from reid_sparse.training.tasks.moco import RATE_SHARE
 
     stream = getattr(args, "stream", None)
@@ -108,7 +108,7 @@ def _moco(args: argparse.Namespace) -> None:
     """Train the stream on unlabelled crops with MoCo v2. The file is written after each epoch."""
     from reid_sparse.model import read_model
     from reid_sparse.processes import joined
-    from reid_sparse.training.pretrain import pretrain_stream
+    from reid_sparse.training.pretraining import pretrain_stream
     from reid_sparse.training.stream_file import StreamFile
     from reid_sparse.training.tasks.moco import Moco
 
@@ -140,7 +140,7 @@ def _pick(args: argparse.Namespace) -> None:
     from reid_sparse.data.table import path_cell
     from reid_sparse.files import write_atomically
     from reid_sparse.model import load_model
-    from reid_sparse.training.pretrain import attribute_model, pick_images
+    from reid_sparse.training.pretraining import attribute_model, pick_images
 
     recipe, device = _setup(args, "pick", ())
     columns = [_header_cell(name) for name in args.columns or _COLUMNS]
@@ -160,7 +160,7 @@ def _finetune(args: argparse.Namespace) -> None:
     from reid_sparse.data.csv_dataset import load_labels
     from reid_sparse.model import load_model
     from reid_sparse.processes import joined
-    from reid_sparse.training.pretrain import finetune_stream
+    from reid_sparse.training.pretraining import finetune_stream
     from reid_sparse.training.stream_file import StreamFile
 
     recipe, device = _setup(args, "finetune", (*_OF_TRAINING, *_OF_LABELLED_TRAINING))

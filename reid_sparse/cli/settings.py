@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.setting import as_typed
-    from reid_sparse.training.recipes import named_recipe
-    from reid_sparse.training.settings import explained_settings
+    from reid_sparse.training.recipe.overrides import explained_settings
+    from reid_sparse.training.recipe.recipes import named_recipe
 
     for _, name, value, explanation in explained_settings(named_recipe(args.recipe)):
         print(f"{name}={as_typed(value)}")

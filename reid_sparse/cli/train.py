@@ -44,11 +44,11 @@ class _Request:
 
 def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
     """Returns the folder of the run to resume, and its config if it has begun."""
-    from reid_sparse.training import folder
+    from reid_sparse.training import run_files
     from reid_sparse.training.resuming import stored_config
 
-    out = args.out or folder.latest_folder(_RUNS, args.recipe)
-    stored = stored_config(folder.last_started(out))
+    out = args.out or run_files.latest_folder(_RUNS, args.recipe)
+    stored = stored_config(run_files.last_started(out))
     describes_a_run = any((args.data, args.recipe, args.config, args.set, args.epochs))
     if not (stored or out.exists() or describes_a_run):
         raise InputError(f"there is no run to resume in {out}")
@@ -58,8 +58,8 @@ def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
 
 
 def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
-    from reid_sparse.training import folder
-    from reid_sparse.training.settings import settings_to_finetune
+    from reid_sparse.training import run_files
+    from reid_sparse.training.recipe.overrides import settings_to_finetune
 
     out, stored = _stored_run(args) if args.resume else (args.out, None)
     source = DataSource.of(args)
@@ -71,7 +71,7 @@ def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
         settings = settings_to_finetune(str(start))
     recipe = options.make_recipe(args, generated=source.path is None, on_gpu=on_gpu, stored=settings)
     if out:
-        folder.check_free(out, may_hold_a_run=args.overwrite or args.resume)
+        run_files.check_free(out, may_hold_a_run=args.overwrite or args.resume)
     return _Request(out, recipe, source, stored)
 
 
@@ -89,13 +89,13 @@ def _open_data(request: _Request) -> "Dataset":
 def _report(result: "Run", recipe: "Recipe", out: Path) -> None:
     from reid_sparse.files import write_atomically
     from reid_sparse.report import render_report, summary
-    from reid_sparse.training import folder, override
+    from reid_sparse.training import override, run_files
 
     print(summary(result.metrics))
-    if not (out / folder.REPORT).exists():
+    if not (out / run_files.REPORT).exists():
         as_run = override(recipe, result.config["recipe"])
-        write_atomically(out / folder.REPORT, render_report(result.metrics, as_run.shareable(), result.evaluation))
-    print(f"{folder.MODEL}, {folder.METRICS}, {folder.CONFIG} and {folder.REPORT} are in {printable(str(out))}")
+        write_atomically(out / run_files.REPORT, render_report(result.metrics, as_run.shareable(), result.evaluation))
+    print(printable(f"{run_files.MODEL}, {run_files.METRICS}, {run_files.CONFIG} and {run_files.REPORT} are in {out}"))
 
 
 def run(args: argparse.Namespace) -> None:
@@ -103,14 +103,16 @@ def run(args: argparse.Namespace) -> None:
 
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import joined
-    from reid_sparse.training import folder, train
+    from reid_sparse.training import run_files, train
 
     torch.backends.cudnn.benchmark = True  # every step has the same shapes
     device = pick_device(args.device)
     with joined(device) as world, ExitStack() as stack:
         request = world.by_leader(lambda: _read_request(args, on_gpu=device.type == "cuda"))
         source = request.source
-        out = request.out or world.by_leader(lambda: stack.enter_context(folder.new_folder(_RUNS, request.recipe.name)))
+        out = request.out or world.by_leader(
+            lambda: stack.enter_context(run_files.new_folder(_RUNS, request.recipe.name))
+        )
         if source.path is None:
             first = world.by_leader(lambda: source.open(out))
         else:
@@ -128,7 +130,7 @@ def run(args: argparse.Namespace) -> None:
                 tests=tests,
             )
         except KeyboardInterrupt:
-            if (folder.last_started(out) / folder.CHECKPOINT).exists():
+            if (run_files.last_started(out) / run_files.CHECKPOINT).exists():
                 log.info("To go on from the last checkpoint: reid-sparse train --resume --out %s", out)
             raise
     if world.leads:

@@ -10,7 +10,7 @@ from reid_sparse.report import Section
 from reid_sparse.studies.lab import IDENTITY, SCORE_COLUMNS, Lab, percent, score_cells
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.config import lasting_settings
-from reid_sparse.training.pretrain import attribute_model, finetune_stream, pick_images, pretrain_stream
+from reid_sparse.training.pretraining import attribute_model, finetune_stream, pick_images, pretrain_stream
 from reid_sparse.training.stream_file import StreamFile
 from reid_sparse.training.tasks.moco import RATE_SHARE, Moco
 

@@ -18,7 +18,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.processes import World
-from reid_sparse.training import Recipe, folder, override, train
+from reid_sparse.training import Recipe, override, run_files, train
 from reid_sparse.training.config import lasting_settings
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Trial:
     metrics: dict[str, Any]
 
     def model(self) -> TwoStreamModel:
-        return load_model(self.folder / folder.MODEL)
+        return load_model(self.folder / run_files.MODEL)
 
     def figures(self) -> dict[str, Any]:
         scores = {key: self.metrics[key] for key in ("rank1", "mAP", "mINP", "sparsity", "seconds")}
@@ -99,13 +99,15 @@ class Lab:
         data = dataset or self.dataset
         fingerprint = dataset.fingerprint() if dataset else self.fingerprint
         out = self.file(recipe.architecture.fusion, lasting_settings(recipe), fingerprint)
-        if not (out / folder.METRICS).exists():
+        if not (out / run_files.METRICS).exists():
             log.info("\nRun %s: %s", out.name, {key: value for change in changes for key, value in change.items()})
             plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
             streams = plain or recipe.architecture.fusion == "concat"
             train(data, recipe, out, str(self.device), resume=True, streams=streams)
-            (out / folder.CHECKPOINT).unlink(missing_ok=True)  # three times the model's size, in each of dozens of runs
-        return Trial(out, json.loads((out / folder.METRICS).read_bytes()))
+            (out / run_files.CHECKPOINT).unlink(
+                missing_ok=True
+            )  # three times the model's size, in each of dozens of runs
+        return Trial(out, json.loads((out / run_files.METRICS).read_bytes()))
 
     def trials(self, *changes: Mapping[str, Any], dataset: Dataset | None = None) -> list[Trial]:
         """Returns a trial for each seed."""

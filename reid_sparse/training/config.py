@@ -10,7 +10,7 @@ from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 
 Config = dict[str, Any]
 

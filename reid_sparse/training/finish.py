@@ -14,7 +14,7 @@ from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
 from reid_sparse.retrieval import MIN_COHORT_PEOPLE, Calibration, TwoPart, calibrate, least_pair_score, make_cohort
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.refit import MIN_PEOPLE, embed_sample, refit
 from reid_sparse.training.tasks.identities import TrainingSet
 

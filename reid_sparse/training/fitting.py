@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.training import folder
-from reid_sparse.training.board import board
-from reid_sparse.training.checkpoint import Checkpoint, save_checkpoint
+from reid_sparse.training import run_files
 from reid_sparse.training.config import Config
-from reid_sparse.training.loop import Trainer
+from reid_sparse.training.engine.checkpoint import Checkpoint, save_checkpoint
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.engine.monitoring import board
 from reid_sparse.training.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -42,11 +42,11 @@ class Fitting:
         return time.monotonic() - self._started
 
     def run(self, out: Path, after_epoch: Callable[[], None] = lambda: None) -> None:
-        """Trains to the end, in the folder that `folder.claimed` gave. Only the leader calls `after_epoch`."""
+        """Trains to the end, in the folder that `run_files.claimed` gave. Only the leader calls `after_epoch`."""
         task = self.trainer.task
 
         def save() -> None:
-            save_checkpoint(out / folder.CHECKPOINT, self.trainer, self._config, self.seconds, self._start_scores)
+            save_checkpoint(out / run_files.CHECKPOINT, self.trainer, self._config, self.seconds, self._start_scores)
 
         def save_when_due() -> None:
             if task.resumes_within_an_epoch:
@@ -57,5 +57,5 @@ class Fitting:
                 task.world.by_leader(save)
             task.world.by_leader(after_epoch)
 
-        with board(out / folder.BOARD if task.world.leads else None, self.trainer.steps) as logged:
+        with board(out / run_files.BOARD if task.world.leads else None, self.trainer.steps) as logged:
             self.trainer.fit(save_when_due, logged, end_epoch)

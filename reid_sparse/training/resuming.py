@@ -9,22 +9,22 @@ from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.model import Provenance, TwoStreamModel, read_model
-from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import START_PICTURES, Checkpoint
+from reid_sparse.training import run_files
 from reid_sparse.training.config import Config, as_stored, describe_data, differences, read_config
-from reid_sparse.training.recipes import FILE_SETTINGS, Recipe
-from reid_sparse.training.settings import override
-from reid_sparse.training.start import adapt_recipe
+from reid_sparse.training.engine.checkpoint import START_PICTURES, Checkpoint
+from reid_sparse.training.initialization import adapt_recipe
+from reid_sparse.training.recipe.overrides import override
+from reid_sparse.training.recipe.recipes import FILE_SETTINGS, Recipe
 
 
 def stored_config(out: Path) -> Config | None:
     """Returns the config of the run in `out`: from config.json, or from the checkpoint if that is lost or damaged."""
-    if not (out / folder.CHECKPOINT).exists():
-        return read_config(out / folder.CONFIG)
+    if not (out / run_files.CHECKPOINT).exists():
+        return read_config(out / run_files.CONFIG)
     with suppress(InputError):
-        if config := read_config(out / folder.CONFIG):
+        if config := read_config(out / run_files.CONFIG):
             return config
-    return Checkpoint.read(out / folder.CHECKPOINT).header["config"]
+    return Checkpoint.read(out / run_files.CHECKPOINT).header["config"]
 
 
 def read_data_for(config: Config, path: Path, attributes: bool, validate: bool) -> Dataset | None:
@@ -50,13 +50,15 @@ class StoredRun:
     @classmethod
     def read(cls, out: Path) -> "StoredRun | None":
         """Returns None if `out` holds no run."""
-        is_finished = (out / folder.MODEL).exists()
-        if not is_finished and (out / folder.CHECKPOINT).exists():
-            checkpoint = Checkpoint.read(out / folder.CHECKPOINT)
+        is_finished = (out / run_files.MODEL).exists()
+        if not is_finished and (out / run_files.CHECKPOINT).exists():
+            checkpoint = Checkpoint.read(out / run_files.CHECKPOINT)
             return cls(out, checkpoint.header["config"], checkpoint, is_finished)
         config = stored_config(out)
         if config is None and is_finished:
-            raise InputError(f"{out} holds a model, but no {folder.CONFIG} or checkpoint; there is nothing to resume")
+            raise InputError(
+                f"{out} holds a model, but no {run_files.CONFIG} or checkpoint; there is nothing to resume"
+            )
         return cls(out, config, None, is_finished) if config else None
 
     def as_it_ran(self, given_data: Dataset, given: Recipe, losses: list[str]) -> tuple[Dataset, Recipe]:

@@ -20,16 +20,16 @@ from reid_sparse.evaluation import Evaluation, describe, read_images, read_test_
 from reid_sparse.files import write_json
 from reid_sparse.model import TwoStreamModel, load_model, save_model
 from reid_sparse.processes import World
-from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import Checkpoint
+from reid_sparse.training import run_files
 from reid_sparse.training.config import Config, make_config
+from reid_sparse.training.engine.checkpoint import Checkpoint
+from reid_sparse.training.engine.memory import explaining_lack_of_memory
 from reid_sparse.training.finish import finish_model, search_records
 from reid_sparse.training.fitting import Fitting
-from reid_sparse.training.memory import explaining_lack_of_memory
-from reid_sparse.training.plan import log_start, make_plan, place_model, without_copied_people
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.resuming import StoredRun
 from reid_sparse.training.side_scores import OtherSet, start_scores, validation_set
+from reid_sparse.training.start import log_start, make_plan, place_model, without_copied_people
 from reid_sparse.training.tasks.identities import IdentityTask, Loss, TrainingSet
 
 log = logging.getLogger(__name__)
@@ -69,7 +69,7 @@ def _finished_run(
 ) -> Run:
     """Nothing is written but a metrics.json that is missing."""
     log.info("The run in %s is finished, and stays as it is.", stored.out)
-    model = load_model(stored.out / folder.MODEL).to(device)
+    model = load_model(stored.out / run_files.MODEL).to(device)
     alone = World()
 
     @cache
@@ -81,11 +81,11 @@ def _finished_run(
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:
-        path = stored.out / folder.METRICS
+        path = stored.out / run_files.METRICS
         if not path.exists():
             metrics = _metrics(model, dataset, evaluate(), recipe)
             metrics["other_sets"] = [OtherSet.read(test, model, model.provenance, alone).metrics() for test in tests]
-            write_json(path, metrics | _progress_in_checkpoint(stored.out / folder.CHECKPOINT))
+            write_json(path, metrics | _progress_in_checkpoint(stored.out / run_files.CHECKPOINT))
         return json.loads(path.read_bytes())
 
     return Run(model, world.by_leader(read_metrics), stored.config, evaluate)
@@ -125,9 +125,9 @@ def train(
     world = World.current()
     loss_names = list(losses or ())
     tests = named_apart([dataset, *tests])[1:]
-    world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
+    world.by_leader(lambda: run_files.check_free(out, may_hold_a_run=overwrite or resume))
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
-    stored = world.by_leader(lambda: StoredRun.read(folder.last_started(out))) if resume else None
+    stored = world.by_leader(lambda: StoredRun.read(run_files.last_started(out))) if resume else None
     if stored:
         dataset, recipe = world.together(lambda: stored.as_it_ran(dataset, recipe, loss_names))
         if stored.is_finished:
@@ -155,7 +155,7 @@ def train(
     training_set = TrainingSet.of(plan.dataset, images)
     task = IdentityTask(model, recipe, world, training_set, losses, validation)
     fitting = Fitting(task, config, started, checkpoint, scores_before)
-    with folder.claimed(out, config, world, resume, overwrite) as work:
+    with run_files.claimed(out, config, world, resume, overwrite) as work:
         with explaining_lack_of_memory(recipe):
             fitting.run(work)
         cohort = finish_model(model, recipe, training_set, world)
@@ -170,6 +170,6 @@ def train(
         metrics["history"] = fitting.trainer.history
         records = {"recipe": recipe.shareable(), "data": plan.data, **search_records(evaluation, cohort)}
         metrics["seconds"] = fitting.seconds
-        world.by_leader(lambda: save_model(model, work / folder.MODEL, **records))
-        world.by_leader(lambda: write_json(work / folder.METRICS, metrics))
+        world.by_leader(lambda: save_model(model, work / run_files.MODEL, **records))
+        world.by_leader(lambda: write_json(work / run_files.METRICS, metrics))
     return Run(model, metrics, config, lambda: evaluation)

@@ -12,7 +12,7 @@ from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.evaluation import Evaluation, describe, read_test_images, unseen_test_set
 from reid_sparse.model import Provenance, TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.plan import Plan
+from reid_sparse.training.start import Plan
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from typing import Any
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
 from reid_sparse.model import save_model
-from reid_sparse.training import folder
-from reid_sparse.training.checkpoint import Checkpoint, check_finite
+from reid_sparse.training import run_files
 from reid_sparse.training.config import Config, differences, read_config
+from reid_sparse.training.engine.checkpoint import Checkpoint, check_finite
+from reid_sparse.training.engine.loop import Point
 from reid_sparse.training.fitting import Fitting
-from reid_sparse.training.loop import Point
 from reid_sparse.training.tasks.base import Task
 
 log = logging.getLogger(__name__)
@@ -32,32 +32,32 @@ class StreamFile:
 
     def is_finished(self, config: Config) -> bool:
         """Whether a run that is resumed has ended already. Refuses to replace a stopped run, or to change one."""
-        last = folder.last_started(self.folder, self.path)
+        last = run_files.last_started(self.folder, self.path)
         if not self.resume:
-            if (last / folder.CHECKPOINT).exists() and not self.overwrite:
+            if (last / run_files.CHECKPOINT).exists() and not self.overwrite:
                 raise InputError(f"{self.folder} holds a stopped run; use --resume, --overwrite or another --out")
             return False
-        stored = read_config(last / folder.CONFIG)
+        stored = read_config(last / run_files.CONFIG)
         if stored is None and self.path.exists():
             raise InputError(f"{self.path} exists, but {self.folder} holds no run to resume")
         if changes := stored and differences(stored, config):
             raise InputError(f"cannot resume {self.folder} with other data or settings: {'; '.join(changes)}")
-        has_ended = self.path.exists() and (last / folder.METRICS).exists()
+        has_ended = self.path.exists() and (last / run_files.METRICS).exists()
         if has_ended:
-            folder.remove_checkpoint(last)  # a kill may have left it
+            run_files.remove_checkpoint(last)  # a kill may have left it
             log.info("The run is finished, and %s stays as it is.", self.path)
         return has_ended
 
     def _read_checkpoint(self) -> Checkpoint | None:
-        path = folder.last_started(self.folder, self.path) / folder.CHECKPOINT
+        path = run_files.last_started(self.folder, self.path) / run_files.CHECKPOINT
         return Checkpoint.read(path) if self.resume and path.exists() else None
 
     def _make_way(self) -> None:
         """Removes the records of a run that has left neither its file nor a checkpoint."""
         if self.folder.is_dir() and not self.path.exists():
             with locked(self.folder):
-                folder.remove_run(self.folder / folder.REPLACEMENT)
-                folder.remove_run(self.folder)
+                run_files.remove_run(self.folder / run_files.REPLACEMENT)
+                run_files.remove_run(self.folder)
 
     def train(
         self, task: Task, config: Config, records: Callable[[list[Point]], dict[str, Any]], writes_each_epoch: bool
@@ -78,13 +78,13 @@ class StreamFile:
             may_replace = True
 
         def finish() -> None:
-            write_model(work / folder.MODEL if is_replacement else self.path)
-            write_json(work / folder.METRICS, {"seconds": fitting.seconds, "history": fitting.trainer.history})
-            folder.remove_checkpoint(work)
+            write_model(work / run_files.MODEL if is_replacement else self.path)
+            write_json(work / run_files.METRICS, {"seconds": fitting.seconds, "history": fitting.trainer.history})
+            run_files.remove_checkpoint(work)
 
         if not may_replace:
             world.by_leader(self._make_way)
-        with folder.claimed(self.folder, config, world, self.resume, self.overwrite, self.path) as work:
+        with run_files.claimed(self.folder, config, world, self.resume, self.overwrite, self.path) as work:
             is_replacement = work != self.folder
             fitting.run(work, write_model if writes_each_epoch and not is_replacement else lambda: None)
             world.by_leader(finish)

@@ -9,8 +9,8 @@ from torch import nn
 from reid_sparse.errors import InputError
 from reid_sparse.model.backbones import resnet
 from reid_sparse.model.backbones.base import Backbone
+from reid_sparse.model.backbones.custom import OwnBackbone
 from reid_sparse.model.backbones.dinov2 import Dinov2
-from reid_sparse.model.backbones.own import OwnBackbone
 from reid_sparse.model.backbones.timm import TimmBackbone
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.processes import World
-from reid_sparse.training.optimizers import make_optimizers
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.engine.optimizers import make_optimizers
+from reid_sparse.training.recipe.recipes import Recipe
 
 Batch = dict[str, Tensor]  # the arguments of `Task.forward`
 

@@ -21,7 +21,7 @@ from reid_sparse.model import TwoStreamModel
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.processes import World
 from reid_sparse.retrieval import Clusters, TwoPart, cluster, means_by
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 from reid_sparse.tucker import CoreAdam
 

@@ -20,8 +20,8 @@ from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.compiling import CompiledStreams, should_compile
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.engine.compiling import CompiledStreams, should_compile
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
 # Takes the model's outputs, and each image's person as a number from 0. Returns a weighted term of the loss.

@@ -17,8 +17,8 @@ from reid_sparse.data.views import VIEW_DRAWS, random_view
 from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.optimizers import make_optimizers
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.engine.optimizers import make_optimizers
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
 RATE_SHARE = 0.3  # of a named recipe's learning rate, which is set for labelled data: what suits MoCo

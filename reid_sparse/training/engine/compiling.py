@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 
 log = logging.getLogger(__name__)
 

@@ -11,7 +11,7 @@ from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.model import Architecture, TwoStreamModel
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.processes import World
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 
 _MAX_FLAT_SIZE = 4096
 _COPIES_IN_TRAINING = 4  # of a weight: itself, its gradient, and Adam's two moments

@@ -12,7 +12,7 @@ from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
 from reid_sparse.model import TwoStreamModel, attribute_loss
 from reid_sparse.processes import World
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
 _MOST_IMAGES = 32  # of a batch

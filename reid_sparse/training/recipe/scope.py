@@ -2,8 +2,8 @@
 
 from reid_sparse.data import Dataset
 from reid_sparse.model import TwoStreamModel
-from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.settings import changed_settings
+from reid_sparse.training.recipe.overrides import changed_settings
+from reid_sparse.training.recipe.recipes import Recipe
 
 _IDENTITY_LOSSES = ("identity", "triplet", "softmax_pairs", "temperature", "label_smoothing")
 

@@ -15,8 +15,8 @@ from reid_sparse.files import Format
 from reid_sparse.migrations import CHECKPOINT_MIGRATIONS
 from reid_sparse.model import check_state
 from reid_sparse.training.config import Config, completed_config
-from reid_sparse.training.loop import Trainer
-from reid_sparse.training.optimizers import parameters_of
+from reid_sparse.training.engine.loop import Trainer
+from reid_sparse.training.engine.optimizers import parameters_of
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 START_PICTURES = "start/pictures"

@@ -10,8 +10,8 @@ from torch.optim import Optimizer
 
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.precision import MixedPrecision
-from reid_sparse.training.muon import Muon, matrices_in
-from reid_sparse.training.recipes import Recipe
+from reid_sparse.training.engine.muon import Muon, matrices_in
+from reid_sparse.training.recipe.recipes import Recipe
 
 _MUON_SHARE = 0.5  # of the rate: Adam moves a weight by much less than its rate, and Muon by all of it
 

@@ -13,9 +13,9 @@ from torch.nn.parallel import DistributedDataParallel
 from tqdm import tqdm
 
 from reid_sparse.errors import Stopped, TrainingError
-from reid_sparse.training.optimizers import RateSchedule
+from reid_sparse.training.engine.optimizers import RateSchedule
+from reid_sparse.training.engine.stopping import stop_requests
 from reid_sparse.training.progress import progress_bar
-from reid_sparse.training.stopping import stop_requests
 from reid_sparse.training.tasks.base import Batch, Task
 from reid_sparse.tucker import CoreAdam
 

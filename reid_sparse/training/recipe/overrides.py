@@ -16,7 +16,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.model import load_model, read_model
 from reid_sparse.setting import rule_of
 from reid_sparse.training.config import completed_config, completed_recipe
-from reid_sparse.training.recipes import FILE_SETTINGS, RECIPES, Recipe
+from reid_sparse.training.recipe.recipes import FILE_SETTINGS, RECIPES, Recipe
 
 _KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
 

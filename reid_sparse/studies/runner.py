@@ -12,22 +12,32 @@ from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json
 from reid_sparse.report import Section, data_name, render
-from reid_sparse.studies import ablation, attributes, cam, confidence, few_labels, lambdas, ranking, roc, sparsity
+from reid_sparse.studies import (
+    ablation,
+    attribute_accuracy,
+    cam,
+    confidence,
+    few_labels,
+    lambdas,
+    ranked_lists,
+    roc,
+    sparsity_sweep,
+)
 from reid_sparse.studies.lab import Lab
-from reid_sparse.training import folder
+from reid_sparse.training import run_files
 from reid_sparse.training.config import READING, completed_config, differences, make_config
 
 log = logging.getLogger(__name__)
 
 STUDIES = {
     "lambdas": lambdas,
-    "attributes": attributes,
+    "attributes": attribute_accuracy,
     "ablation": ablation,
     "roc": roc,
     "cam": cam,
-    "sparsity": sparsity,
+    "sparsity": sparsity_sweep,
     "confidence": confidence,
-    "ranking": ranking,
+    "ranking": ranked_lists,
     "few-labels": few_labels,
 }
 
@@ -68,7 +78,7 @@ def _claim(lab: Lab) -> None:
     config = make_config(lab.recipe, data)
     path = lab.out / _CONFIG
     if not path.exists():
-        if (lab.out / folder.REPORT).exists() or (lab.out / folder.CONFIG).exists():
+        if (lab.out / run_files.REPORT).exists() or (lab.out / run_files.CONFIG).exists():
             raise InputError(f"{lab.out} holds a run or a report that is not a study's; name another --out")
         write_json(path, config)
     if changes := differences(completed_config(json.loads(path.read_bytes()), path), config):
@@ -87,7 +97,7 @@ def _write_report(lab: Lab, fragments: Path) -> None:
         synthetic=lab.dataset.synthetic,
         sections=sections,
     )
-    write_atomically(lab.out / folder.REPORT, page)
+    write_atomically(lab.out / run_files.REPORT, page)
 
 
 def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:

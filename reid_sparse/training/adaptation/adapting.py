@@ -22,17 +22,17 @@ from reid_sparse.migrations import remove_crops
 from reid_sparse.model import HEADS, TwoStreamModel, load_model, read_model, save_model, weights_hash
 from reid_sparse.processes import World
 from reid_sparse.retrieval import person_metric
-from reid_sparse.training import folder
-from reid_sparse.training.adapting_check import HeldOutPeople
-from reid_sparse.training.checkpoint import CHECKPOINT_FORMAT, Checkpoint
+from reid_sparse.training import run_files
+from reid_sparse.training.adaptation.gain import HeldOutPeople
 from reid_sparse.training.config import Config, completed_recipe, differences, make_config
+from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT, Checkpoint
+from reid_sparse.training.engine.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.finish import erase_classifiers
 from reid_sparse.training.fitting import Fitting
-from reid_sparse.training.memory import check_batch_fits, explaining_lack_of_memory
-from reid_sparse.training.recipes import RECIPES, Recipe
+from reid_sparse.training.initialization import new_model
+from reid_sparse.training.recipe.overrides import flat_settings, override
+from reid_sparse.training.recipe.recipes import RECIPES, Recipe
 from reid_sparse.training.resuming import stored_config
-from reid_sparse.training.settings import flat_settings, override
-from reid_sparse.training.start import new_model
 from reid_sparse.training.tasks.clusters import ClusterTask, embed_crops
 
 log = logging.getLogger(__name__)
@@ -119,15 +119,15 @@ def _refuse_changes(out: Path, stored: Config, config: Config) -> None:
 
 def _clear_leftovers(out: Path) -> None:
     """Deletes the checkpoint of a finished run of `adapt`. That of a stopped one is left with nothing of any crop."""
-    checkpoint = out / folder.CHECKPOINT
+    checkpoint = out / run_files.CHECKPOINT
     if not (checkpoint.exists() or partial_file(checkpoint).exists()):
         return
     with suppress(InputError), locked(out):  # the checks that follow name a damaged run, or one that is running
         stored = stored_config(out)
         if not stored or "adapted" not in stored["source"]:
             return
-        if (out / folder.MODEL).exists() or not checkpoint.exists():
-            folder.remove_checkpoint(out)
+        if (out / run_files.MODEL).exists() or not checkpoint.exists():
+            run_files.remove_checkpoint(out)
         else:
             remove_crops(checkpoint, CHECKPOINT_FORMAT)
 
@@ -139,7 +139,7 @@ def _removing_a_failed_run(work: Path, world: World) -> Iterator[None]:
         yield
     except TrainingError:
         if world.leads:
-            folder.remove_run(work)
+            run_files.remove_run(work)
         raise
 
 
@@ -196,13 +196,13 @@ def adapt(
     out = Path(out)
     world = World.current()
     target_device = pick_device(device)
-    last = world.by_leader(lambda: folder.last_started(out))
+    last = world.by_leader(lambda: run_files.last_started(out))
     world.by_leader(lambda: _clear_leftovers(out))
-    if Path(recipe.finetune or recipe.weights).resolve() == (out / folder.MODEL).resolve():
+    if Path(recipe.finetune or recipe.weights).resolve() == (out / run_files.MODEL).resolve():
         raise InputError(
-            f"{out / folder.MODEL} is this run's start, so it cannot be its result too; name another --out"
+            f"{out / run_files.MODEL} is this run's start, so it cannot be its result too; name another --out"
         )
-    world.by_leader(lambda: folder.check_free(out, may_hold_a_run=overwrite or resume))
+    world.by_leader(lambda: run_files.check_free(out, may_hold_a_run=overwrite or resume))
     world.together(lambda: _check_crops(crops))
     model = world.together(lambda: _start_model(recipe))
     data = crops.describe()
@@ -210,11 +210,11 @@ def adapt(
     checkpoint = None
     if resume and (stored := world.by_leader(lambda: stored_config(last))):
         _refuse_changes(out, stored, config)
-        if (last / folder.MODEL).exists():
+        if (last / run_files.MODEL).exists():
             log.info("The run in %s is finished, and stays as it is.", out)
-            return Adapted(load_model(out / folder.MODEL), json.loads((out / folder.METRICS).read_bytes()))
-        if (last / folder.CHECKPOINT).exists():
-            checkpoint = Checkpoint.read(last / folder.CHECKPOINT)
+            return Adapted(load_model(out / run_files.MODEL), json.loads((out / run_files.METRICS).read_bytes()))
+        if (last / run_files.CHECKPOINT).exists():
+            checkpoint = Checkpoint.read(last / run_files.CHECKPOINT)
     model.to(target_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     world.together(lambda: check_batch_fits(model, recipe, world))
     _log_start(crops, data, out)
@@ -222,7 +222,7 @@ def adapt(
     images = read_images(crops.pictures, model.architecture.image_size, world)
     held_out, task = _hold_out(model, recipe, world, crops, images)
     fitting = Fitting(task, config, started, checkpoint)
-    with folder.claimed(out, config, world, resume, overwrite) as work, _removing_a_failed_run(work, world):
+    with run_files.claimed(out, config, world, resume, overwrite) as work, _removing_a_failed_run(work, world):
         with explaining_lack_of_memory(recipe):
             fitting.run(work)
         if model.fusion.can_refit and len(crops) >= LEAST_FOR_THE_REFIT:
@@ -237,14 +237,14 @@ def adapt(
         erase_classifiers(model)  # those of the model that it started from
 
         def save() -> None:
-            write_json(work / folder.METRICS, metrics)
+            write_json(work / run_files.METRICS, metrics)
             records: dict[str, Any] = {
                 "recipe": recipe.shareable(),
                 "data": data,
                 "adapted_from_model": bool(recipe.finetune),
             }
-            save_model(model, work / folder.MODEL, **records)
-            folder.remove_checkpoint(work)
+            save_model(model, work / run_files.MODEL, **records)
+            run_files.remove_checkpoint(work)
 
         world.by_leader(save)
     return Adapted(model, metrics)

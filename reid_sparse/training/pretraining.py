@@ -26,11 +26,11 @@ from reid_sparse.evaluation import read_images
 from reid_sparse.model import ATTRIBUTES, TwoStreamModel, load_model, weights_hash
 from reid_sparse.processes import World
 from reid_sparse.training.config import describe_data, make_config
-from reid_sparse.training.loop import Point
-from reid_sparse.training.recipes import Recipe
-from reid_sparse.training.start import new_model
+from reid_sparse.training.engine.loop import Point
+from reid_sparse.training.initialization import new_model
+from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.stream_file import StreamFile
-from reid_sparse.training.tasks.attributes import AttributeTask
+from reid_sparse.training.tasks.attribute_labels import AttributeTask
 from reid_sparse.training.tasks.moco import Moco, MocoTask
 
 _CANDIDATES = 16  # images looked at for each one that is picked

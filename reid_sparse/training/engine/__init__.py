@@ -1,0 +1,1 @@
+"""What trains any task: the loop, its optimizers and its checkpoints."""
