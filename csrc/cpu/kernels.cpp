@@ -2,9 +2,9 @@
 #include "backend.h"
 #include "cpu/contraction.h"
 #include "cpu/core_grad.h"
-#include "cpu/few.h"
 #include "cpu/pairs.h"
 #include "cpu/roles.h"
+#include "cpu/small_batch.h"
 #include "cpu/update.h"
 #include "cpu/zeros.h"
 

@@ -1,7 +1,7 @@
 // Adam, the scaling of slices and their new norms, in one pass over the live rows of the core.
 #pragma once
 
-#include "cpu/few.h"
+#include "cpu/small_batch.h"
 
 namespace reid_sparse::cpu {
 namespace {

@@ -10,8 +10,8 @@ from benchmarks.harness.timing import extra_bytes
 from reid_sparse import core_product
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import cpu, cuda, matmul, registry
-from reid_sparse.ops.dispatch import choice, first_use, plans, race
-from reid_sparse.ops.dispatch.first_use import fault_of
+from reid_sparse.ops.dispatch import choice, gpu_timing, kernel_check, plans
+from reid_sparse.ops.dispatch.kernel_check import fault_of
 from reid_sparse.ops.jobs import Backward, Contraction, Forward
 
 from .helpers import GPU, check_product, operands, random_live, with_gradients
@@ -69,7 +69,7 @@ def track(monkeypatch):
     monkeypatch.setattr(registry, "_KERNELS", {"cpu": ("cuda", "triton")})
     monkeypatch.setattr(registry, "obstacle", lambda *where: registry._faults.get(where))
     monkeypatch.setattr(choice, "_winners", {})
-    monkeypatch.setattr(race, "milliseconds", track.milliseconds)
+    monkeypatch.setattr(gpu_timing, "milliseconds", track.milliseconds)
     torch.use_deterministic_algorithms(False)
     return track
 
@@ -161,7 +161,7 @@ class WrongInOneEntry(cpu.CpuLauncher):
 
 
 def test_the_check_sees_every_result_in_every_piece(monkeypatch):
-    monkeypatch.setattr(first_use, "_PIECE_ENTRIES", 1000)
+    monkeypatch.setattr(kernel_check, "_PIECE_ENTRIES", 1000)
     u, core, v, dz = operands(5, RANKS)
     masks = random_live(RANKS).masks
     factor_gradient = Contraction("idj", "ikj", "dk"), (core[:, :4], core)
@@ -172,7 +172,7 @@ def test_the_check_sees_every_result_in_every_piece(monkeypatch):
 
 
 def test_the_check_holds_little_more_than_the_call_does(monkeypatch):
-    monkeypatch.setattr(first_use, "_PIECE_ENTRIES", 1 << 13)
+    monkeypatch.setattr(kernel_check, "_PIECE_ENTRIES", 1 << 13)
     tensors = operands(4, (200, 64, 64))
     check = partial(fault_of, lambda: cpu.LAUNCHER, BACKWARD, tensors, random_live((200, 64, 64)).masks)
     with_gradients(core_product, *tensors)  # the kernels keep the gradient's memory

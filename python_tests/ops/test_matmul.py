@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from reid_sparse import core_product
 from reid_sparse.ops.backends import matmul, selection
-from reid_sparse.ops.dispatch import watchers
+from reid_sparse.ops.dispatch import tracing
 from reid_sparse.ops.jobs import Backward, Forward
 
 from .helpers import check_mode_product, check_product, entries, mode_operands, operands, random_live, with_gradients
@@ -103,7 +103,7 @@ def test_under_autocast_it_moves_no_more_bytes_than_stock(monkeypatch, order):
     def stock(u, core, v):
         return torch.bmm((u @ core.flatten(1)).view(len(u), *core.shape[1:]), v[:, :, None]).squeeze(2)
 
-    monkeypatch.setattr(watchers, "is_subclass_like", lambda _: False)  # or counting would bring on plain PyTorch
+    monkeypatch.setattr(tracing, "is_subclass_like", lambda _: False)  # or counting would bring on plain PyTorch
     u, core, v, dz = operands(32, (64, 32, 64), dtype=torch.bfloat16)
     ours = traffic(product(None), torch.empty_permuted(core.shape, order).copy_(core))
     theirs = traffic(stock, core.float())

@@ -10,7 +10,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.dispatch.watchers import sizes_of, typical_size
+from reid_sparse.ops.dispatch.tracing import sizes_of, typical_size
 
 
 def _padded(shape: Sequence[int], dims: int) -> list[int]:

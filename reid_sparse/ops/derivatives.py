@@ -17,7 +17,7 @@ from torch import Tensor
 
 from reid_sparse.ops import reference
 from reid_sparse.ops.dispatch import library
-from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch
+from reid_sparse.ops.dispatch.tracing import needs_plain_pytorch
 from reid_sparse.ops.jobs import Tensors
 from reid_sparse.ops.torch_internals import backward_pass_needs
 

@@ -6,14 +6,14 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops import reference
+from reid_sparse.ops.argument_checks import check_dense, check_mode_product, check_operands
 from reid_sparse.ops.autocast import autocast_dtype, cast
 from reid_sparse.ops.backends import matmul, selection
 from reid_sparse.ops.backends.registry import check_name, leaves_only_matmul
 from reid_sparse.ops.broadcast import Groups, check_broadcast, is_cheaper_with_v_first
-from reid_sparse.ops.checks import check_dense, check_mode_product, check_operands
 from reid_sparse.ops.derivatives import ModeProduct, PairsProduct, RowsProduct
 from reid_sparse.ops.dispatch import library
-from reid_sparse.ops.dispatch.watchers import needs_plain_pytorch, sizes_of
+from reid_sparse.ops.dispatch.tracing import needs_plain_pytorch, sizes_of
 from reid_sparse.ops.jobs import Tensors
 from reid_sparse.ops.live import LiveSlices, live_entries
 from reid_sparse.ops.shortcut import Shortcut

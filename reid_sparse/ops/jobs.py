@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.checks import check_pairs, check_product, check_shape
+from reid_sparse.ops.argument_checks import check_pairs, check_product, check_shape
 
 MODES = "ikj"  # the letters of the core's three modes
 

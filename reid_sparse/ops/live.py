@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.checks import check_masks, check_tensor
+from reid_sparse.ops.argument_checks import check_masks, check_tensor
 
 OTHER_MODES = ((1, 2), (0, 2), (0, 1))
 

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from reid_sparse.ops.argument_checks import check_operands
 from reid_sparse.ops.backends import cpu, native
 from reid_sparse.ops.broadcast import Groups, check_broadcast
-from reid_sparse.ops.checks import check_operands
 from reid_sparse.ops.derivatives import CORE, PairsForm, RowsForm, U, V, partials_of, wanted_by_autograd
 from reid_sparse.ops.dispatch import plans
-from reid_sparse.ops.dispatch.watchers import are_plain
+from reid_sparse.ops.dispatch.tracing import are_plain
 from reid_sparse.ops.jobs import Forward, Pairs, Tensors
 from reid_sparse.ops.torch_internals import is_transforming
 

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from reid_sparse.ops import reference
+from reid_sparse.ops.argument_checks import check_core, check_shape
 from reid_sparse.ops.backends import cpu, registry
-from reid_sparse.ops.checks import check_core, check_shape
-from reid_sparse.ops.dispatch.first_use import Deviation, first_fault
+from reid_sparse.ops.dispatch.kernel_check import Deviation, first_fault
 from reid_sparse.ops.jobs import AdamStep, Tensors
 from reid_sparse.ops.live import LiveSlices
 

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.ops import core_product
+from reid_sparse.ops.argument_checks import DTYPES, check_dense, check_features
 from reid_sparse.ops.autocast import is_autocast
 from reid_sparse.ops.broadcast import check_broadcast
-from reid_sparse.ops.checks import DTYPES, check_dense, check_features
-from reid_sparse.ops.dispatch.watchers import sizes_of
+from reid_sparse.ops.dispatch.tracing import sizes_of
 from reid_sparse.ops.reference import scriptable_product
 
 

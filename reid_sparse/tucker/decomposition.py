@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reid_sparse.ops import mode_product
-from reid_sparse.ops.checks import check_tensor
+from reid_sparse.ops.argument_checks import check_tensor
 from reid_sparse.tucker.arguments import Sizes, positive_integers
 
 Tucker = tuple[Tensor, list[Tensor]]  # the core [r1, r2, r3], and factors [size, rank] with orthonormal columns

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reid_sparse.ops.dispatch.watchers import is_watched
+from reid_sparse.ops.dispatch.tracing import is_watched
 from reid_sparse.tucker.masks import as_mask
 
 _LEAST_WORK = 1 << 22  # multiply-adds; with fewer, picking columns costs more than it saves

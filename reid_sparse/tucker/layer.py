@@ -9,17 +9,17 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from reid_sparse.ops import LiveSlices, core_product, mode_product
+from reid_sparse.ops.argument_checks import check_core, check_features, check_tensor
 from reid_sparse.ops.broadcast import check_broadcast
-from reid_sparse.ops.checks import check_core, check_features, check_tensor
 from reid_sparse.ops.live import live_entries
 from reid_sparse.ops.reference import scriptable_product
 from reid_sparse.tucker.arguments import Shares, Sizes, plain, positive_integer, positive_integers
 from reid_sparse.tucker.compaction import compacted, pad_compacted_state
 from reid_sparse.tucker.decomposition import hooi
 from reid_sparse.tucker.factors import shaped_like, times_factor, to_outputs
+from reid_sparse.tucker.fsdp import beside_shards
 from reid_sparse.tucker.masks import MaskedModule, as_mask, zero_dead
 from reid_sparse.tucker.pruning import strongest_slices
-from reid_sparse.tucker.shards import beside_shards
 
 
 def _module_or_none(name: str, module: nn.Module | None) -> nn.Module | None:

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from reid_sparse.ops import LiveSlices
-from reid_sparse.ops.dispatch.watchers import is_watched
+from reid_sparse.ops.dispatch.tracing import is_watched
 
 MASK_NAMES = ("live_0", "live_1", "live_2")
 

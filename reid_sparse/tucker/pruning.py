@@ -11,7 +11,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.live import OTHER_MODES
 from reid_sparse.tucker.arguments import Shares, plain
-from reid_sparse.tucker.shards import whole
+from reid_sparse.tucker.fsdp import whole
 
 if TYPE_CHECKING:
     from reid_sparse.tucker.layer import SparseTuckerFusion

@@ -10,9 +10,9 @@ from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.live import live_entries
 from reid_sparse.tucker.arguments import Shares, plain
+from reid_sparse.tucker.fsdp import beside_shards, whole
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.pruning import dead_counts, slice_norms
-from reid_sparse.tucker.shards import beside_shards, whole
 
 _NEVER = torch.iinfo(torch.int32).max
 # Shares of the run: the first slice starts to fade, the last is dead, and one slice's fade.

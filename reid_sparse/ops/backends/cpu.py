@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from reid_sparse.errors import SetupError
+from reid_sparse.ops.argument_checks import HALF_DTYPES
 from reid_sparse.ops.backends import gradient_memory, native
-from reid_sparse.ops.checks import HALF_DTYPES
 from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Pairs, Plan, Tensors
 
 

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import registry
-from reid_sparse.ops.dispatch import amx, race
-from reid_sparse.ops.dispatch.first_use import KernelJob, fault_of
+from reid_sparse.ops.dispatch import amx, gpu_timing
+from reid_sparse.ops.dispatch.kernel_check import KernelJob, fault_of
 from reid_sparse.ops.jobs import Job, Launcher, Pairs, Tensors
 
 _SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
@@ -53,7 +53,7 @@ def _drop_faulty(job: KernelJob, names: list[str], operands: Tensors, masks: Ten
 def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
     def milliseconds(name: str) -> float:
         plan = job.plan(registry.launcher(name), operands, masks)
-        return race.milliseconds(partial(plan, operands, masks), hide_host=in_graph)
+        return gpu_timing.milliseconds(partial(plan, operands, masks), hide_host=in_graph)
 
     if len(names) == 1 or torch.are_deterministic_algorithms_enabled():  # timings vary from run to run
         return names[0]

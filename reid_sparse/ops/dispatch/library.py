@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.checks import check_mode_product
+from reid_sparse.ops.argument_checks import check_mode_product
 from reid_sparse.ops.dispatch import plans
-from reid_sparse.ops.dispatch.watchers import are_plain
+from reid_sparse.ops.dispatch.tracing import are_plain
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Pairs, Tensors
 
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]

@@ -6,7 +6,7 @@ from numbers import Integral
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.dispatch.watchers import sizes_of
+from reid_sparse.ops.dispatch.tracing import sizes_of
 
 HALF_DTYPES = (torch.float16, torch.bfloat16)
 DTYPES = (*HALF_DTYPES, torch.float32, torch.float64)
