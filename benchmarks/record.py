@@ -1,7 +1,7 @@
 """Runs the op's benchmarks on this machine, and stores their figures in one file of benchmarks/results.
 
-`publish.py` makes the docs' tables and plots from those files. A part that the file holds already is not run again.
-With --archives it runs nothing, and stores the figures that `.ci/gpu` measured.
+`python -m benchmarks.publish` makes the docs' tables and plots from those files. A part that the file holds already
+is not run again. With --archives it runs nothing, and stores the figures that `.ci/gpu` measured.
 """
 
 import argparse
@@ -12,11 +12,11 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness.command_line import output_file
+from benchmarks.harness.command_line import output_file, program_name
 from reid_sparse.files import write_json
 
 _FLOAT32 = "--precision", "float32"
-# The script of each part, and its options.
+# The module of each part under `benchmarks`, and its options.
 PARTS = {
     "op": ["op.sweep"],
     "fresh_memory": ["op.sweep", "--over", "paper", "--fresh-memory"],
@@ -58,20 +58,21 @@ def _is_rehearsal(path: Path) -> bool:
         return any(Path(name).name == REHEARSAL_MARK for name in archive.getnames())
 
 
-def run_part(script: str, *options: str) -> dict:
+def run_part(module: str, *options: str) -> dict:
+    """Runs a benchmark in a process of its own, and returns its figures."""
     with tempfile.TemporaryDirectory() as folder:
         figures = Path(folder) / "figures.json"
-        subprocess.run([sys.executable, "-m", f"benchmarks.{script}", *options, "--json", figures], check=True)
+        subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *options, "--json", figures], check=True)
         return _rounded_figures(figures.read_text())
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name(), description=__doc__)
     parser.add_argument("file", type=output_file, help="such as benchmarks/results/NAME.json")
     parser.add_argument("--title", required=True, help="what the docs call this machine")
     parser.add_argument("--paper-only", action="store_true", help="time only the paper's three rows, in float32")
     parser.add_argument("--brief", action="store_true", help="time only what the docs show for every processor")
-    parser.add_argument("--peers", action="store_true", help="also time other packages' models; see peers.py")
+    parser.add_argument("--peers", action="store_true", help="also time other packages' models; see op/peers.py")
     parser.add_argument("--graph", metavar="FOLDER", help="also time an epoch of TuckER on this knowledge graph")
     parser.add_argument("--archives", type=Path, nargs="+", default=[], metavar="FILE", help="a later one wins")
     args = parser.parse_args()

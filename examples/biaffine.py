@@ -64,9 +64,9 @@ def main() -> float:
 
     words, heads, labels = sentences(200)
     arc_scores, label_scores = model(words)
-    found_heads = arc_scores.argmax(2)
-    found_labels = labels_of_arcs(label_scores, found_heads).argmax(2)
-    accuracy = ((found_heads == heads) & (found_labels == labels)).float().mean().item()
+    predicted_heads = arc_scores.argmax(2)
+    predicted_labels = labels_of_arcs(label_scores, predicted_heads).argmax(2)
+    accuracy = ((predicted_heads == heads) & (predicted_labels == labels)).float().mean().item()
     print(f"{accuracy:.1%} of the words of new sentences get the right head and label.")
     return accuracy
 

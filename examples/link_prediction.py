@@ -36,8 +36,12 @@ class Graph:
 
     def facts(self, questions: list[tuple[int, int]], *splits: str) -> Tensor:
         """Returns [2, facts]: the place of a question in the list, and one of its answers in these splits."""
-        places = enumerate(questions)
-        facts = [(n, tail) for n, asked in places for split in splits for tail in self.answers[split].get(asked, ())]
+        facts = [
+            (place, tail)
+            for place, question in enumerate(questions)
+            for split in splits
+            for tail in self.answers[split].get(question, ())
+        ]
         return torch.tensor(facts).T
 
 
@@ -65,8 +69,8 @@ class TuckER(nn.Module):
     def forward(self, questions: list[tuple[int, int]]) -> Tensor:
         """Returns [questions, entities]: a score for each entity as the answer."""
         heads, relations = torch.tensor(questions).T.to(self.entities.device)
-        wanted = self.finish(self.fusion(self.relations[relations], self.entities[heads]))
-        return wanted @ self.entities.T
+        queries = self.finish(self.fusion(self.relations[relations], self.entities[heads]))
+        return queries @ self.entities.T
 
 
 def train_epoch(model: TuckER, graph: Graph, optimizers: list[torch.optim.Optimizer], steps: int) -> None:
@@ -84,7 +88,10 @@ def train_epoch(model: TuckER, graph: Graph, optimizers: list[torch.optim.Optimi
 
 @torch.no_grad()
 def mean_reciprocal_rank(model: TuckER, graph: Graph, split: str) -> float:
-    """Each answer is ranked among the entities that are no known answer. A tie counts against it."""
+    """Returns the filtered MRR: an answer is ranked among the entities that are no known answer.
+
+    Ties count against it.
+    """
     model.eval()
     questions = list(graph.answers[split])
     ranks = []
@@ -92,9 +99,9 @@ def mean_reciprocal_rank(model: TuckER, graph: Graph, split: str) -> float:
         batch = questions[first : first + 256]
         scores = model(batch)
         rows, tails = graph.facts(batch, split)
-        own_scores = scores[rows, tails]
+        answer_scores = scores[rows, tails]
         scores[tuple(graph.facts(batch, *SPLITS))] = -torch.inf
-        ranks.append(1 + (~(scores[rows] < own_scores[:, None])).sum(1))
+        ranks.append(1 + (~(scores[rows] < answer_scores[:, None])).sum(1))
     return torch.cat(ranks).reciprocal().mean().item()
 
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-_KEPT_TESTS = 3
+_TESTS_RUN = 3
 
 
 @pytest.hookimpl(trylast=True)  # after -k
 def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
-    del items[_KEPT_TESTS:]
+    del items[_TESTS_RUN:]

@@ -15,7 +15,7 @@ from gpu_check.workspace import ROOT, Workspace
 _FOLDER = ROOT / "build" / "gpu"
 _REHEARSAL_FOLDER = ROOT / "build" / "gpu-rehearsal"
 _TRAINING_MINUTES = MINUTES[3] + MINUTES[4]
-_MOST_MINUTES = 9.5  # stopping the last step and writing the archive then end within ten
+_MAX_MINUTES = 9.5  # stopping the last step and writing the archive then end within ten
 
 
 def _pack(args: argparse.Namespace) -> int:
@@ -70,8 +70,8 @@ def _rehearse(_: argparse.Namespace) -> int:
 
 
 def _minutes(text: str) -> float:
-    if not 0 < float(text) <= _MOST_MINUTES:
-        raise argparse.ArgumentTypeError(f"a piece takes more than 0 minutes, and at most {_MOST_MINUTES}")
+    if not 0 < float(text) <= _MAX_MINUTES:
+        raise argparse.ArgumentTypeError(f"a piece takes more than 0 minutes, and at most {_MAX_MINUTES}")
     return float(text)
 
 

@@ -20,7 +20,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
 from reid_sparse.model.backbones.base import download_weights
 
-MOST_BYTES = 60_000_000  # of one piece's input
+MAX_INPUT_BYTES = 60_000_000  # of one piece's input
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Sources:
 
 
 def _write_archive(target: Path, members: Mapping[str, Path | bytes]) -> None:
-    """The files get no owner and no time, so that their headers compress to nearly nothing."""
+    """Writes a .tar.gz. The files get no owner and no time, so that their headers compress to nearly nothing."""
     with tarfile.open(target, "w:gz") as archive:
         for name, source in members.items():
             content = source if isinstance(source, bytes) else source.read_bytes()
@@ -99,5 +99,5 @@ def pack(sources: Sources, inputs: Path) -> None:
     sizes = {folder: sum(path.stat().st_size for path in folder.rglob("*") if path.is_file()) for folder in folders}
     for folder, size in sizes.items():
         print(f"{folder}: {size / 1e6:.1f} MB")
-    if too_large := [str(folder) for folder, size in sizes.items() if size >= MOST_BYTES]:
-        raise InputError(f"an input must be under {MOST_BYTES / 1e6:.0f} MB, which {', '.join(too_large)} is not")
+    if too_large := [str(folder) for folder, size in sizes.items() if size >= MAX_INPUT_BYTES]:
+        raise InputError(f"an input must be under {MAX_INPUT_BYTES / 1e6:.0f} MB, which {', '.join(too_large)} is not")

@@ -13,8 +13,8 @@ MINUTES = {1: 4, 2: 4, 3: 5, 4: 8, 5: 5}
 _TILES_START_SECONDS = 30  # for the sweep to start, and to finish its last candidate
 
 
-def _benchmark(workspace: Workspace, script: str, *flags: object) -> list[object]:
-    return [sys.executable, "-m", f"benchmarks.{script}", "--device", workspace.device, *flags]
+def _benchmark(workspace: Workspace, module: str, *flags: object) -> list[object]:
+    return [sys.executable, "-m", f"benchmarks.{module}", "--device", workspace.device, *flags]
 
 
 def _shapes(workspace: Workspace, *flags: object) -> list[object]:
@@ -34,7 +34,7 @@ def build_and_test(runner: Runner) -> None:
         partial(runner.run, "info", [sys.executable, "-m", "gpu_check.command", "info"], 120),
         *(partial(tests.test_kernels, runner, backend) for backend in tests.KERNELS),
         partial(tests.test_choice, runner),
-        partial(measure_pace, runner, DEFAULT, DEFAULT.most_epochs(workspace), without_kernels=True),  # not tested yet
+        partial(measure_pace, runner, DEFAULT, DEFAULT.max_epochs(workspace), without_kernels=True),  # not tested yet
         partial(runner.run, "warm-shapes", _shapes(workspace, "--seconds", 0), 240),
         partial(runner.run, "warm-speedup", _speedup(workspace, "--seconds", 0), 240),
     )
@@ -46,7 +46,7 @@ def time_kernels(runner: Runner) -> None:
     timing = "--seconds", 0 if workspace.is_rehearsal else 0.5
     shapes = _shapes(workspace, *timing, "--json", workspace.part("shapes"))
     has_passed = runner.run("shapes", shapes, 100)
-    sound = tests.sound_kernels(runner)
+    sound = tests.passing_kernels(runner)
     if not has_passed and len(sound) < len(tests.KERNELS):  # one kernel's bad access fails all that follows it
         runner.run("shapes-sound", [*shapes, "--backends", "matmul", *sound], 60)
     runner.run("speedup", _speedup(workspace, *timing, "--json", workspace.part("speedup")), 75)

@@ -28,7 +28,7 @@ def _keyword(workspace: Workspace, backend: str) -> str:
 
 
 def test_kernels(runner: Runner, backend: str) -> None:
-    """Each backend has processes of its own, since after a bad access CUDA refuses all further work."""
+    """Runs a backend's tests in processes of their own, since after a bad access CUDA refuses all further work."""
     selection = _OPS, "-k", _keyword(runner.workspace, backend)
     runner.run(f"tests-{backend}", _pytest(runner.workspace, 4, "--dist=worksteal", *selection), 240)
 
@@ -42,7 +42,7 @@ def test_the_rest(runner: Runner) -> None:
     runner.run("tests-other", _pytest(runner.workspace, 8, "-k", f"not ({' or '.join(done)})"), 540)
 
 
-def sound_kernels(runner: Runner) -> list[str]:
+def passing_kernels(runner: Runner) -> list[str]:
     """Returns the backends whose tests have passed."""
     return [backend for backend in KERNELS if runner.has_passed(f"tests-{backend}")]
 

@@ -6,11 +6,11 @@ import sys
 from dataclasses import dataclass, replace
 
 from gpu_check.steps import Runner
-from gpu_check.tests import KERNELS, sound_kernels
+from gpu_check.tests import KERNELS, passing_kernels
 from gpu_check.workspace import DINOV2, MARKET, RESNET, Workspace
 
 _OVERHEAD_SECONDS = 100  # a guess: starting, compiling from the cache, scoring twice, and the refit
-_SLACK = 1.3  # a run may be this much slower than its timed steps, since it shares the GPU
+_SLOWDOWN_MARGIN = 1.3  # a run may be this much slower than its timed steps, since it shares the GPU
 _REHEARSAL_EPOCHS = 2
 _REHEARSAL_SETTINGS = ("batch_identities=4", "batch_images=2", "ranks=32,16,8", "image_size=56,28")
 
@@ -29,7 +29,7 @@ class Training:
         """The end of its steps' names."""
         return f"{self.name}-plain" if self.is_plain else self.name
 
-    def most_epochs(self, workspace: Workspace) -> int:
+    def max_epochs(self, workspace: Workspace) -> int:
         return _REHEARSAL_EPOCHS if workspace.is_rehearsal else self.epochs
 
     def flags(self, workspace: Workspace, epochs: int) -> list[object]:
@@ -52,15 +52,15 @@ TRAININGS = (DEFAULT, LONG, LONG_LARGE)
 
 def python_module(runner: Runner, module: str, without_kernels: bool = False) -> list[str]:
     """Returns the command that runs a module: with our GPU kernels only if all of their tests have passed."""
-    if without_kernels or len(sound_kernels(runner)) < len(KERNELS):
+    if without_kernels or len(passing_kernels(runner)) < len(KERNELS):
         return [sys.executable, "-m", "gpu_check.without_kernels", module]
     return [sys.executable, "-m", module]
 
 
-def epochs_that_fit(seconds: float, seconds_per_epoch: float, most: int) -> int:
+def epochs_that_fit(seconds: float, seconds_per_epoch: float, max_epochs: int) -> int:
     """Returns how many epochs a run can have if it must end within `seconds`. That may be 0."""
-    epochs = math.floor((seconds - _OVERHEAD_SECONDS) / (_SLACK * seconds_per_epoch))
-    return max(0, min(most, epochs))
+    epochs = math.floor((seconds - _OVERHEAD_SECONDS) / (_SLOWDOWN_MARGIN * seconds_per_epoch))
+    return max(0, min(max_epochs, epochs))
 
 
 def measure_pace(runner: Runner, training: Training, epochs: int, without_kernels: bool = False) -> dict | None:
@@ -76,12 +76,12 @@ def measure_pace(runner: Runner, training: Training, epochs: int, without_kernel
     return json.loads(path.read_text())
 
 
-def _choose_epochs(runner: Runner, training: Training, spare_seconds: float, most: int) -> int:
+def _choose_epochs(runner: Runner, training: Training, spare_seconds: float, max_epochs: int) -> int:
     """Returns 0 if the run cannot be timed, or if no epoch fits."""
-    pace = measure_pace(runner, training, most)
+    pace = measure_pace(runner, training, max_epochs)
     if pace is None:
         return 0
-    epochs = epochs_that_fit(runner.seconds_left - spare_seconds, pace["seconds_per_epoch"], most)
+    epochs = epochs_that_fit(runner.seconds_left - spare_seconds, pace["seconds_per_epoch"], max_epochs)
     if 0 < epochs < pace["fewest_compiled_epochs"]:  # so short a run is not compiled, and has another pace
         return _choose_epochs(runner, training, spare_seconds, epochs)
     return epochs
@@ -91,15 +91,15 @@ def _record(workspace: Workspace, training: Training, epochs: int) -> None:
     """Copies a finished run's figures into the results. Its report stays behind, since it shows people."""
     metrics = json.loads((workspace.runs / training.name / "metrics.json").read_text())
     (workspace.results / f"metrics-{training.name}.json").write_text(json.dumps(metrics))
-    kept = {key: metrics[key] for key in ("dataset", "rank1", "mAP", "flat", "sparsity", "seconds")}
+    figures = {key: metrics[key] for key in ("dataset", "rank1", "mAP", "flat", "sparsity", "seconds")}
     facts = {"name": training.name, "epochs": epochs, "planned_epochs": training.epochs}
-    workspace.part(f"run-{training.name}").write_text(json.dumps(facts | kept))
+    workspace.part(f"run-{training.name}").write_text(json.dumps(facts | figures))
 
 
 def _try_training(runner: Runner, training: Training, spare_seconds: float) -> bool:
     workspace = runner.workspace
     name = f"train-{training.label}"
-    epochs = _choose_epochs(runner, training, spare_seconds, training.most_epochs(workspace))
+    epochs = _choose_epochs(runner, training, spare_seconds, training.max_epochs(workspace))
     if not epochs:
         runner.note(name, "not run: it could not be timed, or no epoch fits")
         return False

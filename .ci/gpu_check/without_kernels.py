@@ -12,7 +12,7 @@ from reid_sparse.ops.backends import registry
 def switch_off(device: torch.device) -> None:
     for backend in KERNELS:
         for dtype in (torch.float32, torch.bfloat16, torch.float16):
-            registry.distrust(backend, device, dtype, "it did not pass its tests")
+            registry.disable(backend, device, dtype, "it did not pass its tests")
 
 
 if __name__ == "__main__":

@@ -24,8 +24,9 @@ def cost_of_command(*words: object) -> Cost:
     process = subprocess.Popen([sys.executable, "-c", _PROGRAM, *map(str, words)], stdout=subprocess.DEVNULL)
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its own times can be read until it is reaped
     seconds = time.perf_counter() - before
-    own = psutil.Process(process.pid).cpu_times()
+    main_times = psutil.Process(process.pid).cpu_times()
     _, process.returncode, usage = os.wait4(process.pid, 0)
     if process.returncode:
         raise SystemExit("error: the command failed; nothing is timed")
-    return Cost(seconds, usage.ru_utime + usage.ru_stime, own.user + own.system, 1024 * usage.ru_maxrss)
+    cpu_seconds = usage.ru_utime + usage.ru_stime
+    return Cost(seconds, cpu_seconds, main_times.user + main_times.system, 1024 * usage.ru_maxrss)

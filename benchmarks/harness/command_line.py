@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,15 @@ def _device(text: str) -> torch.device:
     return torch.device(text)
 
 
+def program_name() -> str | None:
+    """Returns the command for a usage line, such as `python -m benchmarks.op.sweep`; or None for a script."""
+    spec = getattr(sys.modules["__main__"], "__spec__", None)
+    return f"python -m {spec.name}" if spec else None
+
+
 def make_parser(description: str | None) -> argparse.ArgumentParser:
     """Returns a parser that has the options --device and --json."""
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(prog=program_name(), description=description)
     default = "cuda" if torch.cuda.is_available() else "cpu"
     parser.add_argument("--device", type=_device, default=default, help="cpu or cuda (default: a GPU if there is one)")
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure here")

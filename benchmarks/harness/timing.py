@@ -1,4 +1,4 @@
-"""How every benchmark measures time, memory and the machine's limits."""
+"""How every benchmark measures time and memory."""
 
 import multiprocessing
 import os
@@ -15,13 +15,10 @@ from typing import Any
 
 import torch
 
-from benchmarks.op.rivals import convolve
-
 Call = Callable[[], object]
 
 _FLUSH_BYTES = 256 << 20  # several times a GPU's L2 cache
 _BURST_MILLISECONDS = 5
-_CEILING_SIZES = {"cpu": (1536, 96 << 20), "cuda": (8192, 1 << 30)}  # the side of the product, and the bytes copied
 
 
 @dataclass(frozen=True)
@@ -133,7 +130,8 @@ def extra_bytes(call: Call, device: torch.device) -> int:
         _results = call()
     assert profile.kineto_results is not None
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    held = peak = 0
+    held = 0
+    peak = 0
     for event in sorted(events, key=lambda event: event.start_ns()):
         held += event.nbytes()
         peak = max(peak, held)
@@ -155,30 +153,3 @@ def in_new_process(job: Callable[..., Any], *arguments: Any) -> tuple[Any, int]:
     """Runs the job in a process that does nothing else. Returns its result, and that process's peak memory."""
     with ProcessPoolExecutor(max_workers=1, mp_context=multiprocessing.get_context("spawn")) as pool:
         return pool.submit(_with_peak, job, *arguments).result()
-
-
-class Ceilings:
-    """A large matrix product and a large copy, whose times show the machine's peak arithmetic and bandwidth.
-
-    A job's floor is the time that it would take at those peak rates.
-    """
-
-    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
-        side, copied = _CEILING_SIZES[device.type]
-        a, b, c = torch.randn(3, side, side, device=device, dtype=dtype)
-        source, target = torch.ones(2, copied, device=device, dtype=torch.uint8)
-        self._flops = 2 * side**3
-        self._bytes = 2 * copied
-        self.calls: dict[str, Call] = {"matmul": lambda: torch.mm(a, b, out=c), "copy": lambda: target.copy_(source)}
-        if device.type == "cpu":  # on AMD processors torch's BLAS reaches half of oneDNN's rate
-            self.calls["convolution"] = lambda: convolve(a, b)
-
-    def rates(self, timings: Mapping[str, Timing]) -> tuple[float, float]:
-        """Returns the peak rates: GFLOP/s, and GB/s counting bytes read and written."""
-        product = min(timings[name].median for name in self.calls if name != "copy")
-        return self._flops / product / 1e6, self._bytes / timings["copy"].median / 1e6
-
-    def floor(self, timings: Mapping[str, Timing], flops: float, moved_bytes: float) -> float:
-        """Returns a job's floor in milliseconds: the longer of the arithmetic and the traffic."""
-        arithmetic, bandwidth = self.rates(timings)
-        return max(flops / arithmetic, moved_bytes / bandwidth) / 1e6

@@ -22,23 +22,26 @@ def _ours(u: Tensor, weight: Tensor, v: Tensor) -> Tensor:
     return bilinear(u, v, weight)
 
 
-def _torchs(u: Tensor, weight: Tensor, v: Tensor) -> Tensor:
+def _torch_bilinear(u: Tensor, weight: Tensor, v: Tensor) -> Tensor:
     return functional.bilinear(u, v, weight)
 
 
 def _check_on_a_few_samples(forms: dict[str, rivals.Form], operands: rivals.Operands) -> None:
     u, v, dz = (matrix[:_CHECKED_SAMPLES] for matrix in (operands.u, operands.v, operands.dz))
-    few = rivals.Operands(u, operands.core, v, dz)
-    expected = few.expected(None)
+    few_operands = rivals.Operands(u, operands.core, v, dz)
+    expected = few_operands.expected(None)
     for name, form in forms.items():
-        rivals.Contender(form, few).check(name, expected)
+        rivals.Contender(form, few_operands).check(name, expected)
 
 
 def measure(size: int, batch: int, device: torch.device, seconds: float) -> dict:
     """Returns each team's fastest form with its time, and the least extra memory of any of its forms."""
     operands = rivals.Operands.random(batch, (size,) * 3, device, torch.float32)
     stock = rivals.stock_forms(device, with_compile=False)
-    forms = stock | {"nn.Bilinear": rivals.Form(_torchs, _WEIGHT_ORDER), "ours": rivals.Form(_ours, _WEIGHT_ORDER)}
+    forms = stock | {
+        "nn.Bilinear": rivals.Form(_torch_bilinear, _WEIGHT_ORDER),
+        "ours": rivals.Form(_ours, _WEIGHT_ORDER),
+    }
     _check_on_a_few_samples(forms, operands)
     calls = {name: rivals.Contender(form, operands).forward_backward for name, form in forms.items()}
     memory = {name: extra_bytes(call, device) for name, call in calls.items()}

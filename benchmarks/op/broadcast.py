@@ -8,14 +8,14 @@ from torch import Tensor
 
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.op import rivals
-from benchmarks.op.comparison import Entry, Setup, parse_setups, race_teams
+from benchmarks.op.comparison import FormTiming, Setup, parse_setups, time_fastest_forms
 from benchmarks.op.points import shape
 
-DEAD = 0.22
+DEAD_SHARE = 0.22
 
 
 @dataclass(frozen=True)
-class Case:
+class BroadcastCase:
     """In each group, every row of u meets every row of v. It is cheapest to contract u first."""
 
     groups: int
@@ -35,12 +35,12 @@ class Case:
 
 
 CASES = {
-    "A question and 36 regions": Case(128, 1, 36, (256, 256, 128)),
-    "The same, a small core": Case(64, 1, 36, (64, 64, 64)),
-    "One query and 4,096 items": Case(1, 1, 4096, (256, 256, 64)),
-    "Biaffine labels": Case(32, 40, 40, (100, 45, 100)),
-    "Biaffine arcs": Case(32, 40, 40, (500, 1, 500)),
-    "A parser's labels": Case(200, 25, 25, (401, 49, 401)),
+    "A question and 36 regions": BroadcastCase(128, 1, 36, (256, 256, 128)),
+    "The same, a small core": BroadcastCase(64, 1, 36, (64, 64, 64)),
+    "One query and 4,096 items": BroadcastCase(1, 1, 4096, (256, 256, 64)),
+    "Biaffine labels": BroadcastCase(32, 40, 40, (100, 45, 100)),
+    "Biaffine arcs": BroadcastCase(32, 40, 40, (500, 1, 500)),
+    "A parser's labels": BroadcastCase(200, 25, 25, (401, 49, 401)),
 }
 
 
@@ -48,28 +48,28 @@ def _einsum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
     return torch.einsum("gpkj,gqj->gpqk", torch.einsum("gpi,ikj->gpkj", u.squeeze(2), core), v.squeeze(1))
 
 
-def _one_product_a_group(half: Tensor, u: Tensor, v: Tensor) -> Tensor:
-    """`half` has r3 last."""
+def _one_product_per_group(half: Tensor, u: Tensor, v: Tensor) -> Tensor:
+    """Contracts `half`, which has r3 last, with v."""
     groups, u_rows = u.shape[:2]
     z = v.squeeze(1) @ half.view(groups, -1, v.shape[-1]).mT
     return z.unflatten(2, (u_rows, -1)).transpose(1, 2)
 
 
 def _matmul_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    return _one_product_a_group(u @ core.flatten(1), u, v)
+    return _one_product_per_group(u @ core.flatten(1), u, v)
 
 
 def _matmul_matmul(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r1, r3, r2]."""
+    """Takes the core as [r1, r3, r2]."""
     return v @ (u @ core.flatten(1)).view(*u.shape[:2], *core.shape[1:])
 
 
 def _convolution_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r2, r3, r1]."""
-    return _one_product_a_group(rivals.convolve(u.flatten(0, 2), core.flatten(0, 1)), u, v)
+    """Takes the core as [r2, r3, r1]."""
+    return _one_product_per_group(rivals.convolve(u.flatten(0, 2), core.flatten(0, 1)), u, v)
 
 
-def stock_forms(setup: Setup) -> dict[str, rivals.Form]:
+def stock_pair_forms(setup: Setup) -> dict[str, rivals.Form]:
     forms = {
         "einsum": rivals.Form(_einsum),
         "matmul + bmm": rivals.Form(_matmul_bmm),
@@ -82,18 +82,18 @@ def stock_forms(setup: Setup) -> dict[str, rivals.Form]:
     return forms
 
 
-def measure(case: Case, setup: Setup) -> dict[str, Entry]:
+def measure(case: BroadcastCase, setup: Setup) -> dict[str, FormTiming]:
     """Times forward + backward. Returns the fastest form of each team."""
     operands = case.operands(setup)
-    live = rivals.random_slices(case.ranks, DEAD, setup.device)
-    forms = stock_forms(setup)
+    live = rivals.random_slices(case.ranks, DEAD_SHARE, setup.device)
+    forms = stock_pair_forms(setup)
     teams = {
         "stock dense": rivals.checked(forms, operands),
         "stock pruned": rivals.checked_pruned(forms, operands, live),
         "ours dense": {setup.backend: rivals.ours(operands, None, setup.backend)},
         "ours": {setup.backend: rivals.ours(operands, live, setup.backend)},
     }
-    entries, _ = race_teams(teams, "forward + backward", setup.device, setup.seconds)
+    entries, _ = time_fastest_forms(teams, "forward + backward", setup.device, setup.seconds)
     return entries
 
 
@@ -105,9 +105,8 @@ def main() -> None:
     names = [list(CASES)[number] for number in args.cases or range(len(CASES))]
     rows = []
     for setup in setups:
-        table = [
-            ["", "core", "stock, ms", "its form", "backend", "nothing dead", f"{DEAD:.0%} dead", "vs stock pruned"]
-        ]
+        speedup_headings = "nothing dead", f"{DEAD_SHARE:.0%} dead", "vs stock pruned"
+        table = [["", "core", "stock, ms", "its form", "backend", *speedup_headings]]
         for name in names:
             entries = measure(CASES[name], setup)
             ms = {team: entry.time.median for team, entry in entries.items()}
@@ -123,7 +122,7 @@ def main() -> None:
             row |= {"backend": entries["ours"].backend, "form": stock.form}
             rows.append(row | {"milliseconds": ms, "speedup": speedup})
         print_table(f"{setup}; forward + backward", table)
-    write_json(args, dead=DEAD, rows=rows)
+    write_json(args, dead=DEAD_SHARE, rows=rows)
 
 
 if __name__ == "__main__":

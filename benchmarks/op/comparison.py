@@ -10,8 +10,9 @@ from typing import Any
 import torch
 
 from benchmarks.harness.allocator import keep_freed_memory
-from benchmarks.harness.timing import Call, Ceilings, Timing, as_cuda_graph, describe, extra_bytes, interleave
+from benchmarks.harness.timing import Call, Timing, as_cuda_graph, describe, extra_bytes, interleave
 from benchmarks.op import rivals
+from benchmarks.op.roofline import Roofline
 from reid_sparse import LiveSlices
 from reid_sparse.ops import BACKENDS, describe_choice
 from reid_sparse.ops.dispatch.plans import recording_backends
@@ -26,7 +27,7 @@ PASSES = {
 BASELINES = ("stock dense", "stock pruned", "ours dense")
 DEFAULT_RANKS = {"cpu": (256, 256, 64), "cuda": (512, 256, 64)}
 
-_CLOSE = 1.3  # a stock form this near the fastest in a short trial stays in the race
+_SHORTLIST_TIME_RATIO = 1.3  # a stock form this near the fastest in a short trial is timed in full
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class Setup:
 
 
 def parse_setups(parser: argparse.ArgumentParser, seconds: float) -> tuple[argparse.Namespace, list[Setup]]:
-    """Adds the options of a race to `parser`, and parses. Returns a setup for each precision."""
+    """Adds the options of a comparison to `parser`, and parses. Returns a setup for each precision."""
     add = parser.add_argument
     add("--backend", choices=("auto", *BACKENDS), default="auto")
     add(
@@ -76,38 +77,38 @@ def parse_setups(parser: argparse.ArgumentParser, seconds: float) -> tuple[argpa
 
 
 @dataclass(frozen=True)
-class Entry:
+class FormTiming:
     form: str
     time: Timing
     extra_bytes: int
     backend: str  # ours that ran: one, or one for each pass where they differ. Empty for a stock form.
 
 
-def race_teams(
+def time_fastest_forms(
     teams: Mapping[str, Mapping[str, rivals.Contender]],
-    which: str,
+    pass_name: str,
     device: torch.device,
     seconds: float,
     graphs: bool = False,
     alongside: Mapping[str, Call] | None = None,
     with_memory: bool = True,
-) -> tuple[dict[str, Entry], dict[str, Timing]]:
-    """Times the pass `which`, a key of PASSES. Returns each team's fastest form, and all timings by name."""
+) -> tuple[dict[str, FormTiming], dict[str, Timing]]:
+    """Times the pass `pass_name`, a key of PASSES. Returns each team's fastest form, and all timings by name."""
     calls = dict(alongside or {})
-    finalists = {}
+    shortlists = {}
     for team, forms in teams.items():
-        trial: dict[str, Call] = {form: getattr(contender, PASSES[which]) for form, contender in forms.items()}
+        trial: dict[str, Call] = {form: getattr(contender, PASSES[pass_name]) for form, contender in forms.items()}
         if graphs:
             trial = {form: as_cuda_graph(call) for form, call in trial.items()}
-        finalists[team] = _near_the_fastest(trial, device, seconds / 20)
-        calls |= {f"{team}/{form}": trial[form] for form in finalists[team]}
+        shortlists[team] = _shortlist(trial, device, seconds / 20)
+        calls |= {f"{team}/{form}": trial[form] for form in shortlists[team]}
     times = interleave(calls, device, seconds)
     entries = {}
-    for team, names in finalists.items():
+    for team, names in shortlists.items():
         _, form = min((times[f"{team}/{form}"].median, form) for form in names)
-        call = getattr(teams[team][form], PASSES[which])
+        call = getattr(teams[team][form], PASSES[pass_name])
         memory = extra_bytes(call, device) if with_memory else 0
-        entries[team] = Entry(form, times[f"{team}/{form}"], memory, backends_of(call, graphs))
+        entries[team] = FormTiming(form, times[f"{team}/{form}"], memory, backends_of(call, graphs))
     return entries, times
 
 
@@ -121,17 +122,17 @@ def backends_of(call: Call, graphs: bool = False) -> str:
     return ", ".join(dict.fromkeys(names))
 
 
-def _near_the_fastest(calls: Mapping[str, Call], device: torch.device, seconds: float) -> list[str]:
+def _shortlist(calls: Mapping[str, Call], device: torch.device, seconds: float) -> list[str]:
     if len(calls) == 1:
         return list(calls)
     times = interleave(calls, device, seconds, rounds=3)
     fastest = min(timing.low for timing in times.values())
-    return [name for name, timing in times.items() if timing.low <= _CLOSE * fastest]
+    return [name for name, timing in times.items() if timing.low <= _SHORTLIST_TIME_RATIO * fastest]
 
 
 @dataclass(frozen=True)
 class Comparison:
-    entries: dict[str, Entry]  # "ours", and each baseline's fastest form
+    entries: dict[str, FormTiming]  # "ours", and each baseline's fastest form
     floor_ms: float
     gflops: float  # the machine's, as measured alongside
     gigabytes_per_second: float
@@ -149,8 +150,8 @@ class Comparison:
 
 
 @lru_cache(maxsize=1)
-def _ceilings(setup: Setup) -> Ceilings:
-    return Ceilings(setup.device, setup.dtype)
+def _roofline(setup: Setup) -> Roofline:
+    return Roofline(setup.device, setup.dtype)
 
 
 @lru_cache(maxsize=1)
@@ -162,7 +163,7 @@ def _dense(setup: Setup, batch: int, ranks: tuple[int, ...]) -> tuple[rivals.Ope
     }
 
 
-class Race:
+class Contenders:
     """All contenders for one batch size and live set, checked against float64."""
 
     def __init__(self, setup: Setup, batch: int, live: LiveSlices) -> None:
@@ -177,23 +178,26 @@ class Race:
         }
 
     def _work(self, backward: bool) -> tuple[int, int]:
-        """Flops, and the bytes that must move: the live entries of the float32 core, and of its gradient."""
+        """Returns the flops, and the bytes that must move: the live entries of the core and of its gradient."""
         volume = math.prod(self._live.counts)
         products = 3 if backward else 1
         return products * 2 * self._batch * volume, products * 4 * volume
 
-    def run(self, which: str, graphs: bool = False, times_as_long: int = 1) -> Comparison:
-        """Times the pass `which`, a key of PASSES."""
+    def run(self, pass_name: str, graphs: bool = False, duration_factor: int = 1) -> Comparison:
+        """Times the pass `pass_name`, a key of PASSES."""
         device = self._setup.device
-        ceilings = _ceilings(self._setup)
-        seconds = times_as_long * self._setup.seconds
-        entries, times = race_teams(self._teams, which, device, seconds, graphs, ceilings.calls)
+        roofline = _roofline(self._setup)
+        seconds = duration_factor * self._setup.seconds
+        entries, times = time_fastest_forms(self._teams, pass_name, device, seconds, graphs, roofline.calls)
         return Comparison(
-            entries, ceilings.floor(times, *self._work(which.endswith("backward"))), *ceilings.rates(times)
+            entries, roofline.floor(times, *self._work(pass_name.endswith("backward"))), *roofline.rates(times)
         )
 
     def against_bilinear(self) -> dict[str, Timing]:
-        """Forward + backward of nn.Bilinear on the whole core, and ours. It is too slow to join every round."""
-        contenders = {"nn.Bilinear": rivals.bilinear(self._operands), "ours": self._teams["ours"][self._setup.backend]}
+        """Times forward + backward of nn.Bilinear on the whole core, and ours. It is too slow to join every round."""
+        contenders = {
+            "nn.Bilinear": rivals.torch_bilinear(self._operands),
+            "ours": self._teams["ours"][self._setup.backend],
+        }
         calls = {name: contender.forward_backward for name, contender in contenders.items()}
         return interleave(calls, self._setup.device, seconds=0, rounds=3)

@@ -27,14 +27,14 @@ def main() -> None:
     args = make_parser(__doc__).parse_args()
     tensor = make_tensor(args.device)
 
-    def theirs(backend: str) -> tuple:
+    def tensorly_tucker(backend: str) -> tuple:
         with tensorly.backend_context(backend):
             return tucker(tensor.cpu().numpy() if backend == "numpy" else tensor, list(RANKS))
 
     contenders = {
         "ours": lambda: hooi(tensor, RANKS),
-        "TensorLy on numpy": lambda: theirs("numpy"),
-        "TensorLy on pytorch": lambda: theirs("pytorch"),
+        "TensorLy on numpy": lambda: tensorly_tucker("numpy"),
+        "TensorLy on pytorch": lambda: tensorly_tucker("pytorch"),
     }
     rows = {}
     for name, decompose in contenders.items():

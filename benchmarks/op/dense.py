@@ -7,13 +7,13 @@ import torch
 
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.op import rivals
-from benchmarks.op.comparison import Setup, parse_setups, race_teams
+from benchmarks.op.comparison import Setup, parse_setups, time_fastest_forms
 from benchmarks.op.points import shape
 from reid_sparse import bilinear, core_product
 
 
 @dataclass(frozen=True)
-class Case:
+class DenseCase:
     interface: str  # "core_product" or "bilinear", whose weight has another order in memory
     batch: int
     ranks: tuple[int, int, int]
@@ -22,14 +22,16 @@ class Case:
 
 _LARGE_CORES = (("core_product", (256, 256, 64)), ("bilinear", (256, 256, 256)), ("bilinear", (300, 200, 300)))
 GROUPS = {
-    "small_batches": [Case(name, batch, ranks) for name, ranks in _LARGE_CORES for batch in (1, 2, 4, 8, 12, 16, 32)],
+    "small_batches": [
+        DenseCase(name, batch, ranks) for name, ranks in _LARGE_CORES for batch in (1, 2, 4, 8, 12, 16, 32)
+    ],
     "second_derivatives": [
-        Case("bilinear", 3000, ranks, "second derivatives") for ranks in ((12, 96, 96), (96, 96, 12))
+        DenseCase("bilinear", 3000, ranks, "second derivatives") for ranks in ((12, 96, 96), (96, 96, 12))
     ],
 }
 
 
-def _our_form(case: Case, backend: str) -> rivals.Form:
+def _our_form(case: DenseCase, backend: str) -> rivals.Form:
     if case.interface == "bilinear":
         return rivals.Form(lambda u, weight, v: bilinear(u, v, weight), (1, 0, 2))
     return rivals.Form(partial(core_product, backend=backend))
@@ -39,7 +41,7 @@ def _with_v_first(form: rivals.Form) -> rivals.Form:
     return rivals.Form(lambda u, core, v: form.product(v, core, u), tuple(2 - mode for mode in form.order))
 
 
-def measure(case: Case, setup: Setup) -> dict:
+def measure(case: DenseCase, setup: Setup) -> dict:
     """Returns the case's row. Stock may contract either input first, and store the core in any order."""
     operands = rivals.Operands.random(case.batch, case.ranks, setup.device, setup.dtype)
     # torch.compile has no second derivatives.
@@ -48,7 +50,7 @@ def measure(case: Case, setup: Setup) -> dict:
         forms |= {f"{name}, v first": _with_v_first(form) for name, form in forms.items()}
     contenders = rivals.checked({"ours": _our_form(case, setup.backend)} | forms, operands)
     teams = {"ours": {setup.backend: contenders.pop("ours")}, "stock": contenders}
-    entries, _ = race_teams(teams, case.timed, setup.device, setup.seconds)
+    entries, _ = time_fastest_forms(teams, case.timed, setup.device, setup.seconds)
     return {
         "interface": case.interface,
         "batch": case.batch,

@@ -15,7 +15,7 @@ from torch.profiler import ProfilerActivity, profile
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import describe
 from benchmarks.op import broadcast, rivals
-from benchmarks.op.comparison import Setup, race_teams
+from benchmarks.op.comparison import Setup, time_fastest_forms
 from benchmarks.op.points import SPARSITY, shape
 from reid_sparse.ops import BACKENDS
 
@@ -27,7 +27,7 @@ _PROFILED_CALLS = 5
 
 
 @dataclass(frozen=True)
-class Shape:
+class GpuShape:
     rows: tuple[int, ...]  # a batch; or groups, rows of u and rows of v, of which all pairs are taken
     ranks: tuple[int, int, int]
     dead: float = 0
@@ -42,18 +42,19 @@ class Shape:
             operands = rivals.Operands.random(self.rows[0], self.ranks, setup.device, setup.dtype)
             return operands, rivals.stock_forms(setup.device, setup.with_compile)
         groups, u_rows, v_rows = self.rows
-        return broadcast.Case(groups, u_rows, v_rows, self.ranks).operands(setup), broadcast.stock_forms(setup)
+        case = broadcast.BroadcastCase(groups, u_rows, v_rows, self.ranks)
+        return case.operands(setup), broadcast.stock_pair_forms(setup)
 
 
 SHAPES = {
-    "A": Shape((256,), (512, 256, 64), SPARSITY),
-    "B": Shape((4096,), (256, 256, 256)),
-    "C": Shape((32, 128, 128), (256, 64, 256)),
+    "A": GpuShape((256,), (512, 256, 64), SPARSITY),
+    "B": GpuShape((4096,), (256, 256, 256)),
+    "C": GpuShape((32, 128, 128), (256, 64, 256)),
 }
 SMALL_SHAPES = {
-    "A": Shape((8,), (32, 16, 8), SPARSITY),
-    "B": Shape((32,), (16, 16, 16)),
-    "C": Shape((2, 4, 4), (16, 8, 16)),
+    "A": GpuShape((8,), (32, 16, 8), SPARSITY),
+    "B": GpuShape((32,), (16, 16, 16)),
+    "C": GpuShape((2, 4, 4), (16, 8, 16)),
 }
 
 
@@ -62,7 +63,7 @@ def _first_line(error: BaseException) -> str:
     return f"{type(error).__name__}: {reason}"
 
 
-def make_teams(problem: Shape, setup: Setup, backends: Sequence[str]) -> tuple[Teams, dict[str, str]]:
+def make_teams(problem: GpuShape, setup: Setup, backends: Sequence[str]) -> tuple[Teams, dict[str, str]]:
     """Returns the contenders that agree with float64, and the fault of each backend that does not."""
     operands, forms = problem.problem(setup)
     live = rivals.random_slices(problem.ranks, problem.dead, setup.device) if problem.dead else None
@@ -103,7 +104,7 @@ def print_row(row: Row) -> None:
         print(f"  {name} failed: {fault}")
 
 
-def measure(name: str, problem: Shape, setup: Setup, backends: Sequence[str]) -> tuple[list[Row], Teams]:
+def measure(name: str, problem: GpuShape, setup: Setup, backends: Sequence[str]) -> tuple[list[Row], Teams]:
     """Returns the row of eager calls, on a GPU also that of graphs, and the contenders."""
     teams, faults = make_teams(problem, setup, backends)
     rows = []
@@ -111,7 +112,7 @@ def measure(name: str, problem: Shape, setup: Setup, backends: Sequence[str]) ->
         row: Row = {"shape": name, "problem": str(problem), "precision": setup.precision, "graphs": graphs}
         row |= {"entries": {}, "faults": dict(faults)}
         try:
-            entries, _ = race_teams(teams, "forward + backward", setup.device, setup.seconds, graphs)
+            entries, _ = time_fastest_forms(teams, "forward + backward", setup.device, setup.seconds, graphs)
             row["entries"] = {team: asdict(entry) for team, entry in entries.items()}
         except RuntimeError as error:  # such as a call that cannot be captured
             row["faults"]["the race"] = _first_line(error)
@@ -120,7 +121,7 @@ def measure(name: str, problem: Shape, setup: Setup, backends: Sequence[str]) ->
     return rows, teams
 
 
-def parse_arguments() -> argparse.Namespace:
+def _parse_arguments() -> argparse.Namespace:
     parser = make_parser(__doc__)
     add = parser.add_argument
     add("--backends", nargs="+", choices=("auto", *BACKENDS), help="default: all that are for this device, and auto")
@@ -131,7 +132,7 @@ def parse_arguments() -> argparse.Namespace:
 
 
 def main() -> None:
-    args = parse_arguments()
+    args = _parse_arguments()
     torch.manual_seed(0)
     torch.set_float32_matmul_precision("highest")
     print(f"{describe(args.device)}; torch {torch.__version__}; forward + backward")

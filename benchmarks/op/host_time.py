@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import torch
 
-from benchmarks.harness.command_line import output_file, print_table, write_json
+from benchmarks.harness.command_line import output_file, print_table, program_name, write_json
 from benchmarks.harness.timing import Timing, describe, interleave
 from benchmarks.op import rivals
 from benchmarks.op.stand_in_driver import StandInDriver
@@ -62,7 +62,7 @@ def measure(seconds: float) -> dict[str, Timing]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog=program_name(), description=__doc__)
     parser.add_argument("--seconds", type=float, default=3, help="how long to time for (default: %(default)s)")
     parser.add_argument("--json", type=output_file, metavar="FILE", help="write every figure here")
     parser.set_defaults(device=CPU)

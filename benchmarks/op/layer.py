@@ -26,17 +26,17 @@ class _StockLayer(nn.Module):
     def __init__(self, layer: SparseTuckerFusion, form: rivals.Form) -> None:
         super().__init__()
         self._form = form
-        self.small = layer.compact()
-        self.small.core = nn.Parameter(self.small.core.detach().permute(form.order).contiguous())
+        self.compacted = layer.compact()
+        self.compacted.core = nn.Parameter(self.compacted.core.detach().permute(form.order).contiguous())
 
     def fuse(self, u: Tensor, v: Tensor) -> Tensor:
-        return self._form.product(u, self.small.core, v)
+        return self._form.product(u, self.compacted.core, v)
 
     def forward(self, f: Tensor, g: Tensor) -> Tensor:
-        u = self.small.norm_u(f @ self.small.factor_u)
-        v = self.small.norm_v(g @ self.small.factor_v)
-        assert self.small.factor_out is not None
-        return functional.linear(self.fuse(u, v), functional.normalize(self.small.factor_out, dim=0))
+        u = self.compacted.norm_u(f @ self.compacted.factor_u)
+        v = self.compacted.norm_v(g @ self.compacted.factor_v)
+        assert self.compacted.factor_out is not None
+        return functional.linear(self.fuse(u, v), functional.normalize(self.compacted.factor_out, dim=0))
 
 
 def _training_step(
@@ -62,12 +62,12 @@ def _adam(parameters: Iterable[Tensor]) -> Optimizer:
 
 
 def _projections(setup: Setup, ranks: Sequence[int]) -> list[Tensor]:
-    """Random u and v for a core of these ranks."""
+    """Returns random u and v for a core of these ranks."""
     u_rank, _, v_rank = ranks
     return [torch.randn(BATCH, rank, device=setup.device, requires_grad=True) for rank in (u_rank, v_rank)]
 
 
-def compare(setup: Setup, sparsity: float) -> list[dict]:
+def time_steps(setup: Setup, sparsity: float) -> list[dict]:
     """Returns a row for the core alone, and one for the whole layer."""
     ranks = DEFAULT_RANKS[setup.device.type]
     layer = SparseTuckerFusion((FEATURES, FEATURES), FEATURES, ranks, backend=setup.backend).to(setup.device)
@@ -83,7 +83,7 @@ def compare(setup: Setup, sparsity: float) -> list[dict]:
         if not (stock(*features) - expected).norm() < 1e-3 * expected.norm():
             raise SystemExit(f"error: the layer on {name} gives other outputs than ours; nothing is timed")
         projections = _projections(setup, layer.live.counts)
-        core_steps[name] = _training_step(setup, stock.fuse, projections, [_adam([stock.small.core])])
+        core_steps[name] = _training_step(setup, stock.fuse, projections, [_adam([stock.compacted.core])])
         layer_steps[name] = _training_step(setup, stock, features, [_adam(stock.parameters())])
     rows = []
     for part, steps in (("the core", core_steps), ("the whole layer", layer_steps)):
@@ -109,16 +109,16 @@ def main() -> None:
     torch.manual_seed(0)
     rows = []
     for setup in setups:
-        found = [row for sparsity in SPARSITIES for row in compare(setup, sparsity)]
+        setup_rows = [row for sparsity in SPARSITIES for row in time_steps(setup, sparsity)]
         table = [["dead", "", "backend", "ours: ms", "stock pruned: ms", "speed-up"]]
-        for row in found:
+        for row in setup_rows:
             milliseconds = (f"{row[side]['median']:.3g}" for side in ("ours", "stock"))
             table.append(
                 [f"{row['sparsity']:.1%}", row["part"], row["backend"], *milliseconds, f"{row['speedup']:.2f}x"]
             )
         core = shape(DEFAULT_RANKS[args.device.type])
         print_table(f"{setup}; batch {BATCH}; {FEATURES} features; core {core}", table)
-        rows += found
+        rows += setup_rows
     write_json(args, rows=rows)
 
 

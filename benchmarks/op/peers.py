@@ -53,17 +53,17 @@ class NotTimedError(Exception):
     """A model cannot be timed. The message says why."""
 
 
-def check(contender: str, found: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
+def check_agreement(contender: str, results: Mapping[str, Tensor], expected: Mapping[str, Tensor]) -> None:
     """Raises NotTimedError unless each output and gradient is that of the package's own code."""
-    if found.keys() != expected.keys():
-        names = ", ".join(sorted(found.keys() ^ expected.keys()))
+    if results.keys() != expected.keys():
+        names = ", ".join(sorted(results.keys() ^ expected.keys()))
         raise NotTimedError(f"only one of {contender} and the package has: {names}")
     norms = {name: tensor.norm() for name, tensor in expected.items()}
     gradient_names = [name for name in expected if name.startswith("gradient")]
     negligible = _NEGLIGIBLE_GRADIENT * max(float(norms[name]) for name in gradient_names)
-    for name, right in expected.items():
+    for name, expected_tensor in expected.items():
         scale = norms[name].clamp(min=negligible) if name in gradient_names else norms[name]
-        error = float((found[name] - right).norm() / scale)
+        error = float((results[name] - expected_tensor).norm() / scale)
         if not error < _TOLERANCE:
             raise NotTimedError(f"{contender} computes a wrong {name} (relative error {error:.2g})")
 
@@ -97,8 +97,8 @@ def measure(workload: Workload, device: torch.device, seconds: float) -> dict[st
     peak_bytes = {}
     expected, peak_bytes["package"] = _step_with_peak(workload, None, device)
     for contender, product in rewrites.items():
-        found, peak_bytes[contender] = _step_with_peak(workload, product, device)
-        check(contender, found, expected)
+        results, peak_bytes[contender] = _step_with_peak(workload, product, device)
+        check_agreement(contender, results, expected)
     steps = {contender: partial(workload.step, rewrites.get(contender)) for contender in peak_bytes}
     timings = interleave(steps, device, seconds, rounds=3)
     return {

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from benchmarks.op import rivals
-from benchmarks.op.comparison import DEFAULT_RANKS, Comparison, Race, Setup
+from benchmarks.op.comparison import DEFAULT_RANKS, Comparison, Contenders, Setup
 
 BATCH = 256
 SPARSITY = 0.226
@@ -31,7 +31,7 @@ CORNERS = (
     (BATCH, (256, 256, 3)),
     (BATCH, (512, 1, 512)),
 )
-_HEADLINE_TIMES = 8  # the paper's rows are timed this many times as long as the rest
+_PAPER_DURATION_FACTOR = 8  # the paper's rows are timed this many times as long as the rest
 
 
 @dataclass(frozen=True)
@@ -73,10 +73,10 @@ def measure(setup: Setup, point: Point, graphs: bool = False) -> Comparison:
     torch.manual_seed(0)
     live = rivals.random_slices(point.ranks, point.sparsity, setup.device)
     is_headline = point in sweeps(setup.device.type)["paper"]
-    times_as_long = _HEADLINE_TIMES if is_headline else 1
-    return Race(setup, point.batch, live).run(point.timed, graphs=graphs, times_as_long=times_as_long)
+    duration_factor = _PAPER_DURATION_FACTOR if is_headline else 1
+    return Contenders(setup, point.batch, live).run(point.timed, graphs=graphs, duration_factor=duration_factor)
 
 
-def row(sweep: str, setup: Setup, point: Point, found: Comparison) -> dict[str, Any]:
+def row(sweep: str, setup: Setup, point: Point, comparison: Comparison) -> dict[str, Any]:
     """Returns a point's figures, for a JSON file."""
-    return {"sweep": sweep, "precision": setup.precision} | asdict(point) | found.figures()
+    return {"sweep": sweep, "precision": setup.precision} | asdict(point) | comparison.figures()

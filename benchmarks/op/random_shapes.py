@@ -11,7 +11,7 @@ from torch import Tensor
 
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.op import broadcast, rivals
-from benchmarks.op.comparison import Setup, parse_setups, race_teams
+from benchmarks.op.comparison import Setup, parse_setups, time_fastest_forms
 from benchmarks.op.points import shape
 from reid_sparse import core_product
 from reid_sparse.cli.options import positive
@@ -21,11 +21,11 @@ _MAX_ROWS = 8192
 _MAX_MULTIPLY_ADDS = 1 << 30
 _MAX_ENTRIES = 1 << 24  # of the core, of the result, and of each temporary of the stock forms
 _INPUT_LAYOUTS = ("contiguous", "contiguous", "columns of a wider matrix", "transposed")
-_WORST_SHOWN = 5
+_WORST_ROWS_SHOWN = 5
 
 
 @dataclass(frozen=True)
-class Problem:
+class RandomProblem:
     """In each group, every row of u meets every row of v."""
 
     groups: int
@@ -36,8 +36,8 @@ class Problem:
     input_layout: str
 
     @classmethod
-    def draw(cls, rng: random.Random) -> "Problem":
-        """Half of the problems have no broadcast, a quarter a shared side, and a quarter all pairs."""
+    def draw(cls, rng: random.Random) -> "RandomProblem":
+        """Draws a problem. Half have no broadcast, a quarter a shared side, and a quarter all pairs."""
 
         def size(low: int, high: int) -> int:
             return round(math.exp(rng.uniform(math.log(low), math.log(high))))
@@ -67,7 +67,7 @@ class Problem:
         """Returns random operands, with the inputs in this problem's layout."""
         r1, r2, r3 = self.ranks
         if self.has_pairs:
-            operands = broadcast.Case(self.groups, self.u_rows, self.v_rows, (r1, r2, r3)).operands(setup)
+            operands = broadcast.BroadcastCase(self.groups, self.u_rows, self.v_rows, (r1, r2, r3)).operands(setup)
         else:
             operands = rivals.Operands.random(self.groups, self.ranks, setup.device, setup.dtype)
         return replace(operands, u=self._laid_out(operands.u), v=self._laid_out(operands.v))
@@ -104,10 +104,12 @@ def _on_core_as_stored(form: rivals.Form, core_order: tuple[int, ...], v_first: 
     return rivals.Form(product, core_order)
 
 
-def stock_forms(problem: Problem, setup: Setup) -> dict[str, rivals.Form]:
+def _forms_on_either_side(problem: RandomProblem, setup: Setup) -> dict[str, rivals.Form]:
     """Returns each eager stock form, with u contracted first and with v first."""
-    eager = replace(setup, with_compile=False)
-    forms = broadcast.stock_forms(eager) if problem.has_pairs else rivals.stock_forms(setup.device, with_compile=False)
+    if problem.has_pairs:
+        forms = broadcast.stock_pair_forms(replace(setup, with_compile=False))
+    else:
+        forms = rivals.stock_forms(setup.device, with_compile=False)
     return {
         f"{name}, {side} first": _on_core_as_stored(form, problem.core_order, side == "v", copies="oneDNN" in name)
         for name, form in forms.items()
@@ -115,14 +117,14 @@ def stock_forms(problem: Problem, setup: Setup) -> dict[str, rivals.Form]:
     }
 
 
-def measure(problem: Problem, setup: Setup) -> dict:
+def measure(problem: RandomProblem, setup: Setup) -> dict:
     """Times forward + backward with nothing dead. Returns the problem's row."""
     operands = problem.operands(setup)
     ours = rivals.Form(partial(core_product, backend=setup.backend))
     ours = _on_core_as_stored(ours, problem.core_order, v_first=False, copies=False)
-    contenders = rivals.checked({"ours": ours} | stock_forms(problem, setup), operands)
+    contenders = rivals.checked({"ours": ours} | _forms_on_either_side(problem, setup), operands)
     teams = {"ours": {setup.backend: contenders.pop("ours")}, "stock": contenders}
-    entries, _ = race_teams(teams, "forward + backward", setup.device, setup.seconds, with_memory=False)
+    entries, _ = time_fastest_forms(teams, "forward + backward", setup.device, setup.seconds, with_memory=False)
     milliseconds = {team: entry.time.median for team, entry in entries.items()}
     return {
         "problem": str(problem),
@@ -135,7 +137,7 @@ def measure(problem: Problem, setup: Setup) -> dict:
     }
 
 
-def summary(rows: list[dict]) -> dict:
+def summarize(rows: list[dict]) -> dict:
     """Returns the spread of the speed-ups, and the worst rows."""
     speedups = sorted(row["speedup"] for row in rows)
     return {
@@ -143,7 +145,7 @@ def summary(rows: list[dict]) -> dict:
         "median": statistics.median(speedups),
         "best": speedups[-1],
         "under_0.95": sum(speedup < 0.95 for speedup in speedups),
-        "worst": sorted(rows, key=lambda row: row["speedup"])[:_WORST_SHOWN],
+        "worst": sorted(rows, key=lambda row: row["speedup"])[:_WORST_ROWS_SHOWN],
     }
 
 
@@ -153,17 +155,18 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="tune on another than the default, which the docs report")
     args, setups = parse_setups(parser, seconds=0.25)
     rng = random.Random(args.seed)
-    problems = [Problem.draw(rng) for _ in range(args.count)]
+    problems = [RandomProblem.draw(rng) for _ in range(args.count)]
     torch.manual_seed(0)
     summaries = {}
     for setup in setups:
-        found = summaries[setup.precision] = summary([measure(problem, setup) for problem in problems])
+        summary = summarize([measure(problem, setup) for problem in problems])
+        summaries[setup.precision] = summary
         table = [["groups x rows x rows", "backend", "ours, ms", "speed-up", "fastest stock form"]]
-        for row in found["worst"]:
+        for row in summary["worst"]:
             figures = f"{row['milliseconds']:.3g}", f"{row['speedup']:.2f}x"
             table.append([row["problem"], row["backend"], *figures, row["form"]])
-        print_table(f"{setup}; forward + backward; the worst of {found['count']}", table)
-        print(f"Median {found['median']:.2f}x, best {found['best']:.2f}x; {found['under_0.95']} under 0.95x.")
+        print_table(f"{setup}; forward + backward; the worst of {summary['count']}", table)
+        print(f"Median {summary['median']:.2f}x, best {summary['best']:.2f}x; {summary['under_0.95']} under 0.95x.")
     write_json(args, seed=args.seed, **summaries)
 
 

@@ -32,39 +32,39 @@ def _outer(u: Tensor, v: Tensor) -> Tensor:
 
 
 def convolve(pixels: Tensor, filters: Tensor) -> Tensor:
-    """pixels @ filters.T as a channels-last 1 x 1 convolution, which on the CPU goes to oneDNN and not to BLAS."""
+    """Computes pixels @ filters.T as a channels-last 1 x 1 convolution, which on the CPU goes to oneDNN, not BLAS."""
     image = pixels.view(1, 1, *pixels.shape).permute(0, 3, 1, 2)
     weight = filters.view(len(filters), 1, 1, -1).permute(0, 3, 1, 2)
     return functional.conv2d(image, weight).permute(0, 2, 3, 1).reshape(len(pixels), -1)
 
 
 def _matmul_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r1, r3, r2]."""
+    """Takes the core as [r1, r3, r2]."""
     return _sum_over_j(u @ core.flatten(1), v)
 
 
 def _outer_matmul(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r1, r3, r2]."""
+    """Takes the core as [r1, r3, r2]."""
     return _outer(u, v) @ core.flatten(0, 1)
 
 
 def _convolution_bmm(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r3, r2, r1]."""
+    """Takes the core as [r3, r2, r1]."""
     return _sum_over_j(convolve(u, core.flatten(0, 1)), v)
 
 
 def _outer_convolution(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core is stored as [r2, r1, r3], and is the image."""
+    """Takes the core as [r2, r1, r3], and makes it the image."""
     return convolve(core.flatten(1), _outer(u, v)).T
 
 
 def _matmul_sum(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The form for torch.compile, which fuses the product with the sum."""
+    """Multiplies and sums over j apart, for torch.compile to fuse."""
     return ((u @ core.flatten(1)).view(len(u), *core.shape[1:]) * v[:, None]).sum(2)
 
 
 def _bilinear(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """What nn.Bilinear calls. The core is stored as [r2, r1, r3]. Autocast leaves it in float32."""
+    """Does what nn.Bilinear does. Takes the core as [r2, r1, r3], and autocast leaves it in float32."""
     return functional.bilinear(u.float(), v.float(), core)
 
 
@@ -98,7 +98,7 @@ def stock_forms(device: torch.device, with_compile: bool) -> dict[str, Form]:
 
 
 def autocast(device: torch.device, dtype: torch.dtype) -> AbstractContextManager:
-    """Without its cache of casts, as a training step has new weights each time."""
+    """Returns an autocast context without its cache of casts, as a training step has new weights each time."""
     return nullcontext() if dtype == torch.float32 else torch.autocast(device.type, dtype, cache_enabled=False)
 
 
@@ -111,12 +111,12 @@ class Operands:
 
     @classmethod
     def random(cls, batch: int, ranks: Sequence[int], device: torch.device, dtype: torch.dtype) -> "Operands":
-        """The core is float32. The others have `dtype`, as layers under autocast hand them over."""
+        """Draws a float32 core, and the others in `dtype`, as layers under autocast hand them over."""
         u, dz, v = (torch.randn(batch, rank, device=device, dtype=dtype) for rank in ranks)
         return cls(u, torch.randn(*ranks, device=device) / math.sqrt(ranks[0] * ranks[2]), v, dz)
 
     def cut(self, live: LiveSlices, multiple: int) -> "Operands":
-        """Without the dead slices, and with each rank padded to a multiple."""
+        """Returns the operands without the dead slices, and with each rank padded to a multiple."""
         pads = [-count % multiple for count in live.counts]
         u, dz, v = (
             functional.pad(matrix[..., mask], (0, pad)).contiguous()
@@ -125,7 +125,7 @@ class Operands:
         return Operands(u, functional.pad(live.select(self.core), (0, pads[2], 0, pads[1], 0, pads[0])), v, dz)
 
     def expected(self, live: LiveSlices | None) -> list[Tensor]:
-        """z, du, dcore and dv in float64."""
+        """Returns z, du, dcore and dv in float64."""
         inputs = [tensor.double().requires_grad_() for tensor in (self.u, self.core, self.v)]
         z = core_product(inputs[0], inputs[1], inputs[2], live, backend="reference")
         return [z.detach(), *torch.autograd.grad(z, inputs, self.dz.double())]
@@ -145,7 +145,7 @@ class Contender:
             return self._form.product(*self._inputs)
 
     def forward(self) -> Tensor:
-        """As in training, but what autograd saved is let go, so it counts as extra memory."""
+        """Runs the forward pass as in training, but frees what autograd saved, so that it counts as extra memory."""
         return self._recorded().detach()
 
     @torch.no_grad()
@@ -157,18 +157,19 @@ class Contender:
         return [z.detach(), *torch.autograd.grad(z, self._inputs, self._dz.to(z.dtype))]
 
     def second_derivatives(self) -> list[Tensor]:
-        """As in training on forces: the loss is a function of the inputs' gradients."""
+        """Differentiates a loss of the inputs' gradients, as training on forces does."""
         u, _, v = self._inputs
         du, dv = torch.autograd.grad(self._recorded().tanh(), (u, v), self._dz, create_graph=True)
         return list(torch.autograd.grad(du.square().sum() + dv.square().sum(), self._inputs))
 
     def check(self, name: str, expected: Sequence[Tensor]) -> None:
-        wanted = expected[0], expected[1], expected[2].permute(self._form.order), expected[3]
-        for what, found, right in zip(("z", "du", "dcore", "dv"), self.forward_backward(), wanted, strict=True):
-            error = float((found - right).norm() / right.norm())
+        z, du, dcore, dv = expected
+        wanted = z, du, dcore.permute(self._form.order), dv
+        for result_name, result, exact in zip(("z", "du", "dcore", "dv"), self.forward_backward(), wanted, strict=True):
+            error = float((result - exact).norm() / exact.norm())
             if not error < _TOLERANCE[self._dz.dtype]:
                 raise SystemExit(
-                    f"error: {name} computes a wrong {what} (relative error {error:.2g}); nothing is timed"
+                    f"error: {name} computes a wrong {result_name} (relative error {error:.2g}); nothing is timed"
                 )
 
 
@@ -182,7 +183,7 @@ def checked(forms: Mapping[str, Form], operands: Operands) -> dict[str, Contende
 
 
 def checked_pruned(forms: Mapping[str, Form], operands: Operands, live: LiveSlices) -> dict[str, Contender]:
-    """The same on the live slices alone, both as they are and padded to a multiple of 8."""
+    """Does what `checked` does on the live slices alone, both as they are and padded to a multiple of 8."""
     contenders = checked(forms, operands.cut(live, multiple=1))
     if any(count % 8 for count in live.counts):
         padded = checked(forms, operands.cut(live, multiple=8))
@@ -198,7 +199,7 @@ def stock_pruned(operands: Operands, live: LiveSlices, with_compile: bool) -> di
     return checked_pruned(stock_forms(operands.core.device, with_compile), operands, live)
 
 
-def bilinear(operands: Operands) -> Contender:
+def torch_bilinear(operands: Operands) -> Contender:
     contender = Contender(Form(_bilinear, (1, 0, 2)), operands)
     contender.check("nn.Bilinear", operands.expected(None))
     return contender
@@ -211,11 +212,11 @@ def ours(operands: Operands, live: LiveSlices | None, backend: str) -> Contender
 
 
 def live_counts(ranks: Sequence[int], sparsity: float) -> tuple[int, ...]:
-    """What the nearest whole number of dead slices leaves in each mode; at least one slice."""
+    """Returns the live slices that the nearest whole number of dead ones leaves in each mode; at least one."""
     return tuple(max(1, rank - round(sparsity * rank)) for rank in ranks)
 
 
 def random_slices(ranks: Sequence[int], sparsity: float, device: torch.device) -> LiveSlices:
-    """Dead slices in random places."""
+    """Returns masks with the dead slices in random places."""
     masks = (torch.randperm(rank) < count for rank, count in zip(ranks, live_counts(ranks, sparsity), strict=True))
     return LiveSlices.from_masks(*masks).to(device)

@@ -7,7 +7,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 _SHARED_BYTES = 99 * 1024  # a block's limit on sm_86 and sm_89, which is the smallest
-_MOST_THREADS = 1024
+_MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)
@@ -56,10 +56,10 @@ class StandInDriver:
         """Returns the module, the function, the counts of registers and of spills, and the most threads."""
         binary = Binary(name, cubin)
         self.binaries.append(binary)
-        return binary, binary, 0, 0, _MOST_THREADS
+        return binary, binary, 0, 0, _MAX_THREADS
 
     def unload_module(self, module: Binary) -> None:
-        """Nothing was loaded."""
+        """Does nothing, since nothing was loaded."""
 
     def launcher_cls(self, source: Any, metadata: Any) -> Any:
         return self._launch

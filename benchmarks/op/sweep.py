@@ -11,16 +11,16 @@ def print_sweep(name: str, sweep: list[tuple[points.Point, Comparison]]) -> None
     """Prints one sweep as a table, with a row for each point."""
     speedup_headings = [f"vs {baseline}" for baseline in BASELINES]
     rows = [[name, "ms", *speedup_headings, "of floor", "nothing dead vs stock", "MB, stock's", "backend"]]
-    for point, found in sweep:
-        ours = found.entries["ours"]
-        stock = found.entries["stock dense"]
-        dense = found.entries["ours dense"]
+    for point, comparison in sweep:
+        ours = comparison.entries["ours"]
+        stock = comparison.entries["stock dense"]
+        dense = comparison.entries["ours dense"]
         rows.append(
             [
                 point.label,
                 str(ours.time),
-                *(f"{found.speedup(baseline):.2f}x" for baseline in BASELINES),
-                f"{found.floor_share:.0%}",
+                *(f"{comparison.speedup(baseline):.2f}x" for baseline in BASELINES),
+                f"{comparison.floor_share:.0%}",
                 f"{stock.time.median / dense.time.median:.2f}x",
                 f"{ours.extra_bytes / 1e6:.2f}, {stock.extra_bytes / 1e6:.2f}",
                 ours.backend,
@@ -40,7 +40,7 @@ def main() -> None:
     graphs = args.graphs and args.device.type == "cuda"
     sweeps = points.sweeps(args.device.type)
     if args.over:
-        sweeps = {name: line for name, line in sweeps.items() if name in args.over}
+        sweeps = {name: sweep_points for name, sweep_points in sweeps.items() if name in args.over}
     print(
         f"Unless varied: forward + backward{' in CUDA graphs' if graphs else ''}, batch {points.BATCH}, "
         f"core {points.shape(DEFAULT_RANKS[args.device.type])}, {points.SPARSITY:.1%} of each mode dead."
@@ -48,10 +48,10 @@ def main() -> None:
     rows = []
     for setup in setups:
         print(f"\n{setup}", flush=True)
-        for name, line in sweeps.items():
-            sweep = [(point, points.measure(setup, point, graphs=graphs)) for point in line]
+        for name, sweep_points in sweeps.items():
+            sweep = [(point, points.measure(setup, point, graphs=graphs)) for point in sweep_points]
             print_sweep(name, sweep)
-            rows += [points.row(name, setup, point, found) for point, found in sweep]
+            rows += [points.row(name, setup, point, comparison) for point, comparison in sweep]
     write_json(args, graphs=graphs, fresh_memory=args.fresh_memory, rows=rows)
     if args.plot:
         plot_sweeps(rows, describe(args.device), args.plot)

@@ -27,7 +27,7 @@ from reid_sparse.ops.live import live_entries
 
 
 @dataclass(frozen=True)
-class Shape:
+class TuningShape:
     name: str
     batch: int
     ranks: tuple[int, int, int]
@@ -35,8 +35,14 @@ class Shape:
 
 
 # By the last part of a key of `TILES`.
-SHAPES = {"packed": Shape("A", 256, (512, 256, 64), 0.226), "in place": Shape("B", 4096, (256, 256, 256), 0)}
-SMALL_SHAPES = {"packed": Shape("small A", 5, (9, 4, 6), 0.226), "in place": Shape("small B", 5, (16, 16, 16), 0)}
+SHAPES = {
+    "packed": TuningShape("A", 256, (512, 256, 64), 0.226),
+    "in place": TuningShape("B", 4096, (256, 256, 256), 0),
+}
+SMALL_SHAPES = {
+    "packed": TuningShape("small A", 5, (9, 4, 6), 0.226),
+    "in place": TuningShape("small B", 5, (16, 16, 16), 0),
+}
 
 # By the first part: the job, and the places of its results among z, du, dcore and dv.
 JOBS: dict[str, tuple[Job, list[int]]] = {
@@ -77,43 +83,44 @@ _WRONG = "wrong"
 _NO_TIME = "no time left"
 
 
-def candidates(key: TileKey) -> list[Tile]:
+def candidate_tiles(key: TileKey) -> list[Tile]:
     """Returns the tiles to try for a line of `TILES`, the present one first."""
     result, bits, _ = key
     others = CORE_GRAD_TILES[bits] if result == "core grad" else SLAB_TILES[bits]
     return list(dict.fromkeys([TILES[key], *others]))
 
 
-def in_turns() -> Iterator[tuple[TileKey, Tile]]:
+def round_robin() -> Iterator[tuple[TileKey, Tile]]:
     """Yields each line's first candidate, then each one's second, and so on, so that a short budget serves them all."""
-    for turn in zip_longest(*map(candidates, TILES)):
+    for turn in zip_longest(*map(candidate_tiles, TILES)):
         yield from ((key, tile) for key, tile in zip(TILES, turn, strict=True) if tile is not None)
 
 
-def planned(
+def planned_call(
     key: TileKey, tile: Tile, operands: rivals.Operands, masks: tuple[Tensor, ...]
 ) -> Callable[[], list[Tensor]]:
     """Returns a call of the key's job with this tile."""
-    job, _ = JOBS[key[0]]
+    result, _, _ = key
+    job, _ = JOBS[result]
     tensors = [operands.u, operands.core, operands.v]
     if isinstance(job, Backward):
         tensors.append(operands.dz)
-    tiles = {other: tile if other[0] == key[0] else present for other, present in TILES.items()}
+    tiles = {other: tile if other[0] == result else current for other, current in TILES.items()}
     return partial(job.plan(TritonLauncher(tiles), tensors, masks), tensors, masks)
 
 
-class Problem:
+class ReferenceResult:
     """Random operands with a float32 core, their results in float64, and how far a kernel may be from those."""
 
-    def __init__(self, shape: Shape, dtype: torch.dtype, device: torch.device) -> None:
+    def __init__(self, shape: TuningShape, dtype: torch.dtype, device: torch.device) -> None:
         self.operands = rivals.Operands.random(shape.batch, shape.ranks, device, dtype)
         live = rivals.random_slices(shape.ranks, shape.dead, device) if shape.dead else None
         self.masks = () if live is None else live.masks
         self._expected = self.operands.expected(live)
         plain = rivals.Contender(rivals.Form(self._einsum), self.operands).forward_backward()
         self._limits = [
-            float(2 * (theirs - right).norm() + torch.finfo(theirs.dtype).eps / 2 * right.norm())
-            for theirs, right in zip(plain, self._expected, strict=True)
+            float(2 * (plain_result - exact).norm() + torch.finfo(plain_result.dtype).eps / 2 * exact.norm())
+            for plain_result, exact in zip(plain, self._expected, strict=True)
         ]
 
     def _einsum(self, u: Tensor, core: Tensor, v: Tensor) -> Tensor:
@@ -122,14 +129,14 @@ class Problem:
     def error(self, results: list[Tensor], places: list[int]) -> float:
         """Returns the worst error as a share of the limit, which is twice plain PyTorch's and one rounding."""
         shares = [
-            (found - self._expected[place]).norm() / self._limits[place]
-            for found, place in zip(results, places, strict=True)
+            (result - self._expected[place]).norm() / self._limits[place]
+            for result, place in zip(results, places, strict=True)
         ]
         return float(torch.stack(shares).max())
 
 
 @dataclass(frozen=True)
-class Trial:
+class TileTrial:
     key: TileKey
     tile: Tile
     milliseconds: float | None = None
@@ -143,51 +150,53 @@ class Trial:
         return self.skipped == _WRONG or (did_not_run and self.tile == TILES[self.key])
 
 
-def try_tile(key: TileKey, tile: Tile, problem: Problem, device: torch.device, seconds: float) -> Trial:
+def try_tile(key: TileKey, tile: Tile, reference: ReferenceResult, device: torch.device, seconds: float) -> TileTrial:
     """Compiles and checks a candidate, and times it if it passes."""
+    result, _, _ = key
+    _, result_positions = JOBS[result]
     try:
-        call = planned(key, tile, problem.operands, problem.masks)
+        call = planned_call(key, tile, reference.operands, reference.masks)
         call()  # a plan's first call goes through Triton, and the timed ones do not
-        error = problem.error(call(), JOBS[key[0]][1])
+        error = reference.error(call(), result_positions)
     except Exception as failure:  # too little shared memory, or any of the compiler's errors
-        return Trial(key, tile, skipped=f"{type(failure).__name__}: {failure}")
+        return TileTrial(key, tile, skipped=f"{type(failure).__name__}: {failure}")
     if not error <= 1:
-        return Trial(key, tile, error=error, skipped=_WRONG)
+        return TileTrial(key, tile, error=error, skipped=_WRONG)
     is_gpu = device.type == "cuda"
     timed = as_cuda_graph(call) if is_gpu else call
     timings = interleave({"tile": timed}, device, seconds, rounds=5 if is_gpu else 2)
-    return Trial(key, tile, timings["tile"].median, error)
+    return TileTrial(key, tile, timings["tile"].median, error)
 
 
-def sweep(shapes: dict[str, Shape], device: torch.device, seconds: float, budget: float) -> list[Trial]:
+def sweep(shapes: dict[str, TuningShape], device: torch.device, seconds: float, budget: float) -> list[TileTrial]:
     """Tries the candidates in turns, and starts none after `budget` seconds."""
     deadline = time.monotonic() + budget
     half = torch.bfloat16 if device.type == "cuda" else torch.float16  # the interpreter has no bfloat16
-    problems: dict[tuple[int, str], Problem] = {}
+    references: dict[tuple[int, str], ReferenceResult] = {}
     trials = []
-    for key, tile in in_turns():
+    for key, tile in round_robin():
         if time.monotonic() >= deadline:
-            trials.append(Trial(key, tile, skipped=_NO_TIME))
+            trials.append(TileTrial(key, tile, skipped=_NO_TIME))
             continue
         _, bits, storage = key
-        if (bits, storage) not in problems:
-            problems[bits, storage] = Problem(shapes[storage], half if bits == 16 else torch.float32, device)
-        trials.append(try_tile(key, tile, problems[bits, storage], device, seconds))
+        if (bits, storage) not in references:
+            references[bits, storage] = ReferenceResult(shapes[storage], half if bits == 16 else torch.float32, device)
+        trials.append(try_tile(key, tile, references[bits, storage], device, seconds))
     return trials
 
 
-def winning_lines(trials: list[Trial]) -> list[str]:
+def winning_lines(trials: list[TileTrial]) -> list[str]:
     """Returns the source line of the fastest tile, for each key that has a timed one."""
     lines = []
     for result, bits, storage in TILES:
-        own = [trial for trial in trials if trial.key == (result, bits, storage)]
-        times = {trial.tile: trial.milliseconds for trial in own if trial.milliseconds is not None}
+        key_trials = [trial for trial in trials if trial.key == (result, bits, storage)]
+        times = {trial.tile: trial.milliseconds for trial in key_trials if trial.milliseconds is not None}
         if times:
             lines.append(f'    ("{result}", {bits}, "{storage}"): {min(times, key=times.__getitem__)},')
     return lines
 
 
-def _table_row(trial: Trial, shapes: dict[str, Shape]) -> list[str]:
+def _table_row(trial: TileTrial, shapes: dict[str, TuningShape]) -> list[str]:
     result, bits, storage = trial.key
     error = "" if trial.error is None else f"{trial.error:.2f}"
     outcome = f"{trial.milliseconds:.4g}" if trial.skipped is None else trial.skipped.splitlines()[0][:80]
@@ -210,7 +219,7 @@ def _parse_arguments() -> argparse.Namespace:
 def main() -> None:
     args = _parse_arguments()
     if args.device.type == "cpu" and not triton.knobs.runtime.interpret:  # Triton has read the switch on import
-        os.execve(sys.executable, [sys.executable, *sys.argv], os.environ | {"TRITON_INTERPRET": "1"})
+        os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], os.environ | {"TRITON_INTERPRET": "1"})
     torch.backends.cuda.matmul.fp32_precision = "ieee"
     torch.manual_seed(0)
     shapes = SMALL_SHAPES if args.small else SHAPES

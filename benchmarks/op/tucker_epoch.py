@@ -19,10 +19,10 @@ from reid_sparse import SparseTuckerFusion
 from reid_sparse.cli.options import positive
 from reid_sparse.tucker import SparsitySchedule
 
-SHARES = (0, 0.25, 0.5)  # of dead slices
+DEAD_SHARES = (0, 0.25, 0.5)
 BATCH = 128
-RATE = 0.003
-_LONG_RUN = 1_000_000  # steps: the schedule shrinks the slices, but kills no more
+LEARNING_RATE = 0.003
+_LONG_RUN_STEPS = 1_000_000  # the schedule shrinks the slices, but kills no more
 
 
 def load_example() -> Any:
@@ -53,18 +53,18 @@ def epochs(folder: Path, size: int, device: torch.device, with_compile: bool) ->
     steps = math.ceil(len(graph.answers["train"]) / BATCH)
     forms = rivals.stock_forms(device, with_compile)
     teams: dict[str, dict[str, Call]] = {}
-    for share in SHARES:
+    for share in DEAD_SHARES:
         model = example.TuckER(graph, size, size, SparseTuckerFusion).to(device)
         model.fusion.prune(share)
-        schedule = SparsitySchedule(model.fusion, share, _LONG_RUN) if share else None
-        optimizers = example.make_optimizers(model, RATE, schedule)
+        schedule = SparsitySchedule(model.fusion, share, _LONG_RUN_STEPS) if share else None
+        optimizers = example.make_optimizers(model, LEARNING_RATE, schedule)
         teams[f"ours {share}"] = {"ours": partial(example.train_epoch, model, graph, optimizers, steps)}
         compact = copy.deepcopy(model)
         compact.fusion = model.fusion.compact()
         teams[f"stock {share}"] = {}
         for name, form in forms.items():
             stock = with_stock_form(compact, form)
-            adam = torch.optim.Adam(stock.parameters(), RATE, fused=True)
+            adam = torch.optim.Adam(stock.parameters(), LEARNING_RATE, fused=True)
             teams[f"stock {share}"][name] = partial(example.train_epoch, stock, graph, [adam], steps)
     return teams
 
@@ -84,7 +84,7 @@ def main() -> None:
     fastest = {team: min((times[f"{team}/{form}"].median, form) for form in forms) for team, forms in teams.items()}
     rows = []
     table = [["dead", "backend", "ours, ms", "vs einsum", "vs stock dense", "vs stock pruned"]]
-    for share in SHARES:
+    for share in DEAD_SHARES:
         ours, _ = fastest[f"ours {share}"]
         speedup = {
             "einsum": times["stock 0/einsum"].median / ours,

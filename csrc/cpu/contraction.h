@@ -20,17 +20,18 @@ struct Arrangement {
   template <typename Math>
   double cycles() const {
     constexpr int L = kLanes<typename Math::Real>;
-    constexpr double kFewestSums = 8;  // with fewer, a tile waits for its own sums
+    constexpr double kMinSums = 8;  // with fewer, a tile waits for its own sums
     const double vectors = ceil_div(c.columns.live(), L);
     const double rows = c.rows.live();
     const int64_t depth = a.depth.live();
-    const double sums = rows * vectors < kFewestSums ? kFewestSums : rows * vectors;
+    const double sums = rows * vectors < kMinSums ? kMinSums : rows * vectors;
     const double multiplying = sums * (words_for<Math>(depth) + 2) * (vectors == 1 ? 0.6 : 0.5);
     const double reading_a = ScalarSource<Math>::reads_in_place(a) ? 0 : 2 * rows * depth / L;
-    const double reading_b =
-        b.runs_along_depth() ? vectors * round_up(depth, L) * (3 + moving(b.depth)) : vectors * depth * moving(b.free);
-    const double writing = c.is_transposed() ? ceil_div(rows, L) * (3 * vectors * L + c.columns.live() * moving(c.rows))
-                                             : rows * vectors * moving(c.columns);
+    const double reading_b = b.runs_along_depth() ? vectors * round_up(depth, L) * (3 + cycles_per_vector(b.depth))
+                                                  : vectors * depth * cycles_per_vector(b.free);
+    const double writing = c.is_transposed()
+                               ? ceil_div(rows, L) * (3 * vectors * L + c.columns.live() * cycles_per_vector(c.rows))
+                               : rows * vectors * cycles_per_vector(c.columns);
     return multiplying + reading_a + reading_b + writing;
   }
 
@@ -39,7 +40,7 @@ struct Arrangement {
 
  private:
   // The cycles to load or store a vector of these slots.
-  static double moving(const Placement& slots) {
+  static double cycles_per_vector(const Placement& slots) {
     if (slots.is_contiguous()) return 1;
     return slots.step() > 4 ? 24 : 3 + 24.0 / (slots.slow.live > 1 ? slots.fast.live : 24);
   }
@@ -47,11 +48,11 @@ struct Arrangement {
 
 // Every index must have a live slice. See `Result` for the zeros of c.
 template <typename Math>
-void contract(const Indexed& a, const Indexed& b, const Indexed& c, int most_threads, Arena& arena) {
+void contract(const Indexed& a, const Indexed& b, const Indexed& c, int max_threads, Arena& arena) {
   const Arrangement given = Arrangement::of(a, b, c);
   const Arrangement swapped = Arrangement::of(b, a, c);
   const Arrangement& best = swapped.cycles<Math>() < given.cycles<Math>() ? swapped : given;
-  const MatrixProducts<Math, PanelSource<Math>> products(best.a, best.b, best.c, most_threads, arena);
+  const MatrixProducts<Math, PanelSource<Math>> products(best.a, best.b, best.c, max_threads, arena);
   if (arena.fits()) products.run();
 }
 

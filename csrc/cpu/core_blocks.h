@@ -31,7 +31,7 @@ template <typename Math>
 bool reads_core_in_place(const View& core, const Axis& rows, const Axis& depths) {
   using T = typename Math::Real;
   constexpr int64_t kRoundBytes = 1024;
-  const bool are_far_apart = min(depths.mode.size, kMostDepth) * depths.stride > l2_entries<T>(4);
+  const bool are_far_apart = min(depths.mode.size, kMaxDepth) * depths.stride > l2_entries<T>(4);
   const bool compete = !depths.runs_before(rows) && are_far_apart && depths.stride * sizeof(T) % kRoundBytes == 0;
   return holds_words<Math>(core) && !compete;
 }
@@ -54,20 +54,20 @@ class CoreBlocks {
   using Operand = typename Math::Operand;
   static constexpr int L = kLanes<T>;
 
-  // Blocks will have at most `most_rows` and `most_depths` slots.
-  CoreBlocks(const View& core, Axis rows, Axis depths, int64_t most_rows, int64_t most_depths, Arena& arena)
+  // Blocks will have at most `max_rows` and `max_depths` slots.
+  CoreBlocks(const View& core, Axis rows, Axis depths, int64_t max_rows, int64_t max_depths, Arena& arena)
       : core_(core),
         in_place_(reads_core_in_place<Math>(core, rows, depths)),
         along_depth_(depths.runs_before(rows)),
         along_(along_depth_ ? depths : rows),
         across_(along_depth_ ? rows : depths),
         chunks_(along_.mode, along_.stride, arena),
-        pitch_(row_pitch<T>((along_depth_ ? words_for<Math>(most_depths) : most_rows) + 2 * L)),
-        lines_(along_depth_ ? most_rows : words_for<Math>(most_depths)),
+        pitch_(row_pitch<T>((along_depth_ ? words_for<Math>(max_depths) : max_rows) + 2 * L)),
+        lines_(along_depth_ ? max_rows : words_for<Math>(max_depths)),
         row_offsets_(rows.offsets(arena)),
         depth_offsets_(depths.offsets(arena)),
-        packed_rows_(multiples_of(along_depth_ ? pitch_ : 1, in_place_ ? 0 : most_rows, arena)),
-        packed_depths_(multiples_of(along_depth_ ? 1 : pitch_, in_place_ ? 0 : most_depths, arena)) {}
+        packed_rows_(multiples_of(along_depth_ ? pitch_ : 1, in_place_ ? 0 : max_rows, arena)),
+        packed_depths_(multiples_of(along_depth_ ? 1 : pitch_, in_place_ ? 0 : max_depths, arena)) {}
 
   // Words of memory for a copy of one block. Whole chunks are stored, so each line has a margin of a vector at both
   // ends.

@@ -27,13 +27,13 @@ class PairSource {
   static bool can_read_in_place(const Input&) { return false; }
   static bool is_worth_fetching(const Input&) { return false; }
 
-  PairSource(const Input& input, bool, int64_t most_columns, int64_t most_samples, Arena& arena)
+  PairSource(const Input& input, bool, int64_t max_columns, int64_t max_samples, Arena& arena)
       : fast_live_(input.fast.free.live()),
-        slow_(input.slow, min(input.slow.free.live(), most_columns / fast_live_ + 2), most_samples, arena),
-        fast_(input.fast, fast_live_, most_samples, arena),
-        panel_size_(words_for<Math>(most_samples) * W),
-        packed_(arena.take<T>(ceil_div(most_columns, W) * panel_size_)),
-        vectors_(arena.take<PairVector>(ceil_div(most_columns, L))) {}
+        slow_(input.slow, min(input.slow.free.live(), max_columns / fast_live_ + 2), max_samples, arena),
+        fast_(input.fast, fast_live_, max_samples, arena),
+        panel_size_(words_for<Math>(max_samples) * W),
+        packed_(arena.take<T>(ceil_div(max_columns, W) * panel_size_)),
+        vectors_(arena.take<PairVector>(ceil_div(max_columns, L))) {}
 
   BlockPanels<T> panels(const OperandBlock& block) {
     const Range slow_slots{block.free.begin / fast_live_, (block.free.end - 1) / fast_live_ + 1};
@@ -56,10 +56,10 @@ class PairSource {
 
   // Some live columns of an input, with each sample's side by side.
   struct Columns {
-    Columns(const Operand& matrix, int64_t most_slots, int64_t most_samples, Arena& arena)
-        : packer(matrix, most_slots, most_samples, arena),
-          pitch(row_pitch<T>(most_slots + L)),
-          data(arena.take<T>(round_up(most_samples, L) * pitch)) {}
+    Columns(const Operand& matrix, int64_t max_slots, int64_t max_samples, Arena& arena)
+        : packer(matrix, max_slots, max_samples, arena),
+          pitch(row_pitch<T>(max_slots + L)),
+          data(arena.take<T>(round_up(max_samples, L) * pitch)) {}
 
     // Returns false if it holds them already.
     bool pack(Range slots, Range samples) {
@@ -141,7 +141,7 @@ class PairSource {
 inline int row_mode(const Modes& modes, int64_t batch) {
   constexpr int64_t kEnoughRows = 48;
   const int larger_outer = modes[kI].live < modes[kK].live ? kK : kI;
-  if (batch > kMostDepth) return modes[kJ].live > 2 * modes[larger_outer].live ? kJ : larger_outer;
+  if (batch > kMaxDepth) return modes[kJ].live > 2 * modes[larger_outer].live ? kJ : larger_outer;
   return modes[kI].live >= kEnoughRows || modes[kJ].size == 1 ? kI : larger_outer;
 }
 

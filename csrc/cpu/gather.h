@@ -22,7 +22,7 @@ class Gather {
     window_of_lane_ -= 1;
     for (int lane = 0; lane < offsets.count; ++lane) {
       if (windows_ == 0 || !covers(start_[windows_ - 1], offsets[lane])) {
-        if (windows_ == kMostWindows) {
+        if (windows_ == kMaxWindows) {
           windows_ = 0;
           return;
         }
@@ -52,7 +52,7 @@ class Gather {
   }
 
  private:
-  static constexpr int kMostWindows = L / 2;
+  static constexpr int kMaxWindows = L / 2;
 
   static bool covers(int64_t start, int64_t offset) { return start <= offset && offset < start + L; }
 
@@ -69,7 +69,7 @@ class Gather {
   int64_t last_;
   int windows_ = 0;
   bool is_one_run_ = true;
-  int64_t start_[kMostWindows];
+  int64_t start_[kMaxWindows];
 };
 
 // Copies blocks of an operand, for one thread. It reads vectors along the index that is closer in memory, and each slot
@@ -81,12 +81,12 @@ class BlockPacker {
   static constexpr int L = kLanes<T>;
   static constexpr int kPerWord = Math::kPerWord;
 
-  BlockPacker(const Operand& operand, int64_t most_free, int64_t most_depths, Arena& arena)
+  BlockPacker(const Operand& operand, int64_t max_free, int64_t max_depths, Arena& arena)
       : operand_(operand),
         along_depth_(operand.runs_along_depth()),
-        along_(along_depth_ ? operand.depth : operand.free, along_depth_ ? most_depths : most_free, arena),
-        lines_(along_depth_ ? operand.free : operand.depth, along_depth_ ? most_free : most_depths, arena),
-        gathers_(arena.take<Gather<T>>(ceil_div(along_depth_ ? most_depths : most_free, L))) {}
+        along_(along_depth_ ? operand.depth : operand.free, along_depth_ ? max_depths : max_free, arena),
+        lines_(along_depth_ ? operand.free : operand.depth, along_depth_ ? max_free : max_depths, arena),
+        gathers_(arena.take<Gather<T>>(ceil_div(along_depth_ ? max_depths : max_free, L))) {}
 
   // The lines are free slots, and each becomes a row of words.
   void pack_rows(const OperandBlock& block, T* words, int64_t pitch) {

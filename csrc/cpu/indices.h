@@ -7,14 +7,14 @@
 namespace reid_sparse::cpu {
 namespace {
 
-constexpr int kMostIndices = 4;  // of one tensor
+constexpr int kMaxIndices = 4;  // of one tensor
 
 // A tensor whose dimensions are named. Two tensors have an index in common if they point to the same `Mode`.
 class Indexed {
  public:
   template <int Count>
   Indexed(const View& tensor, const Mode* const (&indices)[Count]) : view(tensor), count(Count) {
-    static_assert(Count <= kMostIndices);
+    static_assert(Count <= kMaxIndices);
     for (int dimension = 0; dimension < Count; ++dimension) index[dimension] = indices[dimension];
   }
 
@@ -36,7 +36,7 @@ class Indexed {
 
   View view;
   int count;
-  const Mode* index[kMostIndices] = {};
+  const Mode* index[kMaxIndices] = {};
   bool is_compact = false;
 
  private:
@@ -135,8 +135,8 @@ class Placement {
 // The offsets of the slots that one thread is working on. Many small matrices have the same, so they are kept.
 class OffsetTable {
  public:
-  OffsetTable(const Placement& placement, int64_t most_slots, Arena& arena)
-      : placement_(placement), offsets_(arena.take<int64_t>(most_slots)) {}
+  OffsetTable(const Placement& placement, int64_t max_slots, Arena& arena)
+      : placement_(placement), offsets_(arena.take<int64_t>(max_slots)) {}
 
   bool holds(Range slots) const { return slots == slots_; }
 

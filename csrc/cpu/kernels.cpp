@@ -29,10 +29,10 @@ struct CoreGradProblem {
 
 // Runs the kernels that a problem needs, as far as they fit. Returns the bytes of the one that takes most.
 template <typename Math>
-int64_t run_kernels(const Product& p, const Modes& modes, int most_threads, const Arena& free_space) {
+int64_t run_kernels(const Product& p, const Modes& modes, int max_threads, const Arena& free_space) {
   using T = typename Math::Real;
   const double moved = modes[kI].size + modes[kK].size + modes[kJ].size;  // each takes as long as 32 multiply-adds
-  const int threads = threads_for((modes.live_entries() + 32 * moved) * max(p.batch, kFewSamples), most_threads);
+  const int threads = threads_for((modes.live_entries() + 32 * moved) * max(p.batch, kMaxSmallBatch), max_threads);
   int64_t bytes = free_space.bytes();
   const auto run = [&](const auto& kernel) {
     Arena arena = free_space;  // one kernel's scratch is free for the next
@@ -44,17 +44,17 @@ int64_t run_kernels(const Product& p, const Modes& modes, int most_threads, cons
       run([&](Arena& arena) { sweep<Math>(p, modes, sweeps.roles[n], threads, arena); });
     }
   };
-  const FewRoles few = few_roles<T>(p);
-  if (!few.apply) {
+  const SmallBatchRoles small_batch = small_batch_roles<T>(p);
+  if (!small_batch.is_suitable) {
     run_sweeps(sweeps_for_outputs<Math>(p, modes));
-  } else if (p.outputs[few.inner].data) {
-    run([&](Arena& arena) { few_by_sums_of_rows<T>(p, modes, few, threads, arena); });
-  } else if (p.outputs[few.outer].data || p.outputs[few.middle].data) {
-    run([&](Arena& arena) { few_by_dot_products<T>(p, modes, few, threads, arena); });
+  } else if (p.outputs[small_batch.inner].data) {
+    run([&](Arena& arena) { small_batch_by_row_sums<T>(p, modes, small_batch, threads, arena); });
+  } else if (p.outputs[small_batch.outer].data || p.outputs[small_batch.middle].data) {
+    run([&](Arena& arena) { small_batch_by_dot_products<T>(p, modes, small_batch, threads, arena); });
   }
   if (!p.dcore.data) return bytes;
   const CoreGradProblem gradient(p, modes);
-  run([&](Arena& arena) { core_grad<Math>(gradient.p, gradient.modes, most_threads, arena); });
+  run([&](Arena& arena) { core_grad<Math>(gradient.p, gradient.modes, max_threads, arena); });
   return bytes;
 }
 

@@ -24,15 +24,15 @@ class MatrixProducts {
   static constexpr int L = kLanes<T>;
   static constexpr int W = kPanelWidth<T>;
 
-  MatrixProducts(const Operand& a, const typename Panels::Input& b, const Result& c, int most_threads, Arena& arena)
+  MatrixProducts(const Operand& a, const typename Panels::Input& b, const Result& c, int max_threads, Arena& arena)
       : a_(a),
         b_(b),
         c_(c),
-        threads_(threads_for(work(), most_threads)),
-        b_in_place_(c.rows.live() <= kMostRowsOfThinProduct && Panels::can_read_in_place(b)),
-        depths_({0, a.depth.live()}, most_depths(), Math::kPerWord),
-        columns_({0, c.columns.live()}, most_columns(), W),
-        rows_({0, c.rows.live()}, most_rows(), kBandRows / 2) {
+        threads_(threads_for(work(), max_threads)),
+        b_in_place_(c.rows.live() <= kMaxRowsOfThinProduct && Panels::can_read_in_place(b)),
+        depths_({0, a.depth.live()}, max_depths(), Math::kPerWord),
+        columns_({0, c.columns.live()}, max_columns(), W),
+        rows_({0, c.rows.live()}, max_rows(), kBandRows / 2) {
     give_every_thread_work();
     is_direct_ =
         depths_.count() == 1 && holds_words<PlainMath<T>>(c.view) && c.columns.is_contiguous() && !c.is_transposed();
@@ -52,7 +52,7 @@ class MatrixProducts {
   void run() const {
     const int64_t count = blocks() * shares_;
     // Long work is handed out as threads come free. Short work gains more from staying in one thread's cache.
-    const Pieces batches = Pieces::counted({0, count}, work() > kLongWork ? 32 * threads_ : threads_, 1);
+    const Pieces batches = Pieces::counted({0, count}, work() > kLongWorkMultiplyAdds ? 32 * threads_ : threads_, 1);
     Tasks tasks;
     with_team(threads_, [&](Team team) {
       Arena arena(Launch{worker_memory_ + team.rank * worker_bytes_, worker_bytes_});
@@ -66,12 +66,12 @@ class MatrixProducts {
   }
 
  private:
-  static constexpr int64_t kMostRowsOfThinProduct = 24;  // for so few, a copy of b takes as long as the product
-  static constexpr int64_t kStreams = 16;                // that the hardware prefetcher follows at a time
-  static constexpr int64_t kMostColumns = 4096;
-  static constexpr int64_t kMostRows = 1536;
+  static constexpr int64_t kMaxRowsOfThinProduct = 24;  // for so few, a copy of b takes as long as the product
+  static constexpr int64_t kStreams = 16;               // that the hardware prefetcher follows at a time
+  static constexpr int64_t kMaxColumns = 4096;
+  static constexpr int64_t kMaxRows = 1536;
   static constexpr size_t kStreamedBytes = 32 << 20;  // a larger result would not be in a cache when it is next read
-  static constexpr double kLongWork = 1 << 27;
+  static constexpr double kLongWorkMultiplyAdds = 1 << 27;
 
   struct Block {
     int64_t matrix;
@@ -100,27 +100,27 @@ class MatrixProducts {
     return c_.matrices.live() * (rows * columns * depth + 8 * (rows * depth + columns * (depth + rows)) + 4096);
   }
 
-  int64_t most_depths() const {
+  int64_t max_depths() const {
     if (b_in_place_ && c_.columns.live() > 4 * W && a_.depth.live() * c_.columns.live() > l2_entries<T>(4)) {
       return kStreams;
     }
     // A thin product is like a dot product, which plain PyTorch sums in many short pieces. To round as little, so does
     // this.
-    if (min(c_.rows.live(), c_.columns.live()) < 16) return kMostDepth / 2 * Math::kPerWord;
+    if (min(c_.rows.live(), c_.columns.live()) < 16) return kMaxDepth / 2 * Math::kPerWord;
     // A sum that is taken in one piece can go straight to c.
-    return (words_for<Math>(a_.depth.live()) <= 2 * kMostDepth ? 2 * kMostDepth : kMostDepth) * Math::kPerWord;
+    return (words_for<Math>(a_.depth.live()) <= 2 * kMaxDepth ? 2 * kMaxDepth : kMaxDepth) * Math::kPerWord;
   }
 
-  int64_t most_columns() const {
+  int64_t max_columns() const {
     const int64_t entries = l2_entries<T>(depths_.count() > 1 ? 2 : 3);  // with one piece, c streams through it too
-    return min(kMostColumns, max(W, entries / words_for<Math>(depths_.largest()) / W * W));
+    return min(kMaxColumns, max(W, entries / words_for<Math>(depths_.largest()) / W * W));
   }
 
   // The sums of a block, and a copy of a, must stay near the L2 cache.
-  int64_t most_rows() const {
+  int64_t max_rows() const {
     const int64_t in_sums = depths_.count() > 1 ? columns_.largest() : 0;
     const int64_t in_a = ScalarSource<Math>::reads_in_place(a_) ? 0 : words_for<Math>(depths_.largest());
-    return min(kMostRows, max(kBandRows, 2 * l2_entries<T>(1) / max(1, in_sums + 2 * in_a)));
+    return min(kMaxRows, max(kBandRows, 2 * l2_entries<T>(1) / max(1, in_sums + 2 * in_a)));
   }
 
   int64_t blocks() const { return c_.matrices.live() * rows_.count() * columns_.count(); }
@@ -217,16 +217,16 @@ class MatrixProducts {
 
   // Adds up the shares of a block, and writes it. The team shares out the rows.
   void join_shares(const Block& block, T* sums, Team team, Worker& worker) const {
-    const Range mine = team.share(block.rows.size());
-    for (int64_t row = mine.begin; row < mine.end; ++row) {
+    const Range thread_range = team.share(block.rows.size());
+    for (int64_t row = thread_range.begin; row < thread_range.end; ++row) {
       for (int share = 1; share < shares_; ++share) {
         T* to = sums + row * pitch_;
         const T* from = to + share * sums_size_;
         for (int64_t n = 0; n < block.columns.size(); n += L) store(to + n, load(to + n) + load(from + n));
       }
     }
-    for (int64_t first = mine.begin; first < mine.end; first += kBandRows) {
-      const Range rows{block.rows.begin + first, block.rows.begin + min(first + kBandRows, mine.end)};
+    for (int64_t first = thread_range.begin; first < thread_range.end; first += kBandRows) {
+      const Range rows{block.rows.begin + first, block.rows.begin + min(first + kBandRows, thread_range.end)};
       worker.c.start(block.matrix, rows, block.columns, sums + first * pitch_, pitch_);
       worker.c.finish();
     }

@@ -16,7 +16,7 @@ struct Mode {
     for (int64_t n = 0; n < size; ++n) {
       slice[count] = n;
       live_before[n] = count;
-      count += !mask || mask[n];
+      count += (!mask || mask[n]) ? 1 : 0;
     }
     live_before[size] = count;
     live = count;
@@ -54,11 +54,13 @@ class Chunks {
     // The live lanes, moved to the front. The rest is unspecified.
     REID_SPARSE_INLINE Vector<T> compress(Vector<T> value) const { return permute<T>(value, load(live_lanes)); }
     // Zeros in the dead lanes.
-    REID_SPARSE_INLINE Vector<T> live(Vector<T> value) const { return keep<T>(value, load(live_mask)); }
+    REID_SPARSE_INLINE Vector<T> live(Vector<T> value) const { return zero_unless<T>(value, load(live_mask)); }
     // Zeros in the dead lanes, and in those that the chunk before this one has too.
-    REID_SPARSE_INLINE Vector<T> own_live(Vector<T> value) const { return keep<T>(value, load(own_live_mask)); }
+    REID_SPARSE_INLINE Vector<T> unique_live(Vector<T> value) const {
+      return zero_unless<T>(value, load(unique_live_mask));
+    }
 
-    Integer<T> live_lanes[L], live_mask[L], own_live_mask[L];
+    Integer<T> live_lanes[L], live_mask[L], unique_live_mask[L];
     alignas(kVectorBytes) int64_t start;  // in the row
     int64_t first_slot;
   };
@@ -93,10 +95,10 @@ class Chunks {
     chunk.first_slot = mode_.live_before[slice];
     for (int64_t lane = slice * stride_ - chunk.start; lane < L && slice < mode_.size; lane += stride_, ++slice) {
       const int64_t before = mode_.live_before[slice] - chunk.first_slot;
-      const Integer<T> mask = -Integer<T>(mode_.is_live(slice));
+      const Integer<T> mask = mode_.is_live(slice) ? -1 : 0;
       chunk.live_lanes[before] = lane;  // a dead lane is overwritten by the next live one
       chunk.live_mask[lane] = mask;
-      chunk.own_live_mask[lane] = chunk.start + lane >= n * L ? mask : 0;
+      chunk.unique_live_mask[lane] = chunk.start + lane >= n * L ? mask : 0;
     }
   }
 

@@ -14,8 +14,8 @@ class Panels {
   static constexpr int L = kLanes<T>;
   static constexpr int W = kPanelWidth<T>;
 
-  Panels(const Mode& mode, int64_t most_samples, int copies, Arena& arena)
-      : mode_(&mode), size_(round_up(most_samples, W) * mode.live), data_(arena.take<T>(size_ * copies)) {}
+  Panels(const Mode& mode, int64_t max_samples, int copies, Arena& arena)
+      : mode_(&mode), size_(round_up(max_samples, W) * mode.live), data_(arena.take<T>(size_ * copies)) {}
 
   // The same, with `copy` as its first copy.
   Panels from(int copy) const {
@@ -31,12 +31,12 @@ class Panels {
 
   // Lanes past the last sample become 0.
   void pack(const View& matrix, Range samples, Team team) const {
-    const Range mine = team.share(samples.size(), L);
+    const Range thread_range = team.share(samples.size(), L);
     with_elements<T>(matrix, [&](const auto* data) {
-      if (matrix.stride[0] == 1) return pack_columns(data + samples.begin, matrix.stride[1], mine);
-      for (int64_t b = mine.begin; b < mine.end; b += L) {
+      if (matrix.stride[0] == 1) return pack_columns(data + samples.begin, matrix.stride[1], thread_range);
+      for (int64_t b = thread_range.begin; b < thread_range.end; b += L) {
         const auto* from = data + (samples.begin + b) * matrix.stride[0];
-        pack_vector(from, matrix.stride[0], matrix.stride[1], min(L, mine.end - b), at(b, 0));
+        pack_vector(from, matrix.stride[0], matrix.stride[1], min(L, thread_range.end - b), at(b, 0));
       }
     });
   }
@@ -45,8 +45,8 @@ class Panels {
   template <typename Math>
   void join_into_words(int64_t samples, Team team) const {
     if constexpr (Math::kPerWord > 1) {
-      const Range mine = team.share(samples, L);
-      for (int64_t b = mine.begin; b < mine.end; b += L) {
+      const Range thread_range = team.share(samples, L);
+      for (int64_t b = thread_range.begin; b < thread_range.end; b += L) {
         T* columns = at(b, 0);
         for (int64_t slot = 0; slot < mode_->live; slot += Math::kPerWord) {
           Vector<T> operands[Math::kPerWord] = {};
@@ -61,15 +61,15 @@ class Panels {
 
   // Writes the sum of the team's copies to a contiguous matrix, with 0 in its dead columns.
   void unpack(const View& matrix, Range samples, Team team) const {
-    const Range mine = team.share(samples.size(), L);
+    const Range thread_range = team.share(samples.size(), L);
     with_elements<T>(matrix, [&](auto* data) {
-      for (int64_t b = mine.begin; b < mine.end; b += L) {
+      for (int64_t b = thread_range.begin; b < thread_range.end; b += L) {
         T* sums = at(b, 0);
         for (int copy = 1; copy < team.size; ++copy) {
           const T* other = sums + copy * size_;
           for (int64_t n = 0; n < mode_->live * W; n += W) store(sums + n, load(sums + n) + load(other + n));
         }
-        unpack_vector(sums, min(L, mine.end - b), data + (samples.begin + b) * mode_->size);
+        unpack_vector(sums, min(L, thread_range.end - b), data + (samples.begin + b) * mode_->size);
       }
     });
   }
@@ -85,7 +85,7 @@ class Panels {
   template <typename Element>
   REID_SPARSE_INLINE static void prefetch_next_samples(const Element* samples, int64_t start, int64_t distance) {
     REID_SPARSE_UNROLL
-    for (int n = 0; n < L * L; n += kCacheLine / sizeof(Element))
+    for (int n = 0; n < L * L; n += kCacheLineBytes / sizeof(Element))
       __builtin_prefetch(samples + distance + start * L + n);
   }
 

@@ -15,7 +15,7 @@ struct Offsets {
 };
 
 // Leads the micro-kernel through some rows of a tensor, which it brings into the L2 cache. A burst of requests would
-// stall the processor, so it makes one at each step of its sums, and then moves `address` on by `bytes_a_step`.
+// stall the processor, so it makes one at each step of its sums, and then moves `address` on by `bytes_per_step`.
 class Prefetcher {
  public:
   Prefetcher() = default;  // of nothing
@@ -28,10 +28,10 @@ class Prefetcher {
       row_entries *= rows.count;
       rows_.count = 1;
     }
-    steps_a_row_ = steps / rows_.count;
-    const int64_t row_bytes = row_entries * element_bytes + kCacheLine / 2;  // a row need not start with a line
-    if (2 * steps_a_row_ * kCacheLine < row_bytes) rows_.count = 0;
-    if (rows_.count > 0) bytes_a_step = min(kCacheLine, ceil_div(row_bytes, steps_a_row_));
+    steps_per_row_ = steps / rows_.count;
+    const int64_t row_bytes = row_entries * element_bytes + kCacheLineBytes / 2;  // a row need not start with a line
+    if (2 * steps_per_row_ * kCacheLineBytes < row_bytes) rows_.count = 0;
+    if (rows_.count > 0) bytes_per_step = min(kCacheLineBytes, ceil_div(row_bytes, steps_per_row_));
   }
 
   // Returns how many of the next `steps` steps to take before calling again.
@@ -45,20 +45,20 @@ class Prefetcher {
   bool is_idle() const { return rows_.count == 0; }
   int64_t rows_started() const { return rows_started_; }
 
-  const char* address = &kNowhere;
-  int64_t bytes_a_step = 0;
+  const char* address = &kIdleTarget;
+  int64_t bytes_per_step = 0;
 
  private:
-  static constexpr char kNowhere = 0;  // an address that is not mapped would cost a walk of the page tables
+  static constexpr char kIdleTarget = 0;  // an address that is not mapped would cost a walk of the page tables
 
   REID_SPARSE_INLINE void start_row() {
     if (rows_started_ < rows_.count) {
       address = base_ + rows_[rows_started_++] * element_bytes_;
-      steps_left_ = steps_a_row_;
+      steps_left_ = steps_per_row_;
       return;
     }
-    address = &kNowhere;
-    bytes_a_step = 0;
+    address = &kIdleTarget;
+    bytes_per_step = 0;
     steps_left_ = INT64_MAX;
   }
 
@@ -66,7 +66,7 @@ class Prefetcher {
   int64_t element_bytes_ = 0;
   Offsets rows_ = {};
   int64_t rows_started_ = 0;
-  int64_t steps_a_row_ = 0;
+  int64_t steps_per_row_ = 0;
   int64_t steps_left_ = 0;  // in this row
 };
 

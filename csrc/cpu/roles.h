@@ -12,7 +12,7 @@ namespace {
 template <typename Math>
 double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   using T = typename Math::Real;
-  constexpr double kFewestRows = 3;                             // a lower tile waits for its own sums
+  constexpr double kMinRows = 3;                                // a lower tile waits for its own sums
   constexpr double kRowOutputCost = 2.25 * kPanelVectors;       // of a tile's vector
   constexpr double kOuterOutputCost = kPanelVectors;            // likewise
   constexpr double kLineCost = 10;                              // of copying a line, beside its chunks
@@ -28,17 +28,18 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
   const Axis& along = depth.runs_before(row) ? depth : row;
   const Axis& across = depth.runs_before(row) ? row : depth;
 
-  const double vectors = ceil_div(min(p.batch, kMostSamples), kLanes<T>);
+  const double vectors = ceil_div(min(p.batch, kMaxSamples), kLanes<T>);
   const double words = words_for<Math>(depth.mode.live);
-  const double pieces = ceil_div(words, most_depth(row.mode));
+  const double pieces = ceil_div(words, max_depth(row.mode));
   const double outputs = (roles.gives_row ? kRowOutputCost : 0) + (roles.gives_outer ? kOuterOutputCost : 0);
-  const double multiplying = vectors * max(row.mode.live, kFewestRows) * (words + outputs * pieces);
+  const double multiplying = vectors * max(row.mode.live, kMinRows) * (words + outputs * pieces);
 
   const int64_t chunks = Chunks<T>::count_for(along.mode, along.stride);
   const double line = kLineCost + (chunks > 0 ? kChunkCost * chunks : kLoneEntryCost * along.mode.live);
   const double copying = reads_core_in_place<Math>(p.core, row, depth) ? 0 : line;
   const bool scattered = outer.mode.size > 1 && outer.runs_before(across);
-  const double cache_lines = min(along.mode.live, ceil_div(along.mode.size * along.stride * sizeof(T), kCacheLine));
+  const double cache_lines =
+      min(along.mode.live, ceil_div(along.mode.size * along.stride * sizeof(T), kCacheLineBytes));
   const double fetching = (scattered ? kScatteredCost : 0) + (modes.live_entries() > l2_entries<T>(1) ? kFetchCost : 0);
   const double reading = across.mode.live * (copying + fetching * cache_lines);
 

@@ -28,13 +28,13 @@ class Scatter {
  public:
   static constexpr int L = kLanes<T>;
 
-  Scatter(const Result& result, int64_t most_rows, int64_t most_columns, Arena& arena)
+  Scatter(const Result& result, int64_t max_rows, int64_t max_columns, Arena& arena)
       : result_(result),
         is_transposed_(result.is_transposed()),
         along_(is_transposed_ ? result.rows : result.columns),
-        lines_(is_transposed_ ? result.columns : result.rows, is_transposed_ ? most_columns : most_rows, arena),
-        runs_(arena.take<Run>(most_runs(is_transposed_ ? most_rows : most_columns))),
-        transposed_pitch_(row_pitch<T>(most_rows + L)),
+        lines_(is_transposed_ ? result.columns : result.rows, is_transposed_ ? max_columns : max_rows, arena),
+        runs_(arena.take<Run>(max_runs(is_transposed_ ? max_rows : max_columns))),
+        transposed_pitch_(row_pitch<T>(max_rows + L)),
         transposed_(arena.take<T>(is_transposed_ ? L * transposed_pitch_ : 0)) {}
 
   // Names the sums[row * pitch + column] that are to be written. They can be read for a vector past each row's end.
@@ -92,7 +92,7 @@ class Scatter {
     int64_t pitch;
   };
 
-  int64_t most_runs(int64_t slots) const {
+  int64_t max_runs(int64_t slots) const {
     const int64_t segments = min(along_.slow.live, slots / along_.fast.live + 2);
     return segments * ceil_div(along_.fast.gaps ? along_.fast.gaps->size : min(along_.fast.live, slots), L);
   }
@@ -147,7 +147,7 @@ class Scatter {
       }
       const Vector<Integer<T>> source = run->source;
       for (int64_t n = 0; n < lines.count; ++n) {
-        store_first(to + lines[n], keep<T>(permute<T>(load(from + n * pitch), source), source >= 0), length);
+        store_first(to + lines[n], zero_unless<T>(permute<T>(load(from + n * pitch), source), source >= 0), length);
       }
     }
   }
@@ -194,7 +194,7 @@ struct StoreTiles {
     REID_SPARSE_UNROLL
     for (int r = 0; r < Rows; ++r) {
       T* to = opaque(start + offsets[r]);
-      if (fills_lines && reinterpret_cast<uintptr_t>(to) % kCacheLine == 0) {
+      if (fills_lines && reinterpret_cast<uintptr_t>(to) % kCacheLineBytes == 0) {
         REID_SPARSE_UNROLL
         for (int c = 0; c < Vectors; ++c) stream(to + c * L, tile.sums[r][c]);
         continue;

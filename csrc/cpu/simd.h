@@ -27,7 +27,7 @@ constexpr int kVectorBytes = 32;
 #else
 constexpr int kVectorBytes = 16;
 #endif
-constexpr int kCacheLine = 64;
+constexpr int kCacheLineBytes = 64;
 
 constexpr int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 constexpr int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
@@ -50,7 +50,7 @@ using Integer = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 // sets.
 template <typename T>
 constexpr int64_t row_pitch(int64_t count) {
-  constexpr int64_t kLine = kCacheLine / sizeof(T);
+  constexpr int64_t kLine = kCacheLineBytes / sizeof(T);
   return round_up(count, kLine) | kLine;
 }
 
@@ -223,7 +223,7 @@ REID_SPARSE_INLINE inline void with_elements(const View& tensor, const Use& use)
 
 // `value` where `mask` has all bits set, and 0 elsewhere, whatever `value` holds there.
 template <typename T>
-REID_SPARSE_INLINE inline Vector<T> keep(Vector<T> value, Vector<Integer<T>> mask) {
+REID_SPARSE_INLINE inline Vector<T> zero_unless(Vector<T> value, Vector<Integer<T>> mask) {
   return Vector<T>(Vector<Integer<T>>(value) & mask);
 }
 

@@ -20,18 +20,18 @@ class ScalarSource {
     return holds_words<Math>(operand.view) && (operand.runs_along_depth() || is_small);
   }
 
-  ScalarSource(const Operand& operand, int64_t most_rows, int64_t most_depths, Arena& arena)
+  ScalarSource(const Operand& operand, int64_t max_rows, int64_t max_depths, Arena& arena)
       : operand_(operand),
         in_place_(reads_in_place(operand)),
-        rows_(operand.free, most_rows, arena),
-        depths_(operand.depth, most_depths, arena),
-        packer_(operand, most_rows, most_depths, arena) {
+        rows_(operand.free, max_rows, arena),
+        depths_(operand.depth, max_depths, arena),
+        packer_(operand, max_rows, max_depths, arena) {
     if (in_place_) return;
     const bool along_depth = operand.runs_along_depth();
-    const int64_t words = words_for<Math>(round_up(most_depths, L));
-    pitch_ = row_pitch<T>(along_depth ? words : most_rows);
-    packed_ = arena.take<T>(pitch_ * (along_depth ? most_rows : words));
-    packed_rows_ = multiples_of(along_depth ? pitch_ : 1, most_rows, arena);
+    const int64_t words = words_for<Math>(round_up(max_depths, L));
+    pitch_ = row_pitch<T>(along_depth ? words : max_rows);
+    packed_ = arena.take<T>(pitch_ * (along_depth ? max_rows : words));
+    packed_rows_ = multiples_of(along_depth ? pitch_ : 1, max_rows, arena);
     packed_depths_ = multiples_of(along_depth ? 1 : pitch_, words, arena);
   }
 
@@ -87,12 +87,12 @@ class PanelSource {
   }
   static bool is_worth_fetching(const Operand& operand) { return operand.is_larger_than_l2<T>(); }
 
-  PanelSource(const Operand& operand, bool in_place, int64_t most_columns, int64_t most_depths, Arena& arena)
+  PanelSource(const Operand& operand, bool in_place, int64_t max_columns, int64_t max_depths, Arena& arena)
       : operand_(operand),
         in_place_(in_place),
-        packer_(operand, most_columns, most_depths, arena),
-        panel_size_(words_for<Math>(round_up(most_depths, kLanes<T>)) * W),
-        packed_(arena.take<T>((in_place ? 1 : ceil_div(most_columns, W)) * panel_size_)) {}
+        packer_(operand, max_columns, max_depths, arena),
+        panel_size_(words_for<Math>(round_up(max_depths, kLanes<T>)) * W),
+        packed_(arena.take<T>((in_place ? 1 : ceil_div(max_columns, W)) * panel_size_)) {}
 
   BlockPanels<T> panels(OperandBlock block) {
     const int64_t columns = block.free.size();

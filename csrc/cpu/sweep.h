@@ -15,11 +15,11 @@ namespace reid_sparse::cpu {
 namespace {
 
 // Samples that are packed at a time. It bounds the workspace, and keeps the panels in the L2 cache.
-constexpr int64_t kMostSamples = 256;
+constexpr int64_t kMaxSamples = 256;
 
 // With very few rows the product is a dot product, which plain PyTorch sums in many short pieces. To round as little,
 // so does this.
-inline int64_t most_depth(const Mode& rows) { return rows.live < 16 ? kMostDepth / 4 : kMostDepth; }
+inline int64_t max_depth(const Mode& rows) { return rows.live < 16 ? kMaxDepth / 4 : kMaxDepth; }
 
 struct Roles {
   int outer, row, depth;  // a mode's number each
@@ -95,20 +95,20 @@ class Sweep {
         threads_(threads),
         outer_{modes[roles.outer], p.core.stride[roles.outer]},
         is_large_(modes.live_entries() > l2_entries<T>(2)),
-        shares_samples_(p.batch >= threads * (has_few_slices() ? kLanes<T> : kMostSamples)),
-        depths_(modes[roles.depth].slots(), most_depth(modes[roles.row]) * Math::kPerWord, Math::kPerWord),
-        rows_(modes[roles.row].slots(), most_rows(modes[roles.row])),
+        shares_samples_(p.batch >= threads * (has_few_slices() ? kLanes<T> : kMaxSamples)),
+        depths_(modes[roles.depth].slots(), max_depth(modes[roles.row]) * Math::kPerWord, Math::kPerWord),
+        rows_(modes[roles.row].slots(), max_rows(modes[roles.row])),
         blocks_(outer_.mode.live * rows_.count() * depths_.count()),
         core_(p.core, {modes[roles.row], p.core.stride[roles.row]}, {modes[roles.depth], p.core.stride[roles.depth]},
               rows_.largest(), depths_.largest(), arena),
         packed_(arena.take<T>(2 * threads * core_.copy_size())),
-        shared_(modes, roles, min(p.batch, kMostSamples), shares_samples_ ? threads : 1, threads, arena) {}
+        shared_(modes, roles, min(p.batch, kMaxSamples), shares_samples_ ? threads : 1, threads, arena) {}
 
   void run() const {
-    const int64_t least_pieces = ceil_div(p_.batch, kMostSamples);
+    const int64_t min_pieces = ceil_div(p_.batch, kMaxSamples);
     const int64_t step = p_.batch >= 2 * threads_ * W ? W : kLanes<T>;
     const Pieces samples =
-        Pieces::counted({0, p_.batch}, shares_samples_ ? round_up(least_pieces, threads_) : least_pieces, step);
+        Pieces::counted({0, p_.batch}, shares_samples_ ? round_up(min_pieces, threads_) : min_pieces, step);
     Tasks tasks;
     with_team(threads_, [&](Team everyone) {
       T* copies = packed_ + 2 * everyone.rank * core_.copy_size();
@@ -116,8 +116,9 @@ class Sweep {
         for (int64_t n = 0; n < samples.count(); ++n) run_samples(samples[n], everyone, shared_, copies);
         return;
       }
-      const Matrices own = shared_.from(everyone.rank);
-      tasks.run(samples.count(), everyone, [&](int64_t n) { run_samples(samples[n], Team::alone(), own, copies); });
+      const Matrices thread_matrices = shared_.from(everyone.rank);
+      tasks.run(samples.count(), everyone,
+                [&](int64_t n) { run_samples(samples[n], Team::alone(), thread_matrices, copies); });
     });
   }
 
@@ -145,9 +146,9 @@ class Sweep {
 
   // Two blocks must stay in the L2 cache. Where neither samples nor slices can keep all threads busy, the rows are cut
   // into a piece for each.
-  int64_t most_rows(const Mode& rows) const {
-    const int64_t most = min(512, l2_entries<T>(4) / words_for<Math>(depths_.largest()));
-    return has_few_slices() && !shares_samples_ ? min(most, ceil_div(rows.live, threads_)) : most;
+  int64_t max_rows(const Mode& rows) const {
+    const int64_t limit = min(512, l2_entries<T>(4) / words_for<Math>(depths_.largest()));
+    return has_few_slices() && !shares_samples_ ? min(limit, ceil_div(rows.live, threads_)) : limit;
   }
 
   int64_t outer_slot(int64_t block) const { return block / (rows_.count() * depths_.count()); }
@@ -160,28 +161,28 @@ class Sweep {
   }
 
   void run_samples(Range samples, Team team, const Matrices& matrices, T* packed) const {
-    Matrices own = matrices;
-    own.y_outer = matrices.y_outer.from(team.rank);
-    own.y_row = matrices.y_row.from(team.rank);
+    Matrices thread_matrices = matrices;
+    thread_matrices.y_outer = matrices.y_outer.from(team.rank);
+    thread_matrices.y_row = matrices.y_row.from(team.rank);
     matrices.x_depth.pack(p_.inputs[roles_.depth], samples, team);
     matrices.x_depth.template join_into_words<Math>(samples.size(), team);
     if (roles_.gives_outer) {
       matrices.x_row.pack(p_.inputs[roles_.row], samples, team);
-      own.y_outer.clear();
+      thread_matrices.y_outer.clear();
     }
     if (roles_.gives_row) {
       matrices.x_outer.pack(p_.inputs[roles_.outer], samples, team);
-      own.y_row.clear();
+      thread_matrices.y_row.clear();
     }
     team.wait();  // the inputs are packed
-    run_blocks(team.share(blocks_), samples.size(), own, packed);
+    run_blocks(team.share(blocks_), samples.size(), thread_matrices, packed);
     team.wait();  // every thread's sums are whole
     if (roles_.gives_outer) matrices.y_outer.unpack(p_.outputs[roles_.outer], samples, team);
     if (roles_.gives_row) matrices.y_row.unpack(p_.outputs[roles_.row], samples, team);
     if (samples.end < p_.batch) team.wait();  // the sums may be cleared again
   }
 
-  void run_blocks(Range blocks, int64_t samples, const Matrices& own, T* copies) const {
+  void run_blocks(Range blocks, int64_t samples, const Matrices& thread_matrices, T* copies) const {
     if (blocks.size() == 0) return;
     UpcomingBlock<Math> next{core_, block(blocks.begin, copies)};
     for (int64_t n = blocks.begin; n < blocks.end; ++n) {
@@ -192,24 +193,24 @@ class Sweep {
         next.block = block(n + 1, copies);
         if (is_large_) next.prefetch = core_.prefetcher(next.block, count_steps(scalars, samples));
       }
-      multiply_block(outer_slot(n), current, scalars, samples, own, next);
+      multiply_block(outer_slot(n), current, scalars, samples, thread_matrices, next);
     }
   }
 
   void multiply_block(int64_t outer, const CoreBlock<T>& block, const Scalars<T>& scalars, int64_t samples,
-                      const Matrices& own, UpcomingBlock<Math>& next) const {
+                      const Matrices& thread_matrices, UpcomingBlock<Math>& next) const {
     const Range rows = block.rows;
     AddToOutputs<Math> add{core_.copy_size() > 0 ? &next : nullptr};
     for (int64_t b = 0; b < samples; b += W) {
       if (roles_.gives_outer) {
-        add.x_rows = own.x_row.at(b, rows.begin);
-        add.y_outer = own.y_outer.at(b, outer);
+        add.x_rows = thread_matrices.x_row.at(b, rows.begin);
+        add.y_outer = thread_matrices.y_outer.at(b, outer);
       }
       if (roles_.gives_row) {
-        add.x_outer = own.x_outer.at(b, outer);
-        add.y_rows = own.y_row.at(b, rows.begin);
+        add.x_outer = thread_matrices.x_outer.at(b, outer);
+        add.y_rows = thread_matrices.y_row.at(b, rows.begin);
       }
-      const PanelRow<T> panel{own.x_depth.at(b, block.depths.begin / Math::kPerWord), min(W, samples - b)};
+      const PanelRow<T> panel{thread_matrices.x_depth.at(b, block.depths.begin / Math::kPerWord), min(W, samples - b)};
       multiply<Math>(scalars, panel, next.prefetch, add);
     }
   }

@@ -34,16 +34,16 @@ class Pieces {
 
  private:
   int64_t steps() const { return ceil_div(whole_.size(), step_); }
-  int64_t start(int64_t n) const { return whole_.begin + (n * least_steps_ + min(n, longer_pieces_)) * step_; }
+  int64_t start(int64_t n) const { return whole_.begin + (n * min_steps_ + min(n, longer_pieces_)) * step_; }
 
   void cut_into(int64_t count) {
     count_ = count;
-    least_steps_ = steps() / count;
+    min_steps_ = steps() / count;
     longer_pieces_ = steps() % count;
   }
 
   Range whole_;
-  int64_t step_, count_, least_steps_, longer_pieces_;
+  int64_t step_, count_, min_steps_, longer_pieces_;
 };
 
 // Threads that work on one job: all of a parallel region, or one by itself.
@@ -86,7 +86,9 @@ class Tasks {
 };
 
 // One thread for each 2^18 multiply-adds: with less, it costs more to wake than it saves.
-inline int threads_for(double work, int64_t most) { return max(1, work < most * 0x1p18 ? work / 0x1p18 : most); }
+inline int threads_for(double work, int64_t max_threads) {
+  return max(1, work < max_threads * 0x1p18 ? work / 0x1p18 : max_threads);
+}
 
 }  // namespace
 }  // namespace reid_sparse::cpu

@@ -24,7 +24,7 @@ constexpr int tile_rows(int vectors) { return min(8, 6 * kPanelVectors / vectors
 template <typename T>
 constexpr int kPanelWidth = kPanelVectors * kLanes<T>;
 // Words of a tile's sum, at most. A longer sum would round more than a BLAS does.
-constexpr int64_t kMostDepth = 256;
+constexpr int64_t kMaxDepth = 256;
 
 // A matrix of words: data[rows[row] + depths[depth]].
 template <typename T>
@@ -76,7 +76,7 @@ __attribute__((noinline)) void multiply_tiles(const Scalars<T>& scalars, const P
       const char* ahead = prefetch.address;
       while (true) {
         __builtin_prefetch(ahead, 0, /*into L1 or L2=*/Vectors == 1 ? 3 : 2);  // a wide panel fills L1
-        ahead += prefetch.bytes_a_step;
+        ahead += prefetch.bytes_per_step;
         Vector<T> words[Vectors];
         REID_SPARSE_UNROLL
         for (int c = 0; c < Vectors; ++c) words[c] = load(panel_row + c * kLanes<T>);

@@ -30,11 +30,11 @@ inline float update_row(const Update& p, int64_t offset, int64_t size, float row
     const float new_square = beta2 * square[j] + square_rate * grad[j] * grad[j];
     const float scale = row_scale * column_scales[j];
     const float stepped = (core[j] - step_size * new_mean / (__builtin_sqrtf(new_square) * root_scale + eps)) * scale;
-    const bool kept = (column_scales[j] != 0) & (scale != 0);
-    const float value = kept ? stepped : 0;
+    const bool stays_live = (column_scales[j] != 0) & (scale != 0);
+    const float value = stays_live ? stepped : 0;
     core[j] = value;
-    mean[j] = kept ? new_mean : 0;
-    square[j] = kept ? new_square : 0;
+    mean[j] = stays_live ? new_mean : 0;
+    square[j] = stays_live ? new_square : 0;
     row_sum += value * value;
     column_sums[j] += value * value;
   }
@@ -42,7 +42,7 @@ inline float update_row(const Update& p, int64_t offset, int64_t size, float row
 }
 
 inline void prefetch_row(const Update& p, int64_t offset, int64_t size) {
-  for (int64_t j = offset; j < offset + size; j += kCacheLine / sizeof(float)) {
+  for (int64_t j = offset; j < offset + size; j += kCacheLineBytes / sizeof(float)) {
     __builtin_prefetch(floats(p.core) + j);
     __builtin_prefetch(floats(p.mean) + j);
     __builtin_prefetch(floats(p.square) + j);
@@ -58,18 +58,18 @@ inline int64_t update(const Update& p, const Launch& launch) {
   const int64_t r1 = modes[kI].size;
   const int64_t r2 = modes[kK].size;
   const int64_t r3 = modes[kJ].size;
-  const int64_t own_size = row_pitch<float>(r2 + 2 * r3);
-  float* all_sums = arena.take<float>(threads * own_size);
+  const int64_t thread_pitch = row_pitch<float>(r2 + 2 * r3);
+  float* all_sums = arena.take<float>(threads * thread_pitch);
   float* column_scales = arena.take<float>(r3);  // 0 where dead
   if (!arena.fits()) return arena.bytes();
 
   for (int64_t j = 0; j < r3; ++j) column_scales[j] = modes[kJ].is_live(j) ? floats(p.scale[kJ])[j] : 0;
   float* norms = floats(p.squared_norms);
   fill_zero(norms, r1 + r2 + r3);
-  fill_zero(all_sums, threads * own_size);
+  fill_zero(all_sums, threads * thread_pitch);
 
   with_team(threads, [&](Team team) {
-    float* row_sums = all_sums + team.rank * own_size;
+    float* row_sums = all_sums + team.rank * thread_pitch;
     float* column_sums = row_sums + r2;
     float* in_slice = column_sums + r3;  // one running sum of r1 r2 terms would lose digits
     const Range slices = team.share(modes[kI].live);
@@ -90,7 +90,7 @@ inline int64_t update(const Update& p, const Launch& launch) {
     }
   });
   for (int thread = 0; thread < threads; ++thread) {
-    for (int64_t n = 0; n < r2 + r3; ++n) norms[r1 + n] += all_sums[thread * own_size + n];
+    for (int64_t n = 0; n < r2 + r3; ++n) norms[r1 + n] += all_sums[thread * thread_pitch + n];
   }
   return arena.bytes();
 }

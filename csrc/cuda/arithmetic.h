@@ -9,9 +9,9 @@
 namespace reid_sparse::cuda {
 
 // One product for each step, summed inside the tensor cores.
-template <typename Unit, Encoding kOwnEncoding>
+template <typename Unit, Encoding kOperandEncoding>
 struct TensorCoreMath {
-  static constexpr Encoding kEncoding = kOwnEncoding;
+  static constexpr Encoding kEncoding = kOperandEncoding;
   static constexpr int kStepsAhead = 3;
   static constexpr int kGroupsAtOnce = kGroups;
 
@@ -40,7 +40,7 @@ struct BFloat16Math : TensorCoreMath<BFloat16, Encoding::kBFloat16> {
 
 struct Tf32Math : TensorCoreMath<TensorFloat32, Encoding::kTf32> {
   static REID_SPARSE_DEVICE uint32_t scale(uint32_t x, uint32_t y) {
-    return TensorFloat32::round(same_bits<float>(x) * same_bits<float>(y));
+    return TensorFloat32::round(bit_cast<float>(x) * bit_cast<float>(y));
   }
 };
 

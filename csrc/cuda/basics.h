@@ -12,16 +12,16 @@ REID_SPARSE_DEVICE int lane_index() { return thread_index() % kLanes; }
 REID_SPARSE_DEVICE int warp_index() { return thread_index() / kLanes; }
 
 template <typename T>
-REID_SPARSE_BOTH constexpr T ceil_div(T count, int step) {
+REID_SPARSE_HOST_DEVICE constexpr T ceil_div(T count, int step) {
   return (count + step - 1) / step;
 }
 
-REID_SPARSE_BOTH constexpr int least(int a, int b) { return a < b ? a : b; }
+REID_SPARSE_HOST_DEVICE constexpr int min_int(int a, int b) { return a < b ? a : b; }
 
 // Takes a number apart, from its fastest digit on.
-class Digits {
+class MixedRadix {
  public:
-  REID_SPARSE_DEVICE explicit Digits(int number) : rest_(number) {}
+  REID_SPARSE_DEVICE explicit MixedRadix(int number) : rest_(number) {}
 
   REID_SPARSE_DEVICE int next(int base) {
     const int digit = rest_ % base;

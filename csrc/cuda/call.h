@@ -11,7 +11,7 @@ namespace {
 
 // Sizes and grids are 32-bit in the kernels, with room for rounding up. Offsets are 64-bit.
 inline int narrow(int64_t count) {
-  if (count > int64_t{1} << 30) throw std::length_error("the cuda backend takes sizes and grids of at most 2^30");
+  if (count > int64_t{1} << 30) throw std::length_error("the cuda backend takes sizes and grids of at max_shares 2^30");
   return count;
 }
 
@@ -41,7 +41,7 @@ class Call {
   }
 
   Packed pack_right(const Operand& operand, Encoding encoding) {
-    const int bands = least(kColumnBands, ceil_div(operand.lines.order.size, kBandLines));
+    const int bands = min_int(kColumnBands, ceil_div(operand.lines.order.size, kBandLines));
     return pack(operand, encoding, WordOrder::kByLine, bands);
   }
 
@@ -59,9 +59,9 @@ class Call {
     return output;
   }
 
-  // Into how many shares to cut a sum, at most `most`, for each multiprocessor to get a block.
-  int shares(int64_t blocks, int most) const {
-    return blocks >= launch_.workers ? 1 : least(launch_.workers / blocks, most);
+  // Into how many shares to cut a sum, at most `max_shares`, for each multiprocessor to get a block.
+  int shares(int64_t blocks, int max_shares) const {
+    return blocks >= launch_.workers ? 1 : min_int(launch_.workers / blocks, max_shares);
   }
 
   const Reductions& reductions() const { return reductions_; }

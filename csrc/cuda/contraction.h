@@ -15,7 +15,7 @@ struct ContractionKernel {
   int64_t warps() const { return int64_t{a.tiles} * b.tiles * c.parts * n0.order.size; }
 
   REID_SPARSE_DEVICE void run(Shared& shared) const {
-    Digits task(block_index() * kWarps + warp_index());
+    MixedRadix task(block_index() * kWarps + warp_index());
     const int row_tile = task.next(a.tiles);
     const int column_tile = task.next(b.tiles);
     const int share = task.next(c.parts);
@@ -47,8 +47,8 @@ struct ContractionKernel {
  private:
   static REID_SPARSE_DEVICE void write_live(const StagedBand& staged, const Output& to, int part, int first_row,
                                             int first_column) {
-    const int rows = least(kBandLines, to.rows.order.live() - first_row);
-    const int columns = least(kTileColumns, to.columns.order.live() - first_column);
+    const int rows = min_int(kBandLines, to.rows.order.live() - first_row);
+    const int columns = min_int(kTileColumns, to.columns.order.live() - first_column);
     for (int column = lane_index(); column < columns; column += kLanes) {
       for (int row = 0; row < rows; ++row)
         to.write(part, first_row + row, first_column + column, staged.value[row][column]);

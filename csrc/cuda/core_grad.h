@@ -13,7 +13,7 @@ class ScalingReader {
  public:
   REID_SPARSE_DEVICE ScalingReader(StepReader operands, const Packed& scales, int line)
       : operands_(operands), scale_pitch_(2 * scales.step_pitch()) {
-    Digits place(line);
+    MixedRadix place(line);
     const int holder = place.next(8) * 4 + lane_index() % 4;
     const int half = place.next(2);
     const int band = place.next(scales.bands);
@@ -49,7 +49,7 @@ struct CoreGradKernel {
 
   REID_SPARSE_DEVICE void run(Shared& shared) const {
     if (block_index() < reductions.blocks()) return reductions.run();
-    Digits block(block_index() - int(reductions.blocks()));
+    MixedRadix block(block_index() - int(reductions.blocks()));
     const int k_slot = block.next(ceil_div(k.size, kWarps)) * kWarps + warp_index();
     const int column_tile = block.next(v.tiles);
     const int row_tile = block.rest();
@@ -87,7 +87,7 @@ struct CoreGradKernel {
     const int live_columns = j.live();
     const int begin = column_tile == 0 ? 0 : j.slice_at(first_slot);
     const int end = first_slot + kTileColumns < live_columns ? j.slice_at(first_slot + kTileColumns) : j.size;
-    const int rows = least(kBandLines, i.size - first_row);
+    const int rows = min_int(kBandLines, i.size - first_row);
     const int64_t slice_entries = int64_t{k.size} * j.size;
     const int64_t in_slice = int64_t{k.slice_at(k_slot)} * j.size;
     dcore.with_elements([&](auto elements) {

@@ -13,7 +13,7 @@
 #include "problem.h"
 
 #define REID_SPARSE_DEVICE __device__ __forceinline__
-#define REID_SPARSE_BOTH __host__ __device__ __forceinline__
+#define REID_SPARSE_HOST_DEVICE __host__ __device__ __forceinline__
 #define REID_SPARSE_UNROLL _Pragma("unroll")
 #define REID_SPARSE_DO_NOT_UNROLL _Pragma("unroll 1")
 
@@ -26,11 +26,11 @@ REID_SPARSE_DEVICE int block_index() { return blockIdx.x; }
 REID_SPARSE_DEVICE void sync_block() { __syncthreads(); }
 REID_SPARSE_DEVICE void sync_warp() { __syncwarp(); }
 REID_SPARSE_DEVICE uint32_t ballot(bool vote) { return __ballot_sync(~0u, vote); }
-REID_SPARSE_DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+REID_SPARSE_DEVICE int popcount(uint32_t bits) { return __popc(bits); }
 REID_SPARSE_DEVICE float fma_toward_zero(float x, float y, float z) { return __fmaf_rz(x, y, z); }
 
 template <typename To, typename From>
-REID_SPARSE_DEVICE To same_bits(const From& from) {
+REID_SPARSE_DEVICE To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(to));
@@ -41,9 +41,9 @@ REID_SPARSE_DEVICE To same_bits(const From& from) {
 template <typename T>
 REID_SPARSE_DEVICE T load(const T* from) {
   if constexpr (sizeof(T) == 16) {
-    return same_bits<T>(__ldg(reinterpret_cast<const uint4*>(from)));
+    return bit_cast<T>(__ldg(reinterpret_cast<const uint4*>(from)));
   } else if constexpr (sizeof(T) == 8) {
-    return same_bits<T>(__ldg(reinterpret_cast<const uint2*>(from)));
+    return bit_cast<T>(__ldg(reinterpret_cast<const uint2*>(from)));
   } else {
     return __ldg(from);
   }
@@ -51,14 +51,14 @@ REID_SPARSE_DEVICE T load(const T* from) {
 
 // The value that another lane of the warp gives. All lanes must call it.
 template <typename T>
-REID_SPARSE_DEVICE T from_lane(const T& mine, int lane) {
+REID_SPARSE_DEVICE T shuffle(const T& value, int lane) {
   struct Words {
     uint32_t word[sizeof(T) / 4];
   };
-  Words words = same_bits<Words>(mine);
+  Words words = bit_cast<Words>(value);
   REID_SPARSE_UNROLL
   for (uint32_t& word : words.word) word = __shfl_sync(~0u, word, lane);
-  return same_bits<T>(words);
+  return bit_cast<T>(words);
 }
 
 // One warp's c[16 x 8] += a b on the tensor cores, in the fragment layouts of the PTX manual.
@@ -73,7 +73,7 @@ REID_SPARSE_DEVICE T from_lane(const T& mine, int lane) {
 struct Float16 {
   static REID_SPARSE_DEVICE float widen(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
   static REID_SPARSE_DEVICE uint32_t pair(float low, float high) {
-    return same_bits<uint32_t>(__floats2half2_rn(low, high));
+    return bit_cast<uint32_t>(__floats2half2_rn(low, high));
   }
   REID_SPARSE_MMA("m16n8k16.row.col.f32.f16.f16")
 };
@@ -81,10 +81,10 @@ struct Float16 {
 struct BFloat16 {
   static REID_SPARSE_DEVICE float widen(uint16_t bits) { return __uint_as_float(uint32_t{bits} << 16); }
   static REID_SPARSE_DEVICE uint32_t pair(float low, float high) {
-    return same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+    return bit_cast<uint32_t>(__floats2bfloat162_rn(low, high));
   }
   static REID_SPARSE_DEVICE uint32_t multiply_pairs(uint32_t x, uint32_t y) {
-    return same_bits<uint32_t>(__hmul2(same_bits<__nv_bfloat162>(x), same_bits<__nv_bfloat162>(y)));
+    return bit_cast<uint32_t>(__hmul2(bit_cast<__nv_bfloat162>(x), bit_cast<__nv_bfloat162>(y)));
   }
   REID_SPARSE_MMA("m16n8k16.row.col.f32.bf16.bf16")
 };

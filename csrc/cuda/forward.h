@@ -10,11 +10,11 @@ struct ForwardKernel {
   struct Shared {};
   static constexpr int kBlocksPerProcessor = 1;
 
-  REID_SPARSE_BOTH int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
+  REID_SPARSE_HOST_DEVICE int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
   int64_t blocks() const { return int64_t{sample_blocks()} * ceil_div(product.slabs.size, kBlockSlabs); }
 
   REID_SPARSE_DEVICE void run(Shared&) const {
-    Digits block(block_index());
+    MixedRadix block(block_index());
     const int row_tile = block.next(sample_blocks()) * kBlockRowTiles + warp_index() % kBlockRowTiles;
     const int slab = block.rest() * kBlockSlabs + warp_index() / kBlockRowTiles;
     if (row_tile * kTileRows >= product.batch || slab >= product.slabs.size) return;

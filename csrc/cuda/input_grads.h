@@ -15,11 +15,11 @@ struct InputGradsKernel {
   // Exact float32 has too few registers for all of dv's sums, so it keeps their first band on the stage throughout.
   static constexpr int kBandsOnStage = std::is_same_v<Math, ExactMath> ? 1 : 0;
 
-  REID_SPARSE_BOTH int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
+  REID_SPARSE_HOST_DEVICE int sample_blocks() const { return ceil_div(product.batch, kBlockSamples); }
   int64_t blocks() const { return int64_t{sample_blocks()} * du.parts * dv.parts; }
 
   REID_SPARSE_DEVICE void run(Shared& shared) const {
-    Digits block(block_index());
+    MixedRadix block(block_index());
     const int sample_block = block.next(sample_blocks());
     const int column_tile = block.next(du.parts);
     const int share = block.rest();
@@ -83,7 +83,7 @@ struct InputGradsKernel {
   // Sums the staged bands of the warps that have the same samples.
   REID_SPARSE_DEVICE void write_dv(const Shared& shared, int share, int first_sample, int column_tile) const {
     for (int n = thread_index(); n < kBlockRowTiles * kBandLines * kTileColumns; n += kThreads) {
-      Digits place(n);
+      MixedRadix place(n);
       const int column = place.next(kTileColumns);
       const int row = place.next(kBandLines);
       const int tile = place.rest();

@@ -75,8 +75,8 @@ class ProductCall {
 
   InputGradsKernel<Math> input_grads() {
     const int column_tiles = ceil_div(modes_[kJ].size, kTileColumns);
-    const int64_t blocks_a_share = ceil_div(p_.batch, kBlockSamples) * column_tiles;
-    const int shares = call_.shares(blocks_a_share, ceil_div(modes_[kI].size, kBlockSlabs));
+    const int64_t blocks_per_share = ceil_div(p_.batch, kBlockSamples) * column_tiles;
+    const int shares = call_.shares(blocks_per_share, ceil_div(modes_[kI].size, kBlockSlabs));
     const View& u = p_.inputs[kI];
     return {slab_product(/*slab_mode=*/kI, /*depth_mode=*/kK),
             buffer(u),

@@ -22,10 +22,10 @@ struct Order {
       const int slice = first + lane_index();
       const bool is_live = slice < size && load(mask + slice);
       const uint32_t votes = ballot(is_live);
-      const int live_before = live_count + count_bits(votes & lanes_before);
+      const int live_before = live_count + popcount(votes & lanes_before);
       const int dead_before = slice - live_before;
       if (slice < size) visit(slice, is_live ? live_before : size - 1 - dead_before, is_live);
-      live_count += count_bits(votes);
+      live_count += popcount(votes);
     }
     return live_count;
   }

@@ -26,7 +26,7 @@ struct Output {
     buffer.write(base + rows.offset(row) + columns.offset(column), sum);
   }
 
-  REID_SPARSE_BOTH int64_t entries() const { return int64_t{rows.order.size} * columns.order.size; }
+  REID_SPARSE_HOST_DEVICE int64_t entries() const { return int64_t{rows.order.size} * columns.order.size; }
 
   Buffer buffer;
   Axis rows, columns;
@@ -40,7 +40,7 @@ struct Reductions {
   struct Shared {};
   static constexpr int kBlocksPerProcessor = 4;
 
-  REID_SPARSE_BOTH int64_t blocks() const { return ceil_div(entries, kThreads); }
+  REID_SPARSE_HOST_DEVICE int64_t blocks() const { return ceil_div(entries, kThreads); }
 
   REID_SPARSE_DEVICE void run() const {
     int64_t entry = int64_t{block_index()} * kThreads + thread_index();

@@ -18,7 +18,7 @@ constexpr int kColumnBands = 4;  // with so many of the right one
 
 enum class Encoding { kFloat16, kBFloat16, kTf32, kFloat32 };
 
-REID_SPARSE_BOTH constexpr int step_depth(Encoding encoding) {
+REID_SPARSE_HOST_DEVICE constexpr int step_depth(Encoding encoding) {
   return encoding == Encoding::kFloat16 || encoding == Encoding::kBFloat16 ? 2 * kStepWords : kStepWords;
 }
 
@@ -34,9 +34,9 @@ struct alignas(16) Fragment {
 
 // Fragments, as [slab][tile][step][band][lane]. A step or a tile with nothing live is neither written nor read.
 struct Packed {
-  REID_SPARSE_BOTH int step_pitch() const { return bands * kLanes; }
+  REID_SPARSE_HOST_DEVICE int step_pitch() const { return bands * kLanes; }
   // Of band 0 and lane 0.
-  REID_SPARSE_BOTH Fragment* at(int slab, int tile, int step = 0) const {
+  REID_SPARSE_HOST_DEVICE Fragment* at(int slab, int tile, int step = 0) const {
     return data + ((int64_t{slab} * tiles + tile) * steps + step) * step_pitch();
   }
 
@@ -47,7 +47,7 @@ struct Packed {
 // One operand. A block packs a piece of it: some steps of one tile of one slab.
 struct PackJob {
   static constexpr int kPieceSteps = 8;
-  static constexpr int64_t kNothing = -1;  // the offset of a slot that is not live
+  static constexpr int64_t kDeadOffset = -1;  // the offset of a slot that is not live
 
   // Where the piece's slices are in the tensor.
   struct Offsets {
@@ -56,10 +56,10 @@ struct PackJob {
     int64_t depths[kPieceSteps * 2 * kStepWords];
   };
 
-  REID_SPARSE_BOTH int pieces() const { return ceil_div(to.steps, kPieceSteps); }
+  REID_SPARSE_HOST_DEVICE int pieces() const { return ceil_div(to.steps, kPieceSteps); }
 
   REID_SPARSE_DEVICE void run(int block, Offsets& offsets) const {
-    Digits digits(block);
+    MixedRadix digits(block);
     const int piece = digits.next(pieces());
     const int tile = digits.next(to.tiles);
     const int slab = digits.rest();
@@ -69,7 +69,7 @@ struct PackJob {
     if (warp_index() == 1) find_offsets(lines, tile * tile_lines, tile_lines, offsets.lines);
     if (warp_index() == 2) find_offsets(depths, piece * piece_depth, piece_depth, offsets.depths);
     sync_block();  // the offsets are known
-    if (offsets.slab[0] == kNothing || offsets.lines[0] == kNothing) return;
+    if (offsets.slab[0] == kDeadOffset || offsets.lines[0] == kDeadOffset) return;
     Fragment* fragments = to.at(slab, tile, piece * kPieceSteps);
     from.with_elements([&](auto elements) {
       if (step_depth(encoding) == kStepWords) {
@@ -92,7 +92,7 @@ struct PackJob {
   static REID_SPARSE_DEVICE void find_offsets(const Axis& axis, int first_slot, int count, int64_t* offsets) {
     for (int n = lane_index(); n < count; n += kLanes) {
       const bool is_known = !axis.order.mask && first_slot + n < axis.order.size;
-      offsets[n] = is_known ? (first_slot + n) * axis.stride : kNothing;
+      offsets[n] = is_known ? (first_slot + n) * axis.stride : kDeadOffset;
     }
     if (!axis.order.mask) return;
     sync_warp();  // the offsets are cleared
@@ -102,7 +102,7 @@ struct PackJob {
   }
 
   REID_SPARSE_DEVICE uint32_t encode(const float (&values)[1]) const {
-    return encoding == Encoding::kTf32 ? TensorFloat32::round(values[0]) : same_bits<uint32_t>(values[0]);
+    return encoding == Encoding::kTf32 ? TensorFloat32::round(values[0]) : bit_cast<uint32_t>(values[0]);
   }
 
   REID_SPARSE_DEVICE uint32_t encode(const float (&values)[2]) const {
@@ -113,18 +113,19 @@ struct PackJob {
   REID_SPARSE_DEVICE void pack_piece(Source source, const Offsets& offsets, Fragment* fragments) const {
     for (int n = warp_index(); n < kPieceSteps * to.bands; n += kWarps) {
       const int64_t* step_depths = offsets.depths + n / to.bands * kStepWords * PerWord;
-      if (step_depths[0] == kNothing) return;
-      const int64_t* own_depths = step_depths + lane_index() % 4 * 2 * PerWord;
-      const int64_t* own_lines = offsets.lines + n % to.bands * kBandLines + lane_index() / 4;
+      if (step_depths[0] == kDeadOffset) return;
+      const int64_t* lane_depths = step_depths + lane_index() % 4 * 2 * PerWord;
+      const int64_t* lane_lines = offsets.lines + n % to.bands * kBandLines + lane_index() / 4;
       float values[4][PerWord];
       REID_SPARSE_UNROLL
       for (int word = 0; word < 4; ++word) {
         const bool by_line = word_order == WordOrder::kByLine;
-        const int64_t line = own_lines[8 * (by_line ? word / 2 : word % 2)];
+        const int64_t line = lane_lines[8 * (by_line ? word / 2 : word % 2)];
         REID_SPARSE_UNROLL
         for (int part = 0; part < PerWord; ++part) {
-          const int64_t depth = own_depths[PerWord * (by_line ? word % 2 : word / 2) + part];
-          values[word][part] = line == kNothing || depth == kNothing ? 0 : source.read(offsets.slab[0] + line + depth);
+          const int64_t depth = lane_depths[PerWord * (by_line ? word % 2 : word / 2) + part];
+          values[word][part] =
+              line == kDeadOffset || depth == kDeadOffset ? 0 : source.read(offsets.slab[0] + line + depth);
         }
       }
       fragments[n * kLanes + lane_index()] = {encode(values[0]), encode(values[1]), encode(values[2]),

@@ -52,7 +52,7 @@ struct SlabProduct {
         for (int entry = 0; entry < 4; ++entry) {
           if (group * kGroupColumns + entry % 2 >= live_from_lane) continue;  // dead, and perhaps NaN
           float& total = totals.of(band, entry);
-          total = fmaf(t.value[band][group][entry], same_bits<float>(weight.word[entry]), total);
+          total = fmaf(t.value[band][group][entry], bit_cast<float>(weight.word[entry]), total);
         }
       }
     }
@@ -62,15 +62,15 @@ struct SlabProduct {
   REID_SPARSE_DEVICE void write_totals(RowValues totals, const Output& output, int part, int row_tile, int slab) const {
     REID_SPARSE_UNROLL
     for (int distance = 1; distance <= 2; ++distance) {
-      const RowValues other = from_lane(totals, lane_index() ^ distance);
+      const RowValues other = shuffle(totals, lane_index() ^ distance);
       REID_SPARSE_UNROLL
       for (int n = 0; n < 4; ++n) totals.value[n] += other.value[n];
     }
-    const int own = lane_index() % 4;  // each of the four lanes writes one row
+    const int lane_row = lane_index() % 4;  // each of the four lanes writes one row
     float total = 0;
     REID_SPARSE_UNROLL
-    for (int n = 0; n < 4; ++n) total = n == own ? totals.value[n] : total;
-    const int sample = row_tile * kTileRows + RowValues::row(own);
+    for (int n = 0; n < 4; ++n) total = n == lane_row ? totals.value[n] : total;
+    const int sample = row_tile * kTileRows + RowValues::row(lane_row);
     if (sample < batch) output.write(part, sample, slab, total);
   }
 

@@ -21,10 +21,10 @@ struct Split {
     constexpr uint32_t kSignAndExponent = 0xff800000;
     constexpr uint32_t kTf32Bits = 0xffffe000;
     constexpr float kHalfUlp = 0x1p-11f;  // of TF32
-    const float value = same_bits<float>(bits);
+    const float value = bit_cast<float>(bits);
     // Rounding toward zero stops at the largest finite number, so only an infinity has an infinite high part.
-    const float nudged = fma_toward_zero(same_bits<float>(bits & kSignAndExponent), kHalfUlp, value);
-    high[word] = same_bits<uint32_t>(nudged) & kTf32Bits;
+    const float nudged = fma_toward_zero(bit_cast<float>(bits & kSignAndExponent), kHalfUlp, value);
+    high[word] = bit_cast<uint32_t>(nudged) & kTf32Bits;
     low[word] = scaled_difference(bits, high[word]);
     rest[word] = scaled_difference(low[word], low[word] & kTf32Bits);
   }
@@ -35,7 +35,7 @@ struct Split {
 
  private:
   static REID_SPARSE_DEVICE uint32_t scaled_difference(uint32_t x, uint32_t y) {
-    return same_bits<uint32_t>((same_bits<float>(x) - same_bits<float>(y)) * kLowScale);
+    return bit_cast<uint32_t>((bit_cast<float>(x) - bit_cast<float>(y)) * kLowScale);
   }
 };
 
@@ -96,7 +96,7 @@ class ExactMath {
   static constexpr int kRunDepth = 256;              // a longer sum is taken in runs, so that it rounds less
 
   static REID_SPARSE_DEVICE uint32_t scale(uint32_t x, uint32_t y) {
-    return same_bits<uint32_t>(same_bits<float>(x) * same_bits<float>(y));
+    return bit_cast<uint32_t>(bit_cast<float>(x) * bit_cast<float>(y));
   }
 
   template <int First, int End>
@@ -128,7 +128,7 @@ class ResidualMath {
  public:
   static constexpr Encoding kEncoding = Encoding::kFloat32;
   static constexpr int kStepsAhead = 1;
-  static constexpr int kMostDepth = 16;  // of a short sum
+  static constexpr int kMaxDepth = 16;  // of a short sum
 
   template <int First, int End>
   REID_SPARSE_DEVICE void add_step(Sums&, const Step& step) {

@@ -13,7 +13,7 @@ constexpr int kGroups = kTileColumns / kGroupColumns;
 // How many groups of a tile hold live columns.
 REID_SPARSE_DEVICE int live_groups(int live_columns, int tile) {
   const int rest = live_columns - tile * kTileColumns;
-  return rest > 0 ? least(kGroups, ceil_div(rest, kGroupColumns)) : 0;
+  return rest > 0 ? min_int(kGroups, ceil_div(rest, kGroupColumns)) : 0;
 }
 
 // A lane's share of a tile.

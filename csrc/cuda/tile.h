@@ -83,9 +83,9 @@ REID_SPARSE_DEVICE void for_each_pass(const Use& use) {
 template <typename Math, int First, int End, typename Reader>
 REID_SPARSE_DEVICE void multiply(Pass<First, End>, Sums& sums, Reader reader, int depth, int groups) {
   if constexpr (std::is_same_v<Math, ExactMath>) {
-    if (depth <= ResidualMath::kMostDepth) multiply<ResidualMath>(Pass<First, End>{}, sums, reader, depth, groups);
+    if (depth <= ResidualMath::kMaxDepth) multiply<ResidualMath>(Pass<First, End>{}, sums, reader, depth, groups);
     for (int done = 0; done < depth; done += Math::kRunDepth) {
-      multiply_groups<Math, First, End>(sums, reader, least(depth - done, Math::kRunDepth), groups);
+      multiply_groups<Math, First, End>(sums, reader, min_int(depth - done, Math::kRunDepth), groups);
     }
   } else {
     multiply_groups<Math, First, End>(sums, reader, depth, groups);

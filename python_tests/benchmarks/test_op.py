@@ -1,4 +1,4 @@
-"""Each benchmark runs at a toy size. Nothing here depends on how fast."""
+"""Each benchmark of benchmarks/op, and record.py, runs at a toy size. Nothing here depends on how fast."""
 
 import importlib
 import json
@@ -9,10 +9,9 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchmarks import publish, record
+from benchmarks import record
 from benchmarks.harness import timing
-from benchmarks.op import comparison, points
-from reid_sparse.model.heads import HEADS
+from benchmarks.op import comparison, points, roofline
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 
@@ -37,7 +36,7 @@ QUICK = "--seconds", 0, "--no-compile", "--precision", "float32", "bfloat16"
 
 def test_sweep(run, tmp_path, monkeypatch):
     monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
-    monkeypatch.setitem(timing._CEILING_SIZES, "cpu", (32, 1000))  # many processors are very slow in bfloat16
+    monkeypatch.setitem(roofline._PROBE_SIZES, "cpu", (32, 1000))  # many processors are very slow in bfloat16
     toy = {"SPARSITIES": [0.9], "BATCHES": [256], "TRACKER_BATCHES": [1], "CORNERS": [(2, (3, 1, 5))]}
     for name, value in toy.items():
         monkeypatch.setattr(points, name, value)
@@ -68,11 +67,13 @@ def test_bilinear(run):
 
 
 def test_broadcast(run):
-    from benchmarks.op.broadcast import Case
+    from benchmarks.op.broadcast import BroadcastCase
 
-    rows = run("op.broadcast", *QUICK, CASES={"shared": Case(3, 1, 4, (9, 8, 7)), "pairs": Case(2, 3, 4, (9, 1, 7))})[
-        "rows"
-    ]
+    rows = run(
+        "op.broadcast",
+        *QUICK,
+        CASES={"shared": BroadcastCase(3, 1, 4, (9, 8, 7)), "pairs": BroadcastCase(2, 3, 4, (9, 1, 7))},
+    )["rows"]
     assert [(row["name"], len(row["milliseconds"])) for row in rows] == [("shared", 4), ("pairs", 4)] * 2
 
 
@@ -92,16 +93,6 @@ def test_host_time_is_recorded_once(tmp_path, monkeypatch):
     stored = json.loads((tmp_path / "x.json").read_text())
     assert (stored["title"], stored["done"]) == ("Toy", 1)
     assert [row["name"] for row in stored["host_time"]["rows"]][-2:] == ["cuda", "triton"]
-
-
-def test_the_docs_hold_the_stored_figures(tmp_path):
-    results = publish.load_results()
-    for page in publish.PAGES:
-        assert publish.published(page.read_text(), results) == page.read_text(), "run benchmarks/publish.py"
-    results[publish.MAIN]["op"]["rows"][0]["speedup"]["stock dense"] = 99
-    assert "99.0x" in publish.published(publish.PAGES[0].read_text(), results)
-    publish.draw(results, tmp_path)
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["speedup.png", "sweep.png"]
 
 
 def test_update_times_the_right_steps_on_each_side(run, monkeypatch):
@@ -131,67 +122,9 @@ def test_a_wrong_update_is_not_timed(run, monkeypatch):
         run("op.update", CORES=[(20, 12, 9)])
 
 
-@pytest.fixture
-def in_this_process(monkeypatch):
-    for name in ("scoring", "search"):
-        monkeypatch.setattr(f"{name}.in_new_process", timing._with_peak)
-
-
-@pytest.mark.usefixtures("in_this_process")
-def test_scoring(run):
-    rows = run("reid.scoring", SIZES={"toy": (20, 90, 9)})["rows"]
-    assert [(row["rerank"], row["mAP"] > 0.5, row["peak_bytes"] > 1e7) for row in rows] == [
-        (False, True, True),
-        (True, True, True),
-    ]
-
-
-@pytest.mark.usefixtures("in_this_process")
-def test_search(run):
-    assert {"search by image", "add one item", "erase one item"} < run("reid.search", "--items", 300)["seconds"].keys()
-
-
-def test_verdicts(run, tiny_run, crowd):
-    data = crowd.train[0].path.parents[1]
-    flags = "--home", data, "--deals", 1, "--false-accept-rate", 0.2
-    rows = run("reid.verdicts", tiny_run[1] / "model.safetensors", *flags)["results"][str(data)]
-    assert {"all crops", "one crop each", "calibrated"} < {row["index"] for row in rows}
-    assert all(row["present: absent"] == 0 for row in rows)  # three people cannot show a rate of 5%
-
-
 def test_decomposition(run):
     pytest.importorskip("tensorly")
     ours, *theirs = (
         row["relative_error"] for row in run("op.decomposition", SHAPE=(30, 20, 8), RANKS=(6, 5, 3))["rows"].values()
     )
     assert theirs == pytest.approx([ours, ours], abs=1e-4)
-
-
-def test_training(run):
-    found = run("reid.training", "--recipe", "demo", "--steps", 1, PEOPLE=16)
-    assert (found["batch"], len(found["step_ms"]), list(found["fusion_share"])) == (64, 3, ["ours", "stock"])
-
-
-def test_accuracy(run, tiny_flags, crowd, tmp_path, monkeypatch):
-    for rival in ("linear", "linear_identity"):  # the script registers them; this takes them out again
-        monkeypatch.setitem(HEADS, rival, None)
-    other = crowd.query[0].path.parents[1]
-    found = run("reid.accuracy", *tiny_flags, "--epochs", 1, "--sparsities", "--test", other, "--out", tmp_path / "out")
-    runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
-    mean_ap = {(metrics["fusion"], metrics["sparsity"][0]): 100 * metrics["mAP"] for metrics in runs}
-    leads = [margin["leads"] for margin in found["margins"]]
-    assert len(runs) == 5
-    assert leads[0][0] == pytest.approx(mean_ap["tucker", 0.25] - mean_ap["linear", 0], abs=1e-3)
-    assert leads[-1][0] == pytest.approx(mean_ap["tucker", 0.5] - mean_ap["tucker", 0], abs=1e-3)
-    assert leads[0][1] != leads[0][0]
-    assert [own[0]["epochs"] for own in found["scores"].values()] == [1, 1, 2, 1, 1]  # one stream is half the work
-
-
-def test_adapting_memory(run):
-    found = run("reid.adapting_memory", "--crops", 300)
-    assert found["store_gb"] == pytest.approx(300 * 32 * 32 * 3 / 1e9)
-    assert found["peak_gb"] > found["store_gb"]
-
-
-def test_large_set(run):
-    assert run("reid.large_set", "--identities", 20, "--seconds", 1)["steps"] >= 1

@@ -44,7 +44,7 @@ def test_the_inputs_hold_what_is_read_and_no_more(market_folder, tiny_data, tmp_
     dtypes = {name: tensor.dtype for name, tensor in load_file(tmp_path / "inputs" / RESNET).items()}
     assert dtypes == {"small": torch.float16, "large": torch.float32, "count": torch.int64}
 
-    monkeypatch.setattr(pack, "MOST_BYTES", 10_000)
+    monkeypatch.setattr(pack, "MAX_INPUT_BYTES", 10_000)
     with pytest.raises(InputError, match="must be under"):
         pack.pack(sources, tmp_path / "inputs")
 

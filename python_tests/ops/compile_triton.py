@@ -105,7 +105,7 @@ def run_case(architecture, dtype, precision, ranks, has_masks):
 def compile_candidates(architecture, on_every_line):
     driver = StandInDriver.install(architecture)
     seen = set()
-    for key, tile in tiles.in_turns():
+    for key, tile in tiles.round_robin():
         result, bits, storage = key
         is_hardest = result != "forward" and storage == "in place"  # it takes the most registers and shared memory
         if not on_every_line and (not is_hardest or (bits, tile) in seen):
@@ -116,7 +116,7 @@ def compile_candidates(architecture, on_every_line):
         u, dz, v = (torch.empty(64, rank, dtype=dtype) for rank in shape.ranks)
         masks = [torch.ones(rank, dtype=torch.bool) for rank in shape.ranks] if shape.dead else []
         driver.launches.clear()
-        tiles.planned(key, tile, rivals.Operands(u, torch.empty(shape.ranks), v, dz), masks)()
+        tiles.planned_call(key, tile, rivals.Operands(u, torch.empty(shape.ranks), v, dz), masks)()
         kernel = "core_grad_kernel" if result == "core grad" else "slabs_kernel"
         (binary,) = (launch.binary for launch in driver.launches if launch.binary.name == kernel)
         yield {"key": key, "tile": str(tile), **describe_binary(binary)}

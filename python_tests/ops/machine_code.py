@@ -44,7 +44,7 @@ _WGMMA = re.compile(r"HGMMA\.64x(\d+)x\d+\S* R(\d+), (?:R(\d+))?")
 _WGMMA_WAIT = re.compile(r"WARPGROUP\.DEPBAR\.LE gsb0, (\w+)")
 _WRITE = re.compile(r"(?:@!?U?P\w+ )?(\S+) (?:U?P\w+, )*R(\d+)\b")
 _JUMP = re.compile(r"BRA.*`\((\.L_\w+)\)")
-_MOST_WGMMA_GROUPS = 8  # in flight; older ones are merged
+_MAX_WGMMA_GROUPS = 8  # in flight; older ones are merged
 
 
 def _written_registers(line):
@@ -102,7 +102,7 @@ def wgmma_hazards(lines):
         if "HGMMA" in lines[n] and "gsb0" in lines[n]:
             groups = (*groups, open_group)
             open_group = frozenset()
-        if len(groups) > _MOST_WGMMA_GROUPS:
+        if len(groups) > _MAX_WGMMA_GROUPS:
             groups = (groups[0] | groups[1], *groups[2:])
         pending += [(successor, groups, open_group) for successor in _successors(lines, labels, n)]
     return [lines[n] for n in sorted(hazards)]

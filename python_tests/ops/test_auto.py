@@ -11,7 +11,7 @@ from reid_sparse import core_product
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import cpu, cuda, matmul, registry
 from reid_sparse.ops.dispatch import choice, gpu_timing, kernel_check, plans
-from reid_sparse.ops.dispatch.kernel_check import fault_of
+from reid_sparse.ops.dispatch.kernel_check import find_fault
 from reid_sparse.ops.jobs import Backward, Contraction, Forward
 
 from .helpers import GPU, check_product, operands, random_live, with_gradients
@@ -68,7 +68,7 @@ def track(monkeypatch):
     monkeypatch.setattr(registry, "launcher", track.launcher)
     monkeypatch.setattr(registry, "_KERNELS", {"cpu": ("cuda", "triton")})
     monkeypatch.setattr(registry, "obstacle", lambda *where: registry._faults.get(where))
-    monkeypatch.setattr(choice, "_winners", {})
+    monkeypatch.setattr(choice, "_fastest_backends", {})
     monkeypatch.setattr(gpu_timing, "milliseconds", track.milliseconds)
     torch.use_deterministic_algorithms(False)
     return track
@@ -76,7 +76,7 @@ def track(monkeypatch):
 
 def winner(batch=40, backend="auto", dtype=torch.float32, scale=1.0):
     u, core, v, dz = operands(batch, RANKS, dtype=dtype)
-    return choice.on_a_gpu(BACKWARD, backend, (u * scale, core, v, dz), random_live(RANKS).masks)
+    return choice.autotune(BACKWARD, backend, (u * scale, core, v, dz), random_live(RANKS).masks)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
@@ -114,14 +114,14 @@ def test_operands_that_prove_nothing_neither_clear_nor_condemn(track, scale):
     masks = random_live(RANKS).masks
     random_state = torch.get_rng_state()
     with pytest.warns(UserWarning, match="cuda backend"):
-        assert choice.on_a_gpu(BACKWARD, "auto", (u, core, v, dz * scale), masks) == "triton"
+        assert choice.autotune(BACKWARD, "auto", (u, core, v, dz * scale), masks) == "triton"
     assert torch.equal(torch.get_rng_state(), random_state)
 
 
 def test_skipping_is_checked_before_any_slice_is_dead(track):
     track.launchers["cuda"] = IgnoresTheMasks()
     with pytest.warns(UserWarning, match="cuda backend"):
-        assert choice.on_a_gpu(BACKWARD, "auto", operands(40, RANKS), random_live(RANKS, dead=0).masks) == "triton"
+        assert choice.autotune(BACKWARD, "auto", operands(40, RANKS), random_live(RANKS, dead=0).masks) == "triton"
 
 
 @pytest.mark.usefixtures("emulator")
@@ -130,7 +130,7 @@ def test_the_cuda_kernels_pass_where_a_result_cancels_by_chance(dtype):
     for _ in range(60):
         u, core, v, dz = operands(1, (30, 1, 1), dtype=dtype)
         for job, tensors in ((Forward(), (u, core, v)), (BACKWARD, (u, core, v, dz))):
-            assert fault_of(lambda: cuda.LAUNCHER, job, tensors, []) is None
+            assert find_fault(lambda: cuda.LAUNCHER, job, tensors, []) is None
 
 
 def test_a_named_backend_is_checked_alone(track):
@@ -166,15 +166,15 @@ def test_the_check_sees_every_result_in_every_piece(monkeypatch):
     masks = random_live(RANKS).masks
     factor_gradient = Contraction("idj", "ikj", "dk"), (core[:, :4], core)
     for job, tensors, results in [(BACKWARD, (u, core, v, dz), 3), (*factor_gradient, 1)]:
-        assert fault_of(lambda: cpu.LAUNCHER, job, tensors, masks) is None
+        assert find_fault(lambda: cpu.LAUNCHER, job, tensors, masks) is None
         for result in range(results):
-            assert "is off by" in fault_of(partial(WrongInOneEntry, result), job, tensors, masks)
+            assert "is off by" in find_fault(partial(WrongInOneEntry, result), job, tensors, masks)
 
 
 def test_the_check_holds_little_more_than_the_call_does(monkeypatch):
     monkeypatch.setattr(kernel_check, "_PIECE_ENTRIES", 1 << 13)
     tensors = operands(4, (200, 64, 64))
-    check = partial(fault_of, lambda: cpu.LAUNCHER, BACKWARD, tensors, random_live((200, 64, 64)).masks)
+    check = partial(find_fault, lambda: cpu.LAUNCHER, BACKWARD, tensors, random_live((200, 64, 64)).masks)
     with_gradients(core_product, *tensors)  # the kernels keep the gradient's memory
     assert extra_bytes(check, torch.device("cpu")) < tensors[1].nbytes / 2
 

@@ -73,8 +73,8 @@ def test_any_inputs_may_be_frozen(backend, name):
 def test_forces_keep_only_the_operands_and_leave_out_the_cores_gradient(monkeypatch, ranks):
     u, core, v, dz = (tensor.requires_grad_() for tensor in operands(100, ranks))
     jobs = []
-    run = plans.run
-    monkeypatch.setattr(plans, "run", lambda job, *others: jobs.append(job) or run(job, *others))
+    run = plans.run_job
+    monkeypatch.setattr(plans, "run_job", lambda job, *others: jobs.append(job) or run(job, *others))
     saved = set()
     with torch.autograd.graph.saved_tensors_hooks(lambda x: saved.add(x.data_ptr()) or x, lambda x: x):
         torch.autograd.grad(core_product(u, core, v), (u, v), dz, create_graph=True)

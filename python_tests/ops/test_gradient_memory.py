@@ -20,7 +20,7 @@ class Problem:
         self.u, self.core, self.v, self.dz = operands(3, RANKS)
         self.core.requires_grad_()
         self.live = random_live(RANKS, dead=0.5)
-        assert self.core.nbytes >= gradient_memory.LEAST_BYTES
+        assert self.core.nbytes >= gradient_memory.MIN_CACHED_BYTES
 
     def gradient(self):
         self.core.grad = None

@@ -40,8 +40,8 @@ def test_dead_slices_are_not_multiplied():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("is_only_candidate", [False, True])
 def test_masking_as_on_a_gpu_keeps_the_contract(monkeypatch, dtype, is_only_candidate):
-    monkeypatch.setattr(selection, "is_readable", lambda _: False)
-    monkeypatch.setattr("reid_sparse.ops.function.leaves_only_matmul", lambda *_: is_only_candidate)
+    monkeypatch.setattr(selection, "is_host_readable", lambda _: False)
+    monkeypatch.setattr("reid_sparse.ops.function.has_only_matmul", lambda *_: is_only_candidate)
     live = random_live(RANKS)
     clean = operands(7, RANKS, dtype=dtype)
     expected = check_product(product(live), clean, live)

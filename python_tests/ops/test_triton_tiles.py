@@ -82,7 +82,7 @@ def sweep(monkeypatch, tmp_path):
     key = "forward", 32, "in place"
 
     def run(others, *flags):
-        monkeypatch.setattr(tiles, "in_turns", lambda: [(key, tile) for tile in (TILES[key], *others)])
+        monkeypatch.setattr(tiles, "round_robin", lambda: [(key, tile) for tile in (TILES[key], *others)])
         flags = "--device", DEVICE, "--small", "--seconds", "0", "--json", str(tmp_path / "x.json"), *flags
         monkeypatch.setattr(sys, "argv", ["tiles.py", *flags])
         message = None
@@ -122,4 +122,4 @@ def test_the_sweep_keeps_to_its_budget(sweep):
 
 
 def test_the_sweep_tries_every_tile_in_use_before_any_other():
-    assert dict(list(tiles.in_turns())[: len(TILES)]) == TILES
+    assert dict(list(tiles.round_robin())[: len(TILES)]) == TILES

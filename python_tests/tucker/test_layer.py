@@ -152,7 +152,7 @@ def test_dead_columns_of_the_factors_are_skipped_with_the_same_results(dead, mon
     layer.prune(LiveSlices.from_masks(*(torch.randperm(rank) >= dead * rank for rank in layer.ranks)))
     f, g = torch.randn(9, 40), torch.randn(9, 30)
     expected, whole = results()
-    monkeypatch.setattr("reid_sparse.tucker.factors._LEAST_WORK", 0)
+    monkeypatch.setattr("reid_sparse.tucker.factors._MIN_MULTIPLY_ADDS", 0)
     found, skipping = results()
     torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
     assert skipping < whole / 3

@@ -28,7 +28,7 @@ def check_tensor(name: str, tensor: Tensor, dims: int, dtypes: Sequence[torch.dt
 
 
 def check_features(name: str, features: Tensor, size: int) -> None:
-    """For a layer's input, which must be [..., size]."""
+    """Checks a layer's input, which must be [..., size]."""
     check_dense(name, features)
     if features.dim() == 0 or sizes_of(features)[-1] != size:
         raise ValueError(f"{name} must have shape [..., {size}], not {list(features.shape)}")
@@ -45,7 +45,7 @@ def check_masks(masks: Sequence[Tensor]) -> None:
 
 
 def check_core(core: Tensor, masks: Sequence[Tensor]) -> None:
-    """`masks` is empty when all slices are live."""
+    """Checks the core and its masks. `masks` is empty when all slices are live."""
     check_tensor("core", core, 3)
     if not masks:
         return
@@ -58,7 +58,7 @@ def check_core(core: Tensor, masks: Sequence[Tensor]) -> None:
 
 
 def check_vectors(name: str, vectors: Tensor, core: Tensor, mode: int, mixed: bool) -> None:
-    """`vectors` must be [..., core.shape[mode]]. `mixed` lets them be half precision beside a float32 core."""
+    """Checks that `vectors` is [..., core.shape[mode]]. `mixed` allows half precision beside a float32 core."""
     check_tensor(name, vectors, max(vectors.dim(), 1))
     if vectors.device != core.device:
         raise ValueError(f"{name} is on {vectors.device}, but core is on {core.device}")
@@ -80,7 +80,7 @@ def check_operands(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], 
 
 
 def check_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], dz: Tensor | None = None) -> None:
-    """For matrices u, v and dz, with a row for each sample."""
+    """Checks the operands of a product whose u, v and dz are matrices, with a row for each sample."""
     check_tensor("u", u, 2)
     check_operands(u, core, v, masks, mixed=True)
     for name, matrix in [("v", v)] + ([] if dz is None else [("dz", dz)]):
@@ -92,7 +92,7 @@ def check_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor], d
 
 
 def check_pairs(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> None:
-    """For u and v as groups of rows."""
+    """Checks the operands of a product whose u and v are groups of rows."""
     check_tensor("u", u, 3)
     check_tensor("v", v, 3)
     check_operands(u, core, v, masks, mixed=True)
@@ -101,7 +101,7 @@ def check_pairs(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) -> 
 
 
 def check_shape(name: str, tensor: Tensor, shape: Sequence[int], like: Tensor) -> None:
-    """`tensor` must have this shape, and the dtype and the device of `like`."""
+    """Checks that `tensor` has this shape, and the dtype and the device of `like`."""
     check_tensor(name, tensor, len(shape), (like.dtype,))
     if list(tensor.shape) != list(shape) or tensor.device != like.device:
         raise ValueError(f"{name} must be {list(shape)} on {like.device}, not {list(tensor.shape)} on {tensor.device}")

@@ -14,12 +14,12 @@ def _has_autocast(kind: str) -> bool:
 
 
 def is_autocast(kind: str) -> bool:
-    """Whether autocast is on for this kind of device."""
+    """Returns whether autocast is on for this kind of device."""
     return (kind == "cpu" or _has_autocast(kind)) and torch.is_autocast_enabled(kind)
 
 
 def autocast_dtype(core: Tensor) -> torch.dtype | None:
-    """The dtype in which a product with this core is to be computed, or None if autocast leaves it alone."""
+    """Returns the dtype in which a product with this core is to be computed, or None if autocast leaves it alone."""
     kind = "cpu" if core.is_cpu else core.device.type
     return torch.get_autocast_dtype(kind) if is_autocast(kind) and core.dtype != torch.float64 else None
 
@@ -31,5 +31,5 @@ def cast(tensor: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def without_autocast(kind: str) -> AbstractContextManager:
-    """A context that turns autocast off for this kind of device."""
+    """Returns a context that turns autocast off for this kind of device."""
     return torch.autocast(kind, enabled=False) if is_autocast(kind) else nullcontext()

@@ -10,7 +10,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from reid_sparse.ops.dispatch.tracing import sizes_of, typical_size
+from reid_sparse.ops.dispatch.tracing import size_hint, sizes_of
 
 
 def _padded(shape: Sequence[int], dims: int) -> list[int]:
@@ -34,29 +34,29 @@ def check_broadcast(u: Tensor, v: Tensor, names: Sequence[str] = ("u", "v")) -> 
 
 
 def is_cheaper_with_v_first(u_shape: Sequence[int], ranks: Sequence[int], v_shape: Sequence[int]) -> bool:
-    """Whether it takes no more multiplications to contract the core with v and then with u, than the other way round.
+    """Returns whether contracting the core with v first takes no more multiplications than with u first.
 
     A tie goes to v. For all pairs, matrix products then give the result in its usual order, with no copy.
     """
     dims = max(len(u_shape), len(v_shape)) - 1
-    u_sizes = _padded([typical_size(size) for size in u_shape[:-1]], dims)
-    v_sizes = _padded([typical_size(size) for size in v_shape[:-1]], dims)
-    r1, _, r3 = [typical_size(size) for size in ranks]
+    u_sizes = _padded([size_hint(size) for size in u_shape[:-1]], dims)
+    v_sizes = _padded([size_hint(size) for size in v_shape[:-1]], dims)
+    r1, _, r3 = [size_hint(size) for size in ranks]
     pairs = math.prod([max(sizes) for sizes in zip(u_sizes, v_sizes, strict=True)])
     with_u_first = math.prod(u_sizes) * r1 * r3 + pairs * r3
     with_v_first = math.prod(v_sizes) * r1 * r3 + pairs * r1
     return with_v_first <= with_u_first
 
 
-class _Side:
+class _GroupedInput:
     """How one input becomes [groups, rows, size]."""
 
-    def __init__(self, sizes: list[int], shared: list[int], own: list[int], rank: int) -> None:
-        order = shared + own
+    def __init__(self, sizes: list[int], shared: list[int], unshared: list[int], rank: int) -> None:
+        order = shared + unshared
         others = [dim for dim in range(len(sizes)) if dim not in order]
         self._padded_shape = [*sizes, rank]
         self._permutation = None if _is_ascending(order) else [*order, *others, len(sizes)]
-        self.shape = math.prod([sizes[dim] for dim in shared]), math.prod([sizes[dim] for dim in own]), rank
+        self.shape = math.prod([sizes[dim] for dim in shared]), math.prod([sizes[dim] for dim in unshared]), rank
 
     def grouped(self, tensor: Tensor) -> Tensor:
         if self._permutation is not None:
@@ -80,8 +80,8 @@ class Groups:
         u_only = [dim for dim in range(dims) if v_sizes[dim] == 1 and u_sizes[dim] != 1]
         v_only = [dim for dim in range(dims) if u_sizes[dim] == 1 and v_sizes[dim] != 1]
         shared = [dim for dim in range(dims) if u_sizes[dim] != 1 and v_sizes[dim] != 1]
-        self._u = _Side(u_sizes, shared, u_only, u_shape[-1])
-        self._v = _Side(v_sizes, shared, v_only, v_shape[-1])
+        self._u = _GroupedInput(u_sizes, shared, u_only, u_shape[-1])
+        self._v = _GroupedInput(v_sizes, shared, v_only, v_shape[-1])
         self.count = self._u.shape[0]
         self.z_shape = (*[v_sizes[dim] if dim in v_only else u_sizes[dim] for dim in range(dims)], ranks[1])
         self.has_pairs = len(u_only + v_only) > 0  # whether a row of one side meets several rows of the other
@@ -93,7 +93,7 @@ class Groups:
     @staticmethod
     def of(u: Tensor, core: Tensor, v: Tensor) -> "Groups":
         """Returns the groups of these operands. They are kept, as making them takes longer than a small product."""
-        make = Groups if torch.compiler.is_compiling() else _kept_groups
+        make = Groups if torch.compiler.is_compiling() else _cached_groups
         return make(u.shape, core.shape, v.shape)
 
     def as_rows(self, vectors: Tensor) -> Tensor:
@@ -123,4 +123,4 @@ class Groups:
         return z if z.shape == self.z_shape else z.view(self.z_shape)
 
 
-_kept_groups = lru_cache(maxsize=1024)(Groups)
+_cached_groups = lru_cache(maxsize=1024)(Groups)

@@ -29,7 +29,7 @@ MODE_CORE, MODE_FACTOR, MODE_RESULT = range(3)
 Partials = dict[int, Tensor]  # by the position of the operand
 
 
-class Form(Protocol):
+class MultilinearForm(Protocol):
     """A function that is linear in each operand. `wanted` are the positions of those whose partials are needed."""
 
     @property
@@ -81,12 +81,13 @@ class RowsForm:
         return library.forward(first, core, last, masks, self.backend)
 
     def _two_modes(self, operands: Tensors, third: int, for_core: bool) -> Partials:
-        """One pass over the core gives the partials of both modes other than `third`."""
+        """Computes the partials of both modes other than `third`, in one pass over the core."""
         (first, middle, last, core), masks = self._with_middle(operands, third)
-        results = library.backward(middle, first, core, last, masks, self.backend, True, for_core)
-        partials = {Z if third == U else U: results[0], Z if third == V else V: results[1]}
+        dfirst, dlast, *rest = library.backward(middle, first, core, last, masks, self.backend, True, for_core)
+        partials = {Z if third == U else U: dfirst, Z if third == V else V: dlast}
         if for_core:
-            partials[CORE] = results[2] if third == Z else results[2].transpose(third, Z)
+            (dcore,) = rest
+            partials[CORE] = dcore if third == Z else dcore.transpose(third, Z)
         return partials
 
 
@@ -143,7 +144,7 @@ class ModeForm:
         return reference.mode_partials(core, factor, dout, self.mode, self.masks)
 
 
-def partials_of(form: Form, operands: Tensors, wanted: Sequence[int]) -> Partials:
+def partials_of(form: MultilinearForm, operands: Tensors, wanted: Sequence[int]) -> Partials:
     """Computes the wanted partials. Where autograd is recording, they can be differentiated in turn."""
     if needs_plain_pytorch(operands):  # such as the batches of `autograd.grad(is_grads_batched=True)`
         return dict(enumerate(form.in_plain_pytorch(operands)))
@@ -164,11 +165,11 @@ def wanted_by_autograd(ctx: Any, positions: Sequence[int], needs_grad: Sequence[
 
 class _Partials(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, form: Form, wanted: Sequence[int], *operands: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Any, form: MultilinearForm, wanted: Sequence[int], *operands: Tensor) -> tuple[Tensor, ...]:
         ctx.save_for_backward(*operands, *form.masks)  # the masks, so that a change to one is an error
         ctx.set_materialize_grads(False)
         ctx.form = form
-        ctx.given = wanted
+        ctx.computed = wanted
         partials = form.on_kernels(operands, wanted)
         return tuple(partials[position].detach() for position in wanted)  # a view could not be changed in place
 
@@ -179,11 +180,11 @@ class _Partials(torch.autograd.Function):
         operands = ctx.saved_tensors[: len(positions)]
         wanted = wanted_by_autograd(ctx, positions, needs_grad)
         totals: Partials = {}
-        for given, grad in zip(ctx.given, grads, strict=True):
+        for computed, grad in zip(ctx.computed, grads, strict=True):
             if grad is None:
                 continue
-            others = [position for position in wanted if position != given]
-            terms = partials_of(ctx.form, (*operands[:given], grad, *operands[given + 1 :]), others)
+            others = [position for position in wanted if position != computed]
+            terms = partials_of(ctx.form, (*operands[:computed], grad, *operands[computed + 1 :]), others)
             for position in others:
                 totals[position] = totals[position] + terms[position] if position in totals else terms[position]
         return None, None, *map(totals.get, positions)
@@ -214,7 +215,8 @@ class PairsProduct(torch.autograd.Function):
         ctx: Any, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool
     ) -> Tensor:
         z, half = library.pairs_forward(u, core, v, masks, backend, v_rows_first)
-        ctx.save_for_backward(u, core, v, half if ctx.needs_input_grad[2] else u.new_empty(0), *masks)
+        _, _, v_needs_grad = ctx.needs_input_grad[:3]
+        ctx.save_for_backward(u, core, v, half if v_needs_grad else u.new_empty(0), *masks)
         ctx.backend = backend
         return z
 

@@ -28,8 +28,8 @@ def _try_on_the_gpu(backend: str) -> str:
 
 
 def describe_backends() -> dict[str, str]:
-    """One line on the state of each backend on this machine."""
-    fault = native.load_fault()
+    """Returns one line on the state of each backend on this machine."""
+    fault = native.load_error()
     states = {
         "reference": "plain PyTorch; any device",
         "matmul": "torch's matrix products; any device",

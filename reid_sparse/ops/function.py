@@ -9,7 +9,7 @@ from reid_sparse.ops import reference
 from reid_sparse.ops.argument_checks import check_dense, check_mode_product, check_operands
 from reid_sparse.ops.autocast import autocast_dtype, cast
 from reid_sparse.ops.backends import matmul, selection
-from reid_sparse.ops.backends.registry import check_name, leaves_only_matmul
+from reid_sparse.ops.backends.registry import check_name, has_only_matmul
 from reid_sparse.ops.broadcast import Groups, check_broadcast, is_cheaper_with_v_first
 from reid_sparse.ops.derivatives import ModeProduct, PairsProduct, RowsProduct
 from reid_sparse.ops.dispatch import library
@@ -31,21 +31,21 @@ def _swapped(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> tuple[Tensor
 
 
 def _row_by_row(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
-    """For matrices with a row for each sample. The operator checks them."""
+    """Computes the product of matrices with a row for each sample. The operator checks them."""
     if torch.is_grad_enabled():
         return RowsProduct.apply(u, core, v, masks, backend)
     return library.forward(u, core, v, masks, backend)  # at batch 1, the Function's own time counts
 
 
 def _all_pairs(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool) -> Tensor:
-    """For groups of rows, as `jobs.Pairs` takes them."""
+    """Computes the product of groups of rows, as `jobs.Pairs` takes them."""
     if torch.is_grad_enabled():
         return PairsProduct.apply(u, core, v, masks, backend, v_rows_first)
     return library.pairs_forward(u, core, v, masks, backend, v_rows_first)[0]
 
 
 def _broadcasting(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
-    """For checked operands of any shapes."""
+    """Computes the product of checked operands of any shapes."""
     groups = Groups.of(u, core, v)
     if not groups.has_pairs:
         return _row_by_row(groups.as_rows(u), core, groups.as_rows(v), masks, backend).view(groups.z_shape)
@@ -55,12 +55,12 @@ def _broadcasting(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: s
 
 
 def _takes_stock_steps(u: Tensor, core: Tensor, masks: Tensors, backend: str) -> bool:
-    can_skip = len(masks) > 0 and selection.is_readable(core)
-    return not can_skip and leaves_only_matmul(backend, core.device, u.dtype)
+    can_skip = len(masks) > 0 and selection.is_host_readable(core)
+    return not can_skip and has_only_matmul(backend, core.device, u.dtype)
 
 
 def _with_stock_steps(u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tensor:
-    """For checked operands that go to `matmul`, which cannot skip their dead slices.
+    """Computes the product of checked operands on `matmul`, where it cannot skip their dead slices.
 
     A job stands alone, so each pass would cast and mask the core again. Here autograd keeps that copy, and the product
     of the core with one input too, as it does for stock PyTorch.

@@ -22,13 +22,13 @@ Plan = Callable[[Tensors, Tensors], list[Tensor]]
 
 
 def gradient_order(core: Tensor) -> list[int]:
-    """The modes from the outermost in memory to the innermost. A gradient in this order needs no copy by autograd."""
+    """Returns the modes from the outermost in memory to the innermost. Autograd takes such a gradient with no copy."""
     strides = core.stride()
     return [0, 1, 2] if core.is_contiguous() else sorted(range(3), key=lambda mode: -strides[mode])
 
 
 def new_core_gradient(core: Tensor) -> Tensor:
-    """Dense memory of the core's shape, in its `gradient_order`."""
+    """Allocates dense memory of the core's shape, in its `gradient_order`."""
     if core.is_contiguous():
         return torch.empty_like(core, memory_format=torch.contiguous_format)
     return torch.empty_permuted(core.shape, gradient_order(core), dtype=core.dtype, device=core.device)
@@ -73,13 +73,13 @@ class Backward:
         return ["bi", MODES, "bj", "bk"], [*inputs, MODES] if self.for_core else inputs
 
     def differentiated(self, operands: Tensors) -> list[Tensor]:
-        """The operands whose gradients are wanted, in the order of the results."""
+        """Returns the operands whose gradients are wanted, in the order of the results."""
         u, core, v, _ = operands
         inputs = [u, v] if self.for_inputs else []
         return [*inputs, core] if self.for_core else inputs
 
     def new_results(self, operands: Tensors) -> list[Tensor]:
-        """Memory for the gradients."""
+        """Returns memory for the gradients."""
         u, core, v, _ = operands
         inputs = [u.new_empty(*u.shape), v.new_empty(*v.shape)] if self.for_inputs else []
         return [*inputs, new_core_gradient(core)] if self.for_core else inputs
@@ -121,19 +121,19 @@ class Contraction:
         return [by_letter.get(letter, 1) for letter in letters]
 
     def strides(self, tensors: Tensors) -> list[list[int]]:
-        """The strides of a, b and c, each for all five indices."""
+        """Returns the strides of a, b and c, each for all five indices."""
         return [
             [tensor.stride(letters.index(letter)) if letter in letters else 0 for letter in self.indices]
             for letters, tensor in zip((self.a, self.b, self.c), tensors, strict=True)
         ]
 
     def index_masks(self, masks: Tensors) -> list[Tensor | None]:
-        """The mask of each of the five indices, or None where all is live."""
+        """Returns the mask of each of the five indices, or None where all is live."""
         by_letter = dict(zip(MODES, masks, strict=False))
         return [by_letter.get(letter) for letter in self.indices]
 
     def check(self, operands: Tensors, masks: Tensors) -> None:
-        """The operators in library.py have checked them, under the names that the user knows."""
+        """Does nothing: the operators in library.py have checked the operands, under the names that the user knows."""
 
     def zeros(self, operands: Tensors) -> list[Tensor]:
         return [operands[0].new_zeros(self.sizes(operands, self.c))]
@@ -167,7 +167,7 @@ class Pairs:
             check_shape("half", operands[4], (*u.shape[:2], *core.shape[1:]), like=u)
 
     def new_results(self, operands: Tensors) -> list[Tensor]:
-        """Memory for z and `half`, or for the gradients."""
+        """Returns memory for z and `half`, or for the gradients."""
         u, core, v = operands[:3]
         if self.wanted:
             for_u, for_v, for_core = self.wanted
@@ -202,7 +202,7 @@ class Launcher(Protocol):
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan: ...
 
     def plan_pairs(self, job: Pairs, operands: Tensors, masks: Tensors) -> Plan:
-        """`cuda` and `triton` have no kernel for this job, and leave it to `matmul`."""
+        """Makes the plan of a product of pairs. `cuda` and `triton` have no kernel for it, and use `matmul`'s."""
 
 
 class AdamStep(NamedTuple):

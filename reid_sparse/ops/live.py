@@ -58,5 +58,5 @@ class LiveSlices:
 
 
 def live_entries(masks: Sequence[Tensor]) -> Tensor:
-    """Bool [r1, r2, r3]: the entries that lie in no dead slice."""
+    """Returns a bool tensor [r1, r2, r3] of the entries that lie in no dead slice."""
     return masks[0][:, None, None] & masks[1][:, None] & masks[2]

@@ -30,14 +30,14 @@ def core_product(u: Tensor, core: Tensor, v: Tensor, masks: Sequence[Tensor]) ->
 
 
 def scriptable_product(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """The core product with nothing dead, for TorchScript. It contracts the side with fewer rows first."""
+    """Computes the core product with nothing dead, for TorchScript. It contracts the side with fewer rows first."""
     if v.numel() * u.shape[-1] <= u.numel() * v.shape[-1]:
         return _contract_u_first(v, core.permute(2, 1, 0), u)
     return _contract_u_first(u, core, v)
 
 
 def mode_product(core: Tensor, factor: Tensor, mode: int, masks: Sequence[Tensor]) -> Tensor:
-    """[r1, r2, r3], [d, r_mode] -> the core's shape with d in place of r_mode, in the dtype of `factor`."""
+    """Multiplies the core by `factor` [d, r_mode] along `mode`. The result has the dtype of `factor`."""
     if masks:
         core = core.where(live_entries(masks), 0)
         factor = factor.where(masks[mode], 0)
@@ -88,7 +88,7 @@ def mode_partials(core: Tensor, factor: Tensor, dout: Tensor, mode: int, masks: 
 
 
 def update(tensors: Sequence[Tensor], masks: Sequence[Tensor], scales: Sequence[Tensor], step: AdamStep) -> Tensor:
-    """See `update_core`. `tensors` are the core, its gradient and its two moments. Returns squared norms."""
+    """Does what `update_core` does, but returns squared norms. `tensors` are the core, its gradient and its moments."""
     core, grad, mean, square = tensors
     scale = (scales[0][:, None] * scales[1])[:, :, None] * scales[2]
     mean.lerp_(grad, 1 - step.beta1)

@@ -5,6 +5,7 @@ But the kernels see only addresses and strides. So all of that is done once for 
 over the caller's own tensors.
 """
 
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -15,7 +16,7 @@ from reid_sparse.ops.backends import cpu, native
 from reid_sparse.ops.broadcast import Groups, check_broadcast
 from reid_sparse.ops.derivatives import CORE, PairsForm, RowsForm, U, V, partials_of, wanted_by_autograd
 from reid_sparse.ops.dispatch import plans
-from reid_sparse.ops.dispatch.tracing import are_plain
+from reid_sparse.ops.dispatch.tracing import can_bypass_dispatcher
 from reid_sparse.ops.jobs import Forward, Pairs, Tensors
 from reid_sparse.ops.torch_internals import is_transforming
 
@@ -25,7 +26,8 @@ class Shortcut:
 
     def __init__(self, u: Tensor, core: Tensor, v: Tensor, backend: str, mixed: bool) -> None:
         self._options = backend, mixed
-        groups = self._groups = Groups.of(u, core, v)
+        groups = Groups.of(u, core, v)
+        self._groups = groups
         self._swaps = groups.has_pairs and groups.takes_v_first
         grouped_u, _, _, grouped_core = self._grouped(u, core, v, u.new_empty(groups.z_shape, device="meta"))
         self._half_entries = grouped_u.shape[:2].numel() * grouped_core[0].numel() if groups.has_pairs else 0
@@ -35,9 +37,10 @@ class Shortcut:
     def find(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, mixed: bool) -> "Shortcut | None":
         """Returns the shortcut for these operands, or None if they must take the general way."""
         operands = u, core, v
-        if backend not in ("auto", "cpu") or not are_plain(operands, masks) or is_transforming():
+        if backend not in ("auto", "cpu") or not can_bypass_dispatcher(operands, masks) or is_transforming():
             return None
-        return plans.kept([Shortcut, backend, mixed], (*operands, *masks), _make, operands, masks, backend, mixed)
+        key: list[Hashable] = [Shortcut, backend, mixed]
+        return plans.cached(key, (*operands, *masks), _make_shortcut, operands, masks, backend, mixed)
 
     def product(self, u: Tensor, core: Tensor, v: Tensor, masks: Tensors) -> Tensor:
         """Does what `core_product` does."""
@@ -69,7 +72,7 @@ class Shortcut:
         u, core, v, half, *masks = ctx.saved_tensors
         for_u, for_core, for_v = ctx.needs_input_grad[:3]
         is_as_described = self.find(u, core, v, masks, *self._options) is self  # hooks can change saved tensors
-        if torch.is_grad_enabled() or not is_as_described or not are_plain((dz,), ()):
+        if torch.is_grad_enabled() or not is_as_described or not can_bypass_dispatcher((dz,), ()):
             return self._general_backward(ctx, (u, core, v, dz), masks)
         kernel = self.kernel(u, core, v, dz)
         if kernel is None:
@@ -115,7 +118,7 @@ class Shortcut:
         )
 
 
-def _make(operands: Tensors, masks: Tensors, backend: str, mixed: bool) -> Shortcut | None:
+def _make_shortcut(operands: Tensors, masks: Tensors, backend: str, mixed: bool) -> Shortcut | None:
     u, core, v = operands
     check_operands(u, core, v, masks, mixed)
     check_broadcast(u, v)

@@ -29,12 +29,12 @@ def constant_when_compiled(function: Function) -> Function:
 
 @constant_when_compiled
 def is_exporting() -> bool:
-    """Whether torch.export is tracing. In torch 2.11, `torch.compiler.is_exporting` is true under torch.compile too."""
+    """Returns whether torch.export is tracing. Torch 2.11's public call says so under torch.compile too."""
     return torch.compiler._is_exporting_flag
 
 
 def is_transforming() -> bool:
-    """Whether a transform of torch.func, or forward-mode differentiation, is active."""
+    """Returns whether a transform of torch.func, or forward-mode differentiation, is active."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
@@ -48,7 +48,7 @@ def untraced_shape(tensor: Tensor) -> torch.Size:
 
 
 def backward_pass_needs(node: Any) -> bool:
-    """Whether the running backward pass uses the gradient that goes to this node of the graph."""
+    """Returns whether the running backward pass uses the gradient that goes to this node of the graph."""
     try:
         return torch._C._will_engine_execute_node(node)
     except RuntimeError:  # torch refuses to say so of a leaf whose gradient `autograd.grad` is to return
@@ -71,13 +71,13 @@ def keep_gpu_busy(cycles: int) -> None:
 
 
 def has_avx512_bfloat16() -> bool:
-    """Whether the processor has vector instructions that multiply bfloat16."""
+    """Returns whether the processor has vector instructions that multiply bfloat16."""
     return torch.cpu._is_avx512_bf16_supported()
 
 
 @constant_when_compiled
 def has_amx_for(dtype: torch.dtype) -> bool:
-    """Whether the processor has matrix units (AMX) for the dtype."""
+    """Returns whether the processor has matrix units (AMX) for the dtype."""
     if dtype == torch.bfloat16:
         return torch.cpu._is_amx_tile_supported()
     return dtype == torch.float16 and torch.cpu._is_amx_fp16_supported()

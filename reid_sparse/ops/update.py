@@ -34,13 +34,13 @@ def update_fault(update: Update, tensors: Tensors, masks: Tensors, scales: Tenso
         return [core, mean, square, squared_norms]
 
     expected = results(reference.update)
-    limits = [_TOLERANCE * float(right.norm()) for right in expected]
+    limits = [_TOLERANCE * float(exact.norm()) for exact in expected]
     if not all(limit < torch.inf for limit in limits):  # a run that has diverged proves nothing
         return None
 
     def measure() -> list[Deviation]:
         compared = zip(results(update), expected, limits, strict=True)
-        return [Deviation(right.shape, float((found - right).norm()), limit) for found, right, limit in compared]
+        return [Deviation(exact.shape, float((result - exact).norm()), limit) for result, exact, limit in compared]
 
     return first_fault(measure)
 
@@ -56,7 +56,7 @@ def _choose_kernel(backend: str, tensors: Tensors, masks: Tensors, scales: Tenso
         return None
     if core.is_cuda and (core.device, core.shape) not in _checked:
         if fault := update_fault(_triton_update, tensors, masks, scales, step):
-            registry.distrust("triton", core.device, core.dtype, fault)
+            registry.disable("triton", core.device, core.dtype, fault)
             return None
         _checked.add((core.device, core.shape))
     return _triton_update
@@ -72,7 +72,7 @@ def update_core(
     step: AdamStep,
     backend: str = "auto",
 ) -> Tensor:
-    """One step of Adam, after which each slice is multiplied by its entry of `scales`. In place.
+    """Takes one step of Adam, and then multiplies each slice by its entry of `scales`. In place.
 
     A scale of 0 clears the slice's moments too. Dead entries of the core and the moments must be 0, and stay 0.
     Returns the norms of the new slices, [r1 + r2 + r3]. The backends "cpu" and "triton" have a kernel for it.

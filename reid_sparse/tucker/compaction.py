@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 Layer = TypeVar("Layer", bound="SparseTuckerFusion")
 
 # Beside the core, the tensors whose last dimension is a mode: that mode, and the value to give a dead slice.
-_ALONG_A_MODE = {
+_PER_SLICE_TENSORS = {
     "factor_u": (0, 0),
     "factor_out": (1, 0),
     "factor_v": (2, 0),
@@ -49,22 +49,24 @@ def compacted(layer: Layer) -> Layer:
     keep = _slices_to_keep(layer)
     _check_transform("transform_u", layer.transform_u, keep[0])
     _check_transform("transform_v", layer.transform_v, keep[2])
-    small = copy.deepcopy(layer)
-    small.core = nn.Parameter(LiveSlices.from_masks(*keep).select(layer.core), layer.core.requires_grad)
-    for path, (mode, _) in _ALONG_A_MODE.items():
+    compact_layer = copy.deepcopy(layer)
+    compact_layer.core = nn.Parameter(LiveSlices.from_masks(*keep).select(layer.core), layer.core.requires_grad)
+    for path, (mode, _) in _PER_SLICE_TENSORS.items():
         owner_name, _, name = path.rpartition(".")
-        owner = small.get_submodule(owner_name)
+        owner = compact_layer.get_submodule(owner_name)
         if (tensor := getattr(owner, name, None)) is None:
             continue
-        kept = tensor[..., keep[mode]]
-        setattr(owner, name, nn.Parameter(kept, tensor.requires_grad) if isinstance(tensor, nn.Parameter) else kept)
+        live_part = tensor[..., keep[mode]]
+        if isinstance(tensor, nn.Parameter):
+            live_part = nn.Parameter(live_part, tensor.requires_grad)
+        setattr(owner, name, live_part)
         if isinstance(owner, nn.BatchNorm1d | nn.SyncBatchNorm):
-            owner.num_features = len(kept)
-    return small
+            owner.num_features = len(live_part)
+    return compact_layer
 
 
 def pad_compacted_state(state: dict[str, Any], prefix: str, layer: "SparseTuckerFusion") -> None:
-    """If `state` holds a smaller core than the layer's, adds dead slices to its tensors until it fits."""
+    """Adds dead slices to the tensors of `state` until they fit the layer, if its core is smaller than the layer's."""
     core = state.get(prefix + "core")
     if not isinstance(core, Tensor) or core.dim() != 3 or any(prefix + name not in state for name in MASK_NAMES):
         return
@@ -72,6 +74,6 @@ def pad_compacted_state(state: dict[str, Any], prefix: str, layer: "SparseTucker
     if not any(missing) or min(missing) < 0 or (missing[1] and layer.factor_out is None):
         return  # it fits, or loading will name what does not
     state[prefix + "core"] = functional.pad(core, (0, missing[2], 0, missing[1], 0, missing[0]))
-    for name, (mode, value) in _ALONG_A_MODE.items():
+    for name, (mode, value) in _PER_SLICE_TENSORS.items():
         if prefix + name in state:
             state[prefix + name] = functional.pad(state[prefix + name], (0, missing[mode]), value=value)

@@ -12,7 +12,8 @@ from reid_sparse.tucker.arguments import Sizes, positive_integers
 
 Tucker = tuple[Tensor, list[Tensor]]  # the core [r1, r2, r3], and factors [size, rank] with orthonormal columns
 
-_CHUNK = 1 << 22  # entries of the tensor that are widened at a time
+_CHUNK_ENTRIES = 1 << 22  # of the tensor, that are widened at a time
+_GRAM_BLOCK_ROWS = 512
 
 
 def _checked(tensor: Tensor, ranks: Sizes) -> tuple[Tensor, list[int]]:
@@ -34,7 +35,7 @@ def _completed(vectors: Tensor, count: int) -> Tensor:
 
 
 def _leading_vectors(tensor: Tensor, mode: int, rank: int) -> Tensor:
-    """The first left singular vectors of the unfolding along `mode`, as eigenvectors of its Gram matrix.
+    """Returns the first left singular vectors of the unfolding along `mode`, as eigenvectors of its Gram matrix.
 
     That matrix squares the singular values, so it is summed in float64: small ones keep all of float32's digits.
     """
@@ -43,10 +44,11 @@ def _leading_vectors(tensor: Tensor, mode: int, rank: int) -> Tensor:
     if moved[0].numel() < size:  # a tall unfolding: its Gram matrix would be the larger
         return _completed(torch.linalg.svd(moved.flatten(1), full_matrices=False).U[:, :rank], rank).contiguous()
     gram = tensor.new_zeros(size, size, dtype=torch.float64)
-    for part in moved.split(max(1, _CHUNK // (size * moved.shape[2])), 1):
+    for part in moved.split(max(1, _CHUNK_ENTRIES // (size * moved.shape[2])), 1):
         columns = part.to(torch.float64, memory_format=torch.contiguous_format).flatten(1)
-        for first in range(0, size, 512):  # eigh reads the lower triangle only
-            gram[first : first + 512, : first + 512].addmm_(columns[first : first + 512], columns[: first + 512].T)
+        for first in range(0, size, _GRAM_BLOCK_ROWS):  # eigh reads the lower triangle only
+            end = first + _GRAM_BLOCK_ROWS
+            gram[first:end, :end].addmm_(columns[first:end], columns[:end].T)
     return torch.linalg.eigh(gram).eigenvectors[:, -rank:].flip(1).to(tensor.dtype).contiguous()
 
 

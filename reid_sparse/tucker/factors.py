@@ -4,22 +4,24 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from reid_sparse.ops.dispatch.tracing import is_watched
+from reid_sparse.ops.dispatch.tracing import is_traced
 from reid_sparse.tucker.masks import as_mask
 
-_LEAST_WORK = 1 << 22  # multiply-adds; with fewer, picking columns costs more than it saves
-_MOST_LIVE = 0.4  # the share of live columns; with more, likewise
+_MIN_MULTIPLY_ADDS = 1 << 22  # with fewer, picking columns costs more than it saves
+_MAX_LIVE_SHARE = 0.4  # of the columns; with more, likewise
 
 
 def _few_live_columns(vectors: Tensor, factor: Tensor, flags: Tensor) -> Tensor | None:
-    """The indices of the factor's live columns, or None if it is best to multiply them all.
+    """Returns the indices of the factor's live columns, or None if it is best to multiply them all.
 
     It is always None on a GPU and under a tracing tool, where the host cannot read the mask for free.
     """
-    if not flags.is_cpu or is_watched([factor, flags]) or vectors.shape[:-1].numel() * factor.numel() < _LEAST_WORK:
+    if not flags.is_cpu or is_traced([factor, flags]):
+        return None
+    if vectors.shape[:-1].numel() * factor.numel() < _MIN_MULTIPLY_ADDS:
         return None
     columns = as_mask(flags).nonzero()[:, 0]
-    return columns if len(columns) <= _MOST_LIVE * len(flags) else None
+    return columns if len(columns) <= _MAX_LIVE_SHARE * len(flags) else None
 
 
 def times_factor(features: Tensor, factor: Tensor, flags: Tensor) -> Tensor:

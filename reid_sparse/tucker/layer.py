@@ -13,11 +13,11 @@ from reid_sparse.ops.argument_checks import check_core, check_features, check_te
 from reid_sparse.ops.broadcast import check_broadcast
 from reid_sparse.ops.live import live_entries
 from reid_sparse.ops.reference import scriptable_product
-from reid_sparse.tucker.arguments import Shares, Sizes, plain, positive_integer, positive_integers
+from reid_sparse.tucker.arguments import Shares, Sizes, positive_integer, positive_integers, to_python
 from reid_sparse.tucker.compaction import compacted, pad_compacted_state
 from reid_sparse.tucker.decomposition import hooi
 from reid_sparse.tucker.factors import shaped_like, times_factor, to_outputs
-from reid_sparse.tucker.fsdp import beside_shards
+from reid_sparse.tucker.fsdp import replicating_plain_tensors
 from reid_sparse.tucker.masks import MaskedModule, as_mask, zero_dead
 from reid_sparse.tucker.pruning import strongest_slices
 
@@ -44,7 +44,7 @@ def _check_inputs(f: Tensor, g: Tensor, in_features: Sequence[int]) -> None:
 
 @torch.fx.wrap
 def _fuse(u: Tensor, core: Tensor, v: Tensor, flags: Sequence[Tensor], backend: str) -> Tensor:
-    return core_product(u, core, v, LiveSlices.from_masks(*[as_mask(own) for own in flags]), backend)
+    return core_product(u, core, v, LiveSlices.from_masks(*[as_mask(mode_flags) for mode_flags in flags]), backend)
 
 
 class SparseTuckerFusion(MaskedModule):
@@ -85,9 +85,9 @@ class SparseTuckerFusion(MaskedModule):
         super().__init__()
         self.in_features = d1, d3 = positive_integers("in_features", in_features, 2)
         self.out_features = outputs = positive_integer("out_features", out_features)
-        listed = plain(ranks)
-        is_full = isinstance(listed, Sequence) and len(listed) == 3 and listed[1] is None
-        wanted_ranks = positive_integers("ranks", (listed[0], outputs, listed[2]) if is_full else ranks, 3)
+        rank_list = to_python(ranks)
+        is_full = isinstance(rank_list, Sequence) and len(rank_list) == 3 and rank_list[1] is None
+        wanted_ranks = positive_integers("ranks", (rank_list[0], outputs, rank_list[2]) if is_full else ranks, 3)
         r1, r2, r3 = map(min, wanted_ranks, (d1, outputs, d3))
         self.normalize = bool(normalize)
         self.constant = float(constant)
@@ -114,7 +114,7 @@ class SparseTuckerFusion(MaskedModule):
 
     @torch.no_grad()
     def reset_parameters(self) -> None:
-        """Orthogonal factors, and a uniform core that takes u and v of unit variance to z of unit variance."""
+        """Draws orthogonal factors, and a uniform core that takes u and v of unit variance to z of unit variance."""
 
         def orthogonal(*shape: int) -> Tensor:
             return nn.init.orthogonal_(torch.empty(shape, dtype=torch.float32, device=self.core.device))
@@ -198,9 +198,9 @@ class SparseTuckerFusion(MaskedModule):
         if not isinstance(live, LiveSlices):
             live = strongest_slices(self, live)
         check_core(self.core, live.masks)
-        for mine, theirs in zip(self.live.masks, live.masks, strict=True):
-            mine &= theirs
-        with beside_shards(self.core):
+        for mask, new_mask in zip(self.live.masks, live.masks, strict=True):
+            mask &= new_mask
+        with replicating_plain_tensors(self.core):
             self.core.masked_fill_(~live_entries(self.live.masks), 0)
 
     @torch.no_grad()

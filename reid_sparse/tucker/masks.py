@@ -11,15 +11,15 @@ import torch
 from torch import Tensor, nn
 
 from reid_sparse.ops import LiveSlices
-from reid_sparse.ops.dispatch.tracing import is_watched
+from reid_sparse.ops.dispatch.tracing import is_traced
 
 MASK_NAMES = ("live_0", "live_1", "live_2")
 
 
 def as_mask(flags: Tensor) -> Tensor:
-    """A buffer as a bool tensor. It shares the buffer's memory, unless a tool is tracing the call."""
+    """Returns a buffer as a bool tensor. It shares the buffer's memory, unless a tool is tracing the call."""
     if not torch.jit.is_scripting():  # noqa: SIM102 (TorchScript leaves out only a branch with this test alone)
-        if flags.element_size() == 1 and not is_watched([flags]):
+        if flags.element_size() == 1 and not is_traced([flags]):
             return flags.view(torch.bool)
     return flags != 0
 

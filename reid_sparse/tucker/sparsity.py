@@ -9,17 +9,17 @@ from torch import Tensor
 from reid_sparse.ops import LiveSlices
 from reid_sparse.ops.gpu import refuse_capture
 from reid_sparse.ops.live import live_entries
-from reid_sparse.tucker.arguments import Shares, plain
-from reid_sparse.tucker.fsdp import beside_shards, whole
+from reid_sparse.tucker.arguments import Shares, to_python
+from reid_sparse.tucker.fsdp import replicating_plain_tensors, unsharded
 from reid_sparse.tucker.layer import SparseTuckerFusion
 from reid_sparse.tucker.pruning import dead_counts, slice_norms
 
-_NEVER = torch.iinfo(torch.int32).max
+_NEVER_STEP = torch.iinfo(torch.int32).max
 # Shares of the run: the first slice starts to fade, the last is dead, and one slice's fade.
-_START = 0.15
-_END = 0.60
-_FADE = 0.05
-_USUAL_ADAM_STEP = 0.25  # of an entry, as a share of the learning rate: sqrt((1 - beta1) / (1 + beta1)) on noise
+_PRUNING_START_SHARE = 0.15
+_PRUNING_END_SHARE = 0.60
+_FADE_SHARE = 0.05
+_ADAM_STEP_PER_LEARNING_RATE = 0.25  # of an entry; on noise it is sqrt((1 - beta1) / (1 + beta1))
 
 
 def ssl_penalty(core: Tensor) -> Tensor:
@@ -35,22 +35,22 @@ def prune_weak_slices(layer: SparseTuckerFusion, threshold: float) -> None:
     layer.prune(LiveSlices.from_masks(*masks))
 
 
-def _some_entries(core: Tensor) -> Tensor:
-    """A copy of the core, or of a part of a large one."""
+def _sampled_entries(core: Tensor) -> Tensor:
+    """Returns a copy of the core, or of a part of a large one."""
     _, k_step, j_step = (4 if rank >= 32 else 1 for rank in core.shape)
-    return whole(core[:, ::k_step, ::j_step]).to(torch.float32, copy=True)
+    return unsharded(core[:, ::k_step, ::j_step]).to(torch.float32, copy=True)
 
 
 def _norm(core: Tensor) -> Tensor:
-    return whole(torch.linalg.vector_norm(core, dtype=torch.promote_types(core.dtype, torch.float32)))
+    return unsharded(torch.linalg.vector_norm(core, dtype=torch.promote_types(core.dtype, torch.float32)))
 
 
 def _restore_norm(core: Tensor, norm: Tensor, largest_gain: float | Tensor) -> None:
     """Scales the core back up towards `norm`, by at most `largest_gain` in norm."""
-    present = _norm(core)
-    restored = torch.minimum(norm, present + largest_gain)
-    with beside_shards(core):
-        core.mul_(torch.where(present > 0, restored / present, 1))
+    current_norm = _norm(core)
+    restored = torch.minimum(norm, current_norm + largest_gain)
+    with replicating_plain_tensors(core):
+        core.mul_(torch.where(current_norm > 0, restored / current_norm, 1))
 
 
 class SparsitySchedule:
@@ -71,17 +71,17 @@ class SparsitySchedule:
     """
 
     def __init__(self, layer: SparseTuckerFusion, sparsity: Shares, total_steps: int, shrink: float = 0.02) -> None:
-        total_steps = plain(total_steps)
+        total_steps = to_python(total_steps)
         if total_steps < 1:
             raise ValueError(f"total_steps must be positive; got {total_steps}")
         self.layer = layer
         self.shrink = float(shrink)
         self._goals = dead_counts(layer, sparsity)
-        self._fade = round(_FADE * total_steps)
-        self._last_choice = max(1, int(_END * total_steps) - self._fade)
-        self._first_choice = min(int(_START * total_steps), self._last_choice - 1)
+        self._fade = round(_FADE_SHARE * total_steps)
+        self._last_choice = max(1, int(_PRUNING_END_SHARE * total_steps) - self._fade)
+        self._first_choice = min(int(_PRUNING_START_SHARE * total_steps), self._last_choice - 1)
         self._steps = 0
-        self._deaths = [torch.where(mask, _NEVER, 0) for mask in layer.live.masks]  # the step at which a slice dies
+        self._deaths = [torch.where(mask, _NEVER_STEP, 0) for mask in layer.live.masks]  # the step of each death
         self._last_entries: Tensor | None = None  # of the core, where an optimizer's steps are measured
 
     def _chosen_by(self, step: int) -> list[int]:
@@ -95,10 +95,10 @@ class SparsitySchedule:
     def _choose(self, mode: int, norms: Tensor, count: int) -> None:
         """Makes `count` slices dead or fading, counting those that already are."""
         deaths = self._deaths[mode]
-        worth = norms.where(deaths == _NEVER, -1)
-        if mode == 2 and self.layer.constant:
-            worth[:1].masked_fill_(deaths[:1] == _NEVER, math.inf)  # its norm is small because its input is large
-        weakest = worth.argsort(stable=True)[:count]
+        importance = norms.where(deaths == _NEVER_STEP, -1)
+        if mode == 2 and self.layer.constant:  # the constant's slice has a small norm because its input is large
+            importance[:1].masked_fill_(deaths[:1] == _NEVER_STEP, math.inf)
+        weakest = importance.argsort(stable=True)[:count]
         deaths[weakest] = deaths[weakest].clamp(max=self._steps + self._fade)
 
     def advance(self, norms: Sequence[Tensor], learning_rate: float | Tensor) -> list[Tensor]:
@@ -112,19 +112,19 @@ class SparsitySchedule:
             self._deaths[mode] = self._deaths[mode].to(mask.device)
             if after[mode] > before[mode]:
                 self._choose(mode, norm, after[mode])
-            pull = self.shrink * learning_rate * math.sqrt(self.layer.core.numel() / len(norm))
-            shrunk = (1 - pull / norm.float().clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
-            left = (self._deaths[mode] - self._steps).clamp(min=0)
+            shrinkage = self.shrink * learning_rate * math.sqrt(self.layer.core.numel() / len(norm))
+            shrunk = (1 - shrinkage / norm.float().clamp(min=1e-30)).clamp(min=0.5)  # only the schedule kills
+            steps_left = (self._deaths[mode] - self._steps).clamp(min=0)
             if self._slices_die_now():
-                mask &= left > 0
-            scales.append((shrunk * (left / (left + 1)) * mask).to(norm.dtype))
+                mask &= steps_left > 0
+            scales.append((shrunk * (steps_left / (steps_left + 1)) * mask).to(norm.dtype))
         return scales
 
     def _measured_step(self) -> float | Tensor:
         """Returns the root mean square of how far the core's entries have moved since the last step."""
         if self._last_entries is None:
             return 0.0
-        entries = _some_entries(self.layer.core)
+        entries = _sampled_entries(self.layer.core)
         return (entries - self._last_entries.to(entries.device)).square().mean().sqrt()
 
     @torch.no_grad()
@@ -141,28 +141,29 @@ class SparsitySchedule:
             self._zero_dead_entries(core)  # what an optimizer writes there is neither a step nor norm to give back
             entry_step = self._measured_step()
             norm = _norm(core)
-            self._shrink_and_fade(optimizer, entry_step / _USUAL_ADAM_STEP)  # the rate at which Adam moves as far
+            equivalent_adam_rate = entry_step / _ADAM_STEP_PER_LEARNING_RATE
+            self._shrink_and_fade(optimizer, equivalent_adam_rate)
             _restore_norm(core, norm, largest_gain=entry_step * math.sqrt(core.numel()))
         if isinstance(optimizer, torch.optim.LBFGS):
             optimizer.state.clear()  # it would take the schedule's effect on the gradient for curvature, and stall
-        self._last_entries = None if is_adam else _some_entries(core)
+        self._last_entries = None if is_adam else _sampled_entries(core)
 
     def _shrink_and_fade(self, optimizer: torch.optim.Optimizer, learning_rate: float | Tensor) -> None:
         core = self.layer.core
         scales = self.advance(slice_norms(core), learning_rate)
-        with beside_shards(core):
+        with replicating_plain_tensors(core):
             core.mul_((scales[0][:, None] * scales[1])[:, :, None]).mul_(scales[2])
         if self._slices_die_now():
             self._clear_dead_moments(optimizer)
 
     def _clear_dead_moments(self, optimizer: torch.optim.Optimizer) -> None:
-        """Momentum would revive a zeroed weight. Dead gradients are 0, so clearing it when a slice dies is enough."""
+        """Zeroes the optimizer's moments in the dead slices, which they would revive. Dead gradients keep them at 0."""
         for moment in optimizer.state.get(self.layer.core, {}).values():
             if isinstance(moment, Tensor) and moment.shape == self.layer.core.shape:
                 self._zero_dead_entries(moment)
 
     def _zero_dead_entries(self, tensor: Tensor) -> None:
-        with beside_shards(tensor):
+        with replicating_plain_tensors(tensor):
             tensor.masked_fill_(~live_entries(self.layer.live.masks), 0)
 
     def state_dict(self) -> dict[str, Tensor]:

@@ -69,14 +69,14 @@ class _StockProduct:
 
 
 def _outer_as_image(u: Tensor, core: Tensor, v: Tensor) -> Tensor:
-    """For many rows on a small core, which is stored as [r2, r1, r3]."""
+    """Convolves the outer products, which suits many rows on a small core. Takes the core as [r2, r1, r3]."""
     outer = u[:, :, None] @ v[:, None]
     return rivals.convolve(outer.flatten(1), core.flatten(1))
 
 
 def _forms(shapes: Shapes, device: torch.device) -> dict[str, rivals.Form]:
     if shapes.is_all_pairs:
-        return broadcast.stock_forms(Setup(device, with_compile=False))
+        return broadcast.stock_pair_forms(Setup(device, with_compile=False))
     forms = rivals.stock_forms(device, with_compile=False)
     if device.type == "cpu":
         forms["bmm + oneDNN"] = rivals.Form(_outer_as_image, (1, 0, 2))

@@ -16,7 +16,7 @@ from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Pairs, Plan, T
 
 @cache
 def instruction_set() -> str:
-    """The fastest that this processor runs, or the one that REID_SPARSE_CPU_ISA names."""
+    """Returns the fastest instruction set that this processor runs, or the one that REID_SPARSE_CPU_ISA names."""
     supported: list[str] = list(native.module().cpu)
     name = os.environ.get("REID_SPARSE_CPU_ISA", supported[0])
     if name not in supported:
@@ -25,14 +25,14 @@ def instruction_set() -> str:
 
 
 def _widened(operands: Tensors) -> list[Tensor]:
-    """Keeps the order of each in memory."""
+    """Converts the operands to float32, and keeps the order of each in memory."""
     return [operand.float() for operand in operands]
 
 
 def _in_float32(
     make_plan: Callable[[Tensors, Tensors], Plan], operands: Tensors, masks: Tensors, dtypes: Sequence[torch.dtype]
 ) -> Plan:
-    """A plan for operands that the kernels cannot read as they are. `dtypes` are those of its results."""
+    """Makes a plan for operands that the kernels cannot read as they are. `dtypes` are those of its results."""
     plan = make_plan(_widened(operands), masks)
 
     def widening(operands: Tensors, masks: Tensors) -> list[Tensor]:
@@ -50,7 +50,7 @@ class CpuLauncher(native.NativeLauncher):
         return torch.get_num_threads(), 0, False
 
     def core_gradient_memory(self, core: Tensor) -> Tensor:
-        return gradient_memory.take(core)
+        return gradient_memory.allocate(core)
 
     def plan_forward(self, operands: Tensors, masks: Tensors) -> Plan:
         if operands[0].dtype == torch.float16:
@@ -80,8 +80,8 @@ class CpuLauncher(native.NativeLauncher):
         squared_norms = core.new_empty(sum(core.shape))
         addresses = core.data_ptr(), grad.data_ptr(), mean.data_ptr(), square.data_ptr()
         scale_addresses = [scale.data_ptr() for scale in scales]
-        entry = native.Entry(self.kernels().update, self, core.device)
-        entry(core.shape, native.mask_addresses(masks), addresses, scale_addresses, squared_norms.data_ptr(), step)
+        kernel = native.EntryPoint(self.kernels().update, self, core.device)
+        kernel(core.shape, native.mask_addresses(masks), addresses, scale_addresses, squared_norms.data_ptr(), step)
         return squared_norms
 
 

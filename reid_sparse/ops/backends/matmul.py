@@ -15,7 +15,7 @@ _SUM_PARTS = 6
 
 
 def is_best_with_v_first(core: Tensor) -> bool:
-    """Whether to contract the core with v before u.
+    """Returns whether to contract the core with v before u.
 
     The mode in the middle of its memory is no side of one matrix. Where that leaves a choice, u goes first, as in
     einsum, unless that makes the temporary over twice as large.
@@ -24,14 +24,14 @@ def is_best_with_v_first(core: Tensor) -> bool:
     return core.shape[2] > 2 * core.shape[0] if middle == 1 else middle == 0
 
 
-def _pieces(matrices: Tensors, entries_a_sample: int) -> list[tuple[Tensor, ...]]:
-    samples = max(1, MAX_TEMPORARY_ENTRIES // entries_a_sample)
+def _split_batch(matrices: Tensors, entries_per_sample: int) -> list[tuple[Tensor, ...]]:
+    samples = max(1, MAX_TEMPORARY_ENTRIES // entries_per_sample)
     if len(matrices[0]) <= samples:
         return [tuple(matrices)]
     return list(zip(*(matrix.split(samples) for matrix in matrices), strict=True))
 
 
-def _joined(pieces: list[Tensor]) -> Tensor:
+def _concatenate(pieces: list[Tensor]) -> Tensor:
     return pieces[0] if len(pieces) == 1 else torch.cat(pieces)
 
 
@@ -42,15 +42,18 @@ def _live_core(live: Selection, core: Tensor, dtype: torch.dtype) -> Tensor:
     return stored.contiguous().permute([order.index(mode) for mode in range(3)])
 
 
-def _spread_core_gradient(live: Selection, stored: Tensor, core: Tensor) -> Tensor:
+def _full_core_gradient(live: Selection, stored: Tensor, core: Tensor) -> Tensor:
     """Takes the gradient of the live core, with its modes in the order of memory. Returns that of the core."""
     order = gradient_order(core)
-    dcore = live.spread(stored, "".join(MODES[mode] for mode in order), core.dtype)
+    dcore = live.to_full_size(stored, "".join(MODES[mode] for mode in order), core.dtype)
     return dcore.permute([order.index(mode) for mode in range(3)])
 
 
 def _times_core(matrix: Tensor, core: Tensor) -> Tensor:
-    """[B, a] and [a, b, c] -> [B, b, c]. A core that is contiguous in any order of its modes is not copied."""
+    """Multiplies [B, a] by [a, b, c] into [B, b, c].
+
+    A core that is contiguous in any order of its modes is not copied.
+    """
     if core.stride(1) < core.stride(2):
         return _times_core(matrix, core.mT).mT
     if core.stride(2) < core.stride(0) < core.stride(1):
@@ -59,7 +62,7 @@ def _times_core(matrix: Tensor, core: Tensor) -> Tensor:
 
 
 def _sum_columns(matrices: Tensor, weights: Tensor) -> Tensor:
-    """[B, a, b] and [B, b] -> [B, a]."""
+    """Multiplies each matrix of [B, a, b] by its vector of [B, b]. Returns [B, a]."""
     return torch.bmm(weights[:, None], matrices.mT).squeeze(1)
 
 
@@ -70,26 +73,26 @@ def _forward(live: Selection, operands: Tensors) -> list[Tensor]:
     if is_best_with_v_first(core):
         matrices = matrices[::-1]
         core = core.transpose(0, 2)
-    z = [_sum_columns(_times_core(first, core), second) for first, second in _pieces(matrices, core[0].numel())]
-    return [live.spread(_joined(z), "bk", u.dtype)]
+    z = [_sum_columns(_times_core(first, core), second) for first, second in _split_batch(matrices, core[0].numel())]
+    return [live.to_full_size(_concatenate(z), "bk", u.dtype)]
 
 
 def _input_grads(u: Tensor, core: Tensor, v: Tensor, dz: Tensor) -> tuple[Tensor, Tensor]:
-    """One product with the core gives both du and dv."""
+    """Returns du and dv, both from one product with the core."""
     du = []
     dv = []
-    for u_piece, v_piece, dz_piece in _pieces((u, v, dz), core[:, 0].numel()):
+    for u_piece, v_piece, dz_piece in _split_batch((u, v, dz), core[:, 0].numel()):
         by_pair = _times_core(dz_piece, core.transpose(0, 1))
         du.append(_sum_columns(by_pair, v_piece))
         dv.append(_sum_columns(by_pair.mT, u_piece))
-    return _joined(du), _joined(dv)
+    return _concatenate(du), _concatenate(dv)
 
 
 def _core_grad(outer: Tensor, middle: Tensor, inner: Tensor) -> Tensor:
-    """[B, a], [B, b] and [B, c] -> [a, b, c], summed over the samples."""
+    """Sums the outer products of [B, a], [B, b] and [B, c] over the samples. Returns [a, b, c]."""
     pair_shape = middle.shape[1], inner.shape[1]
     total = None
-    for outer_piece, middle_piece, inner_piece in _pieces((outer, middle, inner), pair_shape[0] * pair_shape[1]):
+    for outer_piece, middle_piece, inner_piece in _split_batch((outer, middle, inner), pair_shape[0] * pair_shape[1]):
         pairs = (middle_piece[:, :, None] * inner_piece[:, None]).flatten(1)
         if total is None:
             total = outer_piece.T @ pairs
@@ -109,14 +112,14 @@ def _backward(job: Backward, live: Selection, operands: Tensors) -> list[Tensor]
     grads = []
     if job.for_inputs:
         du, dv = _input_grads(u, _live_core(live, core, u.dtype), v, dz)
-        grads += [live.spread(du, "bi", u.dtype), live.spread(dv, "bj", u.dtype)]
+        grads += [live.to_full_size(du, "bi", u.dtype), live.to_full_size(dv, "bj", u.dtype)]
     if job.for_core:
         stored = _core_grad(*((u, dz, v)[mode] for mode in gradient_order(core)))
-        grads.append(_spread_core_gradient(live, stored, core))
+        grads.append(_full_core_gradient(live, stored, core))
     return grads
 
 
-def _long_product(left: Tensor, right: Tensor) -> Tensor:
+def _matmul_in_parts(left: Tensor, right: Tensor) -> Tensor:
     """Returns left @ right, for a sum that runs over two modes.
 
     A BLAS may add all terms one after the other, and then rounds several times as much as one that keeps partial sums.
@@ -139,11 +142,11 @@ def _contract(job: Contraction, live: Selection, operands: Tensors) -> list[Tens
         c = torch.einsum(f"{job.a},{job.b}->{job.c}", a, b)
     else:  # the factor's gradient
         mode = job.a.index(job.c[0])
-        c = _long_product(a.movedim(mode, 0).flatten(1), b.movedim(mode, 0).flatten(1).T)
-    return [live.spread(c, job.c, a.dtype)]
+        c = _matmul_in_parts(a.movedim(mode, 0).flatten(1), b.movedim(mode, 0).flatten(1).T)
+    return [live.to_full_size(c, job.c, a.dtype)]
 
 
-def _used_part(half: Tensor, r2: int, r3: int) -> Tensor:
+def _live_half(half: Tensor, r2: int, r3: int) -> Tensor:
     """Returns the start of `half` as [groups, p * r2, r3], for these counts of slices."""
     groups, u_rows = half.shape[:2]
     return half.view(-1)[: groups * u_rows * r2 * r3].view(groups, u_rows * r2, r3)
@@ -155,12 +158,12 @@ def _pairs_forward(job: Pairs, live: Selection, operands: Tensors) -> list[Tenso
     whole_half = u.new_empty(groups, u_rows, *core.shape[1:])
     core = _live_core(live, core, u.dtype)
     _, r2, r3 = core.shape
-    half = _used_part(whole_half, r2, r3)
+    half = _live_half(whole_half, r2, r3)
     torch.mm(live.take(u, "gpi", u.dtype).flatten(0, 1), core.flatten(1), out=half.view(-1, r2 * r3))
     z = torch.bmm(live.take(v, "gqj", u.dtype), half.mT).unflatten(2, (u_rows, r2))
     if job.v_rows_first:
-        return [live.spread(z, "gqpk", u.dtype).transpose(1, 2).detach(), whole_half]
-    return [live.spread(z.transpose(1, 2), "gpqk", u.dtype).detach(), whole_half]
+        return [live.to_full_size(z, "gqpk", u.dtype).transpose(1, 2).detach(), whole_half]
+    return [live.to_full_size(z.transpose(1, 2), "gpqk", u.dtype).detach(), whole_half]
 
 
 def _pairs_core_grad(live: Selection, u: Tensor, dhalf: Tensor, core: Tensor) -> Tensor:
@@ -170,7 +173,7 @@ def _pairs_core_grad(live: Selection, u: Tensor, dhalf: Tensor, core: Tensor) ->
         dcore = (dhalf.flatten(1).T @ u).unflatten(0, dhalf.shape[1:]).permute(2, 0, 1)
     else:
         dcore = (u.T @ dhalf.flatten(1)).unflatten(1, dhalf.shape[1:])
-    return _spread_core_gradient(live, dcore.permute(order), core)
+    return _full_core_gradient(live, dcore.permute(order), core)
 
 
 def _pairs_backward(job: Pairs, live: Selection, operands: Tensors) -> list[Tensor]:
@@ -185,10 +188,10 @@ def _pairs_backward(job: Pairs, live: Selection, operands: Tensors) -> list[Tens
         dhalf = torch.bmm(dz.mT, v).view(groups * u_rows, r2, r3)
     grads = []
     if for_u:
-        du = _long_product(dhalf.flatten(1), _live_core(live, core, u.dtype).flatten(1).T)
-        grads.append(live.spread(du.unflatten(0, (groups, u_rows)), "gpi", u.dtype))
+        du = _matmul_in_parts(dhalf.flatten(1), _live_core(live, core, u.dtype).flatten(1).T)
+        grads.append(live.to_full_size(du.unflatten(0, (groups, u_rows)), "gpi", u.dtype))
     if for_v:
-        grads.append(live.spread(torch.bmm(dz, _used_part(half, r2, r3)), "gqj", u.dtype))
+        grads.append(live.to_full_size(torch.bmm(dz, _live_half(half, r2, r3)), "gqj", u.dtype))
     if for_core:
         grads.append(_pairs_core_grad(live, live.take(u, "gpi", u.dtype).flatten(0, 1), dhalf, core))
     return grads

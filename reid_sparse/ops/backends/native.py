@@ -15,8 +15,9 @@ from reid_sparse.ops.jobs import Backward, Contraction, Pairs, Plan, Tensors, gr
 INTERFACE_VERSION = 5  # kInterfaceVersion in csrc/problem.h
 
 _DTYPES = {torch.float16: 0, torch.bfloat16: 1, torch.float32: 2, torch.float64: 3}
-ABSENT = 0  # the address of a tensor that is not there
-_NONE_OF_THREE = (ABSENT, ABSENT, ABSENT)
+NULL_ADDRESS = 0  # the address of a tensor that is not there
+_NO_MASKS = (NULL_ADDRESS,) * 3
+_NO_GRADIENTS = (NULL_ADDRESS,) * 3
 
 Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
 # A described problem. It takes the addresses of the masks, and those of `Pairs::Tensor` in csrc/problem.h.
@@ -25,7 +26,7 @@ Kernel = Callable[[Sequence[int], Sequence[int]], None]
 
 @cache
 def module() -> ModuleType:
-    """The compiled module. Refuses one that was built from other sources."""
+    """Returns the compiled module. Refuses one that was built from other sources."""
     advice = "run `pip install .` in the reid_sparse checkout"
     try:
         import _reid_sparse_C
@@ -40,8 +41,8 @@ def module() -> ModuleType:
 
 
 @cache
-def load_fault() -> str | None:
-    """Why the compiled module cannot be used, or None if it can."""
+def load_error() -> str | None:
+    """Returns why the compiled module cannot be used, or None if it can."""
     try:
         module()
     except SetupError as error:
@@ -50,22 +51,22 @@ def load_fault() -> str | None:
 
 
 def layout(tensor: Tensor, strides: Sequence[int] | None = None) -> tuple[int, Sequence[int]]:
-    """`Layout` of csrc/bindings.cpp."""
+    """Returns the tensor's `Layout` of csrc/bindings.cpp."""
     return _DTYPES[tensor.dtype], tensor.stride() if strides is None else strides
 
 
 def mask_addresses(masks: Tensors) -> Sequence[int]:
-    """The addresses of the three masks, which are contiguous."""
+    """Returns the addresses of the three masks, which are contiguous."""
     if not masks:
-        return _NONE_OF_THREE
+        return _NO_MASKS
     return tuple(map(Tensor.data_ptr, masks))
 
 
 def run_forward(kernel: Kernel, operands: Tensors, masks: Tensors, z: Tensor, half: Tensor | None) -> None:
     """Takes u, core and v. Writes z, and for pairs `half`."""
     u, core, v = operands
-    half_address = ABSENT if half is None else half.data_ptr()
-    addresses = u.data_ptr(), core.data_ptr(), v.data_ptr(), z.data_ptr(), half_address, ABSENT, ABSENT, ABSENT
+    half_address = NULL_ADDRESS if half is None else half.data_ptr()
+    addresses = u.data_ptr(), core.data_ptr(), v.data_ptr(), z.data_ptr(), half_address, *_NO_GRADIENTS
     kernel(mask_addresses(masks), addresses)
 
 
@@ -73,7 +74,7 @@ def _present(tensors: Sequence[Tensor | None]) -> list[Tensor]:
     return [tensor for tensor in tensors if tensor is not None]
 
 
-class Entry:
+class EntryPoint:
     """An entry point of the compiled kernels, which remembers how much workspace it needs."""
 
     def __init__(self, function: Callable[..., int], launcher: "NativeLauncher", device: torch.device) -> None:
@@ -86,18 +87,18 @@ class Entry:
         target = self._launcher.target(self._device)
         stream = self._launcher.stream(self._device)
         while True:
-            given = self._workspace_bytes
-            workspace = torch.empty(given, dtype=torch.uint8, device=self._device)
-            needed = self._function(*arguments, target, stream, (workspace.data_ptr(), given))
-            if needed <= given:
+            given_bytes = self._workspace_bytes
+            workspace = torch.empty(given_bytes, dtype=torch.uint8, device=self._device)
+            needed_bytes = self._function(*arguments, target, stream, (workspace.data_ptr(), given_bytes))
+            if needed_bytes <= given_bytes:
                 return
-            self._workspace_bytes = needed
+            self._workspace_bytes = needed_bytes
 
 
 class NativeLauncher(ABC):
     @abstractmethod
     def kernels(self) -> Any:
-        """The `Backend` of csrc/backend.h."""
+        """Returns the `Backend` of csrc/backend.h."""
 
     @abstractmethod
     def target(self, device: torch.device) -> Target: ...
@@ -113,7 +114,7 @@ class NativeLauncher(ABC):
         """Describes the product of matrices with these strides, and its gradients. The forward pass ignores `dz`."""
         inputs = [layout(u), layout(dz), layout(v)]
         problem = module().Product(len(u), core.shape, layout(core), inputs, gradient_order(core))
-        return partial(Entry(self.kernels().product, self, core.device), problem)
+        return partial(EntryPoint(self.kernels().product, self, core.device), problem)
 
     def pairs_kernel(self, u: Tensor, core: Tensor, v: Tensor, z: Tensor) -> Kernel:
         """Describes the product of pairs with these strides, and its gradients. `z` is dz in the backward pass."""
@@ -122,7 +123,7 @@ class NativeLauncher(ABC):
         dcore = torch.empty_permuted(core.shape, order, dtype=core.dtype, device="meta")
         layouts = [*map(layout, (u, core, v, z)), layout(u, strides=()), *map(layout, (du, dv, dcore))]
         problem = module().Pairs((*u.shape[:2], v.shape[1]), core.shape, layouts, order)
-        return partial(Entry(self.kernels().pairs, self, core.device), problem)
+        return partial(EntryPoint(self.kernels().pairs, self, core.device), problem)
 
     def run_backward(
         self, kernel: Kernel, operands: Tensors, half: Tensor | None, masks: Tensors, wanted: Sequence[bool]
@@ -134,7 +135,7 @@ class NativeLauncher(ABC):
         dv = torch.empty_like(v, memory_format=torch.contiguous_format) if for_v else None
         dcore = self.core_gradient_memory(core) if for_core else None
         addresses = [
-            ABSENT if tensor is None else tensor.data_ptr() for tensor in (u, core, v, dz, half, du, dv, dcore)
+            NULL_ADDRESS if tensor is None else tensor.data_ptr() for tensor in (u, core, v, dz, half, du, dv, dcore)
         ]
         kernel(mask_addresses(masks), addresses)
         return du, dv, dcore
@@ -157,15 +158,15 @@ class NativeLauncher(ABC):
         return lambda operands, masks: _present(self.run_backward(kernel, operands, None, masks, wanted))
 
     def plan_contraction(self, job: Contraction, operands: Tensors, masks: Tensors) -> Plan:
-        entry = Entry(self.kernels().contraction, self, operands[0].device)
+        entry_point = EntryPoint(self.kernels().contraction, self, operands[0].device)
         sizes = job.sizes(operands, job.indices)
 
         def contract(operands: Tensors, masks: Tensors) -> list[Tensor]:
             results = job.zeros(operands)
             tensors = [*operands, *results]
             problem = module().Contraction(sizes, list(map(layout, tensors, job.strides(tensors))))
-            addresses = [ABSENT if mask is None else mask.data_ptr() for mask in job.index_masks(masks)]
-            entry(problem, addresses, [tensor.data_ptr() for tensor in tensors])
+            addresses = [NULL_ADDRESS if mask is None else mask.data_ptr() for mask in job.index_masks(masks)]
+            entry_point(problem, addresses, [tensor.data_ptr() for tensor in tensors])
             return results
 
         return contract

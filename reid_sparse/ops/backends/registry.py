@@ -35,12 +35,12 @@ def check_name(backend: str) -> None:
 
 
 def obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | None:
-    """Why `backend` cannot take tensors of this kind here, or None if it can."""
+    """Returns why `backend` cannot take tensors of this kind here, or None if it can."""
     if (backend, device, dtype) in _faults:
         return _faults[backend, device, dtype]
     if backend in ("reference", "matmul"):
         return None
-    if backend in ("cpu", "cuda") and (fault := native.load_fault()):
+    if backend in ("cpu", "cuda") and (fault := native.load_error()):
         return fault
     if backend == "cpu":
         return None if device.type == "cpu" else f"it needs tensors on the CPU, not on {device}"
@@ -59,8 +59,8 @@ def obstacle(backend: str, device: torch.device, dtype: torch.dtype) -> str | No
     return None
 
 
-def distrust(backend: str, device: torch.device, dtype: torch.dtype, fault: str) -> None:
-    """Warns of a fault, which is an obstacle from now on."""
+def disable(backend: str, device: torch.device, dtype: torch.dtype, fault: str) -> None:
+    """Switches a backend off for this device and dtype, and warns of the fault."""
     _faults[backend, device, dtype] = fault
     warnings.warn(f"reid_sparse will not use its {backend} backend for {dtype} on {device}: {fault}", stacklevel=2)
 
@@ -71,11 +71,11 @@ def _warn_once(message: str) -> None:
 
 
 def candidates(backend: str, device: torch.device, dtype: torch.dtype) -> list[str]:
-    """The backends that "auto" stands for, or the named one. Refuses a named one that cannot run."""
+    """Returns the backends that "auto" stands for, or the named one. Refuses a named one that cannot run."""
     check_name(backend)
     if backend == "auto":
         kernels = _KERNELS.get(device.type, ())
-        if kernels and (fault := native.load_fault()):
+        if kernels and (fault := native.load_error()):
             _warn_once(f"reid_sparse runs without its compiled kernels, so more slowly: {fault}")
         return [*(name for name in kernels if not obstacle(name, device, dtype)), "matmul"]
     if reason := obstacle(backend, device, dtype):
@@ -89,6 +89,6 @@ def _only_candidate_is_matmul(backend: str, device: torch.device, dtype: torch.d
 
 
 @constant_when_compiled
-def leaves_only_matmul(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether none of our own kernels is a candidate. It is asked at every call, so the first answer is kept."""
+def has_only_matmul(backend: str, device: torch.device, dtype: torch.dtype) -> bool:
+    """Returns whether none of our own kernels is a candidate. It is asked at every call, so it is cached."""
     return _only_candidate_is_matmul(backend, device, dtype)

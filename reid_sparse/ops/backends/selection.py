@@ -11,14 +11,14 @@ from torch import Tensor
 
 from reid_sparse.ops.jobs import MODES, Tensors
 
-_INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
+_INTEGER_DTYPES = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their bytes
 # j is contiguous, so it is gathered entry by entry. That pays only if it leaves at most this share.
-_MOST_GATHERED_J = 0.6
+_MAX_GATHERED_SHARE_OF_J = 0.6
 _RANK_MULTIPLE = 8  # matrix products are fastest on sizes that are multiples of this
 
 
 @dataclass(frozen=True)
-class Table:
+class SliceIndex:
     """One mode. `slices` holds the live ones, and then a few dead ones that bring it to a round length."""
 
     slices: Tensor
@@ -26,7 +26,7 @@ class Table:
     size: int
 
     @classmethod
-    def of(cls, mask: Tensor) -> "Table":
+    def of(cls, mask: Tensor) -> "SliceIndex":
         """Makes the table of a mask that is on the CPU."""
         live = int(mask.count_nonzero())
         length = max(live + -live % _RANK_MULTIPLE, 1)
@@ -52,8 +52,8 @@ def _gather(tensor: Tensor, slices: dict[int, Tensor]) -> Tensor:
     return tensor
 
 
-def _scatter(tensor: Tensor, tables: dict[int, Table]) -> Tensor:
-    """The reverse of `_gather`, with 0 in the dead slices."""
+def _scatter(tensor: Tensor, tables: dict[int, SliceIndex]) -> Tensor:
+    """Does the reverse of `_gather`, with 0 in the dead slices."""
 
     def zeros(dims: list[int]) -> Tensor:
         return tensor.new_zeros([tables[dim].size if dim in dims else size for dim, size in enumerate(tensor.shape)])
@@ -61,15 +61,15 @@ def _scatter(tensor: Tensor, tables: dict[int, Table]) -> Tensor:
     for dim, table in tables.items():
         tensor = tensor.narrow(dim, 0, table.live)
     slices = {dim: table.slices[: table.live] for dim, table in tables.items()}
-    together = [0, 1] if 0 in slices and 1 in slices else []
+    row_dims = [0, 1] if 0 in slices and 1 in slices else []
     for dim in reversed(slices):
-        if dim not in together:
+        if dim not in row_dims:
             tensor = zeros([dim]).index_copy_(dim, slices[dim], tensor)
-    return zeros(together).index_put_((slices[0][:, None], slices[1]), tensor) if together else tensor
+    return zeros(row_dims).index_put_((slices[0][:, None], slices[1]), tensor) if row_dims else tensor
 
 
-def is_readable(tensor: Tensor) -> bool:
-    """Whether the host can read tensors on this one's device without waiting."""
+def is_host_readable(tensor: Tensor) -> bool:
+    """Returns whether the host can read tensors on this one's device without waiting."""
     return tensor.is_cpu
 
 
@@ -77,30 +77,30 @@ class Selection:
     """Masks the three modes. On the CPU, where the host can read the masks, it gathers those where that pays."""
 
     def __init__(self, masks: Tensors) -> None:
-        tables = [Table.of(mask) for mask in masks if is_readable(mask)]
+        tables = [SliceIndex.of(mask) for mask in masks if is_host_readable(mask)]
         self._masked = dict(zip(MODES, masks, strict=False))
-        self._gathered: dict[str, Table] = {}
+        self._gathered: dict[str, SliceIndex] = {}
         for letter, table in zip(MODES, tables, strict=False):
             if table.live == table.size:
                 del self._masked[letter]
-            elif letter != "j" or len(table.slices) <= _MOST_GATHERED_J * table.size:
+            elif letter != "j" or len(table.slices) <= _MAX_GATHERED_SHARE_OF_J * table.size:
                 del self._masked[letter]
                 self._gathered[letter] = table
 
     def _clears(self, letters: str) -> bool:
-        """Whether one of these modes is masked."""
+        """Returns whether one of these modes is masked."""
         return any(letter in self._masked for letter in letters)
 
     def _leaves_out(self, letters: str) -> bool:
-        """Whether one of these modes is masked or gathered."""
+        """Returns whether one of these modes is masked or gathered."""
         return self._clears(letters) or bool(self._tables(letters))
 
-    def _tables(self, letters: str) -> dict[int, Table]:
+    def _tables(self, letters: str) -> dict[int, SliceIndex]:
         return {dim: self._gathered[letter] for dim, letter in enumerate(letters) if letter in self._gathered}
 
     def _clear_masked(self, tensor: Tensor, letters: str) -> None:
         """Clears the bits, which on the CPU is several times as fast as `masked_fill_`."""
-        integer = _INTEGERS[tensor.element_size()]
+        integer = _INTEGER_DTYPES[tensor.element_size()]
         aligned = [
             self._masked[letter].view(-1, *[1] * (len(letters) - 1 - dim))
             for dim, letter in enumerate(letters)
@@ -123,7 +123,7 @@ class Selection:
         self._clear_masked(operand, letters)
         return operand
 
-    def spread(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
+    def to_full_size(self, tensor: Tensor, letters: str, dtype: torch.dtype) -> Tensor:
         """Takes a product of such operands. Returns it contiguous and at full size, with 0 in its dead slices."""
         self._clear_masked(tensor, letters)
         return _scatter(_contiguous_as(tensor, dtype), self._tables(letters))

@@ -9,16 +9,16 @@ from reid_sparse.ops.jobs import Backward, Contraction, Forward, Job, Pairs, Pla
 from reid_sparse.ops.torch_internals import has_amx_for
 
 # These limits are estimates: nothing has been timed on such a processor.
-_LEAST_BATCH = 32  # two of AMX's tiles; with fewer samples, reading the core is most of the time
-_LEAST_WORK = 1 << 26  # multiply-adds; with fewer, calling torch is most of the time
-_LEAST_LIVE = 0.6  # of the core's entries; with fewer, gathering them costs more than the matrix units save
+_MIN_BATCH = 32  # two of AMX's tiles; with fewer samples, reading the core is most of the time
+_MIN_MULTIPLY_ADDS = 1 << 26  # with fewer, calling torch is most of the time
+_MIN_LIVE_SHARE = 0.6  # of the core's entries; with fewer, gathering them costs more than the matrix units save
 
 
 def may_pay(operands: Tensors) -> bool:
-    """Whether there are matrix units for these operands, and enough work for them."""
+    """Returns whether there are matrix units for these operands, and enough work for them."""
     first, core = operands[:2]
     rows = first.shape[:-1].numel()
-    return rows >= _LEAST_BATCH and rows * core.numel() >= _LEAST_WORK and has_amx_for(first.dtype)
+    return rows >= _MIN_BATCH and rows * core.numel() >= _MIN_MULTIPLY_ADDS and has_amx_for(first.dtype)
 
 
 def _plan(job: Job, operands: Tensors, masks: Tensors) -> Plan:
@@ -27,7 +27,7 @@ def _plan(job: Job, operands: Tensors, masks: Tensors) -> Plan:
 
     def by_live_share(operands: Tensors, masks: Tensors) -> list[torch.Tensor]:
         live_share = math.prod(int(mask.count_nonzero()) / len(mask) for mask in masks)
-        return (mostly_live if live_share >= _LEAST_LIVE else mostly_dead)(operands, masks)
+        return (mostly_live if live_share >= _MIN_LIVE_SHARE else mostly_dead)(operands, masks)
 
     return by_live_share
 

@@ -14,40 +14,44 @@ from torch import Tensor
 from reid_sparse.ops import gpu
 from reid_sparse.ops.backends import registry
 from reid_sparse.ops.dispatch import amx, gpu_timing
-from reid_sparse.ops.dispatch.kernel_check import KernelJob, fault_of
+from reid_sparse.ops.dispatch.kernel_check import KernelJob, find_fault
 from reid_sparse.ops.jobs import Job, Launcher, Pairs, Tensors
 
-_SMALL_BATCH = 64  # all batches up to this size share one race, so a tracker meets no new one in mid-stream
+# All batches up to this size are tuned together, so a tracker never waits for tuning in mid-stream.
+_MIN_BATCH_BUCKET = 64
 
 
 @dataclass(frozen=True)
-class _Winners:
+class _FastestBackends:
     eager: str
     in_graph: str
 
 
-_winners: dict[Hashable, _Winners] = {}
+_fastest_backends: dict[Hashable, _FastestBackends] = {}
 
 
-def _rough_layout(operand: Tensor) -> Hashable:
+def _shape_bucket(operand: Tensor) -> Hashable:
     if operand.dim() == 3:
         return operand.shape, operand.stride(), operand.dtype
-    return (max(len(operand), _SMALL_BATCH) - 1).bit_length(), operand.dtype
+    return (max(len(operand), _MIN_BATCH_BUCKET) - 1).bit_length(), operand.dtype
 
 
-def _thinned(mask: Tensor) -> Tensor:
+def _with_more_dead_slices(mask: Tensor) -> Tensor:
     return mask & (torch.arange(len(mask), device=mask.device) % 4 != 1)
 
 
 def _drop_faulty(job: KernelJob, names: list[str], operands: Tensors, masks: Tensors) -> None:
-    """Training starts with nothing dead, so the kernels must also be right with fewer live slices than now."""
-    tried_masks = (masks, [_thinned(mask) for mask in masks]) if masks else (masks,)
+    """Switches off those of the named backends that compute this job wrongly.
+
+    Training starts with nothing dead, so the kernels must also be right with fewer live slices than now.
+    """
+    tried_masks = (masks, [_with_more_dead_slices(mask) for mask in masks]) if masks else (masks,)
     for name in names:
         if name == "matmul":
             continue
-        faults = (fault_of(partial(registry.launcher, name), job, operands, tried) for tried in tried_masks)
+        faults = (find_fault(partial(registry.launcher, name), job, operands, tried) for tried in tried_masks)
         if fault := next(filter(None, faults), None):
-            registry.distrust(name, operands[0].device, operands[0].dtype, fault)
+            registry.disable(name, operands[0].device, operands[0].dtype, fault)
 
 
 def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_graph: bool) -> str:
@@ -60,21 +64,22 @@ def _fastest(job: Job, names: list[str], operands: Tensors, masks: Tensors, in_g
     return min(names, key=milliseconds)
 
 
-def on_a_gpu(job: KernelJob, backend: str, operands: Tensors, masks: Tensors) -> str:
-    """Checks and times the candidates, once for each kind of call. Returns the winner."""
+def autotune(job: KernelJob, backend: str, operands: Tensors, masks: Tensors) -> str:
+    """Checks and times the candidates, once for each kind of call. Returns the name of the fastest."""
     candidates = partial(registry.candidates, backend, operands[0].device, operands[0].dtype)
     settings = gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
-    kind = job, operands[0].device, bool(masks), settings, *map(_rough_layout, operands)
+    kind = job, operands[0].device, bool(masks), settings, *map(_shape_bucket, operands)
     names = candidates()
-    winners = _winners.get((kind, *names))
+    tuned = _fastest_backends.get((kind, *names))
     if gpu.is_capturing(operands[0]):  # nothing can be checked or timed now; the last candidate needs neither
-        return winners.in_graph if winners else names[-1]
-    if winners is None:
+        return tuned.in_graph if tuned else names[-1]
+    if tuned is None:
         _drop_faulty(job, names, operands, masks)
         names = candidates()
         fastest = partial(_fastest, job, names, operands, masks)
-        winners = _winners[(kind, *names)] = _Winners(eager=fastest(in_graph=False), in_graph=fastest(in_graph=True))
-    return winners.eager
+        tuned = _FastestBackends(eager=fastest(in_graph=False), in_graph=fastest(in_graph=True))
+        _fastest_backends[(kind, *names)] = tuned
+    return tuned.eager
 
 
 def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> tuple[str, Launcher]:
@@ -88,7 +93,7 @@ def choose(job: Job, backend: str, operands: Tensors, masks: Tensors) -> tuple[s
     if isinstance(job, Pairs):
         name = "cpu" if names[0] == "cpu" else "matmul"  # so on a GPU there is nothing to check or time
     elif first.is_cuda and names != ["matmul"]:
-        name = on_a_gpu(job, backend, operands, masks)
+        name = autotune(job, backend, operands, masks)
     else:
         name = names[0]
     return name, registry.launcher(name)

@@ -7,11 +7,11 @@ import torch
 from reid_sparse.ops.torch_internals import keep_gpu_busy
 
 _RUNS = 5
-_HEAD_START = 20_000_000  # cycles of the GPU, about 10 ms: the host queues all runs within them
+_HEAD_START_CYCLES = 20_000_000  # about 10 ms: the host queues all runs within them
 
 
 def milliseconds(call: Callable[[], object], hide_host: bool) -> float:
-    """The mean time of back-to-back calls.
+    """Returns the mean time of back-to-back calls.
 
     In eager calls the host's time to launch the kernels counts, where it is the limit. A CUDA graph has no such time,
     and `hide_host` leaves it out.
@@ -21,7 +21,7 @@ def milliseconds(call: Callable[[], object], hide_host: bool) -> float:
     start = torch.cuda.Event(enable_timing=True)
     end = torch.cuda.Event(enable_timing=True)
     if hide_host:
-        keep_gpu_busy(_HEAD_START)
+        keep_gpu_busy(_HEAD_START_CYCLES)
     start.record()
     for _ in range(_RUNS):
         call()

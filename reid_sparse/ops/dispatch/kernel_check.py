@@ -18,7 +18,7 @@ KernelJob = Forward | Backward | Contraction
 
 # Of the relative error. One wrong slice among 512 gives 4e-2, and TF32 in place of float32 gives 3e-4.
 _TOLERANCES = {torch.bfloat16: 1e-2, torch.float16: 2e-3, torch.float32: 5e-5}
-_TIMES_PLAIN = 2  # on top of that, a kernel may err by this many times as much as plain products do
+_PLAIN_ERROR_FACTOR = 2  # on top of that, a kernel may err by this many times as much as plain products do
 _PIECE_ENTRIES = 1 << 21  # of the core
 
 
@@ -45,10 +45,10 @@ def first_fault(measure: Callable[[], list[Deviation]]) -> str | None:
         raise  # no fault of the kernel's
     except Exception as error:  # a driver that is too old, or any of a compiler's errors
         return f"it failed ({type(error).__name__}: {error})"
-    for found in deviations:
-        if not found.error <= found.limit:
-            amounts = f"{found.error:.2g}, where {found.limit:.2g} is allowed"
-            return f"its result of shape {list(found.shape)} is off by {amounts}"
+    for deviation in deviations:
+        if not deviation.error <= deviation.limit:
+            amounts = f"{deviation.error:.2g}, where {deviation.limit:.2g} is allowed"
+            return f"its result of shape {list(deviation.shape)} is off by {amounts}"
     return None
 
 
@@ -67,16 +67,17 @@ class _Piece:
 
 def _pieces(job: KernelJob, operands: Tensors) -> Iterator[_Piece]:
     """Cuts the second operand, which is the core or like it, along the longest mode that it has."""
-    large = operands[1]
-    sizes = {letter: size for letter, size in zip(job.letters[0][1], large.shape, strict=True) if letter in MODES}
+    core_like = operands[1]
+    operand_letters, _ = job.letters
+    sizes = {letter: size for letter, size in zip(operand_letters[1], core_like.shape, strict=True) if letter in MODES}
     letter = max(sizes, key=sizes.__getitem__)
-    step = max(1, sizes[letter] * _PIECE_ENTRIES // large.numel())
+    step = max(1, sizes[letter] * _PIECE_ENTRIES // core_like.numel())
     for start in range(0, sizes[letter], step):
         yield _Piece(letter, start, min(step, sizes[letter] - start))
 
 
 def _references(job: KernelJob, operands: Tensors, masks: Tensors) -> list[Tensor]:
-    """For each result, stacks: its value in a wider dtype; that of plain products; and the sum of its squared terms."""
+    """Stacks, for each result: its value in a wider dtype, that of plain products, and the sum of its squared terms."""
 
     def results(operands: Tensors) -> list[Tensor]:
         return job.plan(matmul.LAUNCHER, operands, masks)(operands, masks)
@@ -87,10 +88,10 @@ def _references(job: KernelJob, operands: Tensors, masks: Tensors) -> list[Tenso
     return [torch.stack(kinds) for kinds in zip(*by_kind, strict=True)]
 
 
-def _squared_sizes(found: Tensor, references: Tensor) -> Tensor:
+def _squared_sizes(result: Tensor, references: Tensor) -> Tensor:
     """Returns the squared norms of the kernel's error, of plain products' error, of the result and of its terms."""
-    right, plain, squared_terms = references
-    squares = (found - right).square(), (plain - right).square(), right.square(), squared_terms
+    exact, plain, squared_terms = references
+    squares = (result - exact).square(), (plain - exact).square(), exact.square(), squared_terms
     return torch.stack([square.sum() for square in squares])
 
 
@@ -109,12 +110,12 @@ def _deviations(launcher: Launcher, job: KernelJob, operands: Tensors, masks: Te
                 term = _squared_sizes(piece.of(results[n], result_letters[n]), term)
             totals[n] = totals[n] + term if n in totals else term
     deviations = []
-    for n, found in enumerate(results):
-        squared = totals[n] if piece.letter in result_letters[n] else _squared_sizes(found, totals[n])
+    for n, result in enumerate(results):
+        squared = totals[n] if piece.letter in result_letters[n] else _squared_sizes(result, totals[n])
         error, plain_error, size, term_size = squared.sqrt().tolist()
         # Rounding errors follow the size of the terms, which is larger than that of a result in which they cancel.
-        limit = tolerance(operands[0].dtype) * max(size, term_size) + _TIMES_PLAIN * plain_error
-        deviations.append(Deviation(found.shape, error, limit))
+        limit = tolerance(operands[0].dtype) * max(size, term_size) + _PLAIN_ERROR_FACTOR * plain_error
+        deviations.append(Deviation(result.shape, error, limit))
     return deviations
 
 
@@ -123,7 +124,7 @@ def _random_like(operands: Tensors) -> list[Tensor]:
     return [torch.empty_like(operand).normal_(generator=generator) for operand in operands]
 
 
-def fault_of(load: Callable[[], Launcher], job: KernelJob, operands: Tensors, masks: Tensors) -> str | None:
+def find_fault(load: Callable[[], Launcher], job: KernelJob, operands: Tensors, masks: Tensors) -> str | None:
     """Says what is wrong with the launcher that `load` returns, if anything is.
 
     It is tried on these operands; and on random ones, if these give zeros, NaN or infinity, which prove nothing.
@@ -131,7 +132,7 @@ def fault_of(load: Callable[[], Launcher], job: KernelJob, operands: Tensors, ma
 
     def measure() -> list[Deviation]:
         deviations = _deviations(load(), job, operands, masks)
-        if all(0 < found.limit < torch.inf for found in deviations):
+        if all(0 < deviation.limit < torch.inf for deviation in deviations):
             return deviations
         return _deviations(load(), job, _random_like(operands), masks)
 

@@ -1,7 +1,7 @@
 """The kernels as torch operators, so that torch.compile can trace around them. derivatives.py adds autograd.
 
 Anyone can call a registered operator, so the arguments are checked here and not before. Below an operator, tensors
-are always real: no check or race meets the stand-ins of torch.export or torch.func.
+are always real: no check or timing meets the stand-ins of torch.export or torch.func.
 """
 
 from collections.abc import Callable
@@ -13,7 +13,7 @@ from torch import Tensor
 
 from reid_sparse.ops.argument_checks import check_mode_product
 from reid_sparse.ops.dispatch import plans
-from reid_sparse.ops.dispatch.tracing import are_plain
+from reid_sparse.ops.dispatch.tracing import can_bypass_dispatcher
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Pairs, Tensors
 
 Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
@@ -29,9 +29,9 @@ def _run_for_shapes(job: Job, backend: str, operands: Tensors, masks: Tensors) -
 
 
 def _register(schema: str, operator: Callable[..., Any]) -> Any:
-    """`operator` takes a `Run`, and then the arguments of the schema."""
+    """Registers an operator with torch, and returns it. `operator` takes a `Run`, and then the schema's arguments."""
     name = _LIBRARY.define(schema)
-    _LIBRARY.impl(name, partial(operator, plans.run), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, partial(operator, plans.run_job), "CompositeExplicitAutograd")
     torch.library.register_fake(f"reid_sparse::{name}", partial(operator, _run_for_shapes), lib=_LIBRARY)
     return getattr(torch.ops.reid_sparse, name).default
 
@@ -75,7 +75,7 @@ def _pairs_backward(
 
 
 def _letters(mode: int) -> tuple[str, str]:
-    """The dimensions of a mode product's factor, and of its result."""
+    """Returns the letters of the dimensions of a mode product's factor, and of its result."""
     return "d" + MODES[mode], MODES.replace(MODES[mode], "d")
 
 
@@ -122,8 +122,8 @@ pairs_backward_op = _register(
 def forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
     """Does what `forward_op` does."""
     operands = u, core, v
-    if are_plain(operands, masks):
-        return plans.run(_FORWARD, backend, operands, masks)[0]
+    if can_bypass_dispatcher(operands, masks):
+        return plans.run_job(_FORWARD, backend, operands, masks)[0]
     return forward_op(u, core, v, list(masks), backend)
 
 
@@ -132,15 +132,15 @@ def backward(
 ) -> list[Tensor]:
     """Does what `backward_op` does."""
     operands = u, core, v, dz
-    if are_plain(operands, masks):
-        return plans.run(_BACKWARDS[for_inputs, for_core], backend, operands, masks)
+    if can_bypass_dispatcher(operands, masks):
+        return plans.run_job(_BACKWARDS[for_inputs, for_core], backend, operands, masks)
     return backward_op(dz, u, core, v, list(masks), backend, for_inputs, for_core)
 
 
 def pairs_forward(u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool) -> list[Tensor]:
     """Does what `pairs_forward_op` does."""
-    if are_plain((u, core, v), masks):
-        return _pairs_forward(plans.run, u, core, v, masks, backend, v_rows_first)
+    if can_bypass_dispatcher((u, core, v), masks):
+        return _pairs_forward(plans.run_job, u, core, v, masks, backend, v_rows_first)
     return pairs_forward_op(u, core, v, list(masks), backend, v_rows_first)
 
 
@@ -148,6 +148,6 @@ def pairs_backward(
     dz: Tensor, u: Tensor, core: Tensor, v: Tensor, half: Tensor, masks: Tensors, backend: str, wanted: list[bool]
 ) -> list[Tensor]:
     """Does what `pairs_backward_op` does."""
-    if are_plain((dz, u, core, v), masks):
-        return _pairs_backward(plans.run, dz, u, core, v, half, masks, backend, wanted)
+    if can_bypass_dispatcher((dz, u, core, v), masks):
+        return _pairs_backward(plans.run_job, dz, u, core, v, half, masks, backend, wanted)
     return pairs_backward_op(dz, u, core, v, half, list(masks), backend, wanted)

@@ -11,9 +11,9 @@ from reid_sparse.ops import gpu
 from reid_sparse.ops.dispatch.choice import choose
 from reid_sparse.ops.jobs import Job, Launcher, Plan, Tensors
 
-Kept = TypeVar("Kept")
+Cached = TypeVar("Cached")
 
-_MOST_PLANS = 1024
+_MAX_PLANS = 1024
 
 _plans: dict[Hashable, Any] = {}
 _recordings: list[list[str]] = []
@@ -43,7 +43,7 @@ def launcher_for(job: Job, backend: str, operands: Tensors, masks: Tensors) -> L
     return launcher
 
 
-def kept(key: list[Hashable], tensors: Tensors, make: Callable[..., Kept], *arguments: Any) -> Kept:
+def cached(key: list[Hashable], tensors: Tensors, make: Callable[..., Cached], *arguments: Any) -> Cached:
     """Returns make(*arguments), or what that gave before for this key and tensors like these."""
     for tensor in tensors:
         key += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
@@ -52,10 +52,11 @@ def kept(key: list[Hashable], tensors: Tensors, make: Callable[..., Kept], *argu
         return _plans[frozen]
     except KeyError:
         pass
-    if len(_plans) >= _MOST_PLANS:
+    if len(_plans) >= _MAX_PLANS:
         forget()
-    made = _plans[frozen] = make(*arguments)
-    return made
+    plan = make(*arguments)
+    _plans[frozen] = plan
+    return plan
 
 
 def _contiguous(masks: Tensors) -> list[Tensor]:
@@ -72,15 +73,15 @@ def _make_plan(job: Job, backend: str, operands: Tensors, masks: Tensors) -> Pla
     return job.plan(launcher_for(job, backend, operands, masks), operands, masks)
 
 
-def run(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:
+def run_job(job: Job, backend: str, operands: Tensors, masks: Tensors) -> list[Tensor]:
     """Does the job on the named backend, or on the one that "auto" picks. Returns its results."""
     first = operands[0]
     key: list[Hashable] = [job, backend]
     if first.is_cuda or backend == "triton":  # whose interpreter runs on the CPU
         if first.is_cuda and first.get_device() != torch.cuda.current_device():
             with torch.cuda.device_of(first):
-                return run(job, backend, operands, masks)
+                return run_job(job, backend, operands, masks)
         if gpu.is_capturing(first):  # a graph may be best served by another backend
             return _make_plan(job, backend, operands, masks)(operands, masks)
         key += gpu.tf32_allowed(), torch.are_deterministic_algorithms_enabled()
-    return kept(key, (*operands, *masks), _make_plan, job, backend, operands, masks)(operands, masks)
+    return cached(key, (*operands, *masks), _make_plan, job, backend, operands, masks)(operands, masks)

@@ -1,4 +1,4 @@
-"""Tells which of torch's tools are watching a call.
+"""Tells which of torch's tools are tracing or transforming a call.
 
 Kernels cannot be looked into. torch.compile steps around them, as operators. Every other tool that traces or transforms
 a model is given the product in plain PyTorch, so that it works as it does on torch's own layers.
@@ -19,11 +19,11 @@ from reid_sparse.ops.torch_internals import (
     untraced_shape,
 )
 
-_TYPICAL_SIZE = 32
+_DYNAMIC_SIZE_HINT = 32
 
 
 def needs_plain_pytorch(tensors: Sequence[Tensor]) -> bool:
-    """Whether a tool must see the arithmetic: torch.func, an exporter, a tracer, a dispatch mode or a subclass."""
+    """Returns whether torch.func, an exporter, a tracer, a dispatch mode or a subclass must see the arithmetic."""
     if is_transforming():
         return True
     if torch.compiler.is_compiling():
@@ -31,13 +31,13 @@ def needs_plain_pytorch(tensors: Sequence[Tensor]) -> bool:
     return is_jit_tracing() or any(map(is_subclass_like, tensors))
 
 
-def is_watched(tensors: Sequence[Tensor]) -> bool:
-    """Whether any tool traces or transforms the call, torch.compile included."""
+def is_traced(tensors: Sequence[Tensor]) -> bool:
+    """Returns whether any tool traces or transforms the call, torch.compile included."""
     return torch.compiler.is_compiling() or needs_plain_pytorch(tensors)
 
 
-def are_plain(operands: Sequence[Tensor], masks: Sequence[Tensor]) -> bool:
-    """Whether an operator would only pass these tensors on: nothing traces, transforms or watches the call."""
+def can_bypass_dispatcher(operands: Sequence[Tensor], masks: Sequence[Tensor]) -> bool:
+    """Returns whether an operator would only pass these tensors on, since nothing traces or transforms the call."""
     if torch.compiler.is_compiling() or is_jit_tracing() or is_function_mode_active():
         return False
     for tensor in operands:
@@ -47,16 +47,16 @@ def are_plain(operands: Sequence[Tensor], masks: Sequence[Tensor]) -> bool:
 
 
 def sizes_of(tensor: Tensor) -> Sequence[int]:
-    """The tensor's shape, read so that torch.jit.trace does not record it, nor warn of the checks that follow."""
+    """Returns the tensor's shape, so that torch.jit.trace neither records it nor warns of the checks that follow."""
     if torch.compiler.is_compiling() or not is_jit_tracing():
         return tensor.shape
     return untraced_shape(tensor)
 
 
-def typical_size(size: int) -> int:
-    """The size itself, or a guess for a dynamic one. A choice that rests on it puts no limit on a traced model."""
+def size_hint(size: int) -> int:
+    """Returns the size itself, or a guess for a dynamic one. A choice that rests on it adds no guard to a trace."""
     if not torch.compiler.is_compiling() and isinstance(size, int):
         return size
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
-    return int(size) if has_static_value(size) else _TYPICAL_SIZE
+    return int(size) if has_static_value(size) else _DYNAMIC_SIZE_HINT

@@ -12,7 +12,7 @@
 #include "scheduler.h"
 
 #define REID_SPARSE_DEVICE inline
-#define REID_SPARSE_BOTH inline
+#define REID_SPARSE_HOST_DEVICE inline
 #define REID_SPARSE_UNROLL
 #define REID_SPARSE_DO_NOT_UNROLL
 
@@ -38,7 +38,7 @@ namespace reid_sparse::cuda {
 constexpr int kThreads = emulator::kBlockThreads;
 
 template <typename To, typename From>
-To same_bits(const From& from) {
+To bit_cast(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   std::memcpy(&to, &from, sizeof(to));
@@ -52,7 +52,7 @@ inline std::bitset<kBlockWarps> warps_that_multiplied;
 inline float toward_zero(double value) {
   const float nearest = value;
   const bool was_rounded_up = std::fabs(nearest) > std::fabs(value);
-  return same_bits<float>(same_bits<uint32_t>(nearest) - (was_rounded_up ? 1 : 0));
+  return bit_cast<float>(bit_cast<uint32_t>(nearest) - (was_rounded_up ? 1 : 0));
 }
 
 // Adds exact terms as a tensor core does. It aligns them to the largest, drops what lies more than one bit below
@@ -67,7 +67,7 @@ float truncated_sum(const double (&terms)[Count]) {
     sum += term;
   }
   if (largest == 0 || !std::isfinite(sum)) return sum;
-  const double unit = same_bits<double>(same_bits<uint64_t>(largest) & kExponentBits) * 0x1p-24;
+  const double unit = bit_cast<double>(bit_cast<uint64_t>(largest) & kExponentBits) * 0x1p-24;
   const double per_unit = 1 / unit;
   int64_t units = 0;
   for (const double term : terms) units += int64_t(term * per_unit);
@@ -81,18 +81,18 @@ float truncated_sum(const double (&terms)[Count]) {
 template <int PerWord, typename Decode>
 void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode decode) {
   const int lane = current % kWarpThreads;
-  emulator_counts.tensor_core_steps += lane == 0;
+  emulator_counts.tensor_core_steps += lane == 0 ? 1 : 0;
   warps_that_multiplied.set(current / kWarpThreads);
   if (emulator_counts.only_counts) return;
   struct {
     float a[4][PerWord], b[2][PerWord];
-  } mine, row_holder, column_holder;
+  } posted, row_holder, column_holder;
   for (int part = 0; part < PerWord; ++part) {
-    for (int w = 0; w < 4; ++w) mine.a[w][part] = decode(a[w], part);
-    mine.b[0][part] = decode(b0, part);
-    mine.b[1][part] = decode(b1, part);
+    for (int w = 0; w < 4; ++w) posted.a[w][part] = decode(a[w], part);
+    posted.b[0][part] = decode(b0, part);
+    posted.b[1][part] = decode(b1, part);
   }
-  const Mailbox& everyone = exchange(mine);
+  const Mailbox& lanes_values = exchange(posted);
   for (int w = 0; w < 4; ++w) {
     const int row = lane / 4 + 8 * (w / 2);
     const int column = lane % 4 * 2 + w % 2;
@@ -100,8 +100,8 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode
     double* term = terms;
     *term++ = c[w];
     for (int t = 0; t < 4; ++t) {
-      std::memcpy(&row_holder, everyone[row % 8 * 4 + t], sizeof(mine));
-      std::memcpy(&column_holder, everyone[column * 4 + t], sizeof(mine));
+      std::memcpy(&row_holder, lanes_values[row % 8 * 4 + t], sizeof(posted));
+      std::memcpy(&column_holder, lanes_values[column * 4 + t], sizeof(posted));
       for (int upper = 0; upper < 2; ++upper) {
         for (int part = 0; part < PerWord; ++part) {
           *term++ = double{row_holder.a[row / 8 + 2 * upper][part]} * column_holder.b[upper][part];
@@ -130,13 +130,13 @@ inline int thread_index() { return emulator::current; }
 inline int block_index() { return emulator::block; }
 inline void sync_block() { emulator::wait(emulator::block_barrier, kThreads); }
 inline void sync_warp() { emulator::wait_for_warp(); }
-inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+inline int popcount(uint32_t bits) { return __builtin_popcount(bits); }
 inline float fma_toward_zero(float x, float y, float z) { return emulator::toward_zero(double{x} * y + z); }
 
 inline uint32_t ballot(bool vote) {
-  const auto& everyone = emulator::exchange(uint32_t{vote});
+  const auto& lanes_values = emulator::exchange(uint32_t{vote});
   uint32_t votes = 0;
-  for (int lane = 0; lane < emulator::kWarpThreads; ++lane) votes |= everyone[lane][0] << lane;
+  for (int lane = 0; lane < emulator::kWarpThreads; ++lane) votes |= lanes_values[lane][0] << lane;
   return votes;
 }
 
@@ -147,21 +147,21 @@ T load(const T* from) {
 }
 
 template <typename T>
-T from_lane(const T& mine, int lane) {
-  T theirs;
-  std::memcpy(static_cast<void*>(&theirs), emulator::exchange(mine)[lane], sizeof(T));
-  return theirs;
+T shuffle(const T& posted, int lane) {
+  T received;
+  std::memcpy(static_cast<void*>(&received), emulator::exchange(posted)[lane], sizeof(T));
+  return received;
 }
 
 struct Float16 : emulator::Half<Float16> {
-  static float widen(uint16_t bits) { return same_bits<_Float16>(bits); }
-  static uint16_t narrow(float value) { return same_bits<uint16_t>(_Float16(value)); }
+  static float widen(uint16_t bits) { return bit_cast<_Float16>(bits); }
+  static uint16_t narrow(float value) { return bit_cast<uint16_t>(_Float16(value)); }
 };
 
 struct BFloat16 : emulator::Half<BFloat16> {
-  static float widen(uint16_t bits) { return same_bits<float>(uint32_t{bits} << 16); }
+  static float widen(uint16_t bits) { return bit_cast<float>(uint32_t{bits} << 16); }
   static uint16_t narrow(float value) {
-    const uint32_t bits = same_bits<uint32_t>(value);
+    const uint32_t bits = bit_cast<uint32_t>(value);
     return std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
   }
 };
@@ -170,10 +170,10 @@ struct TensorFloat32 {
   static constexpr uint32_t kReadBits = 0xffffe000;  // the tensor cores ignore the others
 
   static uint32_t round(float value) {
-    return (std::isnan(value) ? 0x7fffffff : same_bits<uint32_t>(value) + 0x1000) & kReadBits;
+    return (std::isnan(value) ? 0x7fffffff : bit_cast<uint32_t>(value) + 0x1000) & kReadBits;
   }
   static void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
-    emulator::mma<1>(c, a, b0, b1, [](uint32_t word, int) { return same_bits<float>(word & kReadBits); });
+    emulator::mma<1>(c, a, b0, b1, [](uint32_t word, int) { return bit_cast<float>(word & kReadBits); });
   }
 };
 
@@ -186,7 +186,7 @@ void launch_blocks(const Kernel& kernel, int blocks, const Launch&) {
     std::memset(&shared, emulator::kPoison, sizeof(shared));
     emulator::warps_that_multiplied.reset();
     emulator::run_block();
-    emulator_counts.multiplying_blocks += emulator::warps_that_multiplied.any();
+    emulator_counts.multiplying_blocks += emulator::warps_that_multiplied.any() ? 1 : 0;
     emulator_counts.multiplying_warps += emulator::warps_that_multiplied.count();
   }
   emulator::check_gaps();

@@ -85,10 +85,10 @@ inline void wait_for_warp() { wait(warp_barriers[current / kWarpThreads], kWarpT
 
 // Every lane of the warp posts a value, and sees everyone's.
 template <typename T>
-const Mailbox& exchange(const T& mine) {
+const Mailbox& exchange(const T& posted) {
   static_assert(sizeof(T) <= sizeof(Letter));
   Mailbox& box = mailboxes[current / kWarpThreads][threads[current].exchanges++ % 2];
-  std::memcpy(box[current % kWarpThreads], &mine, sizeof(T));
+  std::memcpy(box[current % kWarpThreads], &posted, sizeof(T));
   wait_for_warp();
   return box;
 }

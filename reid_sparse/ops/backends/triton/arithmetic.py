@@ -20,7 +20,7 @@ import triton.language as tl
 from reid_sparse.ops.gpu import tf32_allowed
 
 LOW_SCALE = tl.constexpr(2048.0)
-LEAST_ROUNDING_TO_INF = tl.constexpr(float.fromhex("0x1.ffep127"))
+MIN_ROUNDING_TO_INF = tl.constexpr(float.fromhex("0x1.ffep127"))
 TF32_HALF_ULP = tl.constexpr(0x1000)
 TF32_BITS = tl.constexpr(-0x2000)
 _SHORT_SUM_TERMS = 16
@@ -40,7 +40,7 @@ def _round_to_tf32(tile):
     """Rounds to nearest, but never up to infinity. The tensor cores would cut the last digits off."""
     nudged = tile.to(tl.int32, bitcast=True) + TF32_HALF_ULP
     quiet = (tile + 0.0).to(tl.int32, bitcast=True)  # a signalling NaN could be cut down to infinity
-    bits = tl.where(tl.abs(tile) < LEAST_ROUNDING_TO_INF, nudged, quiet)
+    bits = tl.where(tl.abs(tile) < MIN_ROUNDING_TO_INF, nudged, quiet)
     return (bits & TF32_BITS).to(tl.float32, bitcast=True)
 
 
@@ -68,7 +68,7 @@ def as_operand(tile, dtype: tl.constexpr, PRECISION: tl.constexpr):
 
 @triton.jit
 def _unscaled(correction):
-    """Where an operand is infinite or a product overflows, returns 0: the high parts alone then give the result."""
+    """Divides by LOW_SCALE. Where that is not finite it returns 0, and the high parts alone give the result."""
     return tl.where(tl.abs(correction) < float("inf"), correction * (1 / LOW_SCALE), 0.0)
 
 

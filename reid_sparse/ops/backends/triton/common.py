@@ -60,7 +60,7 @@ def slices_at(table_ptr, slots, wanted):
 
 @triton.jit
 def load_tile(ptr, row_offsets, rows_wanted, column_offsets, columns_wanted):
-    """A tile, with 0 in the rows and columns that are not wanted."""
+    """Loads a tile, with 0 in the rows and columns that are not wanted."""
     wanted = rows_wanted[:, None] & columns_wanted[None, :]
     return tl.load(ptr + row_offsets[:, None] + column_offsets[None, :], mask=wanted, other=0.0)
 

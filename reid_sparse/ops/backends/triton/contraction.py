@@ -14,8 +14,8 @@ from reid_sparse.ops.jobs import Contraction, Tensors
 _BLOCK_M = 32
 _BLOCK_N = 64
 _BLOCK_D = 16
-_LEAST_DEPTH_A_SHARE = 64
-_INTERPRETER_PROCESSORS = 4  # enough to cut some sums into shares
+_MIN_DEPTH_PER_SPLIT = 64
+_INTERPRETER_PROCESSORS = 4  # enough to cut some sums into splits
 
 
 @triton.jit
@@ -25,7 +25,7 @@ def table_kernel(mask_ptr, table_ptr, size):
 
 @triton.jit
 def _live_pairs(outer_table_ptr, inner_table_ptr, outer_size, inner_size, numbers):
-    """The slices of the live pairs with these numbers, and which of them exist."""
+    """Returns the slices of the live pairs with these numbers, and which of them exist."""
     inner_count = live_count(inner_table_ptr, inner_size)
     exists = numbers < tl.cast(live_count(outer_table_ptr, outer_size), tl.int64) * inner_count
     outer = slices_at(outer_table_ptr, numbers // tl.maximum(inner_count, 1), exists)
@@ -38,11 +38,11 @@ def contraction_kernel(
     a_ptr, b_ptr, c_ptr, m_table_ptr, n0_table_ptr, n1_table_ptr, d0_table_ptr, d1_table_ptr,
     m_size, n0_size, n1_size, d0_size, d1_size, m_blocks,
     a_stride_m, a_stride_d0, a_stride_d1, b_stride_n0, b_stride_n1, b_stride_d0, b_stride_d1,
-    c_stride_share, c_stride_m, c_stride_n0, c_stride_n1,
+    c_stride_split, c_stride_m, c_stride_n0, c_stride_n1,
     BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_D: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """c[share, m, n] = the sum, over a share of the live d, of a[m, d] b[n, d]. n and d are pairs."""
-    share = tl.program_id(1)
+    """Computes c[split, m, n] = the sum of a[m, d] b[n, d] over one split of the live d. n and d are pairs."""
+    split = tl.program_id(1)
     m_slots = span(tl.program_id(0) % m_blocks, BLOCK_M)
     m_live = m_slots < live_count(m_table_ptr, m_size)
     m = slices_at(m_table_ptr, m_slots, m_live)
@@ -52,7 +52,7 @@ def contraction_kernel(
         live_depths = live_count(d0_table_ptr, d0_size).to(tl.int64) * live_count(d1_table_ptr, d1_size)
         total = tl.zeros((BLOCK_M, BLOCK_N), tl.float32)
         carry = tl.zeros_like(total)
-        for block in range(share, tl.cdiv(live_depths, BLOCK_D).to(tl.int32), tl.num_programs(1)):
+        for block in range(split, tl.cdiv(live_depths, BLOCK_D).to(tl.int32), tl.num_programs(1)):
             d0, d1, d_live = _live_pairs(d0_table_ptr, d1_table_ptr, d0_size, d1_size, span(block, BLOCK_D))
             a = load_tile(a_ptr, m * a_stride_m, m_live, d0 * a_stride_d0 + d1 * a_stride_d1, d_live)
             b = load_tile(
@@ -61,14 +61,14 @@ def contraction_kernel(
             a = as_operand(a, a.dtype, PRECISION)
             b = as_operand(b, b.dtype, PRECISION)
             total, carry = add_product(total, carry, a, b, PRECISION)
-        rows = share.to(tl.int64) * c_stride_share + m * c_stride_m
+        rows = split.to(tl.int64) * c_stride_split + m * c_stride_m
         store_tile(c_ptr, rows, m_live, n0 * c_stride_n0 + n1 * c_stride_n1, n_live, total)
 
 
-def _shares(device: torch.device, programs: int, depth: int) -> int:
-    """Into how many shares to cut a sum, so that each multiprocessor gets two programs."""
+def _split_count(device: torch.device, programs: int, depth: int) -> int:
+    """Returns into how many splits to cut a sum (split-K), so that each multiprocessor gets two programs."""
     processors = multiprocessors(device) if device.type == "cuda" else _INTERPRETER_PROCESSORS
-    return max(1, min(triton.cdiv(depth, _LEAST_DEPTH_A_SHARE), 2 * processors // programs))
+    return max(1, min(triton.cdiv(depth, _MIN_DEPTH_PER_SPLIT), 2 * processors // programs))
 
 
 def _make_table(mask: Tensor) -> Tensor:
@@ -78,7 +78,7 @@ def _make_table(mask: Tensor) -> Tensor:
 
 
 def contract(job: Contraction, operands: Tensors, masks: Tensors) -> list[Tensor]:
-    """The job's `Plan`."""
+    """Computes the contraction. Bound to its job, this is the job's `Plan`."""
     a, b = operands
     (c,) = job.zeros(operands)
     a_strides, b_strides, c_strides = job.strides([a, b, c])
@@ -87,11 +87,11 @@ def contract(job: Contraction, operands: Tensors, masks: Tensors) -> list[Tensor
     tables = [None if mask is None else _make_table(mask) for mask in job.index_masks(masks)]
     m_blocks = triton.cdiv(m, _BLOCK_M)
     programs = m_blocks * triton.cdiv(n0 * n1, _BLOCK_N)
-    shares = _shares(c.device, programs, d0 * d1)
-    out = c if shares == 1 else c.new_zeros(shares, *c.shape, dtype=torch.float32)
-    contraction_kernel[(programs, shares)](
+    splits = _split_count(c.device, programs, d0 * d1)
+    out = c if splits == 1 else c.new_zeros(splits, *c.shape, dtype=torch.float32)
+    contraction_kernel[(programs, splits)](
         a, b, out, *tables, *sizes, m_blocks, a_strides[0], *a_strides[3:], *b_strides[1:], c.numel(), *c_strides[:3],
         BLOCK_M=_BLOCK_M, BLOCK_N=_BLOCK_N, BLOCK_D=_BLOCK_D, PRECISION=precision(a.dtype, d0 * d1),
         num_warps=8, num_stages=2, maxnreg=255,
     )  # fmt: skip
-    return [c if shares == 1 else out.sum(0).to(c.dtype)]
+    return [c if splits == 1 else out.sum(0).to(c.dtype)]

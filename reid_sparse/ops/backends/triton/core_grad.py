@@ -40,7 +40,7 @@ def _load_columns(matrix_ptr, columns, size, stride_column, b, batch, stride_b, 
 
 @triton.jit
 def _add_samples(total, carry, u, dz, v, PACKED: tl.constexpr, PRECISION: tl.constexpr):
-    """total[(k, j), i] += sum_b (dz[k,b] v[j,b]) u[i,b]."""
+    """Adds sum_b (dz[k,b] v[j,b]) u[i,b] to total[(k, j), i]."""
     if u.dtype == tl.float16:  # their products need the range of TF32, which has as many digits
         u = u.to(tl.float32)
         dz = dz.to(tl.float32)
@@ -60,7 +60,7 @@ def core_grad_kernel(
     BLOCK_B: tl.constexpr, BLOCK_I: tl.constexpr, BLOCK_K: tl.constexpr, BLOCK_J: tl.constexpr,
     PACKED: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """dcore[i,k,j] = sum_b u[b,i] (dz[b,k] v[b,j]). The first `dv_programs` programs finish dv, which saves a launch.
+    """Computes dcore[i,k,j] = sum_b u[b,i] (dz[b,k] v[b,j]). Its first programs finish dv, which saves a launch.
 
     Writing dcore is most of the time, so j is taken whole: its rows are then written in one piece, zeros and all.
     """

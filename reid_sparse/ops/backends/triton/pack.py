@@ -24,7 +24,10 @@ PIECE_SAMPLES = tl.constexpr(64)
 
 @triton.jit
 def _find_slices(mask_ptr, size, slots):
-    """The slice at each live slot, and `size` at the others. It reads the mask, as the tables are not yet written."""
+    """Returns the slice at each live slot, and `size` at the others.
+
+    It reads the mask, as the tables are not yet written.
+    """
     slices = tl.zeros(slots.shape, tl.int32)
     count = 0
     for start in range(0, size, MASK_BLOCK):
@@ -73,7 +76,10 @@ def pack_kernel(
     x_stride_b, x_stride_depth, u_stride_b, u_stride_i, v_stride_b, v_stride_j,
     BLOCK_S: tl.constexpr, BLOCK_J: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """Program 0 writes the tables of the slabs, the depths and j. The next pack the core, and the rest the inputs."""
+    """Writes the tables of the slabs, the depths and j in program 0.
+
+    The next programs pack the core, and the rest the inputs.
+    """
     task = tl.program_id(0) - 1
     if task < 0:
         write_table(slab_mask_ptr, slabs, slab_table_ptr)

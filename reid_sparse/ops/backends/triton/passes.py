@@ -17,7 +17,7 @@ from reid_sparse.ops.backends.triton.tiles import SCALAR_LOAD_TILE, CoreGradTile
 from reid_sparse.ops.jobs import MODES, Backward, Tensors, gradient_order
 
 _I, _K, _J = range(3)
-_LEAST_TILE_SIDE = 16  # of tl.dot
+_MIN_TILE_SIDE = 16  # of tl.dot
 _KNOWN_DIVISOR = 16  # of an integer argument, Triton knows only whether it is 1 or a multiple of this
 _THREAD_REGISTERS = 255
 _BLOCK_REGISTERS = 65536
@@ -117,7 +117,7 @@ class Pass:
     def _choose_core_grad_tile(self, tiles: TileTable) -> CoreGradTile:
         tile = self._look_up(tiles, "core grad", 16 if self._dtype == torch.bfloat16 else 32)  # float16 goes as TF32
         assert isinstance(tile, CoreGradTile)
-        whole_j = max(triton.next_power_of_2(self._ranks[_J]), _LEAST_TILE_SIDE)
+        whole_j = max(triton.next_power_of_2(self._ranks[_J]), _MIN_TILE_SIDE)
         return replace(tile, j=min(tile.j, whole_j))
 
     def _lay_out_copies(self) -> None:

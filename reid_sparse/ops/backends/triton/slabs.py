@@ -14,7 +14,7 @@ import triton.language as tl
 from reid_sparse.ops.backends.triton.arithmetic import add_product, as_operand
 from reid_sparse.ops.backends.triton.common import live_count, load_tile, slices_at, span, store_tile
 
-LEAST_DEPTH = tl.constexpr(16)  # of tl.dot
+MIN_DOT_DEPTH = tl.constexpr(16)  # of tl.dot
 
 
 @triton.jit
@@ -50,7 +50,7 @@ def _multiply_group(
     BLOCK_D: tl.constexpr, PACKED: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
     """Returns t[b, pair]. The last packed depths are taken in short steps, so that few dead ones are multiplied."""
-    HAS_TAIL: tl.constexpr = PACKED and BLOCK_D > LEAST_DEPTH
+    HAS_TAIL: tl.constexpr = PACKED and BLOCK_D > MIN_DOT_DEPTH
     tail_begin = live_depths // BLOCK_D * BLOCK_D if HAS_TAIL else live_depths
     t = tl.zeros((x_rows_ptr.shape[0], core_pairs_ptr.shape[0]), tl.float32)
     t = _add_products(
@@ -60,7 +60,7 @@ def _multiply_group(
     if HAS_TAIL:
         t = _add_products(
             t, x_rows_ptr, rows_inside, x_stride_depth, core_pairs_ptr, pairs_live, core_stride_depth, tail_begin,
-            live_depths, LEAST_DEPTH, PACKED, PRECISION,
+            live_depths, MIN_DOT_DEPTH, PACKED, PRECISION,
         )  # fmt: skip
     return tl.where(pairs_live[None, :], t, 0.0)  # an infinite x makes NaN of the others
 
@@ -81,7 +81,7 @@ def slabs_kernel(
     BLOCK_B: tl.constexpr, BLOCK_S: tl.constexpr, BLOCK_J: tl.constexpr, BLOCK_D: tl.constexpr,
     PACKED: tl.constexpr, PRECISION: tl.constexpr,
 ):  # fmt: skip
-    """out[b, slab] = sum_j t v[b, j], which is z or du. A program takes some samples and one group of slabs.
+    """Computes out[b, slab] = sum_j t v[b, j], which is z or du. A program takes some samples and a group of slabs.
 
     If `dv_parts_ptr` is not None, also dv_parts[group of slabs, b, slot of j] = sum_slab t u[b, slab].
     """
