@@ -7,15 +7,15 @@ Table = Sequence[Sequence[str]]  # the first row is the header
 
 def printable(text: str) -> str:
     """Returns the text with escapes in place of control characters, so that a file's name cannot steer a terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
 
 
-def abbreviate(items: Iterable[object], most: int = 5, separator: str = ", ") -> str:
+def abbreviate(items: Iterable[object], limit: int = 5, separator: str = ", ") -> str:
     """Lists the first items, and counts the rest."""
     names = list(map(str, items))
-    text = separator.join(names[:most])
-    if len(names) > most:
-        text += f" and {len(names) - most} more"
+    text = separator.join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
     return text
 
 

@@ -59,5 +59,5 @@ def moment_in(seconds: float, zone: str | None) -> datetime:
 
 def readings(clock: datetime, zone: str | None) -> list[float]:
     """Returns the times at which a zone's clocks, or this machine's, show this. They are two where clocks change."""
-    rules = zone_called(zone) if zone else None
-    return sorted({clock.replace(tzinfo=rules, fold=fold).timestamp() for fold in (0, 1)})
+    zone_info = zone_called(zone) if zone else None
+    return sorted({clock.replace(tzinfo=zone_info, fold=fold).timestamp() for fold in (0, 1)})

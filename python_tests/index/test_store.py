@@ -44,7 +44,7 @@ def row():
 
 @pytest.mark.parametrize("width", [3, 64, 399])
 def test_search_is_exact_where_eight_bits_cannot_tell_items_apart(index, monkeypatch, width):
-    monkeypatch.setattr(vector_cache, "_BLOCK", 256)
+    monkeypatch.setattr(vector_cache, "_BLOCK_SLOTS", 256)
     query = vectors(torch.randn(1, width), torch.randn(1, 50)).embeddings
     near = vectors(*(part + 0.1 * torch.randn(1500, part.shape[1]) * torch.rand(1500, 1) for part in query))
     put_crops(index.store, [crop(str(number)) for number in range(1500)], lambda _: near)

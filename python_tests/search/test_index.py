@@ -28,7 +28,7 @@ import os, sys
 from reid_sparse.inference import Gallery
 from reid_sparse.search import adding
 from reid_sparse.index.store import Transaction
-adding._BATCH = 20
+adding._IMAGES_PER_TRANSACTION = 20
 put, count = Transaction.put, iter(range(30))
 def put_or_die(self, *args):
     put(self, *args)
@@ -134,7 +134,7 @@ def test_an_erased_item_is_gone_from_the_disk_and_from_every_gallery(people, cro
     assert people.erase(path, in_memory.path) == 2
     assert not any(trace in on_disk(people) for trace in traces)
     assert len(other) == 47
-    assert not any(traces[5] in piece.numpy().tobytes() for piece in other.index._cache.pieces("coarse_u"))
+    assert not any(traces[5] in piece.numpy().tobytes() for piece in other.index._cache.column_blocks("coarse_u"))
     assert path not in everything(other)
 
 
@@ -209,10 +209,10 @@ def test_a_kill_keeps_every_finished_batch(crops, model, tmp_path):
 
 
 def test_a_full_disk_keeps_every_finished_batch(people, tiny_data, monkeypatch):
-    monkeypatch.setattr(adding, "_BATCH", 16)
+    monkeypatch.setattr(adding, "_IMAGES_PER_TRANSACTION", 16)
     images = [np.array(Image.open(sample.path)) for sample in tiny_data.train]
     size = (people.folder / "items.sqlite").stat().st_size
-    with disk_full_at(size + 100_000), pytest.raises(OSError, match="What it held before is kept"):
+    with disk_full_at(size + 100_000), pytest.raises(OSError, match="Nothing that it already held is lost"):
         people.add(images)
     assert 48 < len(people) == len(everything(people)) < 48 + 144 and len(people) % 16 == 0
     people.add(images)
@@ -296,12 +296,12 @@ def test_a_search_never_writes(people, tiny_data):
 
 
 def test_a_wait_for_another_process_is_said_and_ends_with_its_lock(people, monkeypatch, caplog):
-    monkeypatch.setattr(database, "_SILENT_SECONDS", 0)
+    monkeypatch.setattr(database, "_WARN_AFTER_SECONDS", 0)
     path = people.folder / "items.sqlite"
     with closing(sqlite3.connect(path, isolation_level=None, check_same_thread=False)) as holder:
         holder.execute("BEGIN EXCLUSIVE")
         with monkeypatch.context() as patch, pytest.raises(OSError, match="is locked"):
-            patch.setattr(database, "_WAIT_SECONDS", 0)
+            patch.setattr(database, "_MAX_WAIT_SECONDS", 0)
             len(people)
         threading.Timer(1, holder.rollback).start()
         assert len(people) == 48

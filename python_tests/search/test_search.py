@@ -144,7 +144,7 @@ def test_a_whole_frame_needs_a_box(people, crops, size, tmp_path):
         people.search(frame)
     width, height = Image.open(path).size
     assert people.search(frame, box=(100, 50, 100 + width, 50 + height)) == people.search(path)
-    with pytest.raises(InputError, match="holds nothing"):
+    with pytest.raises(InputError, match="lies outside"):
         people.search(frame, box=(5000, 0, 5100, 100))
     frame.save(tmp_path / path.name, "png")
     pages = []

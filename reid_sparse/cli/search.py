@@ -6,19 +6,19 @@ from pathlib import Path
 from typing import Any
 
 from reid_sparse.cli import options, search_index
-from reid_sparse.cli.time_options import TIME_HELP, bound
+from reid_sparse.cli.time_options import TIME_HELP, parse_time_bound
 from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
 
-def _attribute(text: str) -> tuple[str, str]:
+def _parse_attribute(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, such as backpack=yes; got {text!r}")
     return name.strip().lower(), value.strip().lower()
 
 
-def _box(text: str) -> list[float]:
+def _parse_box(text: str) -> list[float]:
     with suppress(ValueError):
         left, top, right, bottom = map(float, text.split(","))
         return [left, top, right, bottom]
@@ -27,18 +27,18 @@ def _box(text: str) -> list[float]:
 
 def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    either = parser.add_mutually_exclusive_group().add_argument
-    either("--image", type=options.user_path, help="one or several crops of the person to find", **many)
-    either("--track", metavar="VIDEO:NUMBER", help="a sighting in the index, whose person to find elsewhere")
-    add("--box", type=_box, metavar="X1,Y1,X2,Y2", help="where the person is, if the image is a whole frame")
+    repeatable: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    add_exclusive = parser.add_mutually_exclusive_group().add_argument
+    add_exclusive("--image", type=options.user_path, help="one or several crops of the person to find", **repeatable)
+    add_exclusive("--track", metavar="VIDEO:NUMBER", help="search for the person in this sighting of the index")
+    add("--box", type=_parse_box, metavar="X1,Y1,X2,Y2", help="where the person is, if the image is a whole frame")
     add(
         "--attributes",
-        type=_attribute,
+        type=_parse_attribute,
         default=[],
         metavar="NAME=VALUE",
         help="attributes that the person has, such as backpack=yes",
-        **many,
+        **repeatable,
     )
     add("--top", type=options.positive, default=10, metavar="N", help="results to show (default: 10)")
     add(
@@ -53,12 +53,12 @@ def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_filters(parser: argparse.ArgumentParser) -> None:
-    many: dict[str, Any] = {"nargs": "+", "action": "extend"}
+    repeatable: dict[str, Any] = {"nargs": "+", "action": "extend"}
     add = parser.add_argument_group("filters", "An item that lacks a tag passes no filter on it.").add_argument
-    add("--camera", type=search_index.label, metavar="NAME", help="only items of these cameras", **many)
-    add("--in-track", type=search_index.label, metavar="NAME", help="only items of these tracks", **many)
-    add("--after", type=bound, metavar="T", help=f"only items from this time on, {TIME_HELP} or 09:30")
-    add("--before", type=bound, metavar="T", help="only items up to this time")
+    add("--camera", type=search_index.parse_label, metavar="NAME", help="only items of these cameras", **repeatable)
+    add("--in-track", type=search_index.parse_label, metavar="NAME", help="only items of these tracks", **repeatable)
+    add("--after", type=parse_time_bound, metavar="T", help=f"only items from this time on, {TIME_HELP} or 09:30")
+    add("--before", type=parse_time_bound, metavar="T", help="only items up to this time")
     add("--region", type=float, nargs=4, metavar=("X1", "Y1", "X2", "Y2"), help="only boxes whose middle is in here")
 
 
@@ -91,7 +91,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="STRANGERS",
         help="a folder of crops of people who are not in the index, and whom the model was not trained on",
     )
-    calibrate.add_argument("--overwrite", action="store_true", help="replace a calibration that shows lower rates")
+    calibrate.add_argument(
+        "--overwrite",
+        action="store_true",
+        help="replace the index's calibration even if it supports lower false-accept rates",
+    )
     erase.add_argument(
         "paths", nargs="*", metavar="PATH", help="files, videos or folders to erase, whether or not they still exist"
     )
@@ -101,7 +105,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     erase.add_argument(
         "--missing", action="store_true", help="erase every item whose file is gone or holds another picture"
     )
-    erase.add_argument("--yes", action="store_true", help="with --missing: also where all files of a folder are gone")
+    erase.add_argument("--yes", action="store_true", help="with --missing: erase even if a whole folder is gone")
 
 
 def _filters(args: argparse.Namespace) -> dict[str, Any]:
@@ -136,9 +140,9 @@ def _query(args: argparse.Namespace) -> None:
     )
     print_answer(answer, args.json)
     if args.html:
-        asked = gallery.sighting(args.track) if args.track else None
-        crops = [(image.name, query_crops(image, args.box)[0]) for image in images]
-        page = render_search(answer, crops, attributes, asked, is_untrained=gallery.is_untrained)
+        query_hit = gallery.sighting(args.track) if args.track else None
+        crops = [(image.name, crop) for image in images for crop in query_crops(image, args.box)]
+        page = render_search(answer, crops, attributes, query_hit, is_untrained=gallery.is_untrained)
         write_atomically(args.html, page, overwrite=args.overwrite, private=True)
 
 
@@ -154,10 +158,10 @@ def _list(args: argparse.Namespace) -> None:
     """List the items of some cameras or of a span of time, in the order of time."""
     from reid_sparse.cli.search_output import print_items
     from reid_sparse.inference import Gallery
-    from reid_sparse.search import gaps_in_words
+    from reid_sparse.search import describe_gaps
 
     gallery = Gallery(args.index, device="cpu")
-    print_items(gallery.items(**_filters(args)), gaps_in_words(gallery.index), args.json)
+    print_items(gallery.items(**_filters(args)), describe_gaps(gallery.index), args.json)
 
 
 def _calibrate(args: argparse.Namespace) -> None:
@@ -165,8 +169,9 @@ def _calibrate(args: argparse.Namespace) -> None:
     from reid_sparse.inference import Gallery
 
     gallery = Gallery(args.index, device=args.device)
-    found = gallery.calibrate(args.strangers, overwrite=args.overwrite)
-    print(f"Calibrated on {found.trials} crops, for false-accept rates down to {found.lowest_rate(len(gallery)):.2%}.")
+    calibration = gallery.calibrate(args.strangers, overwrite=args.overwrite)
+    lowest_rate = calibration.lowest_rate(len(gallery))
+    print(f"Calibrated on {calibration.trials} crops, for false-accept rates down to {lowest_rate:.2%}.")
 
 
 def _erase(args: argparse.Namespace) -> None:

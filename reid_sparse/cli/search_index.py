@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from reid_sparse.cli import options, video_options
-from reid_sparse.cli.time_options import TIME_HELP, moment
+from reid_sparse.cli.time_options import TIME_HELP, parse_time
 from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def label(text: str) -> int | str:
+def parse_label(text: str) -> int | str:
     return int(text) if text.isdecimal() else text
 
 
@@ -35,16 +35,29 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="videos; folders of videos, of frames or of crops, read at any depth; or an index, to embed it again",
     )
     add("--model", type=options.user_path, help="a run's model.safetensors (default: the index's, or ImageNet's)")
-    add("--camera", type=label, metavar="NAME", help="the camera of all these sources (default: as their paths say)")
-    add("--time", type=moment, metavar="T", help=f"when all crops, and each camera's first video, begin: {TIME_HELP}")
-    add("--zone", help="of the cameras' clocks, such as Europe/Berlin (default: as in the index, or this machine's)")
+    add(
+        "--camera",
+        type=parse_label,
+        metavar="NAME",
+        help="the camera of all these sources (default: as their paths say)",
+    )
+    add(
+        "--time",
+        type=parse_time,
+        metavar="T",
+        help=f"the time of the crops, and the start of each camera's first video, {TIME_HELP}",
+    )
+    add(
+        "--zone",
+        help="the time zone of the cameras, such as Europe/Berlin (default: as in the index, or this machine's)",
+    )
     add("--layout", metavar="PATTERN", help="how paths give camera and start, such as {camera}/%%Y%%m%%d/%%H%%M%%S.mp4")
     add(
         "--frames",
         action="store_true",
-        help="take the images of each folder for a video's frames, whatever their shape",
+        help="treat the images of each folder as a video's frames, whatever their shape",
     )
-    add("--track", type=label, metavar="NAME", help="the track of all these crops")
+    add("--track", type=parse_label, metavar="NAME", help="the track of all these crops")
     add("--restore", action="store_true", help="also add pictures and sightings that were erased")
     add(
         "--overwrite", action="store_true", help="replace the sightings of a video that has changed, or has other boxes"
@@ -62,7 +75,7 @@ def warn_if_untrained(gallery: "Gallery") -> None:
         log.warning(ROUGHNESS)
 
 
-def _make(args: argparse.Namespace) -> "Gallery":
+def _create_gallery(args: argparse.Namespace) -> "Gallery":
     """Makes the index. If it is given no model, it starts from ImageNet's weights."""
     from reid_sparse.embedding import imagenet_model
     from reid_sparse.inference import Gallery
@@ -85,17 +98,16 @@ def _check_options(args: argparse.Namespace, sources: "Sources", has_video_optio
             "an index's items keep their cameras and times, so --camera, --time and --zone cannot go with it; "
             "give them afterwards, with the videos or crops"
         )
-    is_zone_idle = args.zone and args.time is None
-    if (has_video_options or args.layout or args.frames or is_zone_idle) and not (
-        sources.footage or sources.unreadable
-    ):
+    has_zone_without_time = args.zone and args.time is None
+    needs_footage = has_video_options or args.layout or args.frames or has_zone_without_time
+    if needs_footage and not (sources.footage or sources.unreadable):
         raise InputError(
             "an option for video is given, but there is no video and no folder of frames among the sources; "
             "if their images are frames, add --frames"
         )
 
 
-def _add(
+def _add_sources(
     args: argparse.Namespace,
     gallery: "Gallery",
     sources: "Sources",
@@ -111,9 +123,9 @@ def _add(
     )
     counts = []
     broken = []
-    for other in sources.indexes:
-        added, faults = gallery.add_index(other)
-        counts.append(f"{added} item(s) of {other}")
+    for other_index in sources.indexes:
+        added, faults = gallery.add_index(other_index)
+        counts.append(f"{added} item(s) of {other_index}")
         broken += faults
     if sources.crops:
         tags = {"camera": labelling.camera, "time": labelling.time, "track": args.track}
@@ -164,7 +176,7 @@ def run(args: argparse.Namespace) -> None:
             errors = opener.check(sources.footage)
             if errors and len(errors) == len(sources.footage):
                 raise errors[0]
-            gallery = _make(args)
+            gallery = _create_gallery(args)
         warn_if_untrained(gallery)
         gallery.check_writable()
-        _add(args, gallery, sources, opener, workers, labelling)
+        _add_sources(args, gallery, sources, opener, workers, labelling)

@@ -3,18 +3,19 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from reid_sparse.index import Hit, Recording
-from reid_sparse.report import clock_time, file_note, tags_in_words
+from reid_sparse.report import file_note, format_tags, format_time
 from reid_sparse.search import Answer, CameraInfo, Info
 from reid_sparse.tables import abbreviate, format_table, printable
 
 if TYPE_CHECKING:  # a query need not load the tracking of video
     from reid_sparse.video import Planned, Sources
 
-_FIGURES = ("score", "identity", "attributes", "probability")
+_SCORE_FIELDS = ("score", "identity", "attributes", "probability")
 _LEFT_COLUMNS = ("status", "path")
 
 
@@ -31,7 +32,7 @@ def _print_rows(rows: Sequence[Mapping[str, str]]) -> None:
 
 def _hit_cells(hit: Hit) -> dict[str, str]:
     note = file_note(hit)
-    return tags_in_words(hit) | {"path": f"{hit.path} ({note})" if note else str(hit.path)}
+    return format_tags(hit) | {"path": f"{hit.path} ({note})" if note else str(hit.path)}
 
 
 def _hit_fields(hit: Hit) -> dict[str, Any]:
@@ -54,15 +55,15 @@ def _hit_fields(hit: Hit) -> dict[str, Any]:
 def print_answer(answer: Answer, as_json: bool) -> None:
     labelled = list(zip(answer.hits, answer.matches, answer.labels, strict=True))
     if as_json:
-        head = {name: value for name, value in vars(answer).items() if name not in ("hits", "matches")}
+        answer_fields = {name: value for name, value in vars(answer).items() if name not in ("hits", "matches")}
         results = [_hit_fields(hit) | {"match": match, "status": label} for hit, match, label in labelled]
-        _print_json(head | {"results": results})
+        _print_json(answer_fields | {"results": results})
         return
     print(printable(answer.verdict))
     rows = []
     for rank, (hit, _, label) in enumerate(labelled, start=1):
-        figures = {name: f"{getattr(hit, name):.3f}" for name in _FIGURES if getattr(hit, name) is not None}
-        rows.append({"rank": str(rank), "status": label} | figures | _hit_cells(hit))
+        scores = {name: f"{getattr(hit, name):.3f}" for name in _SCORE_FIELDS if getattr(hit, name) is not None}
+        rows.append({"rank": str(rank), "status": label} | scores | _hit_cells(hit))
     if rows:
         _print_rows(rows)
     if answer.basis:
@@ -70,7 +71,7 @@ def print_answer(answer: Answer, as_json: bool) -> None:
 
 
 def print_items(hits: Iterable[Hit], not_covered: Sequence[str], as_json: bool) -> None:
-    """Prints items that no query has scored. Their pictures are let go of one by one."""
+    """Prints items that no query has scored. Only one picture is in memory at a time."""
     if as_json:
         _print_json({"not_covered": not_covered, "results": [_hit_fields(hit) for hit in hits]})
         return
@@ -91,11 +92,11 @@ def _camera_cells(camera: CameraInfo) -> list[str]:
         for span in video.covered
         for second in span
     ]
-    ends = [clock_time(*end(times, key=lambda time: time[0])) if times else "" for end in (min, max)]
+    first_and_last = [format_time(*extreme(times, key=itemgetter(0))) if times else "" for extreme in (min, max)]
     name = "(not named)" if camera.camera is None else str(camera.camera)
     minutes, seconds = divmod(round(camera.hours_covered * 3600), 60)
     hours = f"{minutes // 60}:{minutes % 60:02d}:{seconds:02d}" if camera.videos else ""
-    return [name, str(camera.items), str(len(camera.videos)), hours, *ends]
+    return [name, str(camera.items), str(len(camera.videos)), hours, *first_and_last]
 
 
 def print_info(info: Info, as_json: bool) -> None:
@@ -116,7 +117,7 @@ def print_info(info: Info, as_json: bool) -> None:
 
 def _planned_cells(video: "Planned", recording: Recording | None) -> list[str]:
     labels = video.labels(recording, video.start)
-    start = "" if labels["start"] is None else clock_time(labels["start"], labels["zone"])
+    start = "" if labels["start"] is None else format_time(labels["start"], labels["zone"])
     why = video.reasons
     if recording and not recording.is_untouched():
         state = "changed"
@@ -136,10 +137,10 @@ def print_plan(
     boxes: Mapping[Path, Path],
 ) -> None:
     """Prints what `search index` would do. `boxes` has each video's file of boxes, if there are any."""
-    known = {recording.path: recording for recording in recordings if not recording.is_draft}
+    recordings_by_path = {recording.path: recording for recording in recordings if not recording.is_draft}
     rows = []
     for video in (video for videos in cameras for video in videos):
-        *cells, why = _planned_cells(video, known.get(video.path))
+        *cells, why = _planned_cells(video, recordings_by_path.get(video.path))
         rows.append([*cells, f"{why} Boxes: {boxes[video.path]}." if boxes else why])
     if rows:
         print(format_table([["state", "camera", "start", "video", "why"], *rows], left=range(5)))

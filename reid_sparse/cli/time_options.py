@@ -9,7 +9,7 @@ from datetime import datetime, time
 TIME_HELP = "in seconds, or such as 2026-05-01T09:30"
 
 
-def moment(text: str) -> float | datetime:
+def parse_time(text: str) -> float | datetime:
     """Reads seconds, or a date. Digits that recorders would write for a date, such as 20260501093000, are one."""
     compact = re.fullmatch(r"((?:19|20)\d{6})(?:[-_T ]?(\d{4}(?:\d\d)?))?(Z|[-+]\d\d:?\d\d)?", text)
     with suppress(ValueError):
@@ -22,9 +22,9 @@ def moment(text: str) -> float | datetime:
     raise argparse.ArgumentTypeError(f"expected a time {TIME_HELP}; got {text!r}")
 
 
-def bound(text: str) -> float | datetime | time:
-    """Reads a `moment`, or a time of day such as 9:25."""
+def parse_time_bound(text: str) -> float | datetime | time:
+    """Reads a `parse_time`, or a time of day such as 9:25."""
     if re.match(r"\d\d?:\d\d", text):
         with suppress(ValueError):
             return time.fromisoformat(text if text[2] == ":" else f"0{text}")
-    return moment(text)
+    return parse_time(text)

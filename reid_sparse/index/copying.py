@@ -7,31 +7,33 @@ import numpy as np
 from tqdm import tqdm
 
 from reid_sparse.errors import InputError
-from reid_sparse.index.database import key_of
+from reid_sparse.index.database import hash_key
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import following
+from reid_sparse.index.tombstones import tracks_matching_footprints
 from reid_sparse.index.vectors import make_rows
-from reid_sparse.index.videos import Embed, Outcome, put_sighting
+from reid_sparse.index.videos import EmbedSighting, SightingOutcome, put_sighting
 
 
-def _is_wanted(old: Transaction, new: Transaction, recording: Recording) -> bool:
-    """Returns whether the new index has neither got as far with this recording, nor erased it."""
-    if held := new.recording(recording.run):
-        return held.frames_done < recording.frames_done or (recording.is_followed and not held.is_followed)
-    if any(other.digest == recording.digest for other in new.recordings_at(recording.path)):
+def _needs_copying(source: Transaction, target: Transaction, recording: Recording) -> bool:
+    """Returns whether to copy a recording: the target has less of it than the source, and has not erased it."""
+    if existing := target.recording(recording.run):
+        return existing.frames_done < recording.frames_done or (recording.is_followed and not existing.is_followed)
+    if any(other.digest == recording.digest for other in target.recordings_at(recording.path)):
         raise InputError(
-            f"both indexes have tracked {recording.path} by themselves, so their track numbers would clash; "
+            f"both indexes have tracked {recording.path} separately, so their track numbers would clash; "
             "copy into a new index"
         )
-    tombstone = key_of(recording.digest)
-    return tombstone in old.tombstones or tombstone not in new.tombstones
+    tombstone = hash_key(recording.digest)
+    return tombstone in source.tombstones or tombstone not in target.tombstones
 
 
-def _embedded(source: Store, recording: Recording, embed: Embed, done: set[bytes]) -> dict[bytes, np.void]:
-    """Embeds the sightings in a recording, but for those that are `done`."""
+def _embed_sightings(
+    source: Store, recording: Recording, embed: EmbedSighting, embedded_keys: set[bytes]
+) -> dict[bytes, np.void]:
+    """Embeds the sightings in a recording, except those in `embedded_keys`. Returns their rows by key."""
     with source.transaction() as transaction:
-        keys = [key for key in transaction.sighting_keys_in(recording) if key not in done]
+        keys = [key for key in transaction.sighting_keys_in(recording) if key not in embedded_keys]
     rows = {}
     for key in keys:
         with source.transaction() as transaction:
@@ -41,35 +43,46 @@ def _embedded(source: Store, recording: Recording, embed: Embed, done: set[bytes
     return rows
 
 
-def _copy(old: Transaction, new: Transaction, recording: Recording, rows: dict[bytes, np.void]) -> Counter[Outcome]:
-    places = {key: {one.frame_hash: one.place for one in old.tombstones.footprints_of(key)} for key in rows}
-    footprints = new.tombstones.footprints_in(set().union(*places.values()), only_erased=True)
-    erased = following((footprint for footprint in footprints if footprint.owner not in old.tombstones), places)
-    new.put_recording(replace(recording, has_erasures=recording.has_erasures or bool(erased)))
-    outcomes = Counter[Outcome]()
+def _copy_recording(
+    source: Transaction, target: Transaction, recording: Recording, rows: dict[bytes, np.void]
+) -> Counter[SightingOutcome]:
+    """Stores a recording and its sightings in the target, leaving out the people whom only the target has erased."""
+    boxes = {
+        key: {footprint.frame_hash: footprint.box for footprint in source.tombstones.footprints_of(key)} for key in rows
+    }
+    footprints = target.tombstones.footprints_in(set().union(*boxes.values()), only_erased=True)
+    erased_in_target = [footprint for footprint in footprints if footprint.owner not in source.tombstones]
+    erased = tracks_matching_footprints(erased_in_target, boxes)
+    target.put_recording(replace(recording, has_erasures=recording.has_erasures or bool(erased)))
+    outcomes = Counter[SightingOutcome]()
     for key, row in rows.items():
-        entry = old.sighting(key)
-        if entry and (first := new.recording(entry.recording.run)):
-            entry = replace(entry, recording=replace(first, erased_until=0))  # the old index has seen to that
-            outcomes[put_sighting(new, entry, row, places[key], is_erased=key in erased)] += 1
+        entry = source.sighting(key)
+        if entry and (first_recording := target.recording(entry.recording.run)):
+            first_recording = replace(first_recording, erased_until=0)  # the source has applied it already
+            entry = replace(entry, recording=first_recording)
+            outcomes[put_sighting(target, entry, row, boxes[key], is_erased=key in erased)] += 1
     return outcomes
 
 
-def copy_recordings(source: Store, target: Store, embed: Embed) -> Counter[Outcome]:
+def copy_recordings(source: Store, target: Store, embed: EmbedSighting) -> Counter[SightingOutcome]:
     """Copies the recordings, each in one transaction, with the tombstones and the gaps. Counts the sightings."""
-    with source.transaction() as old, target.transaction(writing=True) as new:
-        wanted = [one for one in old.recordings() if not one.is_draft and _is_wanted(old, new, one)]
-        new.tombstones.copy_from(old.tombstones)
-        for gap in old.stored_gaps():
-            if not (new.recordings_at(gap.path) or new.crop(str(gap.path))):
-                new.put_gap(gap)
-    outcomes = Counter[Outcome]()
-    done: set[bytes] = set()
-    wanted.sort(key=lambda recording: recording.frames_before)
-    for recording in tqdm(wanted, desc="copying", unit="video", disable=None, delay=1):
-        rows = _embedded(source, recording, embed, done)
-        done |= rows.keys()
-        with source.transaction() as old, target.transaction(writing=True) as new:
-            if old.recording(recording.run):  # unless it has been erased meanwhile
-                outcomes += _copy(old, new, recording, rows)
+    with source.transaction() as reading, target.transaction(writing=True) as writing:
+        to_copy = [
+            recording
+            for recording in reading.recordings()
+            if not recording.is_draft and _needs_copying(reading, writing, recording)
+        ]
+        writing.tombstones.copy_from(reading.tombstones)
+        for gap in reading.stored_gaps():
+            if not (writing.recordings_at(gap.path) or writing.crop(str(gap.path))):
+                writing.put_gap(gap)
+    outcomes = Counter[SightingOutcome]()
+    embedded_keys: set[bytes] = set()
+    to_copy.sort(key=lambda recording: recording.frames_before)
+    for recording in tqdm(to_copy, desc="copying", unit="video", disable=None, delay=1):
+        rows = _embed_sightings(source, recording, embed, embedded_keys)
+        embedded_keys |= rows.keys()
+        with source.transaction() as reading, target.transaction(writing=True) as writing:
+            if reading.recording(recording.run):  # unless it has been erased meanwhile
+                outcomes += _copy_recording(reading, writing, recording, rows)
     return outcomes

@@ -14,7 +14,7 @@ from reid_sparse.index.recordings import Label
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.vectors import Vectors, make_rows
 
-Outcome = Literal["added", "moved", "retagged", "erased"]  # a crop whose picture has changed counts as added
+CropOutcome = Literal["added", "moved", "retagged", "erased"]  # a crop whose picture has changed counts as added
 
 
 def _given_tags(entry: FileCrop) -> Tags:
@@ -23,8 +23,8 @@ def _given_tags(entry: FileCrop) -> Tags:
     return replace(entry.tags, camera=None) if is_from_name else entry.tags
 
 
-class _Moves:
-    """Finds, within one transaction, the items whose files have become others."""
+class _MoveFinder:
+    """Finds the items whose files were moved or renamed, within one transaction."""
 
     def __init__(self, transaction: Transaction) -> None:
         self._transaction = transaction
@@ -32,37 +32,39 @@ class _Moves:
 
     def _missing_with(self, digest: str) -> list[FileCrop]:
         if digest not in self._missing:
-            found = self._transaction.crops_with(digest).values()
-            self._missing[digest] = [old for old in found if isinstance(old, FileCrop) and old.is_missing()]
+            crops = self._transaction.crops_with(digest).values()
+            self._missing[digest] = [crop for crop in crops if isinstance(crop, FileCrop) and crop.is_missing()]
         return self._missing[digest]
 
-    def take(self, entry: FileCrop) -> FileCrop | None:
+    def pop_moved(self, entry: FileCrop) -> FileCrop | None:
         """Removes and returns the item that this file was under another name, if there is one."""
         for digest in (entry.digest, entry.size_and_name):
             missing = self._missing_with(digest)
             while missing:
-                old = missing.pop()
-                if self._transaction.crop(old.name) == old:  # unless it has been replaced since
-                    self._transaction.remove_item(old.key)
-                    return old
+                candidate = missing.pop()
+                if self._transaction.crop(candidate.name) == candidate:  # unless it has been replaced since
+                    self._transaction.remove_item(candidate.key)
+                    return candidate
         return None
 
 
-def _put(
-    transaction: Transaction, moves: _Moves, entry: CropEntry, row: np.void, named_camera: Label | None
-) -> Outcome:
-    if transaction.tombstones.keep_out(entry):
+def _put_crop(
+    transaction: Transaction, moves: _MoveFinder, entry: CropEntry, row: np.void, named_camera: Label | None
+) -> CropOutcome:
+    """Stores one crop, with the tags of the item that it replaces where it has none itself."""
+    if transaction.tombstones.is_erased(entry):
         return "erased"
-    before = transaction.crop(entry.name)
-    outcome: Outcome = "added"
-    kept = Tags(camera=before.tags.camera if before else None)
-    if before and before.digest == entry.digest:
+    existing = transaction.crop(entry.name)
+    outcome: CropOutcome = "added"
+    inherited_tags = Tags(camera=existing.tags.camera if existing else None)
+    if existing and existing.digest == entry.digest:
         outcome = "retagged"
-        kept = before.tags
-    elif isinstance(entry, FileCrop) and (moved := moves.take(entry)):
+        inherited_tags = existing.tags
+    elif isinstance(entry, FileCrop) and (moved := moves.pop_moved(entry)):
         outcome = "moved"
-        kept = _given_tags(moved)
-    transaction.put(replace(entry, tags=entry.tags.over(kept).over(Tags(named_camera))), row)
+        inherited_tags = _given_tags(moved)
+    tags = entry.tags.with_defaults(inherited_tags).with_defaults(Tags(named_camera))
+    transaction.put(replace(entry, tags=tags), row)
     transaction.remove_gap(entry.name)
     return outcome
 
@@ -73,43 +75,47 @@ def put_crops(
     embed: Callable[[list[int]], Vectors],
     named_cameras: Mapping[str, Label | None] | None = None,
     restore: bool = False,
-) -> Counter[Outcome]:
+) -> Counter[CropOutcome]:
     """Stores the crops in one transaction, and counts what became of them. With `restore`, erased ones come back.
 
-    `embed` is given the places in `entries` of the new pictures. `named_cameras` has the cameras that names suggest.
+    `embed` is given the positions in `entries` of the new pictures. `named_cameras` has the cameras that names suggest.
     """
     rows: dict[int, np.void] = {}
     with store.transaction() as transaction:
-        wanted = [place for place, entry in enumerate(entries) if restore or not transaction.tombstones.keep_out(entry)]
+        allowed = [
+            position for position, entry in enumerate(entries) if restore or not transaction.tombstones.is_erased(entry)
+        ]
         layout = transaction.layout()
-        for place in wanted:
-            if same_picture := transaction.crops_with(entries[place].digest, limit=1):
-                (rows[place],) = transaction.rows(same_picture, layout)
-    if new := [place for place in wanted if place not in rows]:
-        rows.update(zip(new, make_rows(embed(new)), strict=True))
-    outcomes = Counter[Outcome]({"erased": len(entries) - len(wanted)})
+        for position in allowed:
+            if same_picture := transaction.crops_with(entries[position].digest, limit=1):
+                (rows[position],) = transaction.rows(same_picture, layout)
+    if to_embed := [position for position in allowed if position not in rows]:
+        rows.update(zip(to_embed, make_rows(embed(to_embed)), strict=True))
+    outcomes = Counter[CropOutcome]({"erased": len(entries) - len(allowed)})
     with store.transaction(writing=True) as transaction:
-        moves = _Moves(transaction)
-        for place in wanted:
-            entry = entries[place]
+        moves = _MoveFinder(transaction)
+        for position in allowed:
+            entry = entries[position]
             if restore:
-                transaction.tombstones.let_in(entry)
-            outcomes[_put(transaction, moves, entry, rows[place], (named_cameras or {}).get(entry.name))] += 1
+                transaction.tombstones.restore(entry)
+            outcomes[_put_crop(transaction, moves, entry, rows[position], (named_cameras or {}).get(entry.name))] += 1
     return outcomes
 
 
-def current_files(store: Store, files: Mapping[Path, Tags]) -> set[Path]:
+def unchanged_files(store: Store, files: Mapping[Path, Tags]) -> set[Path]:
     """Returns those of the files that the index holds as they are, with these tags."""
     current = set()
     with store.transaction() as transaction:
         for path, tags in files.items():
             entry = transaction.crop(str(path))
-            if isinstance(entry, FileCrop) and entry.is_untouched() and tags.over(entry.tags) == entry.tags:
+            if isinstance(entry, FileCrop) and entry.is_untouched() and tags.with_defaults(entry.tags) == entry.tags:
                 current.add(path)
     return current
 
 
-def held_crops(store: Store, entries: Sequence[CropEntry]) -> list[str]:
+def names_already_indexed(store: Store, entries: Sequence[CropEntry]) -> list[str]:
     """Returns the names of those crops whose name or picture the index holds."""
     with store.transaction() as transaction:
-        return [one.name for one in entries if transaction.crop(one.name) or transaction.crops_with(one.digest, 1)]
+        return [
+            entry.name for entry in entries if transaction.crop(entry.name) or transaction.crops_with(entry.digest, 1)
+        ]

@@ -1,4 +1,4 @@
-"""What an index knows of an item besides its numbers. An item is a file's crop, a crop in memory or a sighting."""
+"""The metadata of an index's items. An item is a file's crop, a crop in memory or a sighting."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from reid_sparse.data.fingerprints import Stamp, digest_of, stamp_of
-from reid_sparse.index.database import key_of
+from reid_sparse.index.database import hash_key
 from reid_sparse.index.recordings import FileState, Label, Recording
 from reid_sparse.index.sightings import Box, Sighting
 
@@ -21,9 +21,9 @@ class Tags:
     track: Label | None = None
     box: Box | None = None
 
-    def over(self, below: "Tags") -> "Tags":
-        """Returns these tags, and those of `below` where there are none."""
-        return replace(below, **{name: value for name, value in vars(self).items() if value is not None})
+    def with_defaults(self, defaults: "Tags") -> "Tags":
+        """Returns these tags, with each that is None taken from `defaults`."""
+        return replace(defaults, **{name: value for name, value in vars(self).items() if value is not None})
 
 
 def _encode(fields: object, pictures: bytes = b"") -> bytes:
@@ -46,8 +46,8 @@ class _Crop:
 
     @property
     def key(self) -> bytes:
-        """What the item is filed under."""
-        return key_of(self.name)
+        """The item's key in the database."""
+        return hash_key(self.name)
 
     @property
     def last_time(self) -> float | None:
@@ -55,8 +55,8 @@ class _Crop:
 
     @property
     def tombstones(self) -> list[bytes]:
-        """What the item is recognised by, when it has been erased and is offered again."""
-        return [key_of(self.digest), key_of(f"picture {self.picture_key}")]
+        """The hashes that identify the item if it is added again after being erased."""
+        return [hash_key(self.digest), hash_key(f"picture {self.picture_key}")]
 
     def _fields(self) -> list[object]:
         return [self.name, list(vars(self.tags).values()), self.digest, self.picture_key]
@@ -69,9 +69,14 @@ class FileCrop(_Crop):
     stamp: Stamp  # when it was read
 
     @property
+    def file_bytes(self) -> int:
+        size, *_ = self.stamp
+        return size
+
+    @property
     def size_and_name(self) -> str:
         """Stands in for the digest of a file that could not be read."""
-        return f"{self.stamp[0]} bytes, {self.path.name}"
+        return f"{self.file_bytes} bytes, {self.path.name}"
 
     def is_untouched(self) -> bool:
         with suppress(OSError):
@@ -79,9 +84,9 @@ class FileCrop(_Crop):
         return False
 
     def read_file(self) -> tuple[FileState, bytes]:
-        """Returns what has become of the file, and its bytes if they are those that were embedded."""
+        """Returns the state of the file, and its bytes if they are those that were embedded."""
         try:
-            if self.path.stat().st_size != self.stamp[0]:
+            if self.path.stat().st_size != self.file_bytes:
                 return "changed", b""
             content = self.path.read_bytes()
         except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
@@ -92,7 +97,10 @@ class FileCrop(_Crop):
 
     def is_missing(self) -> bool:
         """Returns whether the file is gone, or holds another picture. One that is untouched is not read."""
-        return not self.is_untouched() and self.read_file()[0] in ("gone", "changed")
+        if self.is_untouched():
+            return False
+        state, _ = self.read_file()
+        return state in ("gone", "changed")
 
     def encode(self) -> bytes:
         return _encode(["file", *self._fields(), self.stamp])
@@ -116,16 +124,16 @@ CropEntry = FileCrop | MemoryCrop
 
 def decode_crop(encoded: bytes) -> CropEntry:
     text, _, pictures = encoded.partition(b"\0")
-    kind, name, (camera, time, track, box), digest, picture_key, last_field = json.loads(text)
+    kind, name, (camera, time, track, box), digest, picture_key, stamp_or_size = json.loads(text)
     tags = Tags(camera, time, track, tuple(box) if box else None)
     if kind == "file":
-        return FileCrop(name, tags, digest, picture_key, stamp=tuple(last_field))
-    return MemoryCrop(name, tags, digest, picture_key, thumbnail=pictures[:last_field])
+        return FileCrop(name, tags, digest, picture_key, stamp=tuple(stamp_or_size))
+    return MemoryCrop(name, tags, digest, picture_key, thumbnail=pictures[:stamp_or_size])
 
 
 def track_key(stream: str, track: Label | None) -> bytes:
-    """Returns what a track of one stream is filed under. It is its tombstone too."""
-    return key_of(f"run {stream}, track {track}")
+    """Returns the database key of a stream's track, which is also its tombstone."""
+    return hash_key(f"run {stream}, track {track}")
 
 
 @dataclass(frozen=True)
@@ -148,7 +156,7 @@ class SightingEntry:
 
     @classmethod
     def in_stream(cls, recordings: Sequence[Recording], track: int, sighting: Sighting) -> "SightingEntry":
-        """Takes a sighting that is counted from the start of its stream, with the recordings that it lies in."""
+        """Makes the entry of a sighting that is counted from its stream's start, and lies in these recordings."""
         first, *later = recordings
         return cls.of(first, track, sighting.shifted(-first.frames_before, -first.seconds_before), later)
 
@@ -182,7 +190,7 @@ class SightingEntry:
         return [self.key]
 
     def read_file(self) -> tuple[FileState, bytes]:
-        """Returns what has become of the video, and the best still."""
+        """Returns the state of the video's file, and the best still."""
         return self.recording.file_state, self.sighting.best.jpeg
 
     def encode(self) -> bytes:
@@ -194,4 +202,4 @@ class SightingEntry:
         return cls.of(recording, track, Sighting.decode(json.loads(text), pictures))
 
 
-Entry = CropEntry | SightingEntry
+IndexEntry = CropEntry | SightingEntry

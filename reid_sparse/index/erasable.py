@@ -2,7 +2,7 @@
 
 SQLite's own DELETE can leave copies of a row in pages that it has rebalanced, even with `secure_delete`. So names,
 times, embeddings and pictures are kept in rows that are never deleted, resized or moved. They are overwritten with
-zeros in place, and their room is used again.
+zeros in place, and their space is reused.
 """
 
 import sqlite3
@@ -21,11 +21,11 @@ _SLOTS_PER_ROW = 128  # a million rows of their own would be slow to read
 _SLOT_TABLES = ("summaries", "identity_parts")
 _PIECE_BYTES = 4032  # four fit into a page
 _LINK_BYTES = 8
-_PADDING_BYTES = 64  # a piece is padded to a multiple of this, so that others fit into its room later
+_PADDING_BYTES = 64  # a piece is padded to a multiple of this, so that others can reuse its space later
 
 
 class Slots:
-    """Numbered places of one size. Each holds an item's summary and its identity part."""
+    """Numbered records of one size. Each holds an item's summary and its identity part."""
 
     def __init__(self, connection: sqlite3.Connection) -> None:
         self._connection = connection
@@ -34,10 +34,10 @@ class Slots:
     @contextmanager
     def _open(self, table: str, slot: int, readonly: bool = False) -> Iterator[tuple[sqlite3.Blob, int]]:
         """Yields the row that holds a slot, at the slot's start, and the size of a slot."""
-        row, place = divmod(slot, _SLOTS_PER_ROW)
+        row, position = divmod(slot, _SLOTS_PER_ROW)
         with self._connection.blobopen(table, "data", row, readonly=readonly) as blob:
             size = len(blob) // _SLOTS_PER_ROW
-            blob.seek(place * size)
+            blob.seek(position * size)
             yield blob, size
 
     def sizes(self) -> tuple[int, int] | None:
@@ -82,7 +82,7 @@ class Slots:
 
 
 class Details:
-    """Data of any size, as chains of small pieces. So a record that grows can use the room that it had before.
+    """Data of any size, as chains of small pieces. So a record that grows can reuse its old space.
 
     A piece starts with the id of the next, or with 0.
     """
@@ -112,10 +112,10 @@ class Details:
 
     def add(self, data: bytes) -> int:
         """Stores the data, and returns the id of its first piece."""
-        room = _PIECE_BYTES - _LINK_BYTES
+        payload_bytes = _PIECE_BYTES - _LINK_BYTES
         row = 0
-        for start in reversed(range(0, len(data), room)):
-            row = self._add_piece(row.to_bytes(_LINK_BYTES) + data[start : start + room])
+        for start in reversed(range(0, len(data), payload_bytes)):
+            row = self._add_piece(row.to_bytes(_LINK_BYTES) + data[start : start + payload_bytes])
         return row
 
     def read(self, row: int) -> bytes:

@@ -11,7 +11,7 @@ from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import label_key
 from reid_sparse.times import FIRST_DATE, is_date
 
-Condition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
+AttributeCondition = tuple[range, int]  # an attribute's columns among the probabilities, and the wanted one
 
 
 @dataclass(frozen=True)
@@ -38,25 +38,26 @@ class Filter:
         if self.before is not None and is_date(self.before):  # a place in a recording is before no date
             passing &= cache.column("time") > FIRST_DATE
         if self.region is not None:
-            middles = cache.column("box").view(-1, 2, 2).mean(1)
+            centres = cache.column("box").view(-1, 2, 2).mean(1)
             low, high = torch.tensor(self.region).view(2, 2)
-            passing &= ((middles >= low) & (middles <= high)).all(1)
+            passing &= ((centres >= low) & (centres <= high)).all(1)
         return passing
 
 
-def meets(cache: VectorCache, conditions: Sequence[Condition]) -> tuple[Tensor, Tensor]:
+def match_conditions(cache: VectorCache, conditions: Sequence[AttributeCondition]) -> tuple[Tensor, Tensor]:
     """Returns each slot's probability of all the conditions, and whether it fits them. Both are [slots].
 
     An item fits if each wanted value is the likeliest of its attribute.
     """
-    pieces = cache.pieces("probabilities")
-    sizes = [len(piece) for piece in pieces]
-    chances = torch.ones(sum(sizes))
+    blocks = cache.column_blocks("probabilities")
+    sizes = [len(block) for block in blocks]
+    joint_probabilities = torch.ones(sum(sizes))
     fits = torch.ones(sum(sizes), dtype=torch.bool)
-    for probabilities, its_chances, its_fits in zip(pieces, chances.split(sizes), fits.split(sizes), strict=True):
+    by_block = zip(blocks, joint_probabilities.split(sizes), fits.split(sizes), strict=True)
+    for probabilities, block_joint, block_fits in by_block:
         for columns, wanted in conditions:
             values = probabilities.T[columns.start : columns.stop].float()
-            of_wanted = values[wanted - columns.start]
-            its_chances *= of_wanted
-            its_fits &= of_wanted >= values.amax(0)
-    return chances, fits
+            wanted_probabilities = values[wanted - columns.start]
+            block_joint *= wanted_probabilities
+            block_fits &= wanted_probabilities >= values.amax(0)
+    return joint_probabilities, fits

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from reid_sparse.index.entries import Entry, SightingEntry
+from reid_sparse.index.entries import IndexEntry, SightingEntry
 from reid_sparse.index.recordings import FileState
 from reid_sparse.index.sightings import Box, Sighting
 
@@ -36,10 +36,10 @@ class Hit:
 
 
 @dataclass(frozen=True)
-class Found:
-    """An item that a search has found, before its file is looked at."""
+class ScoredEntry:
+    """An entry with its scores. `hit` makes a `Hit` of it, which takes reading its file."""
 
-    entry: Entry
+    entry: IndexEntry
     cosines: tuple[float, float] | None = None
     probability: float | None = None
     fits: bool = True
@@ -63,5 +63,5 @@ class Found:
         if not isinstance(self.entry, SightingEntry):
             return hit
         first, *later = self.entry.recordings
-        videos = tuple((one.path, one.frames_before - first.frames_before + 1) for one in later)
-        return replace(hit, sighting=self.entry.sighting, zone=first.zone, later_videos=videos)
+        later_videos = tuple((recording.path, recording.frames_before - first.frames_before + 1) for recording in later)
+        return replace(hit, sighting=self.entry.sighting, zone=first.zone, later_videos=later_videos)

@@ -1,4 +1,4 @@
-"""An open index: its file, and the copy of its numbers in memory."""
+"""An open index: its file, and the cache of its vectors in memory."""
 
 import threading
 from collections.abc import Callable, Iterator, Mapping
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from reid_sparse.index.entries import Entry
+from reid_sparse.index.entries import IndexEntry
 from reid_sparse.index.filters import Filter
 from reid_sparse.index.recordings import Gap, Label
 from reid_sparse.index.snapshot import Snapshot, is_fresh
@@ -19,11 +19,11 @@ from reid_sparse.index.videos import Videos
 from reid_sparse.precision import exact_float32
 from reid_sparse.times import LAST_DATE
 
-_LISTED_AT_A_TIME = 1024  # items
+_PAGE_ITEMS = 1024
 
 
 class Index:
-    """Opens the file at `path`. Its numbers are read into memory by the first search.
+    """Opens the file at `path`. Its vectors are read into memory by the first search.
 
     A search needs `attribute_width`, which is that of the model's v. Nothing else needs to know the model.
     """
@@ -38,7 +38,7 @@ class Index:
 
     @classmethod
     def create(cls, path: Path, model: str, attribute_width: int = 0) -> "Index":
-        """Makes an empty index for the model that has this hash. The caller keeps other makers out."""
+        """Makes an empty index for the model that has this hash. The caller holds the folder's lock."""
         Store.create(path, model)
         return cls(path, attribute_width)
 
@@ -53,32 +53,32 @@ class Index:
             return transaction.layout(self.attribute_width)
 
     @contextmanager
-    def _reading(self) -> Iterator[tuple[Transaction, VectorCache]]:
-        """Yields a transaction, and the numbers in memory as of that transaction, to one thread at a time."""
+    def _read_transaction(self) -> Iterator[tuple[Transaction, VectorCache]]:
+        """Yields a transaction, and the vector cache as of that transaction, to one thread at a time."""
         with self._lock, self.store.transaction() as transaction:
-            yield transaction, self._follow(transaction)
+            yield transaction, self._synced_cache(transaction)
 
-    def _follow(self, transaction: Transaction) -> VectorCache:
+    def _synced_cache(self, transaction: Transaction) -> VectorCache:
         layout = transaction.layout(self.attribute_width)
         if self._cache is None or self._cache.row_layout != layout:
             self._cache = VectorCache(layout)
-        if self._cache.follow(transaction):
+        if self._cache.sync(transaction):
             self._statistics.clear()
         return self._cache
 
     def refresh_cache(self) -> None:
-        """Brings the numbers in memory up to date, if there are any, so that those of erased items are overwritten."""
+        """Updates the vector cache, if it is loaded, so that the vectors of erased items are overwritten."""
         if self._cache is not None:
             with self._lock, self.store.transaction() as transaction:
-                self._follow(transaction)
+                self._synced_cache(transaction)
 
     @contextmanager
     def snapshot(self) -> Iterator[Snapshot]:
         """Yields the index as it is now, whoever has changed it. Writers wait until the block ends."""
         with self._lock, self.store.transaction() as transaction, exact_float32(torch.device("cpu")):
-            yield Snapshot(transaction, self._follow(transaction), self._statistics)
+            yield Snapshot(transaction, self._synced_cache(transaction), self._statistics)
 
-    def keep_statistic(self, name: str, measure: Callable[[Snapshot], Any]) -> None:
+    def save_statistic(self, name: str, measure: Callable[[Snapshot], Any]) -> None:
         """Stores a `Snapshot.statistic`, so that other processes need not measure it."""
         with self.store.transaction() as transaction:
             if is_fresh(transaction.setting(f"statistic {name}"), transaction.last_commit()):
@@ -87,22 +87,22 @@ class Index:
             snapshot.statistic(name, measure)
             statistic = self._statistics[name]
         with self.store.transaction(writing=True) as transaction:
-            transaction.set(f"statistic {name}", statistic)
+            transaction.put_setting(f"statistic {name}", statistic)
 
-    def listed(self, where: Filter) -> Iterator[Entry]:
+    def entries_by_time(self, where: Filter) -> Iterator[IndexEntry]:
         """Yields the items that pass the filter, in the order of time. Those without a time come last."""
-        with self._reading() as (_, cache):
+        with self._read_transaction() as (_, cache):
             slots = where.passes(cache).nonzero()[:, 0]
             slots = slots[cache.column("time")[slots].argsort(stable=True)]
-        for page in slots.split(_LISTED_AT_A_TIME):
-            with self._reading() as (transaction, cache):
+        for page in slots.split(_PAGE_ITEMS):
+            with self._read_transaction() as (transaction, cache):
                 still_passing = page[where.passes(cache)[page]]
                 entries = [transaction.entry(slot) for slot in still_passing.tolist()]
             yield from entries
 
-    def span_of_dates(self) -> tuple[float, float] | None:
+    def date_range(self) -> tuple[float, float] | None:
         """Returns the first and the last time of the items that have a date, if any has."""
-        with self._reading() as (_, cache):
+        with self._read_transaction() as (_, cache):
             is_dated = Filter(before=LAST_DATE - 1).passes(cache)
             if not is_dated.any():
                 return None
@@ -110,10 +110,11 @@ class Index:
 
     def camera_counts(self) -> dict[Label | None, int]:
         """Returns the number of items of each camera, under one of its spellings."""
-        with self._reading() as (transaction, cache):
+        with self._read_transaction() as (transaction, cache):
             slots = cache.column("live").nonzero()[:, 0]
-            _, firsts, counts = np.unique(cache.column("camera")[slots].numpy(), return_index=True, return_counts=True)
-            cameras = [transaction.entry(slot).tags.camera for slot in slots[firsts].tolist()]
+            camera_keys = cache.column("camera")[slots].numpy()
+            _, first_positions, counts = np.unique(camera_keys, return_index=True, return_counts=True)
+            cameras = [transaction.entry(slot).tags.camera for slot in slots[first_positions].tolist()]
         return dict(zip(cameras, counts.tolist(), strict=True))
 
     def gaps(self, limit: int = -1) -> list[Gap]:

@@ -14,7 +14,12 @@ Label = int | str
 FileState = Literal["present", "changed", "gone", "unreadable", "memory"]
 Span = tuple[float, float]  # in seconds from the start of a recording
 
-_USUAL_RATE = 25  # frames a second
+_DEFAULT_FRAMES_PER_SECOND = 25
+
+
+def _size_in(stamp: Stamp) -> int:
+    size, *_ = stamp
+    return size
 
 
 class Gap(NamedTuple):
@@ -26,7 +31,8 @@ class Gap(NamedTuple):
     @classmethod
     def skipped(cls, path: Path, error: Exception) -> "Gap":
         """Returns the gap of a file that an error kept out. Its reason names no folder."""
-        cause = getattr(error, "strerror", None) or str(error).rpartition(f"{path}: ")[2]
+        *_, after_path = str(error).rpartition(f"{path}: ")
+        cause = getattr(error, "strerror", None) or after_path
         return cls(path, f"was skipped ({cause.replace(str(path), path.name)})")
 
 
@@ -59,7 +65,7 @@ class Recording:
     is_finished: bool = False
     is_draft: bool = False  # it is hidden until it is finished, and then replaces the others of its path
     has_erasures: bool = False  # whether somebody in it was erased
-    erased_until: int = 0  # up to this frame, somebody was erased whose places are not known
+    erased_until: int = 0  # up to this frame, somebody was erased whose boxes are not known
     first_run: str = ""  # of the stream that it goes on with, if any
     frames_before: int = 0  # in that stream
     seconds_before: float = 0
@@ -73,8 +79,17 @@ class Recording:
 
     @property
     def rate(self) -> float:
-        """Its frames a second, or a usual rate if that is not known."""
-        return self.frame_rate or _USUAL_RATE
+        """Its frames a second, or a default if that is not known."""
+        return self.frame_rate or _DEFAULT_FRAMES_PER_SECOND
+
+    @property
+    def last_frame_in_stream(self) -> int:
+        return self.frames_before + self.frame_count
+
+    @property
+    def size(self) -> int:
+        """Its file's size in bytes, or its folder's in frames, when it was last read."""
+        return _size_in(self.stamp)
 
     @property
     def covered_seconds(self) -> float:
@@ -84,36 +99,45 @@ class Recording:
     def gap(self) -> Gap | None:
         """Why some of it is not covered, if that is so."""
         of_length = f" of {self.length:.0f}" if self.frames_done < self.frame_count else ""
-        share = f"{self.covered_seconds:.0f}{of_length} s"
+        extent = f"{self.covered_seconds:.0f}{of_length} s"
         if not self.is_finished:
-            return Gap(self.path, f"is only partly indexed ({share})")
+            return Gap(self.path, f"is only partly indexed ({extent})")
         if self.is_cut_short:
             return Gap(self.path, f"is cut short after {self.length:.0f} s")
         if self.is_damaged:
-            return Gap(self.path, f"is damaged, and only partly indexed ({share})")
+            return Gap(self.path, f"is damaged, and only partly indexed ({extent})")
         return None
 
     @property
     def content_names(self) -> list[str]:
-        """What its footage is known by once all of it is erased: its bytes, and its frames."""
-        return [self.digest, f"frames {self.identity[1]}"] if self.identity else [self.digest]
+        """The texts that its tombstones are hashes of: one for its bytes, and one for its frames."""
+        if self.identity is None:
+            return [self.digest]
+        _, all_frames_hash = self.identity
+        return [self.digest, f"frames {all_frames_hash}"]
 
-    def of_footage(self, footage: Fingerprint, frame_count: int) -> "Recording":
+    def of_footage(self, fingerprint: Fingerprint, frame_count: int) -> "Recording":
         """Returns this recording as that of the first `frame_count` frames of the footage."""
-        identity = footage.identity(frame_count)
-        return replace(self, stamp=footage.stamp, digest=footage.digest, identity=identity, frame_count=frame_count)
+        identity = fingerprint.identity(frame_count)
+        return replace(
+            self, stamp=fingerprint.stamp, digest=fingerprint.digest, identity=identity, frame_count=frame_count
+        )
 
-    def is_start_of(self, footage: Fingerprint) -> bool:
+    def is_smaller_than(self, fingerprint: Fingerprint) -> bool:
+        return self.size < _size_in(fingerprint.stamp)
+
+    def is_start_of(self, fingerprint: Fingerprint) -> bool:
         """Returns whether the footage is this recording, as it was or with more frames at its end."""
-        if (footage.path, footage.stamp) == (self.path, self.stamp):
+        if (fingerprint.path, fingerprint.stamp) == (self.path, self.stamp):
             return True
         if self.identity is None:
-            return self.digest in (footage.digest, sampled_digest(footage.path, self.stamp[0]))
-        if len(footage.frame_hashes) < self.frame_count:
+            return self.digest in (fingerprint.digest, sampled_digest(fingerprint.path, self.size))
+        if len(fingerprint.frame_hashes) < self.frame_count:
             return False
-        without_last, with_last = footage.identity(self.frame_count)
-        may_have_been_cut = self.frame_count > 1 and footage.stamp[0] > self.stamp[0]  # within its last frame
-        return with_last == self.identity[1] or (may_have_been_cut and without_last == self.identity[0])
+        without_last, with_last = fingerprint.identity(self.frame_count)
+        may_have_been_cut = self.frame_count > 1 and self.is_smaller_than(fingerprint)  # within its last frame
+        stored_without_last, stored_with_last = self.identity
+        return with_last == stored_with_last or (may_have_been_cut and without_last == stored_without_last)
 
     def is_untouched(self) -> bool:
         """Returns whether its file has the size and the times that it had when it was last read."""
@@ -123,12 +147,12 @@ class Recording:
 
     def _file_state(self, reads_all: bool) -> FileState:
         try:
-            footage = Fingerprint(self.path)
+            fingerprint = Fingerprint(self.path)
             if reads_all:
-                is_same = self.is_start_of(footage)
+                is_same = self.is_start_of(fingerprint)
             else:
-                samples = (sampled_digest(self.path, size) for size in (self.stamp[0], footage.stamp[0]))
-                is_same = footage.stamp == self.stamp or self.digest in samples
+                samples = (sampled_digest(self.path, size) for size in (self.size, _size_in(fingerprint.stamp)))
+                is_same = fingerprint.stamp == self.stamp or self.digest in samples
         except (FileNotFoundError, NotADirectoryError):
             return "gone"
         except OSError:
@@ -139,7 +163,7 @@ class Recording:
 
     @cached_property
     def file_state(self) -> FileState:
-        """What has become of its file, by a quick look."""
+        """The state of its file, judged by its stamp and by samples of it."""
         return self._file_state(reads_all=False)
 
     def is_missing(self) -> bool:

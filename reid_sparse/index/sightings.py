@@ -45,19 +45,21 @@ class Sighting:
         return max(self.stills, key=lambda still: still.quality)
 
     def shifted(self, frames: int, seconds: float) -> "Sighting":
-        """Returns it as counted from a start that is this much earlier."""
+        """Returns a copy with these numbers added to all its frames and times."""
 
-        def later(second: float) -> float:
+        def shift(second: float) -> float:
             return round(second + seconds, 6)
 
         return replace(
             self,
             first_frame=self.first_frame + frames,
             last_frame=self.last_frame + frames,
-            first_second=later(self.first_second),
-            last_second=later(self.last_second),
+            first_second=shift(self.first_second),
+            last_second=shift(self.last_second),
             boxes={frame + frames: box for frame, box in self.boxes.items()},
-            stills=tuple(replace(one, frame=one.frame + frames, second=later(one.second)) for one in self.stills),
+            stills=tuple(
+                replace(still, frame=still.frame + frames, second=shift(still.second)) for still in self.stills
+            ),
         )
 
     def encode(self) -> tuple[dict[str, Any], bytes]:

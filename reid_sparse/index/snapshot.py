@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from reid_sparse.index.entries import Entry
-from reid_sparse.index.filters import Condition, Filter, meets
-from reid_sparse.index.hits import Found
+from reid_sparse.index.entries import IndexEntry
+from reid_sparse.index.filters import AttributeCondition, Filter, match_conditions
+from reid_sparse.index.hits import ScoredEntry
 from reid_sparse.index.store import Commit, Transaction
 from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import embeddings_in
 from reid_sparse.retrieval import TwoPart, unit_parts
 
-_EXACT_AT_A_TIME = 16384  # items
-_MOST_PAIRS = 20_000
+_EXACT_BATCH_ITEMS = 16384
+_MAX_SAME_FRAME_PAIRS = 20_000
 _STALE_SHARE = 0.02  # of the items; when so many have changed, a statistic is measured again
 
 
@@ -25,11 +25,11 @@ def is_fresh(statistic: dict | None, commit: Commit) -> bool:
     return statistic is not None and 0 <= commit.changes - statistic["changes"] <= _STALE_SHARE * commit.items
 
 
-def _candidates(lows: Tensor, highs: Tensor, among: Tensor, top: int) -> Tensor:
+def _candidates(lows: Tensor, highs: Tensor, mask: Tensor, top: int) -> Tensor:
     """Returns the slots that may be among the `top` best, if each one's score lies between its low and its high."""
-    scores = lows.masked_fill(~among, -torch.inf)
-    lowest = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
-    return (among & (highs >= lowest)).nonzero()[:, 0]
+    scores = lows.masked_fill(~mask, -torch.inf)
+    cutoff = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
+    return (mask & (highs >= cutoff)).nonzero()[:, 0]
 
 
 class Snapshot:
@@ -46,72 +46,76 @@ class Snapshot:
     def _stored_embeddings(self, slots: Sequence[int]) -> TwoPart:
         return embeddings_in(self._transaction.rows(slots, self._cache.row_layout))
 
-    def _exact_cosines(self, query: list[Tensor], slots: Tensor) -> Tensor:
+    def _exact_cosines(self, query_parts: list[Tensor], slots: Tensor) -> Tensor:
         """Returns the cosines of both parts: [slots, 2]. Equal items get equal cosines, wherever they are."""
-        pieces = []
-        for some in slots.split(_EXACT_AT_A_TIME):
-            items = self._stored_embeddings(some.tolist())
-            cosines = [(item_part * query_part).sum(1) for item_part, query_part in zip(items, query, strict=True)]
-            pieces.append(torch.stack(cosines, 1))
-        return torch.cat(pieces)
+        batches = []
+        for batch in slots.split(_EXACT_BATCH_ITEMS):
+            items = self._stored_embeddings(batch.tolist())
+            cosines = [
+                (item_part * query_part).sum(1) for item_part, query_part in zip(items, query_parts, strict=True)
+            ]
+            batches.append(torch.stack(cosines, 1))
+        return torch.cat(batches)
 
     def _best(
-        self, query: list[Tensor], bounds: tuple[Tensor, Tensor], among: Tensor, top: int
+        self, query_parts: list[Tensor], bounds: tuple[Tensor, Tensor], mask: Tensor, top: int
     ) -> tuple[Tensor, Tensor]:
         """Returns the best slots in order, and their two exact cosines."""
-        slots = _candidates(*bounds, among, top)
-        cosines = self._exact_cosines(query, slots)
+        slots = _candidates(*bounds, mask, top)
+        cosines = self._exact_cosines(query_parts, slots)
         order = cosines.prod(1).argsort(descending=True, stable=True)[:top]
         return slots[order], cosines[order]
 
-    def embedding_of(self, entry: Entry) -> TwoPart:
+    def embedding_of(self, entry: IndexEntry) -> TwoPart:
         """Returns the item's embedding as one row, or none if it is no longer there."""
         return self._stored_embeddings(self._transaction.slots_of(entry.key))
 
     def by_embedding(
         self,
         query: TwoPart,
-        conditions: Sequence[Condition] = (),
+        conditions: Sequence[AttributeCondition] = (),
         where: Filter | None = None,
         top: int = 10,
-        other_than: Entry | None = None,
-    ) -> tuple[list[Found], float]:
+        exclude: IndexEntry | None = None,
+    ) -> tuple[list[ScoredEntry], float]:
         """Returns the nearest items that fit the conditions and pass the filter, and the best cosine of all items.
 
-        The item `other_than` counts for neither.
+        The item `exclude` counts for neither.
         """
-        left_out = self._transaction.slots_of(other_than.key) if other_than else []
-        if len(self) == len(left_out):
+        excluded = self._transaction.slots_of(exclude.key) if exclude else []
+        if len(self) == len(excluded):
             return [], -1
         searched = self._cache.column("live")
-        searched[left_out] = False
+        searched[excluded] = False
         parts = [part[0].float() for part in unit_parts("query", query)]
         bounds = self._cache.cosine_bounds(*parts)
         passing = searched & (where or Filter()).passes(self._cache)
-        chances = None
+        probabilities = None
         if conditions:
-            chances, fits = meets(self._cache, conditions)
+            probabilities, fits = match_conditions(self._cache, conditions)
             passing &= fits
         slots, cosines = self._best(parts, bounds, passing, top)
-        found = []
-        for slot, pair in zip(slots.tolist(), cosines.clamp(max=1).tolist(), strict=True):
-            chance = None if chances is None else float(chances[slot])
-            found.append(Found(self._transaction.entry(slot), tuple(pair), chance))
+        results = []
+        for slot, part_cosines in zip(slots.tolist(), cosines.clamp(max=1).tolist(), strict=True):
+            probability = None if probabilities is None else float(probabilities[slot])
+            results.append(ScoredEntry(self._transaction.entry(slot), tuple(part_cosines), probability))
         if passing.sum() < searched.sum():
             _, cosines = self._best(parts, bounds, searched, top=1)
-        return found, float(cosines[0].prod())
+        return results, float(cosines[0].prod())
 
-    def by_attributes(self, conditions: Sequence[Condition], where: Filter | None = None, top: int = 10) -> list[Found]:
+    def by_attributes(
+        self, conditions: Sequence[AttributeCondition], where: Filter | None = None, top: int = 10
+    ) -> list[ScoredEntry]:
         """Returns the items that pass the filter and are likeliest to meet the conditions. Those that fit lead."""
         passing = (where or Filter()).passes(self._cache)
         if not passing.any():
             return []
-        chances, fits = meets(self._cache, conditions)
-        scores = torch.where(fits, chances + 1, chances)  # a chance is at most 1, so fitting counts for more
+        probabilities, fits = match_conditions(self._cache, conditions)
+        scores = torch.where(fits, probabilities + 1, probabilities)  # so each item that fits beats all others
         slots = _candidates(scores, scores, passing, top)
         order = scores[slots].argsort(descending=True, stable=True)[:top]
         return [
-            Found(self._transaction.entry(slot), probability=float(chances[slot]), fits=bool(fits[slot]))
+            ScoredEntry(self._transaction.entry(slot), probability=float(probabilities[slot]), fits=bool(fits[slot]))
             for slot in slots[order].tolist()
         ]
 
@@ -126,11 +130,11 @@ class Snapshot:
 
     def sample(self, count: int, cameras: Collection[int] | None = None) -> tuple[TwoPart, Tensor]:
         """Returns the embeddings and the cameras' keys of a seeded choice of items: of all, or of these cameras."""
-        among = self._cache.column("live")
+        mask = self._cache.column("live")
         keys = self._cache.column("camera")
         if cameras is not None:
-            among &= torch.isin(keys, torch.tensor(list(cameras), dtype=torch.long))
-        slots = self._cache.sample(among, count)
+            mask &= torch.isin(keys, torch.tensor(list(cameras), dtype=torch.long))
+        slots = self._cache.sample(mask, count)
         return self._cache.embeddings(slots), keys[slots]
 
     def best_on_other_cameras(self, queries: TwoPart, cameras: Tensor) -> Tensor:
@@ -149,9 +153,9 @@ class Snapshot:
     def same_frame_pairs(self) -> tuple[Tensor, Tensor]:
         """Returns the cosine and the camera's key of pairs of sightings that share a frame, or of a sample of them."""
         pairs = torch.tensor(self._transaction.slots_seen_together(), dtype=torch.long).view(-1, 2)
-        pairs = pairs[self._cache.sample(torch.ones(len(pairs)), _MOST_PAIRS)]
-        slots, places = pairs.unique(return_inverse=True)
-        first, second = places.T
+        pairs = pairs[self._cache.sample(torch.ones(len(pairs)), _MAX_SAME_FRAME_PAIRS)]
+        slots, positions = pairs.unique(return_inverse=True)
+        first, second = positions.T
         identity, attributes = ((part[first].float() * part[second]).sum(1) for part in self._cache.embeddings(slots))
         return identity * attributes, self._cache.column("camera")[pairs[:, 0]]
 

@@ -16,20 +16,21 @@ import numpy as np
 from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format, partial_file
 from reid_sparse.index import erasable, tombstones
-from reid_sparse.index.database import APPLICATION_ID, begin, connect, key_of
-from reid_sparse.index.entries import CropEntry, Entry, SightingEntry, decode_crop, track_key
+from reid_sparse.index.database import APPLICATION_ID, begin_transaction, connect, hash_key
+from reid_sparse.index.entries import CropEntry, IndexEntry, SightingEntry, decode_crop, track_key
 from reid_sparse.index.recordings import Gap, Recording
-from reid_sparse.index.vectors import packed_tags, row_type_of
+from reid_sparse.index.vectors import pack_tags, stored_row_dtype
 
-VERSION = 5
+FORMAT_VERSION = 5
 
 _PAGE_ITEMS = 1024
-_COMMITS_KEPT = 10_000  # a reader that has missed more reads everything again
+_EMPTY_INDEX_SLOT_BYTES = (1024, 2)  # of a summary and an identity part; any will do while there are no rows
+_MAX_LOGGED_COMMITS = 10_000  # a reader that has missed more reads everything again
 _SCHEMA = f"""
 PRAGMA page_size = 16384;
 BEGIN IMMEDIATE;
 PRAGMA application_id = {APPLICATION_ID};
-PRAGMA user_version = {VERSION};
+PRAGMA user_version = {FORMAT_VERSION};
 {erasable.SCHEMA}
 {tombstones.SCHEMA}
 CREATE TABLE settings (name TEXT PRIMARY KEY, value TEXT NOT NULL);
@@ -58,7 +59,7 @@ CREATE TABLE folders (parent BLOB, child BLOB, PRIMARY KEY (parent, child)) WITH
 CREATE TABLE commits (number INTEGER PRIMARY KEY, token INTEGER, items INTEGER, changes INTEGER, slots BLOB);
 INSERT INTO commits VALUES (0, random(), 0, 0, x'');
 """
-_AT_OR_UNDER = """name = ?1 OR folder IN (
+_AT_OR_UNDER_SQL = """name = ?1 OR folder IN (
     WITH RECURSIVE under(key) AS (VALUES (?1) UNION SELECT child FROM folders JOIN under ON parent = key)
     SELECT key FROM under
 )"""
@@ -86,16 +87,19 @@ class Transaction:
         self.tombstones = tombstones.Tombstones(connection)
         self._details = erasable.Details(connection)
         self._changed_slots = array("q")
-        self._growth = 0
+        self._item_count_change = 0
         self._known_folders: set[str] = set()
         self._recordings: dict[str, Recording] = {}  # that have been read, by run
 
     def setting(self, name: str) -> Any:
-        """Returns the value that `set` stored under this name, or None."""
+        """Returns the value that `put_setting` stored under this name, or None."""
         row = self._execute("SELECT value FROM settings WHERE name = ?", (name,)).fetchone()
-        return json.loads(row[0]) if row else None
+        if row is None:
+            return None
+        (value,) = row
+        return json.loads(value)
 
-    def set(self, name: str, value: Any) -> None:
+    def put_setting(self, name: str, value: Any) -> None:
         """Stores a value that JSON can hold."""
         self._execute("REPLACE INTO settings VALUES (?, ?)", (name, json.dumps(value)))
 
@@ -105,27 +109,31 @@ class Transaction:
     def slots_changed_since(self, commit: Commit) -> list[int] | None:
         """Returns the slots that later commits have changed, or None if that commit is not among this file's."""
         rows = self._execute("SELECT token, slots FROM commits WHERE number >= ?", (commit.number,)).fetchall()
-        if not rows or rows[0][0] != commit.token:
+        if not rows:
             return None
-        return sorted({slot for _, slots in rows[1:] for slot in array("q", slots)})
+        (token, _), *later_commits = rows
+        if token != commit.token:
+            return None
+        return sorted({slot for _, slots in later_commits for slot in array("q", slots)})
 
     def record_commit(self) -> None:
         """Records which items have changed, for the readers to catch up."""
         if self._changed_slots:
             last = self.last_commit()
             changes = last.changes + len(self._changed_slots)
-            commit = Commit(last.number + 1, secrets.randbits(63), last.items + self._growth, changes)
+            commit = Commit(last.number + 1, secrets.randbits(63), last.items + self._item_count_change, changes)
             self._execute("INSERT INTO commits VALUES (?, ?, ?, ?, ?)", (*commit, self._changed_slots.tobytes()))
-            self._execute("DELETE FROM commits WHERE number < ?", (last.number - _COMMITS_KEPT,))
+            self._execute("DELETE FROM commits WHERE number < ?", (last.number - _MAX_LOGGED_COMMITS,))
 
-    def _file_under_folder(self, name: str) -> bytes:
+    def _register_folders(self, name: str) -> bytes:
         """Links each folder above `name` to its parent, for searches by folder. Returns the key of the nearest."""
         folder = _folder_of(name)
         while folder not in self._known_folders and _folder_of(folder) != folder:
             self._known_folders.add(folder)
-            self._execute("INSERT OR IGNORE INTO folders VALUES (?, ?)", (key_of(_folder_of(folder)), key_of(folder)))
-            folder = _folder_of(folder)
-        return key_of(_folder_of(name))
+            parent = _folder_of(folder)
+            self._execute("INSERT OR IGNORE INTO folders VALUES (?, ?)", (hash_key(parent), hash_key(folder)))
+            folder = parent
+        return hash_key(_folder_of(name))
 
     def _delete(self, table: str, condition: str, *values: object) -> None:
         for (details,) in self._execute(f"SELECT details FROM {table} WHERE {condition}", values).fetchall():
@@ -135,8 +143,8 @@ class Transaction:
     # Items
 
     def layout(self, attribute_width: int = 0) -> np.dtype:
-        """Returns the layout of the rows. See `row_type_of`."""
-        return row_type_of(*self.slots.sizes() or (1024, 2), attribute_width)
+        """Returns the layout of the rows. See `stored_row_dtype`."""
+        return stored_row_dtype(*self.slots.sizes() or _EMPTY_INDEX_SLOT_BYTES, attribute_width)
 
     def rows(self, slots: Iterable[int], layout: np.dtype) -> np.ndarray:
         """Returns the rows that `put` took for these slots."""
@@ -157,7 +165,7 @@ class Transaction:
         later = self.recordings_of(first.stream, first.frames_before, first.frames_before + entry.sighting.last_frame)
         return replace(entry, later_recordings=tuple(later))
 
-    def entry(self, slot: int) -> Entry:
+    def entry(self, slot: int) -> IndexEntry:
         return dict(self._entries("slot = ?", slot))[slot]
 
     def slots_of(self, key: bytes) -> list[int]:
@@ -165,19 +173,19 @@ class Transaction:
         return [slot for (slot,) in self._execute("SELECT slot FROM items WHERE name = ?", (key,))]
 
     def crop(self, name: str) -> CropEntry | None:
-        return next((entry for _, entry in self._entries("name = ?", key_of(name))), None)
+        return next((entry for _, entry in self._entries("name = ?", hash_key(name))), None)
 
     def sighting(self, key: bytes) -> SightingEntry | None:
         return next((entry for _, entry in self._entries("name = ?", key)), None)
 
     def crops_at(self, name: str) -> dict[int, CropEntry]:
         """Returns the crop of this name, or those at any depth in this folder."""
-        return dict(self._entries(_AT_OR_UNDER, key_of(name)))
+        return dict(self._entries(_AT_OR_UNDER_SQL, hash_key(name)))
 
     def crops_with(self, digest: str, limit: int = -1) -> dict[int, CropEntry]:
-        return dict(self._entries("digest = ? LIMIT ?", key_of(digest), limit))
+        return dict(self._entries("digest = ? LIMIT ?", hash_key(digest), limit))
 
-    def live_entries_from(self, slot: int, count: int) -> dict[int, Entry]:
+    def live_entries_from(self, slot: int, count: int) -> dict[int, IndexEntry]:
         return dict(self._entries("slot >= ? AND is_live ORDER BY slot LIMIT ?", slot, count))
 
     def sightings_of(self, run: str) -> Iterator[tuple[int, SightingEntry]]:
@@ -206,36 +214,36 @@ class Transaction:
             pairs += [(slot, slots[other]) for other in later if other in slots]
         return sorted(pairs)
 
-    def _count(self, slot: int, is_live: bool, change: int) -> None:
+    def _note_change(self, slot: int, is_live: bool, count_change: int) -> None:
         if is_live:
             self._changed_slots.append(slot)
-            self._growth += change
+            self._item_count_change += count_change
 
     def remove_item(self, key: bytes) -> None:
-        """Overwrites the item that has this key with zeros, if there is one, and frees its room."""
+        """Overwrites the item that has this key with zeros, if there is one, and frees its space."""
         for slot, is_live in self._execute("SELECT slot, is_live FROM items WHERE name = ?", (key,)).fetchall():
             self._delete("items", "slot = ?", slot)
             self.slots.wipe(slot)
-            self._count(slot, is_live, -1)
+            self._note_change(slot, is_live, -1)
 
-    def put(self, entry: Entry, row: np.void) -> bool:
+    def put(self, entry: IndexEntry, row: np.void) -> bool:
         """Adds an item in place of any of its name, unless it was erased. `row` is one of `make_rows`.
 
         Returns whether it was added. Every item enters the index here.
         """
-        if self.tombstones.keep_out(entry):
+        if self.tombstones.is_erased(entry):
             return False
         self.remove_item(entry.key)
-        tags = packed_tags(entry)
+        tags = pack_tags(entry)
         slot = self.slots.add(tags + row["summary"].tobytes()[len(tags) :], row["u"].tobytes())
         columns: tuple[object, ...]
         if isinstance(entry, SightingEntry):
             columns = (None, None, entry.recording.run, entry.tags.track, array("q", entry.sighting.seen_with))
         else:
-            columns = (self._file_under_folder(entry.name), key_of(entry.digest), None, None, None)
+            columns = (self._register_folders(entry.name), hash_key(entry.digest), None, None, None)
         values = (slot, self._details.add(entry.encode()), entry.is_live, entry.key, *columns)
         self._execute("INSERT INTO items VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", values)
-        self._count(slot, entry.is_live, +1)
+        self._note_change(slot, entry.is_live, +1)
         return True
 
     # Recordings
@@ -257,7 +265,7 @@ class Transaction:
         return self._recordings_where("1 LIMIT ?", limit)
 
     def recordings_at(self, path: str | Path, or_under: bool = False) -> list[Recording]:
-        return self._recordings_where(_AT_OR_UNDER if or_under else "name = ?", key_of(path))
+        return self._recordings_where(_AT_OR_UNDER_SQL if or_under else "name = ?", hash_key(path))
 
     def recordings_of(self, stream: str, after_frame: int, before_frame: int) -> list[Recording]:
         """Returns the recordings of a stream whose `frames_before` lie between these two, in order."""
@@ -268,17 +276,18 @@ class Transaction:
         """Returns the recording that this one follows in its stream, unless that is gone."""
         condition = "stream = ? AND frames_before < ? ORDER BY frames_before DESC LIMIT 1"
         earlier = self._recordings_where(condition, recording.stream, recording.frames_before)
-        return next((one for one in earlier if one.frames_before + one.frame_count == recording.frames_before), None)
+        adjacent = (previous for previous in earlier if previous.last_frame_in_stream == recording.frames_before)
+        return next(adjacent, None)
 
     def zones(self) -> list[str]:
         """Returns the time zones that recordings have."""
         return [zone for (zone,) in self._execute("SELECT DISTINCT zone FROM recordings WHERE zone NOT NULL")]
 
     def recordings_with_stem(self, stems: Iterable[str]) -> list[Recording]:
-        return [recording for stem in stems for recording in self._recordings_where("stem = ?", key_of(stem))]
+        return [recording for stem in stems for recording in self._recordings_where("stem = ?", hash_key(stem))]
 
     def recordings_with(self, digest: str) -> list[Recording]:
-        return self._recordings_where("digest = ?", key_of(digest))
+        return self._recordings_where("digest = ?", hash_key(digest))
 
     def recordings_among(self, prefix_hashes: np.ndarray) -> list[Recording]:
         """Returns the recordings that footage with these prefix hashes may start with."""
@@ -287,21 +296,22 @@ class Transaction:
 
     def put_recording(self, recording: Recording) -> None:
         """Stores a recording in place of that of its run. Its sightings follow its path, camera and start."""
-        before = self.recording(recording.run) or recording
+        previous = self.recording(recording.run) or recording
         path = recording.path
         without_last, with_last = recording.identity or (None, None)
-        keys = (key_of(path), self._file_under_folder(str(path)), key_of(path.stem), key_of(recording.digest))
+        keys = (hash_key(path), self._register_folders(str(path)), hash_key(path.stem), hash_key(recording.digest))
         has_gap = bool(recording.gap) and not recording.is_draft
         self._delete("recordings", "run = ?", recording.run)
         values = (recording.run, self._details.add(recording.encode()), *keys, without_last or with_last, has_gap)
-        place = (recording.stream, recording.frames_before, recording.zone)
-        self._execute("INSERT INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *place))
+        stream_columns = (recording.stream, recording.frames_before, recording.zone)
+        self._execute("INSERT INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *stream_columns))
         self._recordings[recording.run] = recording
-        if (before.camera, before.start, before.is_draft) != (recording.camera, recording.start, recording.is_draft):
+        has_new_tags = previous.camera != recording.camera or previous.start != recording.start
+        if has_new_tags or previous.is_draft != recording.is_draft:
             self._execute("UPDATE items SET is_live = ? WHERE run = ?", (not recording.is_draft, recording.run))
             for slot, entry in self.sightings_of(recording.run):
-                self.slots.write("summaries", slot, packed_tags(entry))
-                self._count(slot, entry.is_live, 1 if before.is_draft else 0)
+                self.slots.write("summaries", slot, pack_tags(entry))
+                self._note_change(slot, entry.is_live, 1 if previous.is_draft else 0)
 
     def remove_recording(self, run: str) -> None:
         """Removes a recording that no sighting begins in."""
@@ -316,7 +326,7 @@ class Transaction:
 
     def gaps_at(self, path: str | Path) -> list[Gap]:
         """Returns the gaps that `put_gap` has stored for this path, or for one under it."""
-        return self._gaps_where(_AT_OR_UNDER, key_of(path))
+        return self._gaps_where(_AT_OR_UNDER_SQL, hash_key(path))
 
     def stored_gaps(self, limit: int = -1) -> list[Gap]:
         return self._gaps_where("1 ORDER BY rowid LIMIT ?", limit)
@@ -330,11 +340,11 @@ class Transaction:
         self.remove_gap(gap.path)
         details = self._details.add(json.dumps([str(gap.path), gap.reason]).encode())
         self._execute(
-            "INSERT INTO gaps VALUES (?, ?, ?)", (key_of(gap.path), details, self._file_under_folder(str(gap.path)))
+            "INSERT INTO gaps VALUES (?, ?, ?)", (hash_key(gap.path), details, self._register_folders(str(gap.path)))
         )
 
     def remove_gap(self, path: str | Path) -> None:
-        self._delete("gaps", "name = ?", key_of(path))
+        self._delete("gaps", "name = ?", hash_key(path))
 
 
 class Store:
@@ -354,21 +364,21 @@ class Store:
     def create(path: Path, model: str, fill: Callable[["Store"], None] | None = None) -> None:
         """Makes a new store, for its owner alone. It takes the place of `path` once `fill` has filled it.
 
-        The caller keeps other makers out.
+        The caller holds the folder's lock.
         """
         draft = partial_file(path)
-        journals = [file.with_name(f"{file.name}-journal") for file in (draft, path)]
-        for leftover in (draft, journals[0]):
+        draft_journal, old_journal = (file.with_name(f"{file.name}-journal") for file in (draft, path))
+        for leftover in (draft, draft_journal):
             leftover.unlink(missing_ok=True)
         draft.touch(0o600)
         try:
             with connect(draft) as connection:
                 connection.executescript(_SCHEMA)
-                Transaction(connection).set("model", model)
+                Transaction(connection).put_setting("model", model)
                 connection.execute("COMMIT")
             if fill:
                 fill(Store(draft))
-            journals[1].unlink(missing_ok=True)  # of a file that is gone
+            old_journal.unlink(missing_ok=True)  # of a file that is gone
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -376,11 +386,11 @@ class Store:
     @contextmanager
     def transaction(self, writing: bool = False) -> Iterator[Transaction]:
         """Yields a transaction. All of its changes are stored, or after an error, a kill or a full disk, none."""
-        with begin(self.path, writing) as (connection, version):
-            if version < VERSION:
+        with begin_transaction(self.path, writing) as (connection, version):
+            if version < FORMAT_VERSION:
                 raise InputError(f"{self.path} has format version {version}, which no release wrote; index it anew")
-            if version > VERSION:
-                raise newer_format(self.path, version, VERSION)
+            if version > FORMAT_VERSION:
+                raise newer_format(self.path, version, FORMAT_VERSION)
             transaction = Transaction(connection)
             if self.model not in (None, transaction.setting("model")):
                 raise InputError(f"{self.path} was made by another model than the index's")
@@ -389,7 +399,7 @@ class Store:
         if writing:
             self._after_change()
 
-    def entries(self) -> Iterator[Entry]:
+    def entries(self) -> Iterator[IndexEntry]:
         """Yields every item. They are read a few at a time, so other processes may change the index meanwhile."""
         first_slot = 0
         while True:

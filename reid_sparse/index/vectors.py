@@ -1,4 +1,4 @@
-"""An item's numbers, as they are stored.
+"""An item's vectors, as they are stored.
 
 A row has two fields. The `summary` is all that a search keeps in memory; it has u in 8 bits, as `coarse_u` times
 `step`. The other is u itself, which is read from the disk for the few items that may be among the best.
@@ -14,20 +14,20 @@ import torch
 from torch import Tensor
 
 from reid_sparse.data.cameras import camera_key
-from reid_sparse.index.database import key_of
-from reid_sparse.index.entries import Entry, Label
+from reid_sparse.index.database import hash_key
+from reid_sparse.index.entries import IndexEntry, Label
 from reid_sparse.retrieval import TwoPart
 
 UNKNOWN_KEY = 0
 
-_PADDING = 64  # coarse_u is a multiple of this long, since torch's 8-bit product reads whole aligned vectors
+_ALIGNMENT_BYTES = 64  # coarse_u is a multiple of this long, since torch's 8-bit product reads whole aligned vectors
 # The start of a summary. Times and boxes that are unknown are NaN.
 _TAG_FIELDS = [("live", "?"), ("camera", "<i8"), ("track", "<i8"), ("time", "<f8"), ("last_time", "<f8")]
-_TAGS = struct.Struct("<?qqdd4f")
+_TAG_STRUCT = struct.Struct("<?qqdd4f")
 
 
 class Vectors(NamedTuple):
-    """What a model makes of n items."""
+    """A model's outputs for n items."""
 
     embeddings: TwoPart  # whose parts have unit length
     probabilities: Tensor  # [n, the values of all attributes]
@@ -36,41 +36,41 @@ class Vectors(NamedTuple):
 @lru_cache(maxsize=4096)
 def label_key(label: Label | None) -> int:
     """Returns a number that stands for every spelling of a camera or a track."""
-    return UNKNOWN_KEY if label is None else int.from_bytes(key_of(camera_key(label))[:8], signed=True)
+    return UNKNOWN_KEY if label is None else int.from_bytes(hash_key(camera_key(label))[:8], signed=True)
 
 
-def row_type(identity_width: int, attribute_width: int, values: int) -> np.dtype:
-    """Returns the layout of a row. `values` counts those of all attributes."""
+def row_dtype(identity_width: int, attribute_width: int, value_count: int) -> np.dtype:
+    """Returns the layout of a row. `value_count` counts those of all attributes."""
     summary = [
         *_TAG_FIELDS,
         ("box", "<f4", (4,)),
         ("step", "<f4"),
-        ("coarse_u", "i1", (identity_width + -identity_width % _PADDING,)),
+        ("coarse_u", "i1", (identity_width + -identity_width % _ALIGNMENT_BYTES,)),
         ("v", "<f2", (attribute_width,)),
-        ("probabilities", "<f2", (values,)),
+        ("probabilities", "<f2", (value_count,)),
     ]
     return np.dtype([("summary", summary), ("u", "<f2", (identity_width,))])
 
 
-def row_type_of(summary_bytes: int, identity_bytes: int, attribute_width: int) -> np.dtype:
+def stored_row_dtype(summary_bytes: int, identity_bytes: int, attribute_width: int) -> np.dtype:
     """Returns the layout of stored rows. Only the model knows where v ends and the probabilities begin."""
     identity_width = identity_bytes // 2
-    before_values = row_type(identity_width, attribute_width, 0)["summary"].itemsize
-    return row_type(identity_width, attribute_width, (summary_bytes - before_values) // 2)
+    fixed_bytes = row_dtype(identity_width, attribute_width, 0)["summary"].itemsize
+    return row_dtype(identity_width, attribute_width, (summary_bytes - fixed_bytes) // 2)
 
 
-def packed_tags(entry: Entry) -> bytes:
+def pack_tags(entry: IndexEntry) -> bytes:
     """Returns the start of the entry's summary."""
     tags = entry.tags
     times = [math.nan if time is None else time for time in (tags.time, entry.last_time)]
     box = tags.box or (math.nan,) * 4
-    return _TAGS.pack(entry.is_live, label_key(tags.camera), label_key(tags.track), *times, *box)
+    return _TAG_STRUCT.pack(entry.is_live, label_key(tags.camera), label_key(tags.track), *times, *box)
 
 
 def make_rows(vectors: Vectors) -> np.ndarray:
     """Returns a row for each item, with no tags yet."""
     u, v = (part.half() for part in vectors.embeddings)
-    rows = np.zeros(len(u), row_type(u.shape[1], v.shape[1], vectors.probabilities.shape[1]))
+    rows = np.zeros(len(u), row_dtype(u.shape[1], v.shape[1], vectors.probabilities.shape[1]))
     steps = (u.float().abs().amax(1, keepdim=True) / 127).clamp(min=1e-12)
     summary = rows["summary"]
     summary["step"] = steps[:, 0].numpy()

@@ -12,17 +12,17 @@ import numpy as np
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked
-from reid_sparse.index.database import key_of
+from reid_sparse.index.database import hash_key
 from reid_sparse.index.entries import SightingEntry, track_key
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import GRID, Places, following, places_of
+from reid_sparse.index.tombstones import GRID_STEPS, BoxesByFrame, TrackBoxes, track_boxes, tracks_matching_footprints
 from reid_sparse.index.trimming import remove_sightings_from
 from reid_sparse.index.vectors import Vectors, make_rows
 
-Embed = Callable[[Sighting], Vectors]
-Outcome = Literal["added", "continued", "erased"]
+EmbedSighting = Callable[[Sighting], Vectors]
+SightingOutcome = Literal["added", "continued", "erased"]
 
 
 class Advance(NamedTuple):
@@ -39,18 +39,18 @@ def work_folder(index_folder: Path, run: str) -> Path:
     return index_folder / "unfinished" / run
 
 
-def _busy(recording: Recording) -> InputError:
+def _busy_error(recording: Recording) -> InputError:
     return InputError(f"another process is indexing {recording.path}; stop it, or wait until it ends")
 
 
-def _stored(transaction: Transaction, recording: Recording) -> Recording:
+def _reload(transaction: Transaction, recording: Recording) -> Recording:
     stored = transaction.recording(recording.run)
     if stored is None:
         raise InputError(f"another process has erased or replaced {recording.path} meanwhile")
     return stored
 
 
-class _Part(NamedTuple):
+class _StretchPart(NamedTuple):
     """One recording's frames in a stretch that is being stored."""
 
     recording: Recording  # once they are stored
@@ -62,47 +62,52 @@ class _Part(NamedTuple):
         return self.frame_hashes[self.after_frame : self.recording.frames_done].tolist()
 
 
-def _begin_part(transaction: Transaction, advance: Advance) -> _Part:
+def _begin_part(transaction: Transaction, advance: Advance) -> _StretchPart:
     """Stores how far a recording has got, and closes the one that it follows, which no other may then follow."""
-    before = _stored(transaction, advance.recording)
+    stored = _reload(transaction, advance.recording)
     if advance.follows and (followed := transaction.recording(advance.follows.run)):
         if followed.is_followed:
-            raise _busy(followed)
+            raise _busy_error(followed)
         transaction.put_recording(replace(followed, is_followed=True))
-    after = replace(before, **advance.fields)
-    transaction.put_recording(after)
-    return _Part(after, advance.frame_hashes, before.frames_done)
+    updated = replace(stored, **advance.fields)
+    transaction.put_recording(updated)
+    return _StretchPart(updated, advance.frame_hashes, stored.frames_done)
 
 
-def _entry_of(transaction: Transaction, parts: Sequence[_Part], track: int, sighting: Sighting) -> SightingEntry:
+def _entry_of(transaction: Transaction, parts: Sequence[_StretchPart], track: int, sighting: Sighting) -> SightingEntry:
     """Returns the entry of a sighting that is counted from the start of its stream. It may begin before the parts."""
     stored = transaction.sighting(track_key(parts[0].recording.stream, track))
-    recordings = {one.run: one for one in (*(stored.recordings if stored else ()), *(part.recording for part in parts))}
-    touched = [
-        one
-        for one in recordings.values()
-        if one.frames_before < sighting.last_frame and sighting.first_frame <= one.frames_before + one.frame_count
+    candidates = (*(stored.recordings if stored else ()), *(part.recording for part in parts))
+    recordings = {recording.run: recording for recording in candidates}
+    overlapping = [
+        recording
+        for recording in recordings.values()
+        if recording.frames_before < sighting.last_frame and sighting.first_frame <= recording.last_frame_in_stream
     ]
-    return SightingEntry.in_stream(touched, track, sighting)
+    return SightingEntry.in_stream(overlapping, track, sighting)
 
 
-def _places_in(parts: Sequence[_Part], entry: SightingEntry) -> tuple[Places, Places]:
-    """Returns `places_of` for the new frames of all parts."""
-    in_each_frame: Places = {}
-    footprints: Places = {}
+def _boxes_in_parts(parts: Sequence[_StretchPart], entry: SightingEntry) -> TrackBoxes:
+    """Returns a person's boxes in the new frames of all parts."""
+    in_each_frame: BoxesByFrame = {}
+    footprints: BoxesByFrame = {}
     runs = {recording.run for recording in entry.recordings}
     for part in parts:
         if part.recording.run in runs:
-            more_frames, more_footprints = places_of(entry, *part)
-            in_each_frame |= more_frames
-            footprints |= more_footprints
-    return in_each_frame, footprints
+            boxes = track_boxes(entry, *part)
+            in_each_frame |= boxes.in_each_frame
+            footprints |= boxes.footprints
+    return TrackBoxes(in_each_frame, footprints)
 
 
-def _with_tracks(transaction: Transaction, part: _Part, entries: Mapping[int, SightingEntry]) -> Recording:
+def _with_tracks(transaction: Transaction, part: _StretchPart, entries: Mapping[int, SightingEntry]) -> Recording:
     """Returns the part's recording with the tracks that come into it, and with whether any in it is erased."""
-    recording = _stored(transaction, part.recording)
-    inside = {track: one for track, one in entries.items() if any(recording.run == its.run for its in one.recordings)}
+    recording = _reload(transaction, part.recording)
+    inside = {
+        track: entry
+        for track, entry in entries.items()
+        if any(recording.run == other.run for other in entry.recordings)
+    }
     entering = {track for track, entry in inside.items() if entry.recording.run != recording.run}
     return replace(
         recording,
@@ -140,8 +145,8 @@ class Videos:
     def sighting_counts(self) -> dict[Recording, int]:
         """Returns each recording that is no draft, with the number of its sightings."""
         with self._store.transaction() as transaction:
-            shown = (recording for recording in transaction.recordings() if not recording.is_draft)
-            return {recording: len(transaction.sighting_keys(recording.run)) for recording in shown}
+            live = (recording for recording in transaction.recordings() if not recording.is_draft)
+            return {recording: len(transaction.sighting_keys(recording.run)) for recording in live}
 
     def sighting_count(self, recording: Recording) -> int:
         with self._store.transaction() as transaction:
@@ -154,20 +159,20 @@ class Videos:
         return {track: entry.sighting_in_stream for track, entry in entries.items() if entry}
 
     def begin(self, recording: Recording) -> None:
-        """Stores a new recording. It replaces the drafts of its path; and unless it is one, those without sightings."""
+        """Stores a new recording. It replaces its path's drafts. If it is no draft, it replaces empty ones too."""
         with self._store.transaction(writing=True) as transaction:
             for other in transaction.recordings_at(recording.path):
                 if recording.is_draft and not other.is_draft:
                     continue
                 if not other.is_draft and transaction.sighting_keys_in(other):
-                    raise _busy(recording)
+                    raise _busy_error(recording)
                 self.remove(transaction, other)
             transaction.put_recording(recording)
 
     def change(self, recording: Recording, change: Callable[[Recording], Recording]) -> Recording:
         """Applies `change` to the recording as it is stored now. Returns the result."""
         with self._store.transaction(writing=True) as transaction:
-            changed = change(_stored(transaction, recording))
+            changed = change(_reload(transaction, recording))
             transaction.put_recording(changed)
         return changed
 
@@ -191,12 +196,12 @@ class Videos:
             try:
                 stack.enter_context(locked(folder))
             except InputError as error:
-                raise _busy(recording) from error
+                raise _busy_error(recording) from error
             (folder / ".lock").chmod(0o600)
             try:
                 with self._store.transaction() as transaction:
-                    if _stored(transaction, recording).frames_done != recording.frames_done:
-                        raise _busy(recording)
+                    if _reload(transaction, recording).frames_done != recording.frames_done:
+                        raise _busy_error(recording)
                 yield folder
             finally:
                 with self._store.transaction() as transaction:
@@ -212,8 +217,8 @@ class Videos:
                 shutil.rmtree(folder)
 
     def put_sightings(
-        self, advances: Sequence[Advance], sightings: Mapping[int, Sighting], embed: Embed
-    ) -> tuple[list[Recording], Counter[Outcome]]:
+        self, advances: Sequence[Advance], sightings: Mapping[int, Sighting], embed: EmbedSighting
+    ) -> tuple[list[Recording], Counter[SightingOutcome]]:
         """Stores the sightings of a stream's next frames, and with them how far each of its recordings has got.
 
         The sightings are by track, and counted from the stream's start. People who were erased from these frames, in
@@ -224,12 +229,12 @@ class Videos:
         with self._store.transaction(writing=True) as transaction:
             parts = [_begin_part(transaction, advance) for advance in advances]
             entries = {track: _entry_of(transaction, parts, track, sighting) for track, sighting in sightings.items()}
-            places = {track: _places_in(parts, entry) for track, entry in entries.items()}
+            boxes = {track: _boxes_in_parts(parts, entry) for track, entry in entries.items()}
             new_frames = [frame_hash for part in parts for frame_hash in part.new_hashes]
             footprints = transaction.tombstones.footprints_in(new_frames, only_erased=True)
-            erased = following(footprints, {track: in_each_frame for track, (in_each_frame, _) in places.items()})
+            erased = tracks_matching_footprints(footprints, {track: boxes[track].in_each_frame for track in entries})
             outcomes = Counter(
-                put_sighting(transaction, entry, rows[track], places[track][1], is_erased=track in erased)
+                put_sighting(transaction, entry, rows[track], boxes[track].footprints, is_erased=track in erased)
                 for track, entry in entries.items()
             )
             recordings = [self._put_progress(transaction, _with_tracks(transaction, part, entries)) for part in parts]
@@ -253,20 +258,20 @@ class Videos:
         """
         with self._store.transaction() as transaction:
             footprints = transaction.tombstones.footprints_in(frame_hashes.values())
-        tracks: dict[int, dict[bytes, int]] = defaultdict(dict)  # by the frame's hash and the place
+        tracks: dict[int, dict[bytes, int]] = defaultdict(dict)  # by the frame's hash and the box
         for footprint in sorted(footprints, key=lambda footprint: footprint.track):  # the last wins if a frame recurs
             if footprint.owner == track_key(stream, footprint.track):
-                tracks[footprint.frame_hash][footprint.place] = footprint.track
+                tracks[footprint.frame_hash][footprint.box] = footprint.track
         routes: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
         for frame, frame_hash in frame_hashes.items():
-            for place, track in tracks[frame_hash].items():
-                routes[track][frame] = np.frombuffer(place, np.uint8) / GRID
+            for box, track in tracks[frame_hash].items():
+                routes[track][frame] = np.frombuffer(box, np.uint8) / GRID_STEPS
         return routes
 
     def is_erased(self, names: Collection[str]) -> bool:
         """Returns whether a whole video was erased that is known by one of these `Recording.content_names`."""
         with self._store.transaction() as transaction:
-            return any(key_of(name) in transaction.tombstones for name in names)
+            return any(hash_key(name) in transaction.tombstones for name in names)
 
     def has_erasures(self) -> bool:
         """Returns whether anything was ever erased from the index, and not restored."""
@@ -274,15 +279,15 @@ class Videos:
             return bool(transaction.tombstones)
 
     def restore(self, names: Collection[str], frame_hashes: np.ndarray) -> None:
-        """Lifts the tombstones of a video that is known by these names, and of all people in these frames."""
+        """Removes the tombstones of a video that is known by these names, and of all people in these frames."""
         with self._store.transaction(writing=True) as transaction:
             footprints = transaction.tombstones.footprints_in(frame_hashes.tolist(), only_erased=True)
-            transaction.tombstones.lift({*map(key_of, names), *(footprint.owner for footprint in footprints)})
+            transaction.tombstones.remove({*map(hash_key, names), *(footprint.owner for footprint in footprints)})
 
 
 def put_sighting(
-    transaction: Transaction, entry: SightingEntry, row: np.void, places: Places, is_erased: bool
-) -> Outcome:
+    transaction: Transaction, entry: SightingEntry, row: np.void, footprints: BoxesByFrame, is_erased: bool
+) -> SightingOutcome:
     """Stores a sighting with its footprints. Of an erased person, only the footprints are stored."""
     is_known = bool(transaction.slots_of(entry.key)) or entry.key in transaction.tombstones
     recording = entry.recording
@@ -290,7 +295,7 @@ def put_sighting(
     if is_erased or (may_be_erased and not is_known):
         transaction.tombstones.add(entry.tombstones)
         transaction.remove_item(entry.key)
-    transaction.tombstones.add_footprints(entry, places)
+    transaction.tombstones.add_footprints(entry, footprints)
     is_stored = transaction.put(entry, row)
     if is_known:
         return "continued"

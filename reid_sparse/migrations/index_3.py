@@ -21,26 +21,26 @@ from reid_sparse.errors import InputError
 from reid_sparse.extras import require
 from reid_sparse.files import Format
 from reid_sparse.index import (
-    Entry,
     FileCrop,
+    IndexEntry,
     MemoryCrop,
     Recording,
     Sighting,
     SightingEntry,
     Tags,
     Transaction,
-    key_of,
+    hash_key,
     work_folder,
 )
 from reid_sparse.migrations.shards import with_digest
 
-_BOXES = Format("reid_sparse boxes", private=True)
+_BOXES_FORMAT = Format("reid_sparse boxes", private=True)
 _SLOTS_PER_ROW = 128
 _TAG_BYTES = 41  # at the start of a summary; later versions have a last time there too
 _NEW_TAG_BYTES = 49
 
 
-def _first_picture(path: Path) -> Image.Image | None:
+def _first_frame(path: Path) -> Image.Image | None:
     """Returns the first frame as version 3 decoded it."""
     if path.is_dir():
         for file in frame_files(path):
@@ -56,7 +56,7 @@ def _first_picture(path: Path) -> Image.Image | None:
 
 def video_tombstones(path: Path) -> list[str]:
     """Returns what version 3 knew a video by from which something was erased, also once it had grown."""
-    picture = _first_picture(path)
+    picture = _first_frame(path)
     return [f"picture {int(digest_of(os.fsencode(path) + picture.tobytes())[:15], 16)}"] if picture else []
 
 
@@ -78,17 +78,17 @@ class Index3:
         self._execute = execute
         self._folder = folder
         self.settings = {name: json.loads(value) for name, value in execute("SELECT name, value FROM settings")}
-        self.tombstones = {mark for (mark,) in execute("SELECT mark FROM erased")}
+        self.tombstones = {tombstone for (tombstone,) in execute("SELECT mark FROM erased")}
         (self.count,) = execute("SELECT count(*) FROM items").fetchone()
         named = ((name.partition(" "), record) for name, record in self.settings.items())
         self._records = {path_hash: record for (kind, _, path_hash), record in named if kind == "video" and record}
         self._runs = {path_hash: record["run"] for path_hash, record in self._records.items()}
         self._recordings: dict[Path, Recording] = {}
 
-    def _recording(self, path: Path, record: dict[str, Any], **known: Any) -> Recording:
+    def _recording(self, path: Path, record: dict[str, Any], **fields: Any) -> Recording:
         frames_done = record["frames_done"]
-        seconds = frames_done / known["frame_rate"] if known.get("frame_rate") else 0
-        has_erasures = key_of(record["digest"]) in self.tombstones
+        seconds = frames_done / fields["frame_rate"] if fields.get("frame_rate") else 0
+        has_erasures = hash_key(record["digest"]) in self.tombstones
         return Recording(
             path=path,
             covered=((0, seconds),) if seconds else (),
@@ -97,7 +97,7 @@ class Index3:
             has_erasures=has_erasures,
             erased_until=frames_done if has_erasures else 0,
             **record,
-            **known,
+            **fields,
         )
 
     def _sighting_entry(self, path: Path, stamp: tuple, digest: str, tags: Tags, sighting: Sighting) -> SightingEntry:
@@ -107,30 +107,30 @@ class Index3:
             record = self._records.pop(digest_of(os.fsencode(path)), unfinished)
             start = round((tags.time or 0) - sighting.first_second, 6)
             rate = (sighting.last_frame - 1) / sighting.last_second if sighting.last_second else 0
-            known = {"camera": tags.camera, "start": start or None, "stamp": stamp, "frame_rate": rate}
-            self._recordings[path] = self._recording(path, record, **known)
+            fields = {"camera": tags.camera, "start": start or None, "stamp": stamp, "frame_rate": rate}
+            self._recordings[path] = self._recording(path, record, **fields)
         assert isinstance(tags.track, int)
         return SightingEntry.of(self._recordings[path], tags.track, _with_masked_scene(sighting))
 
-    def _entry(self, encoded: bytes) -> Entry:
+    def _entry(self, encoded: bytes) -> IndexEntry:
         text, _, pictures = encoded.partition(b"\0")
-        name, stamp, digest, picture_key, (camera, time, track, box), thumbnail_size, *more = json.loads(text)
+        fields = json.loads(text)
+        name, stamp, digest, picture_key, (camera, time, track, box), thumbnail_size, *sighting_fields = fields
         tags = Tags(camera, time, track, tuple(box) if box else None)
-        if more:
-            return self._sighting_entry(
-                Path(name).parent, tuple(stamp), digest, tags, Sighting.decode(more[0], pictures)
-            )
+        if sighting_fields:
+            sighting = Sighting.decode(sighting_fields[0], pictures)
+            return self._sighting_entry(Path(name).parent, tuple(stamp), digest, tags, sighting)
         if stamp is None:
             return MemoryCrop(name, tags, digest, picture_key, pictures[:thumbnail_size])
         crop = FileCrop(name, tags, digest or "", picture_key or 0, tuple(stamp))
         return crop if digest else with_digest(crop)
 
-    def items(self) -> Iterator[tuple[Entry, np.void]]:
+    def items(self) -> Iterator[tuple[IndexEntry, np.void]]:
         """Yields each item with its row, in the order of their slots."""
         details = self._execute("SELECT slot, data FROM items JOIN details ON id = details ORDER BY slot")
-        for number, slots in groupby(details, lambda item: item[0] // _SLOTS_PER_ROW):
+        for row_id, slots in groupby(details, lambda item: item[0] // _SLOTS_PER_ROW):
             query = "SELECT a.data, b.data FROM summaries a JOIN identity_parts b USING (id) WHERE id = ?"
-            blobs = self._execute(query, (number,)).fetchone()
+            blobs = self._execute(query, (row_id,)).fetchone()
             summaries, parts = (np.frombuffer(blob, np.uint8).reshape(_SLOTS_PER_ROW, -1) for blob in blobs)
             summaries = np.pad(summaries[:, _TAG_BYTES:], ((0, 0), (_NEW_TAG_BYTES, 0)))
             layout = [("summary", np.uint8, summaries.shape[1:]), ("u", np.uint8, parts.shape[1:])]
@@ -139,20 +139,20 @@ class Index3:
                 yield self._entry(data), rows[slot % _SLOTS_PER_ROW]
 
     def put_other_recordings(self, transaction: Transaction) -> None:
-        """Stores the videos that have no sighting. Only a hash of such a one's path was kept, unless it had work."""
+        """Stores the videos that have no sighting. Version 3 kept only a hash of their paths, unless unfinished."""
         for path_hash, record in self._records.items():
             path_file = self._folder / "unfinished" / path_hash / "video"
             path = Path(os.fsdecode(path_file.read_bytes()) if path_file.exists() else f"unnamed/{path_hash}")
             transaction.put_recording(self._recording(path, record, camera=None))
 
     def move_work(self) -> None:
-        """Files unfinished work under its run, without its video's path and its embeddings. Stray work is deleted."""
+        """Moves unfinished work to its run's folder, without its video's path or embeddings. Deletes stray work."""
         for work in list(self._folder.glob("unfinished/*")):
             if work.name not in self._runs:
                 shutil.rmtree(work)
                 continue
             (work / "video").unlink(missing_ok=True)
             for table in work.glob("*.safetensors"):
-                tensors, header = _BOXES.read(table)
-                _BOXES.write(table, tensors | {"embeddings": tensors["embeddings"][:, :0]}, header)
+                tensors, header = _BOXES_FORMAT.read(table)
+                _BOXES_FORMAT.write(table, tensors | {"embeddings": tensors["embeddings"][:, :0]}, header)
             work.rename(work_folder(self._folder, self._runs[work.name]))

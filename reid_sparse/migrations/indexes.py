@@ -7,65 +7,73 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from reid_sparse.index import SightingEntry, Store, begin
+from reid_sparse.index import SightingEntry, Store, begin_transaction
 from reid_sparse.migrations import shards
 from reid_sparse.migrations.index_3 import Index3
 
 log = logging.getLogger(__name__)
 
 
-def _has_version_3(items: Path) -> bool:
-    if not items.exists():
+def _has_version_3(items_file: Path) -> bool:
+    if not items_file.exists():
         return False
-    with begin(items) as (_, version):
+    with begin_transaction(items_file) as (_, version):
         return version == 3
 
 
-def is_old_index(items: Path) -> bool:
+def is_old_index(items_file: Path) -> bool:
     """Returns whether this file of items, or the folder that it should be in, is in an older format."""
-    return bool(shards.shards_in(items.parent)) or _has_version_3(items)
+    return bool(shards.shards_in(items_file.parent)) or _has_version_3(items_file)
 
 
-def _convert(old: Index3 | None, folder: Path, target: Path) -> None:
+def _convert(old_index: Index3 | None, folder: Path, target: Path) -> None:
     """Writes the items of the old file, and those of the shards that had not yet moved into it."""
-    moved_sizes = old.settings.get("moved_shards", []) if old else []
-    waiting = shards.waiting_shards(folder, moved_sizes)
-    model = old.settings["model"] if old else shards.read_shard(waiting[0])[1]
-    items = chain(old.items() if old else (), *(shards.items_of(path, model) for path in waiting))
+    moved_sizes = old_index.settings.get("moved_shards", []) if old_index else []
+    waiting_shards = shards.waiting_shards(folder, moved_sizes)
+    if old_index:
+        model = old_index.settings["model"]
+    else:
+        _, model = shards.read_shard(waiting_shards[0])
+    items = chain(old_index.items() if old_index else (), *(shards.shard_items(path, model) for path in waiting_shards))
     log.info("Converting %s to the index format of this release.", folder)
 
     def fill(store: Store) -> None:
         with store.transaction(writing=True) as transaction:
-            for entry, row in tqdm(items, total=old.count if old else None, unit="item", disable=None, delay=1):
+            total = old_index.count if old_index else None
+            for entry, row in tqdm(items, total=total, unit="item", disable=None, delay=1):
                 if isinstance(entry, SightingEntry) and not transaction.recording(entry.recording.run):
                     transaction.put_recording(entry.recording)
                 transaction.put(entry, row)
-            if old:
-                old.put_other_recordings(transaction)
-                transaction.tombstones.add(old.tombstones)  # last, since a copy of an erased picture may have stayed
-            transaction.set("moved_shards", moved_sizes + [path.stat().st_size for path in waiting])
-        if old and target.parent == folder:
-            old.move_work()
+            if old_index:
+                old_index.put_other_recordings(transaction)
+                # These come last, since a copy of an erased picture may have stayed.
+                transaction.tombstones.add(old_index.tombstones)
+            transaction.put_setting("moved_shards", moved_sizes + [path.stat().st_size for path in waiting_shards])
+        if old_index and target.parent == folder:
+            old_index.move_work()
 
     Store.create(target, model, fill)
 
 
-def upgrade_index(items: Path, target: Path) -> Path:
-    """Converts the index whose file of items is `items`, or would be. Returns the file that then holds them.
+def upgrade_index(items_file: Path, target: Path) -> Path:
+    """Converts the index whose file of items is `items_file`, or would be. Returns the file that then holds them.
 
     If `target` is that file, the old ones are deleted. After a kill or a full disk, the old index is as it was.
-    The caller keeps other converters out.
+    The caller holds the folder's lock.
     """
-    folder = items.parent
-    is_in_place = target == items
-    if items.exists() and not _has_version_3(items):  # it was converted, but its shards were not yet deleted
-        with Store(items).transaction() as transaction:
+    folder = items_file.parent
+    is_in_place = target == items_file
+    if items_file.exists() and not _has_version_3(items_file):  # it was converted, but its shards were not yet deleted
+        with Store(items_file).transaction() as transaction:
             if stray := shards.waiting_shards(folder, transaction.setting("moved_shards") or []):
-                raise shards.written_since(stray[0])
-        target = items
+                raise shards.written_since_upgrade_error(stray[0])
+        target = items_file
     else:
         with ExitStack() as stack:
-            old = Index3(stack.enter_context(begin(items, is_in_place))[0].execute, folder) if items.exists() else None
+            old = None
+            if items_file.exists():
+                connection, _ = stack.enter_context(begin_transaction(items_file, writing=is_in_place))
+                old = Index3(connection.execute, folder)
             _convert(old, folder, target)
     if is_in_place:
         for path in (*shards.shards_in(folder).values(), *folder.glob(".items-*.partial")):

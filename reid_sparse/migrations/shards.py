@@ -13,11 +13,11 @@ from reid_sparse.data.cameras import cameras_in_names
 from reid_sparse.data.fingerprints import digest_of
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format
-from reid_sparse.index import FileCrop, Tags, Vectors, damaged, make_rows
+from reid_sparse.index import FileCrop, Tags, Vectors, damaged_index_error, make_rows
 from reid_sparse.retrieval import TwoPart
 
-_FORMAT = Format("reid_sparse index")
-_TENSORS = {"u", "v", "probabilities", "paths", "stamps", "replaces"}
+_SHARD_FORMAT = Format("reid_sparse index")
+_TENSOR_NAMES = {"u", "v", "probabilities", "paths", "stamps", "replaces"}
 
 
 def shards_in(folder: Path) -> dict[int, Path]:
@@ -26,7 +26,7 @@ def shards_in(folder: Path) -> dict[int, Path]:
     return dict(sorted((int(match[1]), path) for match, path in matches if match))
 
 
-def written_since(path: Path) -> InputError:
+def written_since_upgrade_error(path: Path) -> InputError:
     return InputError(f"an older release has written {path} since the upgrade; delete it, and index again")
 
 
@@ -37,22 +37,22 @@ def waiting_shards(folder: Path, moved_sizes: list[int]) -> list[Path]:
         expected = len(moved_sizes) + len(waiting) + 1
         if number > expected:
             lost = folder / f"items-{expected:06d}.safetensors"
-            raise damaged(lost, f"{lost.name} is lost")
+            raise damaged_index_error(lost, f"{lost.name} is lost")
         if number == expected:
             waiting.append(path)
         elif path.stat().st_size != moved_sizes[number - 1]:
-            raise written_since(path)
+            raise written_since_upgrade_error(path)
     return waiting
 
 
 def read_shard(path: Path) -> tuple[dict[str, Tensor], str]:
     """Returns a shard's tensors, and the hash of the model that made them."""
     try:
-        tensors, header = _FORMAT.read(path)
+        tensors, header = _SHARD_FORMAT.read(path)
     except InputError as error:
-        raise damaged(path, error) from error
-    if tensors.keys() != _TENSORS:
-        raise damaged(path, f"{path.name} holds the tensors {', '.join(sorted(tensors))}")
+        raise damaged_index_error(path, error) from error
+    if tensors.keys() != _TENSOR_NAMES:
+        raise damaged_index_error(path, f"{path.name} holds the tensors {', '.join(sorted(tensors))}")
     return tensors, header.get("model", "")
 
 
@@ -62,11 +62,11 @@ def with_digest(entry: FileCrop) -> FileCrop:
     return replace(entry, digest=digest_of(content) if state == "present" else entry.size_and_name)
 
 
-def items_of(path: Path, model: str) -> Iterator[tuple[FileCrop, np.void]]:
+def shard_items(path: Path, model: str) -> Iterator[tuple[FileCrop, np.void]]:
     """Yields a shard's items. One that replaces an earlier shard's has the same name."""
     tensors, made_by = read_shard(path)
     if made_by != model:
-        raise damaged(path, f"{path.name} was made by another model")
+        raise damaged_index_error(path, f"{path.name} was made by another model")
     names = [os.fsdecode(name) for name in tensors["paths"].numpy().tobytes().split(b"\0")]
     cameras = cameras_in_names([Path(name) for name in names])
     rows = make_rows(Vectors(TwoPart(tensors["u"], tensors["v"]), tensors["probabilities"].T))

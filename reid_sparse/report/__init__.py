@@ -2,7 +2,7 @@
 
 from reid_sparse.report.comparison import Scored, comparison_table, read_scores
 from reid_sparse.report.heat import overlay
-from reid_sparse.report.hit_words import clock_time, file_note, tags_in_words
+from reid_sparse.report.hit_words import file_note, format_tags, format_time
 from reid_sparse.report.hits import render_search
 from reid_sparse.report.page import render, render_report
 from reid_sparse.report.ranking import RankedList, ranked_lists, worst_to_best

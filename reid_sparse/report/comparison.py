@@ -11,7 +11,7 @@ from reid_sparse.report.summary import data_name, is_scored
 from reid_sparse.setting import as_typed
 from reid_sparse.tables import Table
 
-_SCORES = {
+_SCORE_COLUMNS = {
     "rank-1": lambda metrics: metrics["rank1"],
     "mAP": lambda metrics: metrics["mAP"],
     "flat mAP": lambda metrics: metrics["flat"]["mAP"],
@@ -20,18 +20,18 @@ _SCORES = {
 
 @dataclass(frozen=True)
 class Scored:
-    """One run's line for each of its test sets."""
+    """One run's row of scores for each of its test sets."""
 
     name: str
-    lines: list[list[str]]  # the test set, the scores, and the minutes
+    rows: list[list[str]]  # the test set, the scores, and the minutes
     settings: Mapping[str, Any]  # empty if they are not known
 
 
-def _line(metrics: dict[str, Any], minutes: str) -> list[str]:
+def _score_row(metrics: dict[str, Any], minutes: str) -> list[str]:
     test_set = data_name(metrics["dataset"], metrics["synthetic"])
     if not is_scored(metrics):
-        return [f"{test_set}, not scored", *["-"] * len(_SCORES), minutes]
-    scores = [f"{score(metrics):.1%}" for score in _SCORES.values()]
+        return [f"{test_set}, not scored", *["-"] * len(_SCORE_COLUMNS), minutes]
+    scores = [f"{score(metrics):.1%}" for score in _SCORE_COLUMNS.values()]
     return [f"{test_set}, {metrics['queries']} x {metrics['gallery']}", *scores, minutes]
 
 
@@ -42,20 +42,21 @@ def read_scores(name: str, path: Path, settings: Mapping[str, Any]) -> Scored:
     try:
         metrics = json.loads(path.read_bytes())
         minutes = f"{metrics['seconds'] / 60:.1f}" if "seconds" in metrics else "-"
-        lines = [_line(own, minutes) for own in (metrics, *metrics.get("other_sets", ()))]
+        rows = [_score_row(set_metrics, minutes) for set_metrics in (metrics, *metrics.get("other_sets", ()))]
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not hold the scores of a run ({type(error).__name__}: {error})") from error
-    return Scored(name, lines, settings)
+    return Scored(name, rows, settings)
 
 
 def comparison_table(runs: Sequence[Scored]) -> Table:
     """Returns a row for each run and test set, grouped by test set, with the settings in which the runs differ."""
-    known = [run.settings for run in runs if run.settings]
-    differing = [name for name in (known[0] if known else ()) if any(own.get(name) != known[0][name] for own in known)]
+    all_settings = [run.settings for run in runs if run.settings]
+    reference = all_settings[0] if all_settings else {}
+    differing = [name for name, value in reference.items() if any(other.get(name) != value for other in all_settings)]
     by_test_set: dict[str, list[list[str]]] = {}
     for run in runs:
         settings = " ".join(f"{name}={as_typed(run.settings.get(name))}" for name in differing if run.settings)
-        for line in run.lines:
-            by_test_set.setdefault(line[0], []).append([run.name, *line, settings])
-    header = ["run", "test set, queries x gallery", *_SCORES, "minutes", "settings that differ"]
+        for test_set, *cells in run.rows:
+            by_test_set.setdefault(test_set, []).append([run.name, test_set, *cells, settings])
+    header = ["run", "test set, queries x gallery", *_SCORE_COLUMNS, "minutes", "settings that differ"]
     return [header, *(row for rows in by_test_set.values() for row in rows)]

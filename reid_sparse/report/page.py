@@ -18,11 +18,11 @@ from reid_sparse.report.summary import (
     attribute_table,
     camera_table,
     cmc_by_name,
-    facts,
+    embedding_score_table,
     is_scored,
     other_sets_table,
-    score_table,
-    title,
+    report_facts,
+    report_title,
 )
 
 if TYPE_CHECKING:
@@ -35,8 +35,8 @@ def _data_url(kind: str, content: io.BytesIO) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _thumbnail(image: Path | bytes | Image.Image) -> str:
-    """Takes a file, its bytes, or an image. Grey where there is no picture."""
+def _thumbnail_url(image: Path | bytes | Image.Image) -> str:
+    """Returns the data URL of a thumbnail of a file, its bytes, or an image. It is grey if that cannot be read."""
     try:
         image = open_image(Path("in memory"), image) if isinstance(image, bytes) else image
         image = open_image(image) if isinstance(image, Path) else image
@@ -47,11 +47,11 @@ def _thumbnail(image: Path | bytes | Image.Image) -> str:
     return _data_url("jpeg", jpeg)
 
 
-def _jpeg(content: bytes) -> str:
+def _jpeg_url(content: bytes) -> str:
     return _data_url("jpeg", io.BytesIO(content))
 
 
-def _picture(figure: "Figure") -> str:
+def _figure_url(figure: "Figure") -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=130)
     return _data_url("png", png)
@@ -61,7 +61,7 @@ def _picture(figure: "Figure") -> str:
 def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.globals.update(thumbnail=_thumbnail, jpeg=_jpeg, picture=_picture)
+    environment.globals.update(thumbnail_url=_thumbnail_url, jpeg_url=_jpeg_url, figure_url=_figure_url)
     return environment
 
 
@@ -69,22 +69,26 @@ def render(template: str, **values: Any) -> str:
     return _environment().get_template(template).render(**values)
 
 
-def render_report(metrics: dict[str, Any], recipe: dict[str, Any] | None, scored: Evaluation | None) -> str:
+def render_report(metrics: dict[str, Any], recipe: dict[str, Any] | None, evaluation: Evaluation | None) -> str:
     """Returns the page of a run or of an evaluation. `recipe` is from `Recipe.shareable`."""
-    from reid_sparse.report.plots import cmc_curves, curves
+    from reid_sparse.report.plots import cmc_curves, training_curves
 
-    scored_sets = [own for own in (metrics, *metrics.get("other_sets", ())) if is_scored(own)]
+    scored_sets = [set_metrics for set_metrics in (metrics, *metrics.get("other_sets", ())) if is_scored(set_metrics)]
     history = metrics.get("history")
     return render(
         "run.html",
-        title=title(metrics),
-        scores=is_scored(metrics) and score_table(metrics),
+        title=report_title(metrics),
+        scores=is_scored(metrics) and embedding_score_table(metrics),
         other_sets=metrics.get("other_sets") and other_sets_table(metrics),
-        facts=facts(metrics),
-        curves=history and curves(history),
+        facts=report_facts(metrics),
+        curves=history and training_curves(history),
         cmc=scored_sets and cmc_curves(cmc_by_name(metrics)),
-        camera_tables=[(own["dataset"], camera_table(own)) for own in scored_sets if own.get("camera_pairs")],
-        lists=scored and ranked_lists(scored, worst_to_best(scored.two_part, _SHOWN_QUERIES)),
+        camera_tables=[
+            (set_metrics["dataset"], camera_table(set_metrics))
+            for set_metrics in scored_sets
+            if set_metrics.get("camera_pairs")
+        ],
+        rankings=evaluation and ranked_lists(evaluation, worst_to_best(evaluation.two_part, _SHOWN_QUERIES)),
         synthetic=metrics["synthetic"],
         attributes=metrics.get("attributes") and attribute_table(metrics["attributes"]),
         recipe=recipe and json.dumps(recipe, indent=2),

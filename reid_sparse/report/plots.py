@@ -8,14 +8,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 History = list[dict[str, Any]]
 
-_MODES = {"mode 0 (identity)": "-", "mode 1 (output)": "--", "mode 2 (attributes)": ":"}
-_PANEL_WIDTH = 4.6  # inches
-_PANEL_HEIGHT = 3.4
-_FEW_POINTS = 12  # a curve with no more gets markers
+_MODE_LINE_STYLES = {"mode 0 (identity)": "-", "mode 1 (output)": "--", "mode 2 (attributes)": ":"}
+_PANEL_WIDTH_INCHES = 4.6
+_PANEL_HEIGHT_INCHES = 3.4
+_MAX_MARKED_POINTS = 12  # a longer curve gets no markers
 
 
 def _marker(points: History) -> str:
-    return "." if len(points) <= _FEW_POINTS else ""
+    return "." if len(points) <= _MAX_MARKED_POINTS else ""
 
 
 def _plot_losses(axes: Axes, history: History) -> None:
@@ -28,7 +28,7 @@ def _plot_losses(axes: Axes, history: History) -> None:
 
 def _plot_sparsity(axes: Axes, history: History) -> None:
     epochs = [point["epoch"] for point in history]
-    for mode, (name, style) in enumerate(_MODES.items()):
+    for mode, (name, style) in enumerate(_MODE_LINE_STYLES.items()):
         axes.plot(epochs, [point["sparsity"][mode] for point in history], style, marker=_marker(history), label=name)
     axes.set(title="Dead slices")
     axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
@@ -43,14 +43,14 @@ def _plot_validation(axes: Axes, history: History) -> None:
     axes.yaxis.set_major_formatter(PercentFormatter(1))
 
 
-def curves(history: History) -> Figure:
+def training_curves(history: History) -> Figure:
     """Plots each term of the loss over the epochs; and the sparsity and the validation scores, if the run has them."""
     panels = [_plot_losses]
     if history[0]["sparsity"]:
         panels.append(_plot_sparsity)
     if any("validation" in point for point in history):
         panels.append(_plot_validation)
-    figure = Figure(figsize=(_PANEL_WIDTH * len(panels), _PANEL_HEIGHT), layout="constrained")
+    figure = Figure(figsize=(_PANEL_WIDTH_INCHES * len(panels), _PANEL_HEIGHT_INCHES), layout="constrained")
     for plot, axes in zip(panels, figure.subplots(1, len(panels), squeeze=False)[0], strict=True):
         plot(axes, history)
         axes.set(xlabel="epoch")
@@ -61,7 +61,7 @@ def curves(history: History) -> Figure:
 
 def cmc_curves(shares_by_name: dict[str, list[float]]) -> Figure:
     """Plots, for each name, the share of queries with a match among their first k results."""
-    figure = Figure(figsize=(1.4 * _PANEL_WIDTH, _PANEL_HEIGHT), layout="constrained")
+    figure = Figure(figsize=(1.4 * _PANEL_WIDTH_INCHES, _PANEL_HEIGHT_INCHES), layout="constrained")
     axes = figure.subplots()
     for name, shares in shares_by_name.items():
         axes.plot(range(1, len(shares) + 1), shares, marker=".", label=" " + name.replace("$", r"\$"))

@@ -1,10 +1,10 @@
-"""A run's metrics in words."""
+"""A run's metrics as text and tables."""
 
 from typing import Any
 
 from reid_sparse.tables import Table, format_table, printable
 
-_COLUMNS = {"rank1": "rank-1", "rank5": "rank-5", "mAP": "mAP", "mINP": "mINP"}
+_SCORE_COLUMNS = {"rank1": "rank-1", "rank5": "rank-5", "mAP": "mAP", "mINP": "mINP"}
 
 
 def data_name(name: str, synthetic: bool) -> str:
@@ -15,7 +15,7 @@ def is_scored(metrics: dict[str, Any]) -> bool:
     return "mAP" in metrics
 
 
-def title(metrics: dict[str, Any]) -> str:
+def report_title(metrics: dict[str, Any]) -> str:
     name = data_name(metrics["dataset"], metrics["synthetic"])
     if not is_scored(metrics):
         return f"Trained on {name}"
@@ -30,28 +30,30 @@ def _embedding_rows(metrics: dict[str, Any]) -> dict[str, dict[str, Any]]:
     return {f"two-part ({r1} + {r3})": metrics, f"flat ({r2})": metrics["flat"]}
 
 
-def score_table(metrics: dict[str, Any]) -> Table:
+def embedding_score_table(metrics: dict[str, Any]) -> Table:
     """Returns a header row, and one for each embedding. After fine-tuning, each is followed by its scores before."""
     rows = list(_embedding_rows(metrics).items())
     if "before" in metrics:
-        befores = [("  before fine-tuning", scores) for scores in _embedding_rows(metrics["before"]).values()]
-        rows = [row for pair in zip(rows, befores, strict=True) for row in pair]
+        rows_before = [("  before fine-tuning", scores) for scores in _embedding_rows(metrics["before"]).values()]
+        rows = [row for pair in zip(rows, rows_before, strict=True) for row in pair]
     if "reranked" in metrics:
         rows.append(("re-ranked", metrics["reranked"]))
     rows += [(f"stream: {name}", scores) for name, scores in metrics.get("streams", {}).items()]
-    body = [[name, *(f"{scores[key]:.1%}" for key in _COLUMNS)] for name, scores in rows]
-    return [["embedding", *_COLUMNS.values()], *body]
+    body = [[name, *(f"{scores[key]:.1%}" for key in _SCORE_COLUMNS)] for name, scores in rows]
+    return [["embedding", *_SCORE_COLUMNS.values()], *body]
 
 
 def other_sets_table(metrics: dict[str, Any]) -> Table:
     """Returns a row for each other test set, by the two-part embedding."""
-    rows = [["other test set", *_COLUMNS.values(), "flat mAP", "queries", "people left out"]]
-    for own in metrics["other_sets"]:
-        cells = ["-"] * (len(_COLUMNS) + 2)
-        if is_scored(own):
-            shares = [*(own[key] for key in _COLUMNS), own["flat"]["mAP"]]
-            cells = [*(f"{share:.1%}" for share in shares), str(own["queries"])]
-        rows.append([data_name(own["dataset"], own["synthetic"]), *cells, str(own["left_out_people"])])
+    rows = [["other test set", *_SCORE_COLUMNS.values(), "flat mAP", "queries", "people left out"]]
+    for set_metrics in metrics["other_sets"]:
+        cells = ["-"] * (len(_SCORE_COLUMNS) + 2)
+        if is_scored(set_metrics):
+            shares = [*(set_metrics[key] for key in _SCORE_COLUMNS), set_metrics["flat"]["mAP"]]
+            cells = [*(f"{share:.1%}" for share in shares), str(set_metrics["queries"])]
+        rows.append(
+            [data_name(set_metrics["dataset"], set_metrics["synthetic"]), *cells, str(set_metrics["left_out_people"])]
+        )
     return rows
 
 
@@ -60,7 +62,9 @@ def cmc_by_name(metrics: dict[str, Any]) -> dict[str, list[float]]:
     rows = _embedding_rows(metrics) if is_scored(metrics) else {}
     if "reranked" in metrics:
         rows["re-ranked"] = metrics["reranked"]
-    rows |= {own["dataset"]: own for own in metrics.get("other_sets", ()) if is_scored(own)}
+    rows |= {
+        set_metrics["dataset"]: set_metrics for set_metrics in metrics.get("other_sets", ()) if is_scored(set_metrics)
+    }
     return {name: scores["cmc"] for name, scores in rows.items()}
 
 
@@ -73,7 +77,10 @@ def camera_table(metrics: dict[str, Any]) -> Table:
     }
     query_cameras = dict.fromkeys(pair["query_camera"] for pair in pairs)
     gallery_cameras = sorted({pair["gallery_camera"] for pair in pairs}, key=lambda name: (len(name), name))
-    rows = ([own, *(cells.get((own, other), "-") for other in gallery_cameras)] for own in query_cameras)
+    rows = (
+        [query_camera, *(cells.get((query_camera, gallery_camera), "-") for gallery_camera in gallery_cameras)]
+        for query_camera in query_cameras
+    )
     return [["camera", *gallery_cameras], *rows]
 
 
@@ -90,10 +97,10 @@ def _attribute_fact(metrics: dict[str, Any]) -> str:
     attributes = metrics["attributes"]
     if not attributes:
         return "no labels to score"
-    words = "accuracy {accuracy:.1%} (always the majority: {majority_accuracy:.1%}), F1 {f1:.1%}"
+    template = "accuracy {accuracy:.1%} (always guessing the commoner value: {majority_accuracy:.1%}), F1 {f1:.1%}"
     if metrics["dataset"].partition(" ")[0] in ("Market-1501", "DukeMTMC-reID"):
-        words += f"; the label authors' {len(attributes['by_attribute'])}-group score {{group_accuracy:.1%}}"
-    return words.format(**attributes)
+        template += f"; the label authors' {len(attributes['by_attribute'])}-group score {{group_accuracy:.1%}}"
+    return template.format(**attributes)
 
 
 def _score_facts(metrics: dict[str, Any]) -> dict[str, str]:
@@ -112,7 +119,7 @@ def _score_facts(metrics: dict[str, Any]) -> dict[str, str]:
     return lines
 
 
-def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
+def report_facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     lines = _score_facts(metrics) if is_scored(metrics) else {"test set": "none, so there is no score"}
     if metrics.get("left_out_people"):
         lines["left out"] = f"{metrics['left_out_people']} test people whom the model was, or may have been, trained on"
@@ -129,10 +136,10 @@ def facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
 
 def summary(metrics: dict[str, Any]) -> str:
     """Returns what a command prints of a run or an evaluation."""
-    parts = [printable(title(metrics))]
+    parts = [printable(report_title(metrics))]
     if is_scored(metrics):
-        parts.append(format_table(score_table(metrics)))
-    parts += [f"  {name:<12}{text}" for name, text in facts(metrics)]
+        parts.append(format_table(embedding_score_table(metrics)))
+    parts += [f"  {name:<12}{text}" for name, text in report_facts(metrics)]
     if metrics.get("other_sets"):
         parts += ["", format_table(other_sets_table(metrics))]
     return "\n".join(parts)

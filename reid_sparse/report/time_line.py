@@ -1,18 +1,18 @@
-"""Lays out sightings by camera and time. Places and lengths are in per cent of the room that there is."""
+"""Lays out sightings by camera and time. Positions and lengths are in per cent of the time line's width."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_words import clock_time
+from reid_sparse.report.hit_words import format_time
 from reid_sparse.times import is_date
 
-_LEAST_LENGTH = 7.0  # of a bar, so that its number fits on a narrow screen
+_MIN_BAR_PERCENT = 7.0  # of a bar, so that its number fits on a narrow screen
 
 
 @dataclass(frozen=True)
-class Listed:
+class RankedHit:
     """A hit on the page."""
 
     hit: Hit
@@ -20,13 +20,17 @@ class Listed:
     rank: int  # 0 for the query's own sighting
 
     @property
-    def span(self) -> tuple[float, float]:
-        return self.hit.time or 0, self.hit.last_time or 0
+    def start(self) -> float:
+        return self.hit.time or 0
+
+    @property
+    def end(self) -> float:
+        return self.hit.last_time or 0
 
 
 @dataclass(frozen=True)
 class Bar:
-    listed: Listed
+    sighting: RankedHit
     left: float
     length: float
 
@@ -50,25 +54,24 @@ def _in_lanes(bars: Sequence[Bar]) -> list[list[Bar]]:
     return lanes
 
 
-def _time_line(sightings: Sequence[Listed]) -> TimeLine:
-    start = min(one.span[0] for one in sightings)
-    end = max(one.span[1] for one in sightings)
+def _time_line(sightings: Sequence[RankedHit]) -> TimeLine:
+    start = min(sighting.start for sighting in sightings)
+    end = max(sighting.end for sighting in sightings)
     scale = 100 / (end - start or 1)
     by_camera = defaultdict(list)
-    for one in sightings:
-        first, last = one.span
-        length = max(_LEAST_LENGTH, (last - first) * scale)
-        left = min((first - start) * scale, 100 - length)
-        by_camera[str(one.hit.camera)].append(Bar(one, left, length))
-    ticks = [clock_time(time, sightings[0].hit.zone) for time in (start, (start + end) / 2, end)]
+    for sighting in sightings:
+        length = max(_MIN_BAR_PERCENT, (sighting.end - sighting.start) * scale)
+        left = min((sighting.start - start) * scale, 100 - length)
+        by_camera[str(sighting.hit.camera)].append(Bar(sighting, left, length))
+    ticks = [format_time(time, sightings[0].hit.zone) for time in (start, (start + end) / 2, end)]
     return TimeLine(ticks, {camera: _in_lanes(bars) for camera, bars in sorted(by_camera.items())})
 
 
-def time_lines(sightings: Sequence[Listed]) -> list[TimeLine]:
-    """Returns one for the sightings that have a date, and one for those that have only a place in their video."""
-    dated = [one for one in sightings if is_date(one.span[0])]
-    undated = [one for one in sightings if not is_date(one.span[0])]
-    return [_time_line(some) for some in (dated, undated) if some]
+def time_lines(sightings: Sequence[RankedHit]) -> list[TimeLine]:
+    """Returns a time line of the sightings with a date, and one of those with only a position in their video."""
+    dated = [sighting for sighting in sightings if is_date(sighting.start)]
+    undated = [sighting for sighting in sightings if not is_date(sighting.start)]
+    return [_time_line(group) for group in (dated, undated) if group]
 
 
 def box_in_scene(hit: Hit) -> dict[str, float]:

@@ -1,6 +1,6 @@
 """An index with its model: adding, searching and erasing."""
 
-from reid_sparse.search.coverage import CameraInfo, Info, VideoInfo, gaps_in_words
+from reid_sparse.search.coverage import CameraInfo, Info, VideoInfo, describe_gaps
 from reid_sparse.search.folder import INDEX_FILES, MODEL, is_index
 from reid_sparse.search.gallery import Gallery
 from reid_sparse.search.pictures import crops_in, embed_sighting

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reid_sparse.index import Gap, Index, Label, Recording, label_key
 
-_NAMED_GAPS = 20  # in an answer
+_MAX_GAPS_IN_ANSWER = 20  # in an answer
 
 
 @dataclass(frozen=True)
@@ -44,10 +44,10 @@ class Info:
 def _hours_covered(recordings: Sequence[Recording]) -> float:
     seconds = sum(recording.covered_seconds for recording in recordings if recording.start is None)
     spans = [
-        (one.start + start, one.start + end)
-        for one in recordings
-        if one.start is not None
-        for start, end in one.covered
+        (recording.start + start, recording.start + end)
+        for recording in recordings
+        if recording.start is not None
+        for start, end in recording.covered
     ]
     counted_until = float("-inf")
     for start, end in sorted(spans):
@@ -56,26 +56,28 @@ def _hours_covered(recordings: Sequence[Recording]) -> float:
     return seconds / 3600
 
 
-def info_of(index: Index) -> Info:
+def index_info(index: Index) -> Info:
     counts = {label_key(camera): (camera, count) for camera, count in index.camera_counts().items()}
-    sightings = index.videos.sighting_counts()
+    sighting_counts = index.videos.sighting_counts()
     by_camera = defaultdict(list)
-    for recording in sorted(sightings, key=lambda recording: (recording.start or 0, recording.path)):
+    for recording in sorted(sighting_counts, key=lambda recording: (recording.start or 0, recording.path)):
         counts.setdefault(label_key(recording.camera), (recording.camera, 0))
         by_camera[label_key(recording.camera)].append(recording)
     cameras = []
     for key, (camera, count) in counts.items():
         videos = [
-            VideoInfo(one.path, one.start, one.zone, one.length or None, list(one.covered), sightings[one])
-            for one in by_camera[key]
+            VideoInfo(
+                video.path, video.start, video.zone, video.length or None, list(video.covered), sighting_counts[video]
+            )
+            for video in by_camera[key]
         ]
         cameras.append(CameraInfo(camera, count, _hours_covered(by_camera[key]), videos))
-    cameras.sort(key=lambda one: (one.camera is None, str(one.camera).casefold()))
+    cameras.sort(key=lambda info: (info.camera is None, str(info.camera).casefold()))
     return Info(sum(camera.items for camera in cameras), cameras, index.gaps())
 
 
-def gaps_in_words(index: Index) -> list[str]:
+def describe_gaps(index: Index) -> list[str]:
     """Returns a phrase for each of the first files that are not covered. They name no folders."""
-    gaps = index.gaps(limit=_NAMED_GAPS + 1)
-    phrases = [f"{gap.path.name} {gap.reason}" for gap in gaps[:_NAMED_GAPS]]
-    return phrases if len(gaps) <= _NAMED_GAPS else [*phrases, "and more, which `search info` lists"]
+    gaps = index.gaps(limit=_MAX_GAPS_IN_ANSWER + 1)
+    phrases = [f"{gap.path.name} {gap.reason}" for gap in gaps[:_MAX_GAPS_IN_ANSWER]]
+    return phrases if len(gaps) <= _MAX_GAPS_IN_ANSWER else [*phrases, "and more, which `search info` lists"]

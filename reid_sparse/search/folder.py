@@ -11,17 +11,17 @@ from typing import Any, NamedTuple
 from reid_sparse import migrations
 from reid_sparse.errors import InputError
 from reid_sparse.files import Format, locked, read_safetensors, write_atomically
-from reid_sparse.index import Index, damaged
+from reid_sparse.index import Index, damaged_index_error
 from reid_sparse.model import TwoStreamModel, embedding_hash, read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 
 # `upgraded_calibration` converts the header.
 CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict, dict), private=True)
 
-ITEMS = "items.sqlite"
+ITEMS_FILE = "items.sqlite"
 MODEL = "index-model.safetensors"
-CALIBRATION = "calibration.safetensors"
-INDEX_FILES = (ITEMS, MODEL, CALIBRATION)
+CALIBRATION_FILE = "calibration.safetensors"
+INDEX_FILES = (ITEMS_FILE, MODEL, CALIBRATION_FILE)
 
 
 @dataclass(frozen=True)
@@ -30,11 +30,11 @@ class ModelFile:
 
     model: TwoStreamModel
     header: dict[str, Any]
-    identity: str  # a hash of all that decides the embeddings
+    hash: str  # of all that decides the embeddings
 
     @classmethod
     def read(cls, path: Path, content: bytes | None = None) -> "ModelFile":
-        """`content` is the file's bytes, if they are at hand."""
+        """Loads a model file. `content` is the file's bytes, if they are at hand."""
         model, header = read_model(path, content)
         return cls(model, header, embedding_hash(model))
 
@@ -51,7 +51,7 @@ class ModelFile:
         return TwoPart(self.header["cohort_u"], self.header["cohort_v"])
 
 
-class _Offer(NamedTuple):
+class _GivenModel(NamedTuple):
     """A model that is given for an index, with the very bytes that it was read from."""
 
     path: Path
@@ -59,14 +59,14 @@ class _Offer(NamedTuple):
     file: ModelFile
 
     @classmethod
-    def read(cls, path: Path) -> "_Offer":
+    def read(cls, path: Path) -> "_GivenModel":
         content = read_safetensors(path)
         return cls(path, content, ModelFile.read(path, content))
 
 
 def is_index(folder: Path) -> bool:
     """Returns whether the folder holds an index, or what is left of one."""
-    return (folder / ITEMS).exists() or (folder / MODEL).exists() or migrations.is_old_index(folder / ITEMS)
+    return (folder / ITEMS_FILE).exists() or (folder / MODEL).exists() or migrations.is_old_index(folder / ITEMS_FILE)
 
 
 class IndexFolder:
@@ -77,22 +77,22 @@ class IndexFolder:
 
     def __init__(self, path: Path, model: Path | None = None) -> None:
         self.path = path
-        self._scratch: tempfile.TemporaryDirectory | None = None
+        self._temporary_folder: tempfile.TemporaryDirectory | None = None
         if not is_index(path):
             if model is None:
                 raise InputError(f"{path} is not an index; make one with `reid-sparse search index` and --model")
-            if path.is_file() or any(file.name not in (ITEMS, MODEL) for file in path.glob("[!.]*")):
+            if path.is_file() or any(file.name not in (ITEMS_FILE, MODEL) for file in path.glob("[!.]*")):
                 raise InputError(f"{path} is neither an index nor an empty folder")
-        offered = _Offer.read(model) if model else None
-        self.was_old = migrations.is_old_index(path / ITEMS)
-        items = self._upgraded(path / ITEMS) if self.was_old else path / ITEMS
+        given = _GivenModel.read(model) if model else None
+        self.was_old = migrations.is_old_index(path / ITEMS_FILE)
+        items = self._upgraded(path / ITEMS_FILE) if self.was_old else path / ITEMS_FILE
         if not items.exists():
-            if offered is None:
-                raise damaged(items, f"{ITEMS} is gone")
-            self._create(offered)
+            if given is None:
+                raise damaged_index_error(items, f"{ITEMS_FILE} is gone")
+            self._create(given)
         self.index = Index(items)
-        if offered:
-            self._take(offered)
+        if given:
+            self._verify_model(given)
 
     def _make_private(self) -> None:
         for path in (self.path, *(self.path / name for name in (*INDEX_FILES, ".lock"))):
@@ -102,51 +102,51 @@ class IndexFolder:
     def _upgraded(self, items: Path) -> Path:
         """Converts an older index: in its place, or into a temporary folder if that cannot be written to."""
         if not os.access(self.path, os.W_OK):
-            self._scratch = tempfile.TemporaryDirectory()
-            return migrations.upgrade_index(items, Path(self._scratch.name, ITEMS))
+            self._temporary_folder = tempfile.TemporaryDirectory()
+            return migrations.upgrade_index(items, Path(self._temporary_folder.name, ITEMS_FILE))
         with locked(self.path, wait=True):
             self._make_private()
             return migrations.upgrade_index(items, items)
 
-    def _copy_of_model(self, offered: _Offer | None = None) -> ModelFile | None:
+    def _read_model_copy(self, given: _GivenModel | None = None) -> ModelFile | None:
         with suppress(InputError, OSError):
             content = read_safetensors(self.path / MODEL)
-            if offered and content == offered.content:
-                return offered.file
+            if given and content == given.content:
+                return given.file
             return ModelFile.read(self.path / MODEL, content)
         return None
 
-    def _other_model(self, given: Path) -> InputError:
+    def _wrong_model_error(self, model: Path) -> InputError:
         return InputError(
-            f"{self.path} was made by another model than {given}; give that model a new index. "
-            f"`reid-sparse search index NEW {self.path} --model {given}` fills it from this one"
+            f"{self.path} was made by another model than {model}; that model needs a new index. "
+            f"`reid-sparse search index NEW {self.path} --model {model}` makes one with the same items"
         )
 
-    def _create(self, offered: _Offer) -> None:
+    def _create(self, given: _GivenModel) -> None:
         self.path.mkdir(0o700, parents=True, exist_ok=True)
         with locked(self.path, wait=True):
             self._make_private()
-            copy = self._copy_of_model(offered)
-            if copy and copy.identity != offered.file.identity:
-                raise self._other_model(offered.path)
-            if not (self.path / ITEMS).exists():
-                Index.create(self.path / ITEMS, offered.file.identity)
+            copy = self._read_model_copy(given)
+            if copy and copy.hash != given.file.hash:
+                raise self._wrong_model_error(given.path)
+            if not (self.path / ITEMS_FILE).exists():
+                Index.create(self.path / ITEMS_FILE, given.file.hash)
 
-    def _take(self, offered: _Offer) -> None:
+    def _verify_model(self, given: _GivenModel) -> None:
         """Checks that a model is the index's. If the folder's copy of that is lost or damaged, it is put back."""
-        if offered.file.identity != self.index.store.model:
-            raise self._other_model(offered.path)
-        copy = self._copy_of_model(offered)
-        if copy is None or copy.identity != offered.file.identity:
-            write_atomically(self.path / MODEL, offered.content, private=True)
-            copy = offered.file
+        if given.file.hash != self.index.store.model:
+            raise self._wrong_model_error(given.path)
+        copy = self._read_model_copy(given)
+        if copy is None or copy.hash != given.file.hash:
+            write_atomically(self.path / MODEL, given.content, private=True)
+            copy = given.file
         self.model_file = copy
 
     @cached_property
     def model_file(self) -> ModelFile:
         """The folder's copy of the model that made the items."""
-        copy = self._copy_of_model()
-        if copy is None or copy.identity != self.index.store.model:
+        copy = self._read_model_copy()
+        if copy is None or copy.hash != self.index.store.model:
             raise InputError(
                 f"{self.path / MODEL} is lost, unreadable, or was made by another model than the items; "
                 "run `reid-sparse search index` with --model and the model that made them"
@@ -155,12 +155,12 @@ class IndexFolder:
 
     def check_writable(self) -> None:
         """Raises InputError unless the index can be changed."""
-        if self._scratch or not os.access(self.path, os.W_OK):
+        if self._temporary_folder or not os.access(self.path, os.W_OK):
             raise InputError(f"cannot change the index: {self.path} is gone, or cannot be written to")
 
-    def own_calibration(self) -> Calibration | None:
+    def read_calibration(self) -> Calibration | None:
         """Returns the calibration that was made on this index, if there is one."""
-        path = self.path / CALIBRATION
+        path = self.path / CALIBRATION_FILE
         if not path.exists():
             return None
         try:
@@ -170,4 +170,4 @@ class IndexFolder:
             raise InputError(f"cannot use {path} ({error}); delete it, and calibrate again") from error
 
     def save_calibration(self, calibration: Calibration) -> None:
-        CALIBRATION_FORMAT.write(self.path / CALIBRATION, tensors={}, header=asdict(calibration))
+        CALIBRATION_FORMAT.write(self.path / CALIBRATION_FILE, tensors={}, header=asdict(calibration))

@@ -14,9 +14,9 @@ from reid_sparse.devices import pick_device
 from reid_sparse.embedding import Extractor, Pictures, is_untrained
 from reid_sparse.errors import InputError
 from reid_sparse.index import (
-    Found,
     Hit,
     Label,
+    ScoredEntry,
     copy_recordings,
     erase_missing,
     erase_paths,
@@ -25,19 +25,19 @@ from reid_sparse.index import (
 )
 from reid_sparse.retrieval import MAX_RATE, Calibration
 from reid_sparse.search.adding import PARTLY_INDEXED, add_images
-from reid_sparse.search.clock_times import Bound
-from reid_sparse.search.coverage import Info, gaps_in_words, info_of
+from reid_sparse.search.clock_times import TimeBound
+from reid_sparse.search.coverage import Info, describe_gaps, index_info
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.pictures import crops_to_add, embed_sighting
-from reid_sparse.search.queries import Labels, conditions_of, filter_of, query_crops
-from reid_sparse.search.sources import Source, Time, checked_tags, offers
-from reid_sparse.search.strangers import calibrate_on
+from reid_sparse.search.queries import Labels, attribute_conditions, make_filter, query_crops
+from reid_sparse.search.sources import ImageSource, Time, checked_tags, pending_images
+from reid_sparse.search.strangers import calibrate_on_folder
 from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images, keep_statistics
 
 log = logging.getLogger(__name__)
 
-_COPIED_AT_A_TIME = 512  # crops
-_LARGE_INDEX = 10_000  # items; in a smaller one, each search measures the verdict's statistics in a moment
+_COPY_BATCH_CROPS = 512
+_LARGE_INDEX_ITEMS = 10_000  # in a smaller one, each search measures the verdict's statistics in a moment
 
 
 class Gallery:
@@ -52,9 +52,9 @@ class Gallery:
     ) -> None:
         self.folder = Path(folder).expanduser().absolute()
         self.device = pick_device(device)
-        self._files = IndexFolder(self.folder, None if model is None else Path(model).expanduser())
-        self.index = self._files.index
-        if self._files.was_old:
+        self._index_folder = IndexFolder(self.folder, None if model is None else Path(model).expanduser())
+        self.index = self._index_folder.index
+        if self._index_folder.was_old:
             self.keep_statistics()
 
     def __len__(self) -> int:
@@ -62,28 +62,32 @@ class Gallery:
 
     @cached_property
     def extractor(self) -> Extractor:
-        extractor = Extractor(self._files.model_file.model, self.device)
+        extractor = Extractor(self._index_folder.model_file.model, self.device)
         self.index.attribute_width = extractor.extract([]).two_part.v.shape[1]
         return extractor
 
+    def _load_model(self) -> Extractor:
+        """Loads the model if that is not yet done, which tells the index the width of the attribute part."""
+        return self.extractor
+
     @property
     def is_untrained(self) -> bool:
-        return is_untrained(self._files.model_file.model)
+        return is_untrained(self._index_folder.model_file.model)
 
     def check_writable(self) -> None:
         """Raises InputError unless the index can be changed."""
-        self._files.check_writable()
+        self._index_folder.check_writable()
 
     def keep_statistics(self) -> None:
         """Stores what a verdict needs to know of a large index, so that no search waits for it or has to write."""
-        if len(self) >= _LARGE_INDEX:
+        if len(self) >= _LARGE_INDEX_ITEMS:
             with suppress(InputError):  # erasing needs no model
-                _ = self.extractor
-                keep_statistics(self.index, self._files.model_file.cohort())
+                self._load_model()
+                keep_statistics(self.index, self._index_folder.model_file.cohort())
 
     def add(
         self,
-        *sources: Source,
+        *sources: ImageSource,
         name: str | None = None,
         camera: Label | None = None,
         time: Time | None = None,
@@ -97,8 +101,8 @@ class Gallery:
         the images. Pictures that were erased are passed over, unless `restore` is set.
         """
         self.check_writable()
-        listed = list(offers(sources, checked_tags(camera, time, track, box), name))
-        result = add_images(self.index, self.extractor, listed, restore)
+        images = list(pending_images(sources, checked_tags(camera, time, track, box), name))
+        result = add_images(self.index, self.extractor, images, restore)
         self.keep_statistics()
         return result
 
@@ -119,7 +123,7 @@ class Gallery:
         added = outcomes["added"]
         broken = []
         crops = crops_to_add(other.index)
-        while batch := list(islice(crops, _COPIED_AT_A_TIME)):
+        while batch := list(islice(crops, _COPY_BATCH_CROPS)):
             count, faults = self.add(batch)
             added += count
             broken += faults
@@ -157,11 +161,11 @@ class Gallery:
 
     def info(self) -> Info:
         """Returns the index's cameras, how much of each is covered, and the files that are not."""
-        return info_of(self.index)
+        return index_info(self.index)
 
     def sighting(self, address: str) -> Hit:
         """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7". Its score is 0."""
-        return Found(find_sighting(self.index.store, address)).hit()
+        return ScoredEntry(find_sighting(self.index.store, address)).hit()
 
     def calibrate(self, strangers: str | Path, overwrite: bool = False) -> Calibration:
         """Sets the thresholds of a match from a folder of crops of people who are not in the index.
@@ -171,12 +175,14 @@ class Gallery:
         self.check_writable()
         if not len(self):
             raise InputError(f"{self.folder} is empty")
-        before = None if overwrite else self._files.own_calibration()
+        previous = None if overwrite else self._index_folder.read_calibration()
         folder = Path(strangers).expanduser().resolve()
-        file = self._files.model_file
-        found = calibrate_on(folder, self.index, self.extractor, file.model.provenance, file.cohort(), replaced=before)
-        self._files.save_calibration(found)
-        return found
+        model_file = self._index_folder.model_file
+        calibration = calibrate_on_folder(
+            folder, self.index, self.extractor, model_file.model.provenance, model_file.cohort(), previous=previous
+        )
+        self._index_folder.save_calibration(calibration)
+        return calibration
 
     def search(
         self,
@@ -189,8 +195,8 @@ class Gallery:
         box: Sequence[float] | None = None,
         camera: Labels = None,
         track: Labels = None,
-        after: Bound | None = None,
-        before: Bound | None = None,
+        after: TimeBound | None = None,
+        before: TimeBound | None = None,
         region: Sequence[float] | None = None,
     ) -> Answer:
         """Searches by one or several images of a person, by attributes such as {"backpack": "yes"}, or by both.
@@ -200,7 +206,7 @@ class Gallery:
         It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
         A datetime with no zone is on the cameras' clocks. A time of day will do where the index has one day.
         """
-        conditions = conditions_of(attributes or {}, self.extractor.attribute_values)
+        conditions = attribute_conditions(attributes or {}, self.extractor.attribute_values)
         if image is None and sighting is None and not conditions:
             raise InputError("search by an image or a track, by attributes, or by both")
         if image is not None and sighting is not None:
@@ -209,28 +215,28 @@ class Gallery:
             raise InputError("a box says where the person is in an image; to limit where hits are, give a region")
         if not 0 < false_accept_rate <= MAX_RATE or top < 1:
             raise InputError(f"the false-accept rate must be above 0 and at most {MAX_RATE}, and top at least 1")
-        where = filter_of(self.index, camera, track, after, before, region)
-        not_covered = gaps_in_words(self.index)
-        asked = None
+        where = make_filter(self.index, camera, track, after, before, region)
+        not_covered = describe_gaps(self.index)
+        query_sighting = None
         if sighting is not None:
-            asked = find_sighting(self.index.store, sighting)
+            query_sighting = find_sighting(self.index.store, sighting)
             with self.index.snapshot() as snapshot:
-                images = snapshot.embedding_of(asked)
+                embeddings = snapshot.embedding_of(query_sighting)
         elif image is not None:
-            images = self.extractor.embed_two_part(query_crops(image, box))
+            embeddings = self.extractor.embed_two_part(query_crops(image, box))
         else:
             return answer_by_attributes(self.index, conditions, where, top, not_covered)
         return answer_by_images(
             self.index,
-            images,
-            index_calibration=self._files.own_calibration(),
-            model_calibration=self._files.model_file.calibration(),
-            cohort=self._files.model_file.cohort(),
+            embeddings,
+            index_calibration=self._index_folder.read_calibration(),
+            model_calibration=self._index_folder.model_file.calibration(),
+            cohort=self._index_folder.model_file.cohort(),
             conditions=conditions,
             where=where,
             top=top,
             rate=false_accept_rate,
-            asked=asked,
+            query_sighting=query_sighting,
             not_covered=not_covered,
         )
 
@@ -239,10 +245,10 @@ class Gallery:
         *,
         camera: Labels = None,
         track: Labels = None,
-        after: Bound | None = None,
-        before: Bound | None = None,
+        after: TimeBound | None = None,
+        before: TimeBound | None = None,
         region: Sequence[float] | None = None,
     ) -> Iterator[Hit]:
         """Yields the items that pass the filters of `search`, in the order of time. Their scores are 0."""
-        entries = self.index.listed(filter_of(self.index, camera, track, after, before, region))
-        return (Found(entry).hit() for entry in entries)
+        entries = self.index.entries_by_time(make_filter(self.index, camera, track, after, before, region))
+        return (ScoredEntry(entry).hit() for entry in entries)

@@ -9,7 +9,7 @@ import torch
 
 from reid_sparse.data.images import open_image
 from reid_sparse.embedding import Extractor
-from reid_sparse.index import Entry, FileCrop, Index, Label, MemoryCrop, Sighting, Vectors
+from reid_sparse.index import FileCrop, Index, IndexEntry, Label, MemoryCrop, Sighting, Vectors
 from reid_sparse.retrieval import pooled
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.sources import Crop
@@ -30,21 +30,21 @@ def embed_sighting(extractor: Extractor, sighting: Sighting) -> Vectors:
     return Vectors(embedding, features.probabilities.mean(0, keepdim=True))
 
 
-def _with_pictures(index: Index) -> Iterator[Entry]:
-    """Yields each item but those crops whose file is gone or has changed."""
-    missing = 0
+def _entries_with_pictures(index: Index) -> Iterator[IndexEntry]:
+    """Yields each item except the crops whose file is gone or has changed."""
+    missing_count = 0
     for entry in index.store.entries():
         if isinstance(entry, FileCrop) and entry.is_missing():
-            missing += 1
+            missing_count += 1
         else:
             yield entry
-    if missing:
-        log.warning("The files of %d item(s) are gone or have changed, and are left out.", missing)
+    if missing_count:
+        log.warning("The files of %d item(s) are gone or have changed, and are left out.", missing_count)
 
 
 def crops_to_add(index: Index) -> Iterator[Crop]:
-    """Yields the items that are no sightings, as `Gallery.add` takes them."""
-    for entry in _with_pictures(index):
+    """Yields the items that are not sightings, as `Gallery.add` takes them."""
+    for entry in _entries_with_pictures(index):
         if isinstance(entry, FileCrop):
             yield Crop(entry.path, **vars(entry.tags))
         elif isinstance(entry, MemoryCrop):
@@ -53,8 +53,8 @@ def crops_to_add(index: Index) -> Iterator[Crop]:
 
 def crops_in(folder: Path) -> Iterator[IndexCrop]:
     """Yields each picture of the index in `folder`. A sighting gives its stills, even if its video is gone."""
-    files = IndexFolder(folder)
-    for entry in _with_pictures(files.index):
+    index_folder = IndexFolder(folder)
+    for entry in _entries_with_pictures(index_folder.index):
         tags = entry.tags
         if isinstance(entry, FileCrop):
             yield IndexCrop(entry.path, tags.camera, tags.track)

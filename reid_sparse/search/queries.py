@@ -9,8 +9,8 @@ from PIL import Image
 from reid_sparse.data.images import crop_of, has_shape_of_a_frame
 from reid_sparse.embedding import Picture, Pictures, as_rgb, each_picture
 from reid_sparse.errors import InputError
-from reid_sparse.index import Box, Condition, Filter, Index, Label
-from reid_sparse.search.clock_times import Bound, seconds_of
+from reid_sparse.index import AttributeCondition, Box, Filter, Index, Label
+from reid_sparse.search.clock_times import TimeBound, bound_in_seconds
 from reid_sparse.search.sources import checked_box, checked_label
 
 Labels = Label | Iterable[Label] | None
@@ -19,17 +19,17 @@ Labels = Label | Iterable[Label] | None
 def _query_crop(picture: Picture, box: Box | None) -> Image.Image:
     image = as_rgb(picture)
     name = picture if isinstance(picture, str | os.PathLike) else "the image"
-    described = f"{name} ({image.width} x {image.height} pixels)"
+    description = f"{name} ({image.width} x {image.height} pixels)"
     if box is None:
         if has_shape_of_a_frame(*image.size):
             raise InputError(
-                f"{described} looks like a whole frame, and a query must show one person; "
+                f"{description} looks like a whole frame, and a query must show one person; "
                 "say where they are in it with --box X1,Y1,X2,Y2"
             )
         return image
     if crop := crop_of(image, box):
         return crop
-    raise InputError(f"the box {','.join(f'{edge:g}' for edge in box)} holds nothing of {described}")
+    raise InputError(f"the box {','.join(f'{edge:g}' for edge in box)} is empty, or lies outside {description}")
 
 
 def query_crops(images: Pictures, box: Sequence[float] | None) -> list[Image.Image]:
@@ -38,46 +38,48 @@ def query_crops(images: Pictures, box: Sequence[float] | None) -> list[Image.Ima
     if not pictures:
         raise InputError("the list of images to search by is empty")
     if box is not None and len(pictures) > 1:
-        raise InputError("a box is for one image; cut the person out of each of several")
+        raise InputError("a box goes with one image only; to search by several, crop each to the person first")
     return [_query_crop(picture, checked_box("box", box)) for picture in pictures]
 
 
-def conditions_of(attributes: Mapping[str, str], model_attributes: Mapping[str, Sequence[str]]) -> list[Condition]:
+def attribute_conditions(
+    attributes: Mapping[str, str], model_attributes: Mapping[str, Sequence[str]]
+) -> list[AttributeCondition]:
     """Finds each asked attribute and value among the columns of the model's probabilities."""
-    known = {}
-    first = 0
+    columns_and_values = {}
+    first_column = 0
     for name, values in model_attributes.items():
-        columns = range(first, first + len(values))
-        known[name.lower()] = (columns, values)
-        first = columns.stop
+        columns = range(first_column, first_column + len(values))
+        columns_and_values[name.lower()] = (columns, values)
+        first_column = columns.stop
     conditions = []
     for name, value in attributes.items():
-        if name.lower() not in known:
-            raise InputError(f"the model has no attribute {name!r}; it has {', '.join(known) or 'none'}")
-        columns, values = known[name.lower()]
+        if name.lower() not in columns_and_values:
+            raise InputError(f"the model has no attribute {name!r}; it has {', '.join(columns_and_values) or 'none'}")
+        columns, values = columns_and_values[name.lower()]
         if value.lower() not in values:
             raise InputError(f"{name} must be one of {', '.join(values)}; got {value!r}")
         conditions.append((columns, columns[values.index(value.lower())]))
     return conditions
 
 
-def _labels(what: str, given: Any) -> list[Label] | None:
+def _checked_labels(argument: str, given: Any) -> list[Label] | None:
     """Returns one camera or track, or several, as a checked list."""
     if given is None:
         return None
     is_many = isinstance(given, Iterable) and not isinstance(given, str) and getattr(given, "ndim", 1) > 0
-    labels = [checked_label(what, label) for label in (given if is_many else [given])]
+    labels = [checked_label(argument, label) for label in (given if is_many else [given])]
     return [label for label in labels if label is not None]
 
 
-def filter_of(
-    index: Index, camera: Labels, track: Labels, after: Bound | None, before: Bound | None, region: Any
+def make_filter(
+    index: Index, camera: Labels, track: Labels, after: TimeBound | None, before: TimeBound | None, region: Any
 ) -> Filter:
-    cameras = _labels("camera", camera)
+    cameras = _checked_labels("camera", camera)
     return Filter(
         cameras=cameras,
-        tracks=_labels("track", track),
-        after=seconds_of(index, "after", after, cameras),
-        before=seconds_of(index, "before", before, cameras),
+        tracks=_checked_labels("track", track),
+        after=bound_in_seconds(index, "after", after, cameras),
+        before=bound_in_seconds(index, "before", before, cameras),
         region=checked_box("region", region),
     )

@@ -40,41 +40,41 @@ class Crop:
     box: Sequence[float] | None = None
 
 
-Source = Picture | Crop | Iterable["Source"]
+ImageSource = Picture | Crop | Iterable["ImageSource"]
 
 
-def checked_label(what: str, label: Any) -> Label | None:
-    """Returns a camera or a track as a whole number or a name. An error calls it `what`."""
+def checked_label(argument: str, label: Any) -> Label | None:
+    """Returns a camera or a track as a whole number or a name. An error calls it `argument`."""
     if isinstance(label, np.generic | Tensor):
         label = label.item()
     if isinstance(label, float) and label.is_integer():  # trackers give their numbers as floats
         return int(label)
     if label is not None and (not isinstance(label, int | str) or label == ""):
-        raise InputError(f"{what} must be a whole number or a name; got {label!r}")
+        raise InputError(f"{argument} must be a whole number or a name; got {label!r}")
     return label
 
 
-def checked_time(what: str, time: Any) -> float | None:
-    """Returns a time in seconds. An error calls it `what`."""
+def checked_time(argument: str, time: Any) -> float | None:
+    """Returns a time in seconds. An error calls it `argument`."""
     if time is None:
         return None
     if isinstance(time, datetime):
         return time.timestamp()
     if not (isinstance(time, numbers.Real) and math.isfinite(time)):
-        raise InputError(f"{what} must be a number of seconds or a datetime; got {time!r}")
+        raise InputError(f"{argument} must be a number of seconds or a datetime; got {time!r}")
     return float(time)
 
 
-def checked_box(what: str, box: Any) -> Box | None:
-    """Returns a box as four floats. An error calls it `what`."""
+def checked_box(argument: str, box: Any) -> Box | None:
+    """Returns a box as four floats. An error calls it `argument`."""
     if box is None:
         return None
     try:
         left, top, right, bottom = map(float, box)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{what} must be four numbers, x1, y1, x2, y2; got {box!r}") from error
+        raise InputError(f"{argument} must be four numbers, x1, y1, x2, y2; got {box!r}") from error
     if not (math.isfinite(left + top + right + bottom) and left <= right and top <= bottom):
-        raise InputError(f"{what} must be finite, with x1 <= x2 and y1 <= y2; got {box!r}")
+        raise InputError(f"{argument} must be finite, with x1 <= x2 and y1 <= y2; got {box!r}")
     return left, top, right, bottom
 
 
@@ -89,7 +89,7 @@ def checked_tags(camera: Any, time: Any, track: Any, box: Any) -> Tags:
 
 
 @dataclass(frozen=True)
-class Offer:
+class PendingImage:
     """One image that is to be added."""
 
     image: Picture  # a file is an absolute Path
@@ -111,21 +111,21 @@ def image_files(source: str | os.PathLike) -> list[Path]:
     return paths
 
 
-def offers(source: Source, tags: Tags, name: str | None = None) -> Iterator[Offer]:
+def pending_images(source: ImageSource, tags: Tags, name: str | None = None) -> Iterator[PendingImage]:
     """Yields each image of a source. A `Crop`'s own tags win over `tags`."""
     if isinstance(source, Crop):
-        its_tags = checked_tags(source.camera, source.time, source.track, source.box)
-        yield from offers(source.image, its_tags.over(tags), source.name or name)
+        crop_tags = checked_tags(source.camera, source.time, source.track, source.box)
+        yield from pending_images(source.image, crop_tags.with_defaults(tags), source.name or name)
     elif isinstance(source, str | os.PathLike):
         if name is not None:
             raise InputError(f"a name is for an image in memory; the file {source} is listed by its path")
-        given = Path(source).expanduser().resolve()
-        folder = given if given.is_dir() else None
-        yield from (Offer(path, tags, folder=folder) for path in image_files(source))
+        resolved = Path(source).expanduser().resolve()
+        folder = resolved if resolved.is_dir() else None
+        yield from (PendingImage(path, tags, folder=folder) for path in image_files(source))
     elif is_one_picture(source):
-        yield Offer(source, tags, os.path.normpath(name) if name else None)  # type: ignore[arg-type]
+        yield PendingImage(source, tags, os.path.normpath(name) if name else None)  # type: ignore[arg-type]
     elif isinstance(source, Iterable) and not isinstance(source, bytes):
-        for inner in source:
-            yield from offers(inner, tags, name)
+        for element in source:
+            yield from pending_images(element, tags, name)
     else:
         raise TypeError(f"cannot add a {type(source).__name__}: give a path, an image, a Crop, or a list of them")

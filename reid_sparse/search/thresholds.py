@@ -22,7 +22,7 @@ _SAMPLE_ITEMS = 256
 _MIN_CAMERA_ITEMS = 20  # a camera with fewer is judged by the whole index
 _STRANGER_MARGIN = 0.2  # in cosine; on half of Market-1501's test people, 94% of two people's crops are under it
 _SHARE_OF_BEST_COSINE = 0.5
-_ADVICE = "Run `reid-sparse search calibrate`"
+_CALIBRATE_HINT = "Run `reid-sparse search calibrate`"
 
 
 def _median_cosine(snapshot: Snapshot, cameras: list[int] | None = None) -> float:
@@ -51,7 +51,7 @@ def _absence_score(snapshot: Snapshot, cohort: TwoPart | None) -> float | None:
     return least_index_score(queries, cameras, snapshot.best_on_other_cameras(queries, cameras), cohort)
 
 
-def measures(cohort: TwoPart | None) -> dict[str, Callable[[Snapshot], Any]]:
+def statistic_functions(cohort: TwoPart | None) -> dict[str, Callable[[Snapshot], Any]]:
     """Returns the function that measures each statistic of an index, by its name."""
     return {
         "typical cosines": _typical_cosines,
@@ -66,7 +66,7 @@ def highest_typical_cosine(snapshot: Snapshot) -> float:
 
 
 @dataclass(frozen=True)
-class Search:
+class QueryContext:
     """A search by one embedding, with all that its thresholds depend on."""
 
     snapshot: Snapshot
@@ -74,7 +74,7 @@ class Search:
     is_pooled: bool  # over several images
     is_sighting: bool
     best_cosine: float  # with any item, whatever the filters
-    rate: float  # of false accepts
+    false_accept_rate: float
     cohort: TwoPart | None
     index_calibration: Calibration | None
     model_calibration: Calibration | None
@@ -84,11 +84,11 @@ class Search:
         return float(cohort_offsets(self.embedding, self.cohort))
 
     def statistic(self, name: str) -> Any:
-        return self.snapshot.statistic(name, measures(self.cohort)[name])
+        return self.snapshot.statistic(name, statistic_functions(self.cohort)[name])
 
 
 @dataclass(frozen=True)
-class Thresholds:
+class VerdictThresholds:
     """The cosines that an item's is compared with."""
 
     match: float | None  # above it, the item is a match
@@ -97,44 +97,47 @@ class Thresholds:
     absent: float  # if all items are under it, the person is absent
 
 
-def thresholds_for(search: Search, camera: int | str | None, is_sighting: bool) -> Thresholds:
+def thresholds_for(search: QueryContext, camera: int | str | None, is_sighting: bool) -> VerdictThresholds:
     """Returns the thresholds for a crop or a sighting on this camera."""
-    size = len(search.snapshot)
-    key = str(label_key(camera))
+    item_count = len(search.snapshot)
+    camera_key = str(label_key(camera))
     typical_cosines = search.statistic("typical cosines")
-    typical = typical_cosines.get(key, typical_cosines["all"])
+    typical = typical_cosines.get(camera_key, typical_cosines["all"])
 
     # A match beats the strangers' best scores. The model's calibration tried crops, which score lower than sightings.
     calibrations = [search.index_calibration, None if is_sighting else search.model_calibration]
-    valid = [calibration for calibration in calibrations if calibration and calibration.holds_at(typical)]
+    valid_calibrations = [calibration for calibration in calibrations if calibration and calibration.holds_at(typical)]
     candidates = []
-    for calibration in valid:
-        score = calibration.threshold(size, search.rate, several_images=search.is_pooled)
+    for calibration in valid_calibrations:
+        score = calibration.threshold(item_count, search.false_accept_rate, several_images=search.is_pooled)
         if score is not None:
             cosine = score + search.cohort_offset + calibration.shift(search.embedding, typical)
             candidates.append((cosine, f"calibrated on {calibration.source}"))
     if is_sighting and (fits := search.statistic("same frame")):
-        fit = SameFrameCalibration(**fits.get(key, fits["all"]))
+        fit = SameFrameCalibration(**fits.get(camera_key, fits["all"]))
         source = f"estimated from {fit.pairs} pairs of people who were seen in one frame"
-        candidates.append((fit.threshold(size, search.rate), source))
+        candidates.append((fit.threshold(item_count, search.false_accept_rate), source))
     match = None
     if candidates:
         match, basis = max(candidates) if is_sighting else candidates[0]
     elif is_sighting:
-        basis = f"too few people were seen in one frame. {_ADVICE}, or add footage"
-    elif valid:
-        basis = f"too few strangers were tried for this rate among {size} items. {_ADVICE}, or allow a higher rate"
+        basis = f"too few people were seen in one frame to set a threshold. {_CALIBRATE_HINT}, or add footage"
+    elif valid_calibrations:
+        basis = (
+            f"the calibration has too few strangers for a false-accept rate of {search.false_accept_rate * 100:g}% "
+            f"among {item_count} items. {_CALIBRATE_HINT} with more strangers, or raise --false-accept-rate"
+        )
     elif any(calibrations):
         basis = (
-            "the calibration may not hold here. The items look more alike than its own did, as those of other cameras "
-            f"or of very few people do. {_ADVICE}"
+            "the calibration may not hold here, since the items look more alike than the crops that it was made on. "
+            f"That happens on new cameras, and in an index of very few people. {_CALIBRATE_HINT}"
         )
     else:
-        basis = f"the model has no calibration. {_ADVICE}"
+        basis = f"the model has no calibration. {_CALIBRATE_HINT}"
 
     # An unlikely item scores about as two items do. They may all show one person, so it must be far from the best too.
-    like_two_items = min(typical_cosines["all"] + _STRANGER_MARGIN, _SHARE_OF_BEST_COSINE * search.best_cosine)
-    unlikely = max(_STRANGER_MARGIN, like_two_items)
+    stranger_cosine = min(typical_cosines["all"] + _STRANGER_MARGIN, _SHARE_OF_BEST_COSINE * search.best_cosine)
+    unlikely = max(_STRANGER_MARGIN, stranger_cosine)
 
     # An absent person scores lower than nearly all who are present: in the model's calibration, or in this index.
     least_scores = []
@@ -143,4 +146,4 @@ def thresholds_for(search: Search, camera: int | str | None, is_sighting: bool) 
     if search.is_sighting or not search.snapshot.has_sightings():  # an image scores lower than a sighting would
         least_scores.append(search.statistic("absence"))
     least_score = max((score for score in least_scores if score is not None), default=-math.inf)
-    return Thresholds(match, basis, unlikely, absent=least_score + search.cohort_offset)
+    return VerdictThresholds(match, basis, unlikely, absent=least_score + search.cohort_offset)

@@ -6,21 +6,21 @@ from typing import Literal
 
 import torch
 
-from reid_sparse.index import Condition, Filter, Found, Hit, Index, SightingEntry
+from reid_sparse.index import AttributeCondition, Filter, Hit, Index, ScoredEntry, SightingEntry
 from reid_sparse.retrieval import MISS_RATE, Calibration, TwoPart, pooled
-from reid_sparse.search.thresholds import Search, Thresholds, measures, thresholds_for
+from reid_sparse.search.thresholds import QueryContext, VerdictThresholds, statistic_functions, thresholds_for
 
-Status = Literal["match", "possible", "absent"]
+VerdictStatus = Literal["match", "possible", "absent"]
 
-_NAMED_GAPS = 3  # of `not_covered`, in the verdict
-_NO_HITS = "No sure match. No item is left to list."
+_MAX_GAPS_IN_VERDICT = 3
+_NO_HITS_VERDICT = "No sure match. No item in the index fits the filters and the attributes of this search."
 
 
 @dataclass(frozen=True)
 class Answer:
     """The result of a search: the nearest items, and what may be concluded from them."""
 
-    status: Status
+    status: VerdictStatus
     verdict: str  # the status in plain words
     hits: list[Hit]  # the nearest, whether they match or not
     matches: list[bool | None]  # for each hit; None where there is no threshold
@@ -48,106 +48,121 @@ class Answer:
 def keep_statistics(index: Index, cohort: TwoPart | None) -> None:
     """Stores what a verdict needs to know of the whole index, so that no search waits for it. Writers call this."""
     if len(index):
-        for name, measure in measures(cohort).items():
-            index.keep_statistic(name, measure)
+        for name, measure in statistic_functions(cohort).items():
+            index.save_statistic(name, measure)
 
 
 def _with_coverage(answer: Answer, not_covered: Sequence[str]) -> Answer:
-    """Names what was not searched. The person may be there, so they are not called absent."""
+    """Adds the files that are not covered to the verdict. The person may be there, so they are not called absent."""
     if not not_covered:
         return answer
     if answer.status == "absent":
         answer = replace(answer, status="possible", verdict="No match in what is indexed so far.")
-    gaps = "; ".join(not_covered[:_NAMED_GAPS]) + ("; and more" if len(not_covered) > _NAMED_GAPS else "")
+    gaps = "; ".join(not_covered[:_MAX_GAPS_IN_VERDICT])
+    if len(not_covered) > _MAX_GAPS_IN_VERDICT:
+        gaps += "; and more"
     return replace(answer, verdict=f"{answer.verdict} Not covered: {gaps}.", not_covered=tuple(not_covered))
 
 
 def answer_by_attributes(
-    index: Index, conditions: Sequence[Condition], where: Filter, top: int, not_covered: Sequence[str] = ()
+    index: Index, conditions: Sequence[AttributeCondition], where: Filter, top: int, not_covered: Sequence[str] = ()
 ) -> Answer:
     """Searches by attributes alone. They are guesses that many people share, so the status is always "possible"."""
     with index.snapshot() as snapshot:
-        found = snapshot.by_attributes(conditions, where, top)
-    hits = [one.hit() for one in found]
+        results = snapshot.by_attributes(conditions, where, top)
+    hits = [result.hit() for result in results]
     fitting = sum(1 for hit in hits if hit.fits)
-    verdict = f"No sure match. The description fits {fitting} of these {len(hits)}: check them by eye."
-    basis = "A hit fits if each asked value is its likeliest. Attributes are guesses, with no known rate of errors."
-    answer = Answer("possible", verdict if hits else _NO_HITS, hits, [None] * len(hits), None, None, basis)
+    verdict = f"No sure match. The attributes fit {fitting} of these {len(hits)} hits: check them by eye."
+    basis = "A hit fits if the model predicts each given value for it. How often it is wrong here is not known."
+    answer = Answer("possible", verdict if hits else _NO_HITS_VERDICT, hits, [None] * len(hits), None, None, basis)
     return _with_coverage(answer, not_covered)
 
 
-def _unless_seen_with(found: Found, asked: SightingEntry | None) -> Found:
-    """Returns the item as one that does not fit, if it shares a frame with the sighting that is asked for."""
-    if asked and isinstance(found.entry, SightingEntry) and found.entry.recording.stream == asked.recording.stream:
-        return replace(found, fits=found.entry.tags.track not in asked.sighting.seen_with)
-    return found
+def _rule_out_if_seen_together(result: ScoredEntry, query_sighting: SightingEntry | None) -> ScoredEntry:
+    """Returns the item as one that does not fit, if it shares a frame with the query's sighting."""
+    if (
+        query_sighting
+        and isinstance(result.entry, SightingEntry)
+        and result.entry.recording.stream == query_sighting.recording.stream
+    ):
+        return replace(result, fits=result.entry.tags.track not in query_sighting.sighting.seen_with)
+    return result
 
 
-def _answer(search: Search, hits: list[Hit], thresholds: Sequence[Thresholds]) -> Answer:
+def _judge_hits(search: QueryContext, hits: list[Hit], thresholds: Sequence[VerdictThresholds]) -> Answer:
     """Compares each hit with its thresholds, and puts the outcome in words."""
     matches = [
-        None if limits.match is None else hit.fits and hit.score > limits.match
-        for hit, limits in zip(hits, thresholds, strict=False)  # with no hits there is still one of `thresholds`
+        None if hit_thresholds.match is None else hit.fits and hit.score > hit_thresholds.match
+        for hit, hit_thresholds in zip(hits, thresholds, strict=False)  # with no hits, `thresholds` still has one
     ]
-    limits = thresholds[matches.index(True) if any(matches) else 0]
-    threshold = limits.match if hits else None
+    hit_thresholds = thresholds[matches.index(True) if any(matches) else 0]
+    threshold = hit_thresholds.match if hits else None
     basis = ""
     if threshold is not None:
         basis = (
-            f"A match scores above {threshold:.3f}: this query's threshold for a false-accept rate of "
-            f"{search.rate * 100:g}%, {limits.basis}."
+            f"A match needs a score above {threshold:.3f}. About {search.false_accept_rate * 100:g}% of searches for "
+            f"a stranger get one (the false-accept rate). The threshold was {hit_thresholds.basis}."
         )
     elif hits:
-        basis = f"There is no threshold of a match: {limits.basis}."
-    verdict = "No sure match. These are the closest: check them by eye." if hits else _NO_HITS
-    answer = Answer("possible", verdict, hits, matches, threshold, search.rate, basis, limits.unlikely)
+        basis = f"No hit can be called a match: {hit_thresholds.basis}."
+    verdict = "No sure match. These are the closest: check them by eye." if hits else _NO_HITS_VERDICT
+    answer = Answer(
+        "possible", verdict, hits, matches, threshold, search.false_accept_rate, basis, hit_thresholds.unlikely
+    )
     if any(matches):
-        verdict = f"Match: the person seems to be in {matches.count(True)} of these {len(hits)}. Check them by eye."
+        verdict = (
+            f"Match: the person seems to be in {matches.count(True)} of these {len(hits)} hits. Check them by eye."
+        )
         return replace(answer, status="match", verdict=verdict)
-    if search.best_cosine < limits.absent:
+    if search.best_cosine < hit_thresholds.absent:
         verdict = "Absent: nobody in the index looks like this person."
-        basis = f"Every item scores under {limits.absent:.3f}, as for at most {MISS_RATE:.0%} of the people in it."
-        return replace(answer, status="absent", verdict=verdict, basis=basis, unlikely_under=limits.absent)
+        basis = (
+            f"Every item scores under {hit_thresholds.absent:.3f}. That happens in at most {MISS_RATE:.0%} of "
+            "searches for a person who is in the index."
+        )
+        return replace(answer, status="absent", verdict=verdict, basis=basis, unlikely_under=hit_thresholds.absent)
     return answer
 
 
 def answer_by_images(
     index: Index,
-    images: TwoPart,
+    image_embeddings: TwoPart,
     *,
     index_calibration: Calibration | None,
     model_calibration: Calibration | None,
     cohort: TwoPart | None,
-    conditions: Sequence[Condition] = (),
+    conditions: Sequence[AttributeCondition] = (),
     where: Filter | None = None,
     top: int = 10,
     rate: float = 0.01,
-    asked: SightingEntry | None = None,
+    query_sighting: SightingEntry | None = None,
     not_covered: Sequence[str] = (),
 ) -> Answer:
     """Searches by the embeddings of one person's images.
 
-    `asked` is the sighting that the embedding is of, if it is one of the index's. It is left out of the answer.
+    `query_sighting` is the index's sighting that the embedding is of, if any. It is left out of the answer.
     Absence is judged on all items, whatever the conditions and the filter, since its rate is known for them alone.
     """
-    embedding = pooled(images, torch.ones(1, len(images)))
+    embedding = pooled(image_embeddings, torch.ones(1, len(image_embeddings)))
     with index.snapshot() as snapshot:
-        if len(snapshot) <= (1 if asked else 0):
-            verdict = "Absent: the index holds nothing else." if asked else "Absent: the index is empty."
+        other_items = len(snapshot) - (1 if query_sighting else 0)
+        if other_items <= 0:
+            verdict = "Absent: the index holds nothing else." if query_sighting else "Absent: the index is empty."
             return _with_coverage(Answer("absent", verdict, [], [], None, rate), not_covered)
-        found, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, asked)
-        search = Search(
+        results, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, query_sighting)
+        search = QueryContext(
             snapshot,
             embedding,
-            is_pooled=len(images) > 1 or asked is not None,
-            is_sighting=asked is not None,
+            is_pooled=len(image_embeddings) > 1 or query_sighting is not None,
+            is_sighting=query_sighting is not None,
             best_cosine=best_cosine,
-            rate=rate,
+            false_accept_rate=rate,
             cohort=cohort,
             index_calibration=index_calibration,
             model_calibration=model_calibration,
         )
-        kinds = [(one.entry.tags.camera, isinstance(one.entry, SightingEntry)) for one in found] or [(None, False)]
+        kinds = [(result.entry.tags.camera, isinstance(result.entry, SightingEntry)) for result in results]
+        kinds = kinds or [(None, False)]  # absence is still judged
         thresholds = {kind: thresholds_for(search, *kind) for kind in set(kinds)}
-    hits = [_unless_seen_with(one, asked).hit() for one in found]
-    return _with_coverage(_answer(search, hits, [thresholds[kind] for kind in kinds]), not_covered)
+    hits = [_rule_out_if_seen_together(result, query_sighting).hit() for result in results]
+    return _with_coverage(_judge_hits(search, hits, [thresholds[kind] for kind in kinds]), not_covered)
