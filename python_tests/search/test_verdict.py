@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from reid_sparse.index import Filter, Index, MemoryCrop, Tags, Vectors, put_crops
-from reid_sparse.report.hits import render_search
+from reid_sparse.report.search_page import render_search
 from reid_sparse.retrieval import TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
 from reid_sparse.retrieval.cohort import make_cohort

@@ -6,9 +6,9 @@ from reid_sparse.index.database import begin_transaction, damaged_index_error, h
 from reid_sparse.index.entries import CropEntry, FileCrop, IndexEntry, MemoryCrop, SightingEntry, Tags
 from reid_sparse.index.erasing import erase_paths, erase_sightings
 from reid_sparse.index.filters import AttributeCondition, Filter
-from reid_sparse.index.finding import find_sighting, identify
 from reid_sparse.index.hits import Hit, ScoredEntry
 from reid_sparse.index.index import Index
+from reid_sparse.index.lookup import find_sighting, identify
 from reid_sparse.index.missing import erase_missing
 from reid_sparse.index.recordings import Gap, Label, Recording, Span
 from reid_sparse.index.sightings import Box, Sighting, Still

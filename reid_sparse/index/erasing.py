@@ -14,7 +14,7 @@ from reid_sparse.data.listing import images_under
 from reid_sparse.errors import InputError, SetupError
 from reid_sparse.index.database import hash_key
 from reid_sparse.index.entries import CropEntry, FileCrop, SightingEntry, Tags, track_key
-from reid_sparse.index.finding import add_footprints, find_moved_recording, recordings_named, sighting_named
+from reid_sparse.index.lookup import add_footprints, find_moved_recording, recordings_named, sighting_named
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.tombstones import BoxesByFrame, tracks_matching_footprints

@@ -32,7 +32,7 @@ from reid_sparse.index import (
     hash_key,
     work_folder,
 )
-from reid_sparse.migrations.shards import with_digest
+from reid_sparse.migrations.index_1 import with_digest
 
 _BOXES_FORMAT = Format("reid_sparse boxes", private=True)
 _SLOTS_PER_ROW = 128

@@ -8,7 +8,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from reid_sparse.index import SightingEntry, Store, begin_transaction
-from reid_sparse.migrations import shards
+from reid_sparse.migrations import index_1
 from reid_sparse.migrations.index_3 import Index3
 
 log = logging.getLogger(__name__)
@@ -23,18 +23,20 @@ def _has_version_3(items_file: Path) -> bool:
 
 def is_old_index(items_file: Path) -> bool:
     """Returns whether this file of items, or the folder that it should be in, is in an older format."""
-    return bool(shards.shards_in(items_file.parent)) or _has_version_3(items_file)
+    return bool(index_1.shards_in(items_file.parent)) or _has_version_3(items_file)
 
 
 def _convert(old_index: Index3 | None, folder: Path, target: Path) -> None:
     """Writes the items of the old file, and those of the shards that had not yet moved into it."""
     moved_sizes = old_index.settings.get("moved_shards", []) if old_index else []
-    waiting_shards = shards.waiting_shards(folder, moved_sizes)
+    waiting_shards = index_1.waiting_shards(folder, moved_sizes)
     if old_index:
         model = old_index.settings["model"]
     else:
-        _, model = shards.read_shard(waiting_shards[0])
-    items = chain(old_index.items() if old_index else (), *(shards.shard_items(path, model) for path in waiting_shards))
+        _, model = index_1.read_shard(waiting_shards[0])
+    items = chain(
+        old_index.items() if old_index else (), *(index_1.shard_items(path, model) for path in waiting_shards)
+    )
     log.info("Converting %s to the index format of this release.", folder)
 
     def fill(store: Store) -> None:
@@ -65,8 +67,8 @@ def upgrade_index(items_file: Path, target: Path) -> Path:
     is_in_place = target == items_file
     if items_file.exists() and not _has_version_3(items_file):  # it was converted, but its shards were not yet deleted
         with Store(items_file).transaction() as transaction:
-            if stray := shards.waiting_shards(folder, transaction.setting("moved_shards") or []):
-                raise shards.written_since_upgrade_error(stray[0])
+            if stray := index_1.waiting_shards(folder, transaction.setting("moved_shards") or []):
+                raise index_1.written_since_upgrade_error(stray[0])
         target = items_file
     else:
         with ExitStack() as stack:
@@ -76,6 +78,6 @@ def upgrade_index(items_file: Path, target: Path) -> Path:
                 old = Index3(connection.execute, folder)
             _convert(old, folder, target)
     if is_in_place:
-        for path in (*shards.shards_in(folder).values(), *folder.glob(".items-*.partial")):
+        for path in (*index_1.shards_in(folder).values(), *folder.glob(".items-*.partial")):
             path.unlink()
     return target

@@ -13,7 +13,7 @@ from PIL import Image
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
-from reid_sparse.report.ranking import ranked_lists, worst_to_best
+from reid_sparse.report.ranked_queries import ranked_lists, worst_to_best
 from reid_sparse.report.summary import (
     attribute_table,
     camera_table,
@@ -71,7 +71,7 @@ def render(template: str, **values: Any) -> str:
 
 def render_report(metrics: dict[str, Any], recipe: dict[str, Any] | None, evaluation: Evaluation | None) -> str:
     """Returns the page of a run or of an evaluation. `recipe` is from `Recipe.shareable`."""
-    from reid_sparse.report.plots import cmc_curves, training_curves
+    from reid_sparse.report.run_plots import cmc_curves, training_curves
 
     scored_sets = [set_metrics for set_metrics in (metrics, *metrics.get("other_sets", ())) if is_scored(set_metrics)]
     history = metrics.get("history")

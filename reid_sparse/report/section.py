@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from reid_sparse.report.ranking import RankedList
+from reid_sparse.report.ranked_queries import RankedList
 from reid_sparse.tables import Table
 
 if TYPE_CHECKING:

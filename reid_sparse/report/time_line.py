@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_words import format_time
+from reid_sparse.report.hit_text import format_time
 from reid_sparse.times import is_date
 
 _MIN_BAR_PERCENT = 7.0  # of a bar, so that its number fits on a narrow screen

@@ -3,7 +3,7 @@
 from reid_sparse.search.coverage import CameraInfo, Info, VideoInfo, describe_gaps
 from reid_sparse.search.folder import INDEX_FILES, MODEL, is_index
 from reid_sparse.search.gallery import Gallery
+from reid_sparse.search.image_sources import Crop, Time, checked_label, checked_time, image_files
 from reid_sparse.search.pictures import crops_in, embed_sighting
 from reid_sparse.search.queries import query_crops
-from reid_sparse.search.sources import Crop, Time, checked_label, checked_time, image_files
 from reid_sparse.search.verdict import Answer

@@ -20,7 +20,7 @@ from reid_sparse.data.masking import jpeg_of
 from reid_sparse.embedding import Extractor, as_rgb
 from reid_sparse.errors import InputError
 from reid_sparse.index import CropEntry, FileCrop, Gap, Index, MemoryCrop, Tags, Vectors, put_crops, unchanged_files
-from reid_sparse.search.sources import PendingImage
+from reid_sparse.search.image_sources import PendingImage
 
 log = logging.getLogger(__name__)
 

@@ -25,13 +25,13 @@ from reid_sparse.index import (
 )
 from reid_sparse.retrieval import MAX_RATE, Calibration
 from reid_sparse.search.adding import PARTLY_INDEXED, add_images
-from reid_sparse.search.clock_times import TimeBound
 from reid_sparse.search.coverage import Info, describe_gaps, index_info
 from reid_sparse.search.folder import IndexFolder
+from reid_sparse.search.image_sources import ImageSource, Time, checked_tags, pending_images
 from reid_sparse.search.pictures import crops_to_add, embed_sighting
 from reid_sparse.search.queries import Labels, attribute_conditions, make_filter, query_crops
-from reid_sparse.search.sources import ImageSource, Time, checked_tags, pending_images
 from reid_sparse.search.strangers import calibrate_on_folder
+from reid_sparse.search.time_filters import TimeBound
 from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images, keep_statistics
 
 log = logging.getLogger(__name__)

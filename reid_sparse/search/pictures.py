@@ -12,7 +12,7 @@ from reid_sparse.embedding import Extractor
 from reid_sparse.index import FileCrop, Index, IndexEntry, Label, MemoryCrop, Sighting, Vectors
 from reid_sparse.retrieval import pooled
 from reid_sparse.search.folder import IndexFolder
-from reid_sparse.search.sources import Crop
+from reid_sparse.search.image_sources import Crop
 
 log = logging.getLogger(__name__)
 

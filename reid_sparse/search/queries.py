@@ -10,8 +10,8 @@ from reid_sparse.data.images import crop_of, has_shape_of_a_frame
 from reid_sparse.embedding import Picture, Pictures, as_rgb, each_picture
 from reid_sparse.errors import InputError
 from reid_sparse.index import AttributeCondition, Box, Filter, Index, Label
-from reid_sparse.search.clock_times import TimeBound, bound_in_seconds
-from reid_sparse.search.sources import checked_box, checked_label
+from reid_sparse.search.image_sources import checked_box, checked_label
+from reid_sparse.search.time_filters import TimeBound, bound_in_seconds
 
 Labels = Label | Iterable[Label] | None
 

@@ -16,7 +16,7 @@ from reid_sparse.index import Index, Snapshot, names_already_indexed
 from reid_sparse.model import Provenance
 from reid_sparse.retrieval import MAX_TRIALS, Calibration, TwoPart, calibrate, pair_cosines, similarity
 from reid_sparse.search.adding import DecodedImage, decode_file
-from reid_sparse.search.sources import image_files
+from reid_sparse.search.image_sources import image_files
 from reid_sparse.search.thresholds import highest_typical_cosine
 from reid_sparse.tables import abbreviate
 

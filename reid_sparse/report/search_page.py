@@ -6,7 +6,7 @@ from functools import partial
 from PIL import Image
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_words import file_note, format_tags, format_time_span, hit_name, short_paths
+from reid_sparse.report.hit_text import file_note, format_tags, format_time_span, hit_name, short_paths
 from reid_sparse.report.page import render
 from reid_sparse.report.time_line import RankedHit, box_in_scene, time_lines
 from reid_sparse.search import Answer

@@ -7,7 +7,7 @@ from typing import Literal
 
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Label, label_key
-from reid_sparse.search.sources import Time, checked_time
+from reid_sparse.search.image_sources import Time, checked_time
 from reid_sparse.tables import abbreviate
 from reid_sparse.times import local_zone, moment_in, readings
 
