@@ -74,7 +74,7 @@ def test_the_drivers_version_is_read_from_its_library(tmp_path, monkeypatch):
 
 def test_a_test_that_names_no_device_runs_on_the_cpu_beside_a_gpu(monkeypatch):
     monkeypatch.setattr(devices, "_gpu_count", lambda: 1)
-    monkeypatch.setattr(devices, "_installation_obstacle", lambda _: None)
+    monkeypatch.setattr(devices, "_installation_problem", lambda _: None)
     assert (default_device.__wrapped__(), pick_device(None).type) == ("cuda", "cpu")
 
 

@@ -12,8 +12,8 @@ from reid_sparse.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_OLDEST_DRIVERS = {12: 525, 13: 580}  # by CUDA's major version
-_IMPORTING_PROCESS = os.getpid()
+_MIN_DRIVER_VERSIONS = {12: 525, 13: 580}  # by CUDA's major version
+_IMPORTING_PID = os.getpid()
 
 
 def driver_cuda_version() -> tuple[int, int] | None:
@@ -30,33 +30,35 @@ def driver_cuda_version() -> tuple[int, int] | None:
     return major, rest // 10
 
 
-def _driver_obstacle() -> str | None:
+def _driver_problem() -> str | None:
     """Returns why this torch cannot use the NVIDIA driver that is installed, or None."""
     driver = driver_cuda_version()
     if driver is None:
         return None
     if torch.version.cuda is None:
         return f"torch {torch.__version__} is built without CUDA; install a build that has it"
-    needed = int(torch.version.cuda.partition(".")[0])
+    torch_cuda = int(torch.version.cuda.partition(".")[0])
     major, minor = driver
-    if major >= needed:
+    if major >= torch_cuda:
         return None
-    newer = f"driver {_OLDEST_DRIVERS[needed]} or newer" if needed in _OLDEST_DRIVERS else "a newer driver"
+    min_driver = _MIN_DRIVER_VERSIONS.get(torch_cuda)
+    advice = f"driver {min_driver} or newer" if min_driver else "a newer driver"
     return (
-        f"torch {torch.__version__} is built for CUDA {needed}, and NVIDIA's driver runs CUDA {major}.{minor} at most; "
-        f"install {newer}, or a build of torch for CUDA {major}"
+        f"torch {torch.__version__} is built for CUDA {torch_cuda}, and NVIDIA's driver runs CUDA "
+        f"{major}.{minor} at most; install {advice}, or a build of torch for CUDA {major}"
     )
 
 
-def _architecture_obstacle(index: int) -> str | None:
+def _architecture_problem(index: int) -> str | None:
     """Returns a reason if the GPU is older than all that this torch has kernels for, or None."""
-    built = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    arch_list = " ".join(torch.cuda.get_arch_list())
+    architectures = [int(number) for number in re.findall(r"(?:sm|compute)_(\d+)", arch_list)]
     major, minor = torch.cuda.get_device_capability(index)
-    if not built or 10 * major + minor >= min(built):
+    if not architectures or 10 * major + minor >= min(architectures):
         return None
     return (
         f"{torch.cuda.get_device_name(index)} is sm_{major}{minor}, and torch {torch.__version__} has kernels only "
-        f"from sm_{min(built)} on; install a build of torch for an older CUDA, such as 12.6"
+        f"from sm_{min(architectures)} on; install a build of torch for an older CUDA, such as 12.6"
     )
 
 
@@ -65,14 +67,14 @@ def _gpu_count() -> int:
     return torch.cuda.device_count() if torch.cuda.is_available() else 0
 
 
-def _installation_obstacle(index: int) -> str | None:
-    return _architecture_obstacle(index) if index < _gpu_count() else _driver_obstacle()
+def _installation_problem(index: int) -> str | None:
+    return _architecture_problem(index) if index < _gpu_count() else _driver_problem()
 
 
-def gpu_obstacle(index: int) -> str | None:
+def gpu_problem(index: int) -> str | None:
     """Returns why the GPU of this number cannot be used, or None if it can."""
-    if obstacle := _installation_obstacle(index):
-        return obstacle
+    if problem := _installation_problem(index):
+        return problem
     return None if index < _gpu_count() else f"torch finds {_gpu_count()} GPU(s)"
 
 
@@ -83,15 +85,15 @@ def _local_rank() -> int:
 @cache
 def default_device() -> str:
     """Returns "cuda" if a GPU can be used, and else "cpu". It warns once if the installation is the cause."""
-    if obstacle := _installation_obstacle(_local_rank()):
-        log.warning("Running on the CPU, since the GPU cannot be used: %s.", obstacle)
+    if problem := _installation_problem(_local_rank()):
+        log.warning("Running on the CPU, since the GPU cannot be used: %s.", problem)
         return "cpu"
     return "cuda" if _gpu_count() else "cpu"
 
 
 def use_one_thread_if_forked() -> None:
     """Keeps torch from waiting for ever, in a forked process, for the OpenMP threads that only its parent has."""
-    if os.getpid() != _IMPORTING_PROCESS:
+    if os.getpid() != _IMPORTING_PID:
         torch.set_num_threads(1)
 
 
@@ -106,6 +108,6 @@ def pick_device(name: str | torch.device | None) -> torch.device:
     if kind == "cpu":
         return torch.device(kind)
     index = int(number) if number else _local_rank()
-    if obstacle := gpu_obstacle(index):
-        raise InputError(f"device cuda:{index} cannot be used: {obstacle}")
+    if problem := gpu_problem(index):
+        raise InputError(f"device cuda:{index} cannot be used: {problem}")
     return torch.device(kind, index)

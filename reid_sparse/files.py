@@ -21,8 +21,8 @@ from reid_sparse.errors import InputError
 
 log = logging.getLogger(__name__)
 
-_SILENT_SECONDS = 2  # of waiting for a lock
-_LENGTH_BYTES = 8  # a safetensors file starts with the length of its header, and then that header, which is JSON
+_SILENT_WAIT_SECONDS = 2  # of waiting for a lock
+_HEADER_LENGTH_BYTES = 8  # a safetensors file starts with the length of its header, and then that header, which is JSON
 
 
 def cache_folder() -> Path:
@@ -39,7 +39,7 @@ def check_output(path: Path, overwrite: bool, inputs: Iterable[Path | None] = ()
         raise InputError(f"cannot write {path}: it must be a file in a folder that exists and can be written to")
     if not path.exists():
         return
-    if any(given and given.exists() and path.samefile(given) for given in inputs):
+    if any(input_path and input_path.exists() and path.samefile(input_path) for input_path in inputs):
         raise InputError(f"{path} is an input of this command; name another output")
     if not overwrite:
         raise InputError(f"{path} exists; use --overwrite or another name")
@@ -53,18 +53,18 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
     """
     lock = filelock.FileLock(folder / ".lock")
     try:
-        held = lock.acquire(timeout=_SILENT_SECONDS if wait else 0)
+        acquired = lock.acquire(timeout=_SILENT_WAIT_SECONDS if wait else 0)
     except filelock.Timeout as error:
         if not wait:
             raise InputError(f"another process is writing to {folder}") from error
         log.warning("Another process is writing to %s. Waiting for it; Ctrl-C stops this.", folder)
-        held = lock.acquire()
-    with held:
+        acquired = lock.acquire()
+    with acquired:
         yield
 
 
-def _is_named(file: BinaryIO, path: Path) -> bool:
-    """Whether `path` still names this open file."""
+def _is_same_file(file: BinaryIO, path: Path) -> bool:
+    """Returns whether `path` still names this open file."""
     with suppress(FileNotFoundError):
         return os.path.samestat(os.fstat(file.fileno()), path.stat())
     return False
@@ -77,13 +77,13 @@ def _sole_writer(partial: Path, mode: int) -> Iterator[BinaryIO]:
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode)
         with os.fdopen(descriptor, "wb") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
-            if not _is_named(file, partial):  # the writer before has renamed it
+            if not _is_same_file(file, partial):  # the writer before has renamed it
                 continue
             try:
                 file.truncate(0)
                 yield file
             finally:
-                if _is_named(file, partial):
+                if _is_same_file(file, partial):
                     partial.unlink()
             return
 
@@ -108,9 +108,9 @@ def write_atomically(
         if durable:
             os.fsync(file.fileno())
         if path.exists() and not overwrite:
-            beside = path.with_stem(f"{path.stem}-{secrets.token_hex(3)}")
-            partial.replace(beside)
-            raise InputError(f"another process has written {path} meanwhile, so this result is in {beside}")
+            fallback_path = path.with_stem(f"{path.stem}-{secrets.token_hex(3)}")
+            partial.replace(fallback_path)
+            raise InputError(f"another process has written {path} meanwhile, so this result is in {fallback_path}")
         partial.replace(path)
 
 
@@ -124,7 +124,7 @@ def read_safetensors(path: Path) -> bytes:
     if not path.is_file():
         raise InputError(f"{path} is not a file")
     with path.open("rb", buffering=0) as file:
-        length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
+        length = int.from_bytes(file.read(_HEADER_LENGTH_BYTES), "little")
         if length > path.stat().st_size or file.read(1) != b"{":
             raise InputError(f"{path} is damaged or is not a safetensors file")
         file.seek(0)
@@ -138,15 +138,16 @@ def read_tensors(path: Path, content: bytes | None = None) -> tuple[dict[str, Te
         tensors = safetensors.torch.load(content)
     except safetensors.SafetensorError as error:
         raise InputError(f"{path} is damaged or is not a safetensors file ({error})") from error
-    header_end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    header = json.loads(content[_LENGTH_BYTES:header_end])
+    header_end = _HEADER_LENGTH_BYTES + int.from_bytes(content[:_HEADER_LENGTH_BYTES], "little")
+    header = json.loads(content[_HEADER_LENGTH_BYTES:header_end])
     return tensors, header.get("__metadata__") or {}
 
 
-def newer_format(path: Path, found: object, known: int) -> InputError:
+def newer_format(path: Path, version: object, newest_version: int) -> InputError:
     """Returns the error for a file whose format version this release does not know."""
     return InputError(
-        f"{path} has format version {found}, but this release reads up to version {known}; upgrade reid_sparse"
+        f"{path} has format version {version}, but this release reads up to version {newest_version}; "
+        "upgrade reid_sparse"
     )
 
 
@@ -165,10 +166,13 @@ class Format:
     def write(self, path: Path, tensors: dict[str, Tensor], header: dict[str, Any], overwrite: bool = True) -> None:
         """Writes the tensors and the header atomically, in the newest version of the format."""
         metadata = {"format": self.name, "version": str(self.version), "header": json.dumps(header)}
-        plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-        uses = Counter(tensor.untyped_storage() for tensor in plain.values())  # safetensors refuses tied weights
-        plain |= {name: tensor.clone() for name, tensor in plain.items() if uses[tensor.untyped_storage()] > 1}
-        write_atomically(path, safetensors.torch.save(plain, metadata), overwrite=overwrite, private=self.private)
+        cpu_tensors = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+        # safetensors refuses tied weights.
+        storage_counts = Counter(tensor.untyped_storage() for tensor in cpu_tensors.values())
+        cpu_tensors |= {
+            name: tensor.clone() for name, tensor in cpu_tensors.items() if storage_counts[tensor.untyped_storage()] > 1
+        }
+        write_atomically(path, safetensors.torch.save(cpu_tensors, metadata), overwrite=overwrite, private=self.private)
 
     def read(self, path: Path, content: bytes | None = None) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """Returns the tensors, and the header in the newest version's form. `content` is as in `read_tensors`."""

@@ -89,7 +89,7 @@ def test_training_on_everyone_gives_a_model_and_no_score(tiny_data, tiny_flags, 
 
 
 def test_evaluate_needs_no_attribute_file(evaluate, market_folder, monkeypatch):
-    monkeypatch.setattr("reid_sparse.data.layouts.market1501.has_its_size", lambda _: True)
+    monkeypatch.setattr("reid_sparse.data.layouts.market1501.has_published_size", lambda _: True)
     with pytest.raises(MissingLabelsError):
         DataSource(str(market_folder)).open()
     found = evaluate(market_folder)

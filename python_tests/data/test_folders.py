@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from reid_sparse.data import load_dataset
-from reid_sparse.data.checks import inspect
+from reid_sparse.data.checks import find_problems
 from reid_sparse.errors import InputError
 
 
@@ -118,7 +118,7 @@ def test_a_copy_never_matches_its_original(tmp_path, tiny_data, copy, query_came
         for folder in (query, gallery):
             folder.mkdir(parents=True)
         copy(shutil.copy(sample.path, gallery / "a.jpg"), query / "b.jpg")
-    assert "no query has a gallery image" in inspect(load_dataset(tmp_path), training=False).errors[0]
+    assert "no query has a gallery image" in find_problems(load_dataset(tmp_path), training=False).errors[0]
     for sample in tiny_data.gallery[::8]:
         shutil.copy(sample.path, tmp_path / "gallery" / sample.identity / "c.jpg")
     data = load_dataset(tmp_path)

@@ -107,7 +107,7 @@ def test_every_broken_image_is_named(tmp_path, tiny_data):
 
 @pytest.mark.parametrize("budget", [0, 1 << 20])
 def test_the_store_gives_the_same_pixels_from_disk_and_from_memory(tiny_data, monkeypatch, budget):
-    monkeypatch.setattr(store, "MEMORY_BYTES", budget)
+    monkeypatch.setattr(store, "MAX_MEMORY_BYTES", budget)
     paths, rows = [sample.path for sample in tiny_data.train], [143, 0, 70, 70]
     images = store.ImageStore(paths, (8, 4))
     assert (images._memory is None) == (budget == 0)

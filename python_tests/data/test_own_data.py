@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from reid_sparse.data import UNKNOWN, Attribute, Sample, holdout, load_dataset, table
-from reid_sparse.data.checks import inspect
+from reid_sparse.data.checks import find_problems
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.splits import split_identities
 from reid_sparse.errors import InputError
@@ -134,7 +134,7 @@ def with_splits(*splits, column="split"):
 def test_all_train_means_no_score(tmp_path):
     data = load(tmp_path, with_splits("train", "train", "train"))
     assert [len(split) for split in data.splits] == [12, 0, 0]
-    assert not inspect(data).errors and "nothing to score" in inspect(data, training=False).errors[0]
+    assert not find_problems(data).errors and "nothing to score" in find_problems(data, training=False).errors[0]
 
 
 @pytest.mark.parametrize("column", ["split", "subset"])
@@ -170,10 +170,10 @@ def test_tables_past_the_limits_are_refused_unread(tmp_path):
 
 def test_a_query_never_matches_its_own_file(tmp_path):
     rows = "path,identity,split\na,1,train\nb,2,train\nc,3,query\nc,3,gallery\nd,4,gallery\n"
-    assert "besides its own file" in inspect(load(tmp_path, rows)).errors[0]
+    assert "besides its own file" in find_problems(load(tmp_path, rows)).errors[0]
     data = load(tmp_path, rows + "e,3,gallery")
     _, _, (own,), views = data.protocol()
-    assert not inspect(data).errors
+    assert not find_problems(data).errors
     assert [view == own for view in views] == [True, False, False]
 
 
@@ -201,8 +201,8 @@ def test_a_split_loses_nothing_leaks_nobody_and_can_be_scored(tiny_data, cameras
     train, query, gallery = split_identities("x", samples)
     data = replace(tiny_data, train=train, query=query, gallery=gallery, attributes=())
     assert sorted(everything(data), key=str) == sorted(samples, key=str)
-    findings = inspect(data)
-    assert not findings.errors and "no possible match" not in str(findings.warnings)
+    problems = find_problems(data)
+    assert not problems.errors and "no possible match" not in str(problems.warnings)
 
 
 def test_nobody_changes_sides_as_people_and_images_are_added(tmp_path):

@@ -8,7 +8,7 @@ import pytest
 import scipy.io
 
 from reid_sparse.data import UNKNOWN, holdout, load_dataset
-from reid_sparse.data.checks import inspect
+from reid_sparse.data.checks import find_problems
 from reid_sparse.data.images import open_image, resized
 from reid_sparse.data.layouts import market1501
 from reid_sparse.errors import InputError, MissingLabelsError
@@ -24,7 +24,7 @@ def touch(root, names):
 
 
 def counts(dataset):
-    assert not inspect(dataset).errors
+    assert not find_problems(dataset).errors
     return [*map(len, dataset.splits), len(dataset.train_identities)]
 
 

@@ -6,7 +6,7 @@ from PIL import Image
 from reid_sparse import Extractor
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.store import ImageStore
-from reid_sparse.embedding.boxes import cut_out
+from reid_sparse.embedding.boxes import crop_boxes
 from reid_sparse.errors import InputError
 from reid_sparse.retrieval import evaluate
 
@@ -103,7 +103,9 @@ def test_every_form_of_an_upright_oriented_box(extractor, frame, box):
 
 def test_an_oriented_box_is_turned_upright(frame):
     turned = np.array(Image.fromarray(frame).rotate(-25, Image.Resampling.BILINEAR, center=(52, 94)))  # clockwise
-    crop, outside, huge = cut_out([[52, 94, 64, 128, np.radians(25)], [-90, 5, 9, 9, 1], [0, 0, 1e9, 1e9, 0]], turned)
+    crop, outside, huge = crop_boxes(
+        [[52, 94, 64, 128, np.radians(25)], [-90, 5, 9, 9, 1], [0, 0, 1e9, 1e9, 0]], turned
+    )
     assert np.abs(np.array(crop, float) - frame[30:158, 20:84, ::-1])[10:-10].mean() < 5
     assert outside is None and max(huge.size) <= 400
 

@@ -18,7 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-attributes", action="store_true", help="use no attribute labels")
 
 
-def _counts(dataset: "Dataset") -> Table:
+def _count_table(dataset: "Dataset") -> Table:
     rows = [["", "images", "identities", "cameras"]]
     splits = dict(zip(("train", "query", "gallery"), dataset.splits, strict=True))
     if dataset.validation:
@@ -30,22 +30,22 @@ def _counts(dataset: "Dataset") -> Table:
     return rows
 
 
-def _balance(dataset: "Dataset") -> Table:
+def _class_balance_table(dataset: "Dataset") -> Table:
     from reid_sparse.data.checks import label_matrix
 
     rows = [["attribute", "labelled", "values"]]
     labels = label_matrix(dataset.train or dataset.gallery)
     for attribute, column in zip(dataset.attributes, labels.T, strict=True):
-        known = column[column >= 0]
+        known_labels = column[column >= 0]
         shares = []
         for label, value in enumerate(attribute.values):
-            share = (known == label).sum() / max(len(known), 1)
+            share = (known_labels == label).sum() / max(len(known_labels), 1)
             shares.append(f"{value} {share:.1%}")
-        rows.append([attribute.name, f"{len(known) / len(column):.1%}", ", ".join(shares)])
+        rows.append([attribute.name, f"{len(known_labels) / len(column):.1%}", ", ".join(shares)])
     return rows
 
 
-def _picture_keys(paths: Sequence[Path]) -> dict[Path, int | InputError]:
+def _hash_images(paths: Sequence[Path]) -> dict[Path, int | InputError]:
     """Reads every image. Returns each one's picture key, or why it cannot be read."""
     from tqdm import tqdm
 
@@ -53,35 +53,35 @@ def _picture_keys(paths: Sequence[Path]) -> dict[Path, int | InputError]:
     from reid_sparse.data.images import open_image, read_each
 
     results = read_each(paths, lambda path: picture_key(sketch_of(open_image(path))))
-    shown = tqdm(results, desc="reading images", total=len(paths), leave=False, unit="image", disable=None)
-    return dict(zip(paths, shown, strict=True))
+    progress = tqdm(results, desc="reading images", total=len(paths), leave=False, unit="image", disable=None)
+    return dict(zip(paths, progress, strict=True))
 
 
 def run(args: argparse.Namespace) -> None:
     import numpy as np
 
     from reid_sparse.data import load_dataset
-    from reid_sparse.data.checks import inspect
+    from reid_sparse.data.checks import find_problems
     from reid_sparse.data.unseen import without_seen_people
 
     dataset = load_dataset(args.path, attributes=not args.no_attributes)
-    print(printable(dataset.name), format_table(_counts(dataset)), sep="\n")
+    print(printable(dataset.name), format_table(_count_table(dataset)), sep="\n")
     if dataset.attributes:
         print(f"\nAttributes of the {'training set' if dataset.train else 'gallery'}")
-        print(format_table(_balance(dataset), left=(0, 2)))
-    findings = inspect(dataset, training=bool(dataset.train))
+        print(format_table(_class_balance_table(dataset), left=(0, 2)))
+    problems = find_problems(dataset, training=bool(dataset.train))
     validation_paths = [sample.path for sample in dataset.validation]
     paths = list(dict.fromkeys(dataset.paths + validation_paths))
-    keys = _picture_keys(paths)
-    findings.errors += [str(key) for key in keys.values() if isinstance(key, InputError)]
-    if not findings.errors:
-        trained = np.array([keys[sample.path] for sample in dataset.train], np.int64)
-        copied = without_seen_people(dataset, trained, redraw=False).left_out
-        if copied:
-            findings.warnings.append(f"{copied} test people have a copy of a training picture, and are left out.")
-    lines = [f"note: {text}" for text in findings.warnings]
-    lines += [f"problem: {text}" for text in findings.errors]
+    hashes = _hash_images(paths)
+    problems.errors += [str(outcome) for outcome in hashes.values() if isinstance(outcome, InputError)]
+    if not problems.errors:
+        training_hashes = np.array([hashes[sample.path] for sample in dataset.train], np.int64)
+        leaked_count = without_seen_people(dataset, training_hashes, redraw=False).left_out
+        if leaked_count:
+            problems.warnings.append(f"{leaked_count} test people have a copy of a training picture, and are left out.")
+    lines = [f"note: {text}" for text in problems.warnings]
+    lines += [f"problem: {text}" for text in problems.errors]
     print("", *map(printable, lines), sep="\n")
-    if findings.errors:
-        raise InputError(f"{len(findings.errors)} problem(s) in {args.path}")
+    if problems.errors:
+        raise InputError(f"{len(problems.errors)} problem(s) in {args.path}")
     print(f"No problems: all {len(paths)} images can be read.")

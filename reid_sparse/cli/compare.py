@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _read(path: Path) -> "Scored":
+def _read_run(path: Path) -> "Scored":
     from reid_sparse.report import read_scores
     from reid_sparse.training import run_files
     from reid_sparse.training.config import read_config
@@ -32,5 +32,5 @@ def _read(path: Path) -> "Scored":
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.report import comparison_table
 
-    table = comparison_table([_read(path) for path in args.runs])
+    table = comparison_table([_read_run(path) for path in args.runs])
     print(format_table(table, left=(0, 1, len(table[0]) - 1)))

@@ -57,8 +57,8 @@ def run(args: argparse.Namespace) -> None:
         log.warning("--streams is left out: the model has one stream.")
 
     images = read_test_images(unseen.dataset, model, World())
-    scored = Evaluation(model, unseen.dataset, images, World(), with_streams=args.streams)
-    metrics = scored.metrics(rerank=args.rerank)
+    evaluation = Evaluation(model, unseen.dataset, images, World(), with_streams=args.streams)
+    metrics = evaluation.metrics(rerank=args.rerank)
     metrics["left_out_people"] = unseen.left_out
     print(summary(metrics), f"  {'trapezoid':<12}mAP {metrics['mAP_trapezoid']:.1%}", sep="\n")
     if metrics["attributes"]:
@@ -66,4 +66,4 @@ def run(args: argparse.Namespace) -> None:
     if args.json:
         write_json(args.json, metrics, args.overwrite)
     if args.html:
-        write_atomically(args.html, render_report(metrics, header.get("recipe"), scored), overwrite=args.overwrite)
+        write_atomically(args.html, render_report(metrics, header.get("recipe"), evaluation), overwrite=args.overwrite)

@@ -10,9 +10,9 @@ from reid_sparse.setting import check_settings, setting
 
 DRAWS = 8  # random numbers for each image
 
-_FILL = (124, 116, 104)  # ImageNet's mean colour, which the model normalises to 0
-_ERASED_AREA = (0.02, 0.33)
-_ERASED_ASPECT = 3.3
+_FILL_COLOUR = (124, 116, 104)  # ImageNet's mean colour, which the model normalises to 0
+_ERASED_AREA_SHARES = (0.02, 0.33)
+_MAX_ERASED_ASPECT = 3.3
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class Augmentation:
         _, height, width, _ = pixels.shape
         moved, is_outside = self._flip_and_shift(pixels, draws[:, :3])
         is_erased = self._erased_pixels(height, width, draws[:, 3:])
-        fill = torch.tensor(_FILL, dtype=torch.uint8).to(pixels.device, non_blocking=True)
+        fill = torch.tensor(_FILL_COLOUR, dtype=torch.uint8).to(pixels.device, non_blocking=True)
         return torch.where((is_outside | is_erased)[..., None], fill, moved)
 
     def _flip_and_shift(self, pixels: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         """Returns the moved images, and whether each pixel comes from outside its image: [n, height, width]."""
         count, height, width, _ = pixels.shape
         flip, down, right = draws.T[:, :, None]
-        offsets = 2 * self.shift + 1  # from -shift to shift
+        offset_count = 2 * self.shift + 1  # from -shift to shift
         rows = torch.arange(height, device=pixels.device)
-        rows = rows + (down * offsets).long() - self.shift
+        rows = rows + (down * offset_count).long() - self.shift
         columns = torch.arange(width, device=pixels.device)
         columns = torch.where(flip < self.flip, columns.flip(0), columns)
-        columns = columns + (right * offsets).long() - self.shift
+        columns = columns + (right * offset_count).long() - self.shift
 
         is_row_outside = (rows < 0) | (rows >= height)
         is_column_outside = (columns < 0) | (columns >= width)
@@ -60,9 +60,9 @@ class Augmentation:
     def _erased_pixels(self, height: int, width: int, draws: Tensor) -> Tensor:
         """Returns whether each pixel lies in its image's erased rectangle: [n, height, width]."""
         erase, area, aspect, top, left = draws.T[:, :, None]
-        least_area, most_area = _ERASED_AREA
-        area = (least_area + area * (most_area - least_area)) * height * width
-        aspect = ((2 * aspect - 1) * math.log(_ERASED_ASPECT)).exp()
+        min_area, max_area = _ERASED_AREA_SHARES
+        area = (min_area + area * (max_area - min_area)) * height * width
+        aspect = ((2 * aspect - 1) * math.log(_MAX_ERASED_ASPECT)).exp()
         box_height = (area * aspect).sqrt().clamp(max=height)
         box_width = (area / aspect).sqrt().clamp(max=width)
         top = top * (height - box_height)

@@ -8,48 +8,48 @@ from typing import NamedTuple
 
 from reid_sparse.data.attribute_columns import AttributeColumns, Cells
 from reid_sparse.data.cameras import camera_from_text
-from reid_sparse.data.dataset import JUNK, Camera, Dataset, Sample
-from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble
-from reid_sparse.data.spelling import BLANKS, plain
-from reid_sparse.data.table import NoHeaderError, Table
+from reid_sparse.data.dataset import JUNK, CameraId, Dataset, Sample
+from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
+from reid_sparse.data.spelling import MISSING_VALUES, normalize_text
+from reid_sparse.data.table import CsvTable, NoHeaderError
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 
 LAYOUT = "a CSV with the columns path and identity"
 _SUFFIXES_IN_A_FOLDER = (".csv", ".tsv")  # a .txt file is read only if the user names it
-SUFFIXES = (*_SUFFIXES_IN_A_FOLDER, ".txt")
-DEMO_TABLE = "generated-pedestrians.csv"
-REQUIRED = ("path", "identity")
-RESERVED = (*REQUIRED, "camera", "split")
+TABLE_SUFFIXES = (*_SUFFIXES_IN_A_FOLDER, ".txt")
+DEMO_TABLE_NAME = "generated-pedestrians.csv"
+REQUIRED_COLUMNS = ("path", "identity")
+RESERVED_COLUMNS = (*REQUIRED_COLUMNS, "camera", "split")
 
-_ROW_NUMBERS = "unnamed:_0"  # pandas' name for the index that it wrote before
+_ROW_NUMBER_COLUMN = "unnamed:_0"  # pandas' name for the index that it wrote before
 
 
 class _Row(NamedTuple):
     identity: str
-    camera: Camera | None
+    camera: CameraId | None
     cells: Cells
 
 
-def tables_in(root: Path, required: Sequence[str] = REQUIRED) -> tuple[list[Path], list[str]]:
+def find_tables(root: Path, required: Sequence[str] = REQUIRED_COLUMNS) -> tuple[list[Path], list[str]]:
     """Returns the CSV files in `root` that describe a dataset, and why each other one does not."""
-    found = []
+    tables = []
     reasons = []
     for path in sorted(root.iterdir()):
         if path.suffix.lower() in _SUFFIXES_IN_A_FOLDER and not path.name.startswith("."):
             try:
-                Table(path, required)
-                found.append(path)
+                CsvTable(path, required)
+                tables.append(path)
             except NoHeaderError as error:
                 reasons.append(f"{error}, so it is not used.")
-    return found, reasons
+    return tables, reasons
 
 
-def split_column_of(table: Table) -> str:
+def find_split_column(table: CsvTable) -> str:
     """Returns the column split, or else one that holds nothing but the names of splits."""
     if "split" in table.columns:
         return "split"
-    candidates = [name for name in table.columns if name not in RESERVED]
+    candidates = [name for name in table.columns if name not in RESERVED_COLUMNS]
     for _, row in table:
         candidates = [name for name in candidates if row[name].lower() in SPLIT_NAMES]
         if not candidates:
@@ -57,27 +57,29 @@ def split_column_of(table: Table) -> str:
     return candidates[0] if candidates else "split"
 
 
-def _unread_note(table: Table) -> list[str]:
-    unread = sorted(table.unread | {_ROW_NUMBERS}.intersection(table.columns))
+def _unread_note(table: CsvTable) -> list[str]:
+    unread = sorted(table.unread_columns | {_ROW_NUMBER_COLUMN}.intersection(table.columns))
     if not unread:
         return []
     return [f"These columns have no name, or a comment's, and are left out: {abbreviate(unread)}."]
 
 
-def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tuple[dict[str, dict[Path, _Row]], int]:
+def _read_rows(
+    table: CsvTable, columns: AttributeColumns, split_column: str
+) -> tuple[dict[str, dict[Path, _Row]], int]:
     """Returns each split's rows by their image, and the number of junk rows."""
     rows: dict[str, dict[Path, _Row]] = defaultdict(dict)
-    people: dict[Path, str] = {}
-    junk = 0
+    identity_by_image: dict[Path, str] = {}
+    junk_count = 0
     first_without_split = None
     for where, cells in table:
         image = table.image(where, cells)
-        identity = plain(cells["identity"])
+        identity = normalize_text(cells["identity"])
         split = cells.get(split_column, "").lower()
         if not identity:
             raise InputError(f"{where} has no identity")
         if identity == JUNK:
-            junk += 1
+            junk_count += 1
             continue
         if split and split not in SPLIT_NAMES:
             raise InputError(f"{where}: split must be train, val, query, gallery or test; got {cells[split_column]!r}")
@@ -85,51 +87,53 @@ def _read_rows(table: Table, columns: AttributeColumns, split_column: str) -> tu
             first_without_split = where
         row = _Row(identity, camera_from_text(cells.get("camera", "")), columns.add(cells))
         first_row = rows[SPLIT_NAMES.get(split, UNSPLIT)].setdefault(image, row)  # of this image, in this split
-        first_identity = people.setdefault(image, identity)  # in any split
+        first_identity = identity_by_image.setdefault(image, identity)  # in any split
         if first_identity != identity or first_row != row:
             raise InputError(f"{where}: {image.name} is listed before, with another identity, camera or attribute")
     if not rows:
         raise InputError(f"{table.path} lists no images")
     if first_without_split and len(rows) > 1:
         raise InputError(f"{first_without_split} has no split, but other rows have one")
-    return rows, junk
+    return rows, junk_count
 
 
 def load_table(path: Path, attributes: bool) -> Dataset:
-    """Reads a table of images and identities. With `attributes`, each column that is not RESERVED is an attribute."""
-    table = Table(path, REQUIRED)
-    split_column = split_column_of(table)
-    names = [name for name in table.columns if name not in (*RESERVED, split_column, _ROW_NUMBERS)]
+    """Reads a table of images and identities. With `attributes`, each column that is not reserved is an attribute."""
+    table = CsvTable(path, REQUIRED_COLUMNS)
+    split_column = find_split_column(table)
+    names = [name for name in table.columns if name not in (*RESERVED_COLUMNS, split_column, _ROW_NUMBER_COLUMN)]
     columns = AttributeColumns(path, names if attributes else [])
-    rows, junk = _read_rows(table, columns, split_column)
-    labelling = columns.finish()
+    rows, junk_count = _read_rows(table, columns, split_column)
+    attribute_labels = columns.finish()
     parts = {}
-    for split, listed in rows.items():
+    for split, split_rows in rows.items():
         parts[split] = [
-            Sample(image, row.identity, row.camera, labelling.labels[row.cells]) for image, row in listed.items()
+            Sample(image, row.identity, row.camera, attribute_labels.labels[row.cells])
+            for image, row in split_rows.items()
         ]
-    dataset = assemble(path.stem, parts).noting(*labelling.notes, *_unread_note(table))
-    if junk:
-        dataset = dataset.noting(f"{junk} row(s) have the identity -1, which means junk, and are left out.")
-    return replace(dataset, attributes=labelling.attributes, synthetic=path.name == DEMO_TABLE)
+    dataset = assemble_dataset(path.stem, parts).with_notes(*attribute_labels.notes, *_unread_note(table))
+    if junk_count:
+        dataset = dataset.with_notes(f"{junk_count} row(s) have the identity -1, which means junk, and are left out.")
+    return replace(dataset, attributes=attribute_labels.attributes, synthetic=path.name == DEMO_TABLE_NAME)
 
 
 def load_labels(path: Path) -> Dataset:
     """Reads a table of paths and attributes as a training set whose identities mean nothing. It skips blank rows."""
-    table = Table(path, required=["path"])
-    columns = AttributeColumns(path, [name for name in table.columns if name not in (*RESERVED, _ROW_NUMBERS)])
+    table = CsvTable(path, required=["path"])
+    names = [name for name in table.columns if name not in (*RESERVED_COLUMNS, _ROW_NUMBER_COLUMN)]
+    columns = AttributeColumns(path, names)
     rows = [(table.image(where, row), columns.add(row)) for where, row in table]
-    labelling = columns.finish()
-    if not labelling.attributes:
+    attribute_labels = columns.finish()
+    if not attribute_labels.attributes:
         raise InputError(f"{path} has no attribute labels; fill in yes, no or a value such as red")
-    filled = [(image, cells) for image, cells in rows if labelling.is_all_ticked or set(cells) - BLANKS]
-    listed = (Sample(image, str(image), None, labelling.labels[cells]) for image, cells in filled)
-    samples = tuple(sample for sample in listed if sample.labelled)
-    dataset = Dataset(path.stem, train=samples, query=(), gallery=(), attributes=labelling.attributes)
-    dataset = dataset.noting(*labelling.notes, *_unread_note(table))
-    reserved = [name for name in RESERVED if name != "path" and name in table.columns]
+    filled = [(image, cells) for image, cells in rows if attribute_labels.is_all_ticked or set(cells) - MISSING_VALUES]
+    candidates = (Sample(image, str(image), None, attribute_labels.labels[cells]) for image, cells in filled)
+    samples = tuple(sample for sample in candidates if sample.labelled)
+    dataset = Dataset(path.stem, train=samples, query=(), gallery=(), attributes=attribute_labels.attributes)
+    dataset = dataset.with_notes(*attribute_labels.notes, *_unread_note(table))
+    reserved = [name for name in RESERVED_COLUMNS if name != "path" and name in table.columns]
     if reserved:
-        dataset = dataset.noting(f"These columns are no attributes, and are left out: {', '.join(reserved)}.")
+        dataset = dataset.with_notes(f"These columns are no attributes, and are left out: {', '.join(reserved)}.")
     if len(samples) < len(rows):
-        dataset = dataset.noting(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")
+        dataset = dataset.with_notes(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")
     return dataset

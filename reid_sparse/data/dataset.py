@@ -6,15 +6,16 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.data.copies import NEAR_COPY, originals, read_sketches
+from reid_sparse.data.copies import NEAR_DUPLICATE_DISTANCE, first_duplicates, read_miniatures
 
 UNKNOWN = -1
 JUNK = "-1"  # as an identity: a bad crop, which every loader leaves out
 
-Camera = int | str
+CameraId = int | str
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Sample:
 
     path: Path
     identity: str
-    camera: Camera | None = None
+    camera: CameraId | None = None
     labels: tuple[int, ...] = ()  # for each attribute of the dataset: the index of its value, or UNKNOWN
 
     @property
@@ -44,12 +45,21 @@ Split = tuple[Sample, ...]
 
 
 @dataclass(frozen=True)
-class Draw:
+class SplitDraw:
     """How we chose the people to hold out, where the data does not say."""
 
     share: float  # of the people
     salt: str  # hashed with each name, so that two draws hold out different people
     is_final: bool = False  # nobody may take the place of a test person who is left out
+
+
+class ProtocolLabels(NamedTuple):
+    """Who is in each test image, and which camera took it, in the order that `evaluate` takes them."""
+
+    query_ids: list[str]
+    gallery_ids: list[str]
+    query_cameras: list[Hashable]
+    gallery_cameras: list[Hashable]
 
 
 @dataclass(frozen=True)
@@ -65,7 +75,7 @@ class Dataset:
     notes: tuple[str, ...] = field(default=(), compare=False)  # what the loader decided for the user
     validation: Split = ()  # other people, whom the data sets aside for choosing settings
     published: bool = False  # its makers have fixed which pairs are scored
-    draw: Draw | None = None
+    draw: SplitDraw | None = None
     origin: Path | None = field(default=None, compare=False)  # the file or folder that it was loaded from
 
     @property
@@ -96,9 +106,9 @@ class Dataset:
         return any(sample.labelled for sample in self.train)
 
     @cached_property
-    def test_sketches(self) -> dict[Path, np.ndarray]:
-        """The sketch (see `copies`) of each test image that can be read."""
-        return read_sketches(list(dict.fromkeys(sample.path for sample in self.test)))
+    def test_miniatures(self) -> dict[Path, np.ndarray]:
+        """The miniature of each test image that can be read."""
+        return read_miniatures(list(dict.fromkeys(sample.path for sample in self.test)))
 
     @cached_property
     def _test_views(self) -> list[Hashable]:
@@ -106,31 +116,36 @@ class Dataset:
         test = self.test
         by_camera = has_cameras(test)
         views = [viewpoint(sample, by_camera) for sample in test]
-        sketches = {} if self.published else self.test_sketches
+        miniatures = {} if self.published else self.test_miniatures
         queried = {sample.identity for sample in self.query}
         rows_by_person = defaultdict(list)
         for row, sample in enumerate(test):
-            if sample.identity in queried and sample.path in sketches:
+            if sample.identity in queried and sample.path in miniatures:
                 rows_by_person[sample.identity].append(row)
         for rows in rows_by_person.values():
             has_all_cameras = by_camera and all(test[row].camera is not None for row in rows)
-            tolerance = 0 if has_all_cameras else NEAR_COPY
-            firsts = originals([sketches[test[row].path] for row in rows], tolerance)
-            for row, first in zip(rows, firsts, strict=True):
+            tolerance = 0 if has_all_cameras else NEAR_DUPLICATE_DISTANCE
+            first_rows = first_duplicates([miniatures[test[row].path] for row in rows], tolerance)
+            for row, first in zip(rows, first_rows, strict=True):
                 views[row] = views[rows[first]]
         return views
 
-    def protocol(self) -> tuple[list[str], list[str], list[Hashable], list[Hashable]]:
+    def protocol(self) -> ProtocolLabels:
         """Returns the labels that `evaluate` takes after the embeddings: two lists of identities, and two of cameras.
 
         Where cameras are missing, or all the same, each file stands for a camera of its own. A copy of a picture has
         the camera of its original, so that the two never match.
         """
         identities = [sample.identity for sample in self.test]
-        border = len(self.query)
-        return identities[:border], identities[border:], self._test_views[:border], self._test_views[border:]
+        query_count = len(self.query)
+        return ProtocolLabels(
+            query_ids=identities[:query_count],
+            gallery_ids=identities[query_count:],
+            query_cameras=self._test_views[:query_count],
+            gallery_cameras=self._test_views[query_count:],
+        )
 
-    def noting(self, *notes: str) -> "Dataset":
+    def with_notes(self, *notes: str) -> "Dataset":
         """Returns a copy with these notes added."""
         return replace(self, notes=(*self.notes, *notes))
 
@@ -169,7 +184,7 @@ class Dataset:
 
 
 def has_cameras(samples: Sequence[Sample]) -> bool:
-    """Whether there are cameras to tell apart."""
+    """Returns whether there are cameras to tell apart."""
     return len({sample.camera for sample in samples} - {None}) > 1
 
 

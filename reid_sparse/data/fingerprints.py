@@ -16,7 +16,7 @@ from reid_sparse.data.packets import Packets, short_hash
 # A file's size in bytes, or a folder's in frames; then the times at which it was last written and changed in any way.
 Stamp = tuple[int, ...]
 
-_SAMPLES = 64  # blocks of a file, or files of a folder
+_SAMPLE_COUNT = 64  # blocks of a file, or files of a folder
 _BLOCK_BYTES = 1 << 16
 
 
@@ -29,12 +29,12 @@ def stamp_of(path: Path) -> Stamp:
     """Returns numbers that change whenever a file does, or any frame of a folder."""
     if path.is_dir():
         stamps = [stamp_of(file) for file in frame_files(path)]
-        return len(stamps), sum(stamp[1] for stamp in stamps), sum(stamp[2] for stamp in stamps)
+        return len(stamps), sum(written for _, written, _ in stamps), sum(changed for _, _, changed in stamps)
     status = path.lstat() if path.is_symlink() and not path.exists() else path.stat()
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-def _content_of(frame: Path) -> bytes:
+def _frame_bytes(frame: Path) -> bytes:
     return frame.read_bytes() if frame.is_file() else b""
 
 
@@ -43,12 +43,12 @@ def sampled_digest(path: Path, size: int) -> str:
     digest = hashlib.blake2b(digest_size=16)
     if path.is_dir():
         digest.update(f"{size} frames".encode())
-        for frame in frame_files(path)[: size : max(1, size // _SAMPLES)]:
-            digest.update(_content_of(frame))
+        for frame in frame_files(path)[: size : max(1, size // _SAMPLE_COUNT)]:
+            digest.update(_frame_bytes(frame))
         return digest.hexdigest()
     digest.update(f"{size} bytes".encode())
     with path.open("rb") as file:
-        for start in range(0, size, max(_BLOCK_BYTES, size // _SAMPLES)):
+        for start in range(0, size, max(_BLOCK_BYTES, size // _SAMPLE_COUNT)):
             file.seek(start)
             digest.update(file.read(min(_BLOCK_BYTES, size - start)))
     return digest.hexdigest()
@@ -63,17 +63,18 @@ class Fingerprint:
 
     @cached_property
     def digest(self) -> str:
-        """Tells a byte copy, and is quick."""
-        return sampled_digest(self.path, self.stamp[0])
+        """A hash of samples of the content, which is quick and recognises a byte copy."""
+        size, *_ = self.stamp
+        return sampled_digest(self.path, size)
 
     @cached_property
     def packets(self) -> Packets:
-        """Those of a video file. It takes a pass over all of it."""
+        """The packets of a video file. Reading them takes a pass over all of it."""
         return Packets.read(self.path)
 
     @cached_property
     def frame_files(self) -> list[Path]:
-        """Those of a folder."""
+        """The frames of a folder."""
         return frame_files(self.path)
 
     @cached_property
@@ -81,7 +82,7 @@ class Fingerprint:
         """An int64 for each frame."""
         if not self.path.is_dir():
             return self.packets.hashes
-        digests = (hashlib.sha256(_content_of(frame)).digest() for frame in self.frame_files)
+        digests = (hashlib.sha256(_frame_bytes(frame)).digest() for frame in self.frame_files)
         return np.fromiter(map(short_hash, digests), np.int64)
 
     @cached_property

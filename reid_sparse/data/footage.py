@@ -25,9 +25,9 @@ _VIDEO_SUFFIX = re.compile(
     re.IGNORECASE,
 )
 # Only formats that hold their own frames. A playlist names other files or addresses, which FFmpeg would open.
-_CONTAINERS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,ivf,yuv4mpegpipe,dhav,ifv"
+_CONTAINER_FORMATS = "mov,matroska,avi,mpegts,mpeg,flv,asf,ogg,mxf,dv,ivf,yuv4mpegpipe,dhav,ifv"
 RAW_FORMATS = ("h264", "hevc", "m4v", "mpegvideo", "mjpeg", "jpeg_pipe", "mpjpeg")  # these hold no times
-_ONLY_THIS_FILE = {"format_whitelist": ",".join([_CONTAINERS, *RAW_FORMATS]), "protocol_whitelist": "none"}
+_CONTAINER_OPTIONS = {"format_whitelist": ",".join([_CONTAINER_FORMATS, *RAW_FORMATS]), "protocol_whitelist": "none"}
 _SAMPLED_PACKETS = 200  # that tell a video stream from a preview
 
 
@@ -49,7 +49,7 @@ def recording_path(path: Path) -> Path:
 
 def counting_order(name: str) -> list[int | str]:
     """Returns a key that sorts frame2 before frame10."""
-    return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"(\d+)", name))]
+    return [int(part) if position % 2 else part for position, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def frames_folder(folder: Path) -> Path:
@@ -72,7 +72,7 @@ def _open_container(path: Path, is_quick: bool = False) -> Iterator["InputContai
         try:
             options = {"max_pixels": str(MAX_PIXELS)}  # for the frames that FFmpeg decodes to learn the streams
             options |= {"skip_frame": "all"} if is_quick else {}
-            container = av.open(file, options=options, container_options=_ONLY_THIS_FILE, metadata_errors="replace")
+            container = av.open(file, options=options, container_options=_CONTAINER_OPTIONS, metadata_errors="replace")
         except (av.FFmpegError, OSError) as error:
             raise UnreadableFootageError(
                 f"cannot read {path}: it is no video, is a playlist, or is cut off before its table of frames"
@@ -88,7 +88,11 @@ def _main_stream(path: Path, streams: list["VideoStream"]) -> "VideoStream":
     with _open_container(path) as container:
         counts = Counter(packet.stream.index for packet in islice(all_packets(container), _SAMPLED_PACKETS))
     default = require("av").stream.Disposition.default
-    return max(streams, key=lambda one: (counts[one.index] > 1, one.width * one.height, default in one.disposition))
+
+    def preference(stream: "VideoStream") -> tuple[bool, int, bool]:
+        return counts[stream.index] > 1, stream.width * stream.height, default in stream.disposition
+
+    return max(streams, key=preference)
 
 
 @contextmanager
@@ -98,8 +102,9 @@ def open_video(path: Path, is_quick: bool = False) -> Iterator[tuple["InputConta
     If it `is_quick`, no frame is decoded to learn about the stream, so it is not known whether that has B-frames.
     """
     with _open_container(path, is_quick) as container:
-        cover = require("av").stream.Disposition.attached_pic
-        streams = [one for one in container.streams.video if one.codec_context and not one.disposition & cover]
+        cover_art = require("av").stream.Disposition.attached_pic
+        streams = [stream for stream in container.streams.video if not stream.disposition & cover_art]
+        streams = [stream for stream in streams if stream.codec_context]
         if not streams:
             raise UnreadableFootageError(f"cannot read {path}: it holds no video that can be decoded")
         stream = _main_stream(path, streams)

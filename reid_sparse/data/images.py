@@ -15,17 +15,17 @@ from torch import Tensor
 
 from reid_sparse.errors import InputError
 
-Source = TypeVar("Source")
-Result = TypeVar("Result")
+Input = TypeVar("Input")
+Output = TypeVar("Output")
 
-MAX_PIXELS = 40_000_000
+MAX_IMAGE_PIXELS = 40_000_000
 THUMBNAIL_SIZE = (64, 128)  # width, height
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
-_CHUNK = 64  # images that a thread reads at a time
-_THREADS = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
-_CHUNKS_AHEAD = 4 * _THREADS
-_TURNS = {  # for each EXIF orientation, what makes the image upright
+_CHUNK_IMAGES = 64  # that a thread reads at a time
+_THREAD_COUNT = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
+_CHUNKS_AHEAD = 4 * _THREAD_COUNT
+_EXIF_TRANSPOSES = {  # for each EXIF orientation, what makes the image upright
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
     4: Image.Transpose.FLIP_TOP_BOTTOM,
@@ -34,29 +34,33 @@ _TURNS = {  # for each EXIF orientation, what makes the image upright
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_LEAST_PEAK = 64  # of the high bytes of 16-bit pixels; data of up to 14 bits stays under it
-_LEAST_SPAN = 8  # likewise; raw thermal data stays within it
-_LEAST_FRAME_WIDTH = 640
-_QUARTER_TURNS = tuple(_TURNS[orientation] for orientation in (5, 6, 7, 8))
+_MIN_HIGH_BYTE_PEAK = 64  # of 16-bit pixels; data of up to 14 bits stays under it
+_MIN_HIGH_BYTE_RANGE = 8  # likewise; raw thermal data stays within it
+_MIN_FRAME_WIDTH = 640
+_SIDEWAYS_TRANSPOSES = tuple(_EXIF_TRANSPOSES[orientation] for orientation in (5, 6, 7, 8))
 
 
-def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+def _exif_transpose(image: Image.Image) -> Image.Transpose | None:
     """Reads the orientation tag alone, so that damage to other tags does no harm."""
     with suppress(Exception):  # Pillow raises many kinds for damaged EXIF data
-        return _TURNS.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)))
+        return _EXIF_TRANSPOSES.get(int(image.getexif().get(ExifTags.Base.Orientation, 1)))
     return None
 
 
-def _has_deep_colour(image: Image.Image) -> bool:
-    """Whether a file that is not yet decoded has 16 bits a channel. Pillow keeps the high byte of such colour."""
-    return image.format in ("PNG", "TIFF") and any(";16" in str(tile[3]) for tile in getattr(image, "tile", ()))
+def _has_16_bit_colour(image: Image.Image) -> bool:
+    """Returns whether a file that is not yet decoded has 16 bits a channel. Pillow keeps only the high byte."""
+    tiles = getattr(image, "tile", ())
+    return image.format in ("PNG", "TIFF") and any(";16" in str(decoder_args) for *_, decoder_args in tiles)
 
 
-def _check_depth(high_bytes: np.ndarray) -> None:
-    """The file does not say how many of its 16 bits the camera filled, and a wrong guess spoils the embedding."""
+def _check_bit_depth(high_bytes: np.ndarray) -> None:
+    """Refuses 16-bit pixels that use little of their range.
+
+    The file does not say how many of its bits the camera filled, and a wrong guess spoils the embedding.
+    """
     peak = int(high_bytes.max())
     span = peak - int(high_bytes.min())
-    if peak < _LEAST_PEAK or 0 < span < _LEAST_SPAN:
+    if peak < _MIN_HIGH_BYTE_PEAK or 0 < span < _MIN_HIGH_BYTE_RANGE:
         raise ValueError(
             "its 16-bit pixels use only a small part of their range, as 10-bit, 12-bit or thermal data does; "
             "scale them to the whole range, or save the image with 8 bits"
@@ -65,20 +69,20 @@ def _check_depth(high_bytes: np.ndarray) -> None:
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Returns the image in 8-bit RGB, turned as its EXIF data says. Raises ValueError where that would be a guess."""
-    if image.width * image.height > MAX_PIXELS:
-        raise ValueError(f"{image.width} x {image.height} pixels are more than the limit of {MAX_PIXELS:,}")
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        raise ValueError(f"{image.width} x {image.height} pixels are more than the limit of {MAX_IMAGE_PIXELS:,}")
     if image.mode in ("I", "F"):
         raise ValueError("its 32-bit pixels have no fixed range; save it with 8 or 16 bits")
-    is_deep = image.mode.startswith("I;16") or _has_deep_colour(image)
+    is_16_bit = image.mode.startswith("I;16") or _has_16_bit_colour(image)
     image.load()  # this turns a TIFF upright, and drops its tag
-    turn = _upright_turn(image)
+    transpose = _exif_transpose(image)
     if image.mode.startswith("I;16"):  # `convert` would clip it to white
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     image = image.convert("RGB")
-    if is_deep:
-        _check_depth(np.asarray(image))
+    if is_16_bit:
+        _check_bit_depth(np.asarray(image))
     image.info = {}  # its tags would turn it again
-    return image if turn is None else image.transpose(turn)
+    return image if transpose is None else image.transpose(transpose)
 
 
 def open_image(path: Path, content: bytes | None = None) -> Image.Image:
@@ -98,7 +102,7 @@ def open_image(path: Path, content: bytes | None = None) -> Image.Image:
 def image_size(path: Path) -> tuple[int, int] | None:
     """Returns the upright width and height of an image file, or None if it is none. It is not decoded."""
     with suppress(Exception), Image.open(path, formats=_FORMATS) as image:  # broken ones are reported elsewhere
-        is_on_its_side = _upright_turn(image) in _QUARTER_TURNS
+        is_on_its_side = _exif_transpose(image) in _SIDEWAYS_TRANSPOSES
         return (image.height, image.width) if is_on_its_side else image.size
     return None
 
@@ -106,7 +110,7 @@ def image_size(path: Path) -> tuple[int, int] | None:
 def is_whole_frame(path: Path) -> bool:
     """Returns whether the file is so large and wide that it is surely no crop of a person."""
     width, height = image_size(path) or (0, 0)
-    return width >= max(_LEAST_FRAME_WIDTH, 1.2 * height)
+    return width >= max(_MIN_FRAME_WIDTH, 1.2 * height)
 
 
 def has_shape_of_a_frame(width: int, height: int) -> bool:
@@ -117,10 +121,12 @@ def has_shape_of_a_frame(width: int, height: int) -> bool:
 
 def pixels_in(box: Sequence[float] | np.ndarray, size: tuple[int, int]) -> tuple[int, int, int, int] | None:
     """Returns the whole pixels that a box touches in a picture of this (width, height), or None if it touches none."""
-    left = max(0, math.floor(box[0]))
-    top = max(0, math.floor(box[1]))
-    right = min(size[0], math.ceil(box[2]))
-    bottom = min(size[1], math.ceil(box[3]))
+    x1, y1, x2, y2 = box[:4]
+    width, height = size
+    left = max(0, math.floor(x1))
+    top = max(0, math.floor(y1))
+    right = min(width, math.ceil(x2))
+    bottom = min(height, math.ceil(y2))
     return (left, top, right, bottom) if left < right and top < bottom else None
 
 
@@ -135,20 +141,20 @@ def resized(image: Image.Image, size: tuple[int, int]) -> np.ndarray:
     return np.asarray(image.resize(size[::-1], Image.Resampling.BILINEAR))
 
 
-def read_each(sources: Sequence[Source], read: Callable[[Source], Result]) -> Iterator[Result | InputError]:
+def read_each(sources: Sequence[Input], read: Callable[[Input], Output]) -> Iterator[Output | InputError]:
     """Yields what `read` makes of each source in turn, or its error. Threads read a bounded number ahead."""
 
-    def read_chunk(start: int) -> list[Result | InputError]:
-        results: list[Result | InputError] = []
-        for source in sources[start : start + _CHUNK]:
+    def read_chunk(start: int) -> list[Output | InputError]:
+        results: list[Output | InputError] = []
+        for source in sources[start : start + _CHUNK_IMAGES]:
             try:
                 results.append(read(source))
             except InputError as error:
                 results.append(InputError(str(error)))  # without the traceback, which holds the image
         return results
 
-    starts = range(0, len(sources), _CHUNK)
-    with ThreadPoolExecutor(_THREADS) as pool:
+    starts = range(0, len(sources), _CHUNK_IMAGES)
+    with ThreadPoolExecutor(_THREAD_COUNT) as pool:
         for first in range(0, len(starts), _CHUNKS_AHEAD):
             for chunk in pool.map(read_chunk, starts[first : first + _CHUNKS_AHEAD]):
                 yield from chunk

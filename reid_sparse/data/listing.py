@@ -8,12 +8,12 @@ from reid_sparse.tables import abbreviate
 
 SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
 
-_LITTER = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
+_SYSTEM_FILE_NAMES = ("__macosx", "thumbs.db", "desktop.ini", "@eadir", "lost+found")
 
 
 def is_litter(name: str) -> bool:
     """Returns whether a file or a folder is hidden, or was left by a file manager or a file system."""
-    return name.startswith(".") or name.lower() in _LITTER
+    return name.startswith(".") or name.lower() in _SYSTEM_FILE_NAMES
 
 
 def _is_image(name: str) -> bool:
@@ -43,13 +43,13 @@ def images_under(folder: Path) -> list[Path]:
     return images
 
 
-def _unused(folder: str, files: set[str], folders: set[str]) -> Iterator[str]:
+def _unused_paths(folder: str, files: set[str], folders: set[str]) -> Iterator[str]:
     """Yields what is not among the used `files`. A folder that nothing is taken from stands for all that it holds."""
     with os.scandir(folder) as entries:
         visible = sorted((entry for entry in entries if not is_litter(entry.name)), key=lambda entry: entry.name)
     for entry in visible:
         if entry.path in folders:
-            yield from _unused(entry.path, files, folders)
+            yield from _unused_paths(entry.path, files, folders)
         elif entry.path not in files:
             yield entry.path
 
@@ -59,7 +59,7 @@ def left_out_of(root: Path, used: Collection[Path]) -> list[str]:
     files = set(map(str, used))
     parents = set(map(os.path.dirname, files))
     folders = parents | {str(above) for parent in parents for above in Path(parent).parents}
-    unused = [Path(path).relative_to(root) for path in _unused(str(root), files, folders)]
+    unused = [Path(path).relative_to(root) for path in _unused_paths(str(root), files, folders)]
     if not unused:
         return []
     one_of_each_kind = {(path.suffix.lower(), len(path.parts)): path for path in reversed(unused)}

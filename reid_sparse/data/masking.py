@@ -8,39 +8,48 @@ from PIL import Image
 
 Box = Sequence[float]  # left, top, right, bottom
 
-_GREY = (128, 128, 128)
-_SCENE_QUALITY = 75
+_MASK_COLOUR = (128, 128, 128)
+_SCENE_JPEG_QUALITY = 75
 BLUR_CELLS = 16  # along a picture's longer side
 _LEVEL_FEET_SHARE = 0.02  # of a person's height; feet that are closer than this are level
 _WITHIN_SHARE = 0.85  # of a box that another covers, for it to lie within that one
 # Parts of a box, in shares of its width and height.
-_BODY = ((0.38, 0.02, 0.62, 0.18), (0.22, 0.18, 0.78, 0.55), (0.28, 0.55, 0.72, 1))  # head, trunk and legs
-_HEAD_BAND = (0, 0, 1, 0.2)
-_MIDDLE = (0.2, 0.1, 0.8, 0.8)
+_BODY_PARTS = ((0.38, 0.02, 0.62, 0.18), (0.22, 0.18, 0.78, 0.55), (0.28, 0.55, 0.72, 1))  # head, trunk and legs
+_HEAD_PART = (0, 0, 1, 0.2)
+_MIDDLE_PART = (0.2, 0.1, 0.8, 0.8)
 
 
 def _area(box: Box) -> float:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
+    left, top, right, bottom = box
+    return max(0, right - left) * max(0, bottom - top)
 
 
-def _part(box: Box, shares: Box) -> Box:
-    x, y = box[:2]
-    width = box[2] - x
-    height = box[3] - y
-    return x + shares[0] * width, y + shares[1] * height, x + shares[2] * width, y + shares[3] * height
+def _box_part(box: Box, shares: Box) -> Box:
+    left, top, right, bottom = box
+    x1, y1, x2, y2 = shares
+    width = right - left
+    height = bottom - top
+    return left + x1 * width, top + y1 * height, left + x2 * width, top + y2 * height
+
+
+def _intersection(box: Box, other: Box) -> Box:
+    lefts, tops, rights, bottoms = zip(box, other, strict=True)
+    return max(lefts), max(tops), min(rights), min(bottoms)
 
 
 def _covered_share(box: Box, other: Box) -> float:
-    common = _area((max(box[0], other[0]), max(box[1], other[1]), min(box[2], other[2]), min(box[3], other[3])))
-    return common / _area(box) if common else 0
+    intersection_area = _area(_intersection(box, other))
+    return intersection_area / _area(box) if intersection_area else 0
 
 
 def _has_lower_feet(box: Box, other: Box) -> bool:
-    return box[3] - other[3] > _LEVEL_FEET_SHARE * (box[3] - box[1])
+    _, top, _, bottom = box
+    *_, other_bottom = other
+    return bottom - other_bottom > _LEVEL_FEET_SHARE * (bottom - top)
 
 
 def _may_be_carried(box: Box, other: Box) -> bool:
-    """Whether a box is small and lies within the other, as that of a child on somebody's arm does."""
+    """Returns whether a box is small and lies within the other, as that of a child on somebody's arm does."""
     return _covered_share(box, other) >= _WITHIN_SHARE and _area(box) <= _area(other) / 2
 
 
@@ -55,7 +64,7 @@ def _is_in_front(box: Box, other: Box) -> bool:
 
 def hidden_share(subject: Box, other: Box) -> float:
     """Returns roughly how much of a view of the subject is lost by masking one other person, from 0 to 1."""
-    share = max(_covered_share(subject, other), _covered_share(_part(subject, _MIDDLE), other))
+    share = max(_covered_share(subject, other), _covered_share(_box_part(subject, _MIDDLE_PART), other))
     return share / 2 if _is_in_front(subject, other) else share
 
 
@@ -74,7 +83,7 @@ def jpeg_of(image: Image.Image, quality: int) -> bytes:
 
 def region_of(box: Box, frame_size: tuple[int, int]) -> Box:
     """Returns the part of a box that lies in the frame."""
-    return max(0, box[0]), max(0, box[1]), min(frame_size[0], box[2]), min(frame_size[1], box[3])
+    return _intersection((0, 0, *frame_size), box)
 
 
 def scene_of(
@@ -82,14 +91,15 @@ def scene_of(
 ) -> bytes:
     """Returns a JPEG of a whole frame that shows only the subject, whose `crop` is put on the backdrop."""
     scene = backdrop.convert("RGB")
-    scales = (scene.width / frame_size[0], scene.height / frame_size[1]) * 2
+    frame_width, frame_height = frame_size
+    scales = (scene.width / frame_width, scene.height / frame_height) * 2
     left, top, right, bottom = (
         edge * scale for edge, scale in zip(region_of(subject, frame_size), scales, strict=True)
     )
     size = (max(1, math.ceil(right) - math.floor(left)), max(1, math.ceil(bottom) - math.floor(top)))
     # A wider filter would spread the others beyond their boxes.
     scene.paste(Image.open(io.BytesIO(crop)).resize(size, Image.Resampling.BOX), (math.floor(left), math.floor(top)))
-    return jpeg_of(mask_bystanders(scene, (0, 0, *frame_size), subject, others), _SCENE_QUALITY)
+    return jpeg_of(mask_bystanders(scene, (0, 0, *frame_size), subject, others), _SCENE_JPEG_QUALITY)
 
 
 def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, others: Iterable[Box]) -> Image.Image:
@@ -100,26 +110,27 @@ def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, oth
     front. All that is outside the subject's box is blurred and loses its colour, since not everyone has a box.
     """
     image = (Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else picture).convert("RGB")
+    x1, y1, x2, y2 = region
 
     def pixels(box: Box) -> tuple[int, int, int, int]:
         """Returns the pixels of the picture that a box touches."""
-        left, right = (min(max((x - region[0]) / (region[2] - region[0]), 0), 1) * image.width for x in box[::2])
-        top, bottom = (min(max((y - region[1]) / (region[3] - region[1]), 0), 1) * image.height for y in box[1::2])
+        left, right = (min(max((x - x1) / (x2 - x1), 0), 1) * image.width for x in box[::2])
+        top, bottom = (min(max((y - y1) / (y2 - y1), 0), 1) * image.height for y in box[1::2])
         return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
 
     others = list(others)
     greyed = image.copy()
     for other in others:
-        greyed.paste(_GREY, pixels(other))
-    for part in _BODY:
-        body = pixels(_part(subject, part))
+        greyed.paste(_MASK_COLOUR, pixels(other))
+    for part in _BODY_PARTS:
+        body = pixels(_box_part(subject, part))
         greyed.paste(image.crop(body), body)
     for other in others:
         if _is_in_front(subject, other):
             continue
         # Their whole box would leave no picture of a subject who may well be in plain view.
         is_face_only = _may_be_carried(subject, other) or _may_be_one_person(subject, other)
-        greyed.paste(_GREY, pixels(_part(other, _HEAD_BAND) if is_face_only else other))
-    result = _blurred(greyed)
-    result.paste(greyed.crop(pixels(subject)), pixels(subject))
-    return result
+        greyed.paste(_MASK_COLOUR, pixels(_box_part(other, _HEAD_PART) if is_face_only else other))
+    masked = _blurred(greyed)
+    masked.paste(greyed.crop(pixels(subject)), pixels(subject))
+    return masked

@@ -11,51 +11,53 @@ import numpy as np
 from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset, Sample, Split
 from reid_sparse.errors import InputError
 
-_MOST_VALUES = np.iinfo(np.int8).max  # of an attribute, since labels are kept in a byte
+_MAX_JOINED_VALUES = np.iinfo(np.int8).max  # of an attribute, since labels are kept in a byte
 
 
-def _spelling(text: str) -> str:
+def _name_key(text: str) -> str:
     return text.strip().casefold()
 
 
 def _joined_attributes(datasets: Sequence[Dataset]) -> tuple[Attribute, ...]:
-    """Attributes of one name become one, with all their values. The first spelling of each is kept."""
+    """Joins the attributes of one name into one with all their values. The first spelling of each is kept."""
     names: dict[str, str] = {}
     values: dict[str, dict[str, str]] = {}
     for attribute in chain.from_iterable(dataset.attributes for dataset in datasets):
-        name = names.setdefault(_spelling(attribute.name), attribute.name)
+        name = names.setdefault(_name_key(attribute.name), attribute.name)
         for value in attribute.values:
-            values.setdefault(name, {}).setdefault(_spelling(value), value)
+            values.setdefault(name, {}).setdefault(_name_key(value), value)
     for name, joined in values.items():
-        if len(joined) > _MOST_VALUES:
-            raise InputError(f"the attribute {name} has {len(joined)} values in all sets; the most is {_MOST_VALUES}")
+        if len(joined) > _MAX_JOINED_VALUES:
+            raise InputError(
+                f"the attribute {name} has {len(joined)} values in all sets; the most is {_MAX_JOINED_VALUES}"
+            )
     return tuple(Attribute(name, tuple(joined.values())) for name, joined in values.items())
 
 
 def _with_attributes(dataset: Dataset, attributes: tuple[Attribute, ...]) -> Dataset:
     """Relabels the dataset. An attribute that it lacks is unknown."""
-    columns = {_spelling(attribute.name): column for column, attribute in enumerate(attributes)}
-    moves = []  # for each of its attributes: the new column, and the new number of each value
+    columns = {_name_key(attribute.name): column for column, attribute in enumerate(attributes)}
+    label_maps = []  # for each of its attributes: the new column, and the new number of each value
     for attribute in dataset.attributes:
-        column = columns[_spelling(attribute.name)]
-        spellings = [_spelling(value) for value in attributes[column].values]
-        moves.append((column, [spellings.index(_spelling(value)) for value in attribute.values]))
+        column = columns[_name_key(attribute.name)]
+        value_keys = [_name_key(value) for value in attributes[column].values]
+        label_maps.append((column, [value_keys.index(_name_key(value)) for value in attribute.values]))
 
     def new_labels(sample: Sample) -> tuple[int, ...]:
         labels = [UNKNOWN] * len(attributes)
-        for label, (column, numbers) in zip(sample.labels, moves, strict=True):
+        for label, (column, numbers) in zip(sample.labels, label_maps, strict=True):
             labels[column] = UNKNOWN if label == UNKNOWN else numbers[label]
         return tuple(labels)
 
     return dataset.relabelled(attributes, new_labels)
 
 
-def _kept_apart(split: Split, set_number: int) -> Split:
-    def marked(sample: Sample) -> Sample:
+def _with_set_prefix(split: Split, set_number: int) -> Split:
+    def prefixed(sample: Sample) -> Sample:
         camera = None if sample.camera is None else f"{set_number}/{sample.camera}"
         return replace(sample, identity=f"{set_number}/{sample.identity}", camera=camera)
 
-    return tuple(map(marked, split))
+    return tuple(map(prefixed, split))
 
 
 def _refuse_shared_files(datasets: Sequence[Dataset]) -> None:
@@ -101,16 +103,16 @@ def mix(datasets: Sequence[Dataset]) -> Dataset:
     attributes = _joined_attributes(datasets)
     relabelled = [_with_attributes(dataset, attributes) for dataset in datasets]
     first = relabelled[0]
-    trains = (_kept_apart(dataset.train, number) for number, dataset in enumerate(relabelled, 1))
+    trains = (_with_set_prefix(dataset.train, number) for number, dataset in enumerate(relabelled, 1))
     return Dataset(
         name=" + ".join(dataset.name for dataset in datasets),
         train=tuple(chain.from_iterable(trains)),
-        query=_kept_apart(first.query, 1),
-        gallery=_kept_apart(first.gallery, 1),
+        query=_with_set_prefix(first.query, 1),
+        gallery=_with_set_prefix(first.gallery, 1),
         attributes=attributes,
         synthetic=first.synthetic,
         notes=tuple(f"{dataset.name}: {note}" for dataset in datasets for note in dataset.notes),
-        validation=_kept_apart(first.validation, 1),
+        validation=_with_set_prefix(first.validation, 1),
         published=first.published,
         draw=replace(first.draw, is_final=True) if first.draw else None,
     )

@@ -5,7 +5,7 @@ from itertools import islice
 
 from reid_sparse.data.cameras import with_cameras
 from reid_sparse.data.dataset import Dataset, Sample, Split
-from reid_sparse.data.spelling import spellings
+from reid_sparse.data.spelling import group_spellings
 from reid_sparse.data.splits import TEST_DRAW, choose_queries, split_identities
 from reid_sparse.errors import InputError
 
@@ -23,7 +23,7 @@ def _without_case_and_spacing(text: str) -> str:
 
 
 def _check_spellings(name: str, samples: Sequence[Sample]) -> None:
-    groups = spellings((sample.identity for sample in samples), key=_without_case_and_spacing)
+    groups = group_spellings((sample.identity for sample in samples), key=_without_case_and_spacing)
     for first, *others in groups.values():
         if others:
             raise InputError(
@@ -58,22 +58,22 @@ def _from_parts(name: str, parts: Mapping[str, Split]) -> Dataset:
     if {sample.identity for sample in validation} & {sample.identity for sample in train}:
         note = f"The split val shows training people, so its {len(validation)} image(s) are left out."
         if query or gallery:
-            return _with_given_split(name, train, query, gallery).noting(note)
-        return _with_drawn_split(name, train).noting(note)
+            return _with_given_split(name, train, query, gallery).with_notes(note)
+        return _with_drawn_split(name, train).with_notes(note)
     if query or gallery:
-        return _with_given_split(name, train, query, gallery, validation).noting("The split val is for --validate.")
+        return _with_given_split(name, train, query, gallery, validation).with_notes("The split val is for --validate.")
     dataset = _with_given_split(name, train, query=(), gallery=validation)
-    return dataset.noting("There is no test split, so val is scored.")
+    return dataset.with_notes("There is no test split, so val is scored.")
 
 
-def assemble(name: str, parts: Mapping[str, Sequence[Sample]], names_win: bool = False) -> Dataset:
+def assemble_dataset(name: str, parts: Mapping[str, Sequence[Sample]], prefer_file_names: bool = False) -> Dataset:
     """Makes a dataset of samples that are listed under the values of SPLIT_NAMES, or all under UNSPLIT.
 
-    `names_win` is as in `with_cameras`.
+    `prefer_file_names` is as in `with_cameras`.
     """
-    listed = [sample for samples in parts.values() for sample in samples]
-    _check_spellings(name, listed)
-    completed, notes = with_cameras(listed, names_win=names_win)
-    remaining = iter(completed)
+    all_samples = [sample for samples in parts.values() for sample in samples]
+    _check_spellings(name, all_samples)
+    samples_with_cameras, notes = with_cameras(all_samples, prefer_file_names=prefer_file_names)
+    remaining = iter(samples_with_cameras)
     splits = {split: tuple(islice(remaining, len(samples))) for split, samples in parts.items()}
-    return _from_parts(name, splits).noting(*notes)
+    return _from_parts(name, splits).with_notes(*notes)

@@ -21,12 +21,12 @@ MAX_FRAMES = 20_000_000  # of one video
 
 _START_CODE = b"\0\0\1"
 # For each codec whose packets differ between containers: whether a NAL unit with this first byte is part of a picture.
-_IS_SLICE = {"h264": lambda first: 1 <= first & 31 <= 5, "hevc": lambda first: first < 64}
+_IS_SLICE = {"h264": lambda first_byte: 1 <= first_byte & 31 <= 5, "hevc": lambda first_byte: first_byte < 64}
 # Likewise, whether it is part of an IDR picture: a keyframe after which no frame needs any that came before it.
-_IS_IDR = {"h264": lambda first: first & 31 == 5, "hevc": lambda first: first >> 1 in (19, 20)}
+_IS_IDR = {"h264": lambda first_byte: first_byte & 31 == 5, "hevc": lambda first_byte: first_byte >> 1 in (19, 20)}
 
-# Where a keyframe lies: its first byte in the file or -1, and its stamp. It is closed if decoding may begin at it.
-KEYFRAME = np.dtype([("position", np.int64), ("ticks", np.int64), ("is_closed", bool)])
+# Where a keyframe lies: its first byte in the file or -1, and its timestamp. It is closed if decoding may begin at it.
+KEYFRAME_DTYPE = np.dtype([("position", np.int64), ("ticks", np.int64), ("is_closed", bool)])
 
 
 def short_hash(digest: bytes) -> int:
@@ -36,11 +36,11 @@ def short_hash(digest: bytes) -> int:
 
 def _nal_units(packet: bytes, extradata: bytes, codec: str) -> Iterator[bytes]:
     """Splits a packet. MP4 and Matroska put a length before each unit, and other containers a start code."""
-    place = 4 if codec == "h264" else 21  # of the byte that gives the size of a length
-    if extradata[:1] != b"\1" or len(extradata) <= place:
+    length_size_offset = 4 if codec == "h264" else 21  # of the byte that gives the size of a length
+    if extradata[:1] != b"\1" or len(extradata) <= length_size_offset:
         yield from packet.split(_START_CODE)
         return
-    length_bytes = (extradata[place] & 3) + 1
+    length_bytes = (extradata[length_size_offset] & 3) + 1
     end = 0
     while end < len(packet):
         start = end + length_bytes
@@ -68,7 +68,7 @@ def _seconds(packet: "Packet", ticks: int | None) -> float:
     return math.nan if ticks is None or not packet.time_base else ticks * float(packet.time_base)
 
 
-class Header(NamedTuple):
+class VideoHeader(NamedTuple):
     """What a file says about itself."""
 
     format_name: str
@@ -77,7 +77,7 @@ class Header(NamedTuple):
     seconds: float  # or 0
 
     @classmethod
-    def of(cls, container: "InputContainer", stream: "VideoStream") -> "Header":
+    def of(cls, container: "InputContainer", stream: "VideoStream") -> "VideoHeader":
         name = container.format.name
         rate = stream.codec_context.framerate if name in RAW_FORMATS else stream.guessed_rate
         seconds = (container.duration or 0) / 1e6
@@ -93,11 +93,11 @@ class Packets:
     hashes: np.ndarray  # of each frame from the first keyframe on: of the packets from the last keyframe to its own
     stamps: np.ndarray  # of all frames, in seconds, as the file has them; NaN where it has none
     keyframes: np.ndarray  # their places among the stamps
-    keyframe_table: np.ndarray  # a KEYFRAME for each
+    keyframe_table: np.ndarray  # a KEYFRAME_DTYPE for each
     sound_start: float  # the earliest time of the other streams before the first frame, or infinity
     end: float  # the latest time of any stream
     is_last_damaged: bool
-    header: Header
+    header: VideoHeader
 
     @property
     def undecodable(self) -> int:
@@ -108,17 +108,20 @@ class Packets:
     def read(cls, path: Path) -> "Packets":
         hashes, keyframes = array("q"), array("q")
         keyframe_rows = []
-        showing_stamps, decoding_stamps = array("d"), array("d")
+        presentation_times, decoding_times = array("d"), array("d")
         sound_start = math.inf
         end = 0.0
         is_last_damaged = False
         digest = None
         with open_video(path) as (container, stream):
             for packet in all_packets(container):
-                shown, decoded = _seconds(packet, packet.pts), _seconds(packet, packet.dts)
-                end = max(end, (decoded if packet.pts is None else shown) + _seconds(packet, packet.duration or 0))
+                presentation_time = _seconds(packet, packet.pts)
+                decoding_time = _seconds(packet, packet.dts)
+                start = decoding_time if packet.pts is None else presentation_time
+                end = max(end, start + _seconds(packet, packet.duration or 0))
                 if packet.stream.index != stream.index:
-                    sound_start = sound_start if showing_stamps or packet.is_discard else min(sound_start, shown)
+                    if not (presentation_times or packet.is_discard):
+                        sound_start = min(sound_start, presentation_time)
                     continue
                 is_last_damaged = packet.is_corrupt
                 if packet.is_keyframe:
@@ -129,19 +132,19 @@ class Packets:
                 if packet.is_discard:
                     continue
                 if packet.is_keyframe:
-                    keyframes.append(len(showing_stamps))
+                    keyframes.append(len(presentation_times))
                     keyframe_rows.append(_keyframe(packet, picture, stream))
                 if digest:
                     hashes.append(short_hash(digest.digest()))
-                showing_stamps.append(shown)
-                decoding_stamps.append(decoded)
-                if len(showing_stamps) > MAX_FRAMES:
+                presentation_times.append(presentation_time)
+                decoding_times.append(decoding_time)
+                if len(presentation_times) > MAX_FRAMES:
                     raise UnreadableFootageError(f"cannot read {path}: it passes the limit of {MAX_FRAMES:,} frames")
-            header = Header.of(container, stream)
+            header = VideoHeader.of(container, stream)
             # AVI has only the times of decoding, and FFmpeg makes up the others. MPEG-PS may leave some out.
-            has_all = container.format.name != "avi" and np.isfinite(showing_stamps).all()
-        stamps = np.asarray(showing_stamps if has_all else decoding_stamps)
-        keyframe_table = np.array(keyframe_rows, KEYFRAME)
+            has_presentation_times = container.format.name != "avi" and np.isfinite(presentation_times).all()
+        stamps = np.asarray(presentation_times if has_presentation_times else decoding_times)
+        keyframe_table = np.array(keyframe_rows, KEYFRAME_DTYPE)
         return cls(
             np.asarray(hashes), stamps, np.asarray(keyframes), keyframe_table, sound_start, end, is_last_damaged, header
         )

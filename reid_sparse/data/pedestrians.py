@@ -9,7 +9,7 @@ from reid_sparse.data.dataset import Attribute
 
 Colour = tuple[int, ...]
 
-_CLOTH = {
+_CLOTH_COLOURS = {
     "black": (35, 35, 40),
     "white": (225, 225, 220),
     "red": (190, 45, 45),
@@ -19,15 +19,15 @@ _CLOTH = {
     "gray": (125, 125, 130),
     "brown": (120, 80, 50),
 }
-_SKIN = ((240, 200, 170), (205, 155, 115), (150, 100, 70), (95, 65, 45))
-_HAIR = ((25, 20, 20), (85, 55, 30), (200, 170, 90), (170, 170, 170))
+_SKIN_COLOURS = ((240, 200, 170), (205, 155, 115), (150, 100, 70), (95, 65, 45))
+_HAIR_COLOURS = ((25, 20, 20), (85, 55, 30), (200, 170, 90), (170, 170, 170))
 _WIDTH = 64
 _HEIGHT = 128
 _PATTERN_BARS = {"stripes": [(34, 36), (44, 46), (54, 56)], "band": [(42, 50)]}  # the top and bottom of each
 
 ATTRIBUTES = (
-    Attribute("upper", tuple(_CLOTH)),
-    Attribute("lower", tuple(_CLOTH)),
+    Attribute("upper", tuple(_CLOTH_COLOURS)),
+    Attribute("lower", tuple(_CLOTH_COLOURS)),
     Attribute("lower_type", ("trousers", "shorts", "skirt")),
     Attribute("sleeves", ("long", "short")),
     Attribute("hair", ("short", "long")),
@@ -36,11 +36,11 @@ ATTRIBUTES = (
 )
 
 
-def _near(rng: np.random.Generator, colour: Colour, spread: float) -> Colour:
+def _jittered_colour(rng: np.random.Generator, colour: Colour, spread: float) -> Colour:
     return tuple(np.clip(rng.normal(colour, spread), 0, 255).astype(int).tolist())
 
 
-def _any_colour(rng: np.random.Generator, low: int = 20, high: int = 235) -> Colour:
+def _random_colour(rng: np.random.Generator, low: int = 20, high: int = 235) -> Colour:
     return tuple(rng.integers(low, high, 3).tolist())
 
 
@@ -56,9 +56,12 @@ class Person:
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Person":
         traits = {attribute.name: str(rng.choice(attribute.values)) for attribute in ATTRIBUTES}
-        colours = {part: _near(rng, _CLOTH[traits[part]], 12) for part in ("upper", "lower")}
-        colours |= {part: _any_colour(rng) for part in ("pattern", "shoes", "hat", "backpack")}
-        colours |= {"skin": _SKIN[rng.integers(len(_SKIN))], "hair": _HAIR[rng.integers(len(_HAIR))]}
+        colours = {part: _jittered_colour(rng, _CLOTH_COLOURS[traits[part]], 12) for part in ("upper", "lower")}
+        colours |= {part: _random_colour(rng) for part in ("pattern", "shoes", "hat", "backpack")}
+        colours |= {
+            "skin": _SKIN_COLOURS[rng.integers(len(_SKIN_COLOURS))],
+            "hair": _HAIR_COLOURS[rng.integers(len(_HAIR_COLOURS))],
+        }
         pattern = str(rng.choice(("plain", "stripes", "band", "logo")))
         build = rng.uniform(0.85, 1.2)
         return cls(traits, colours, pattern, build)
@@ -80,8 +83,8 @@ class Camera:
     @classmethod
     def random(cls, rng: np.random.Generator) -> "Camera":
         gain = rng.uniform(0.8, 1.15) * rng.uniform(0.9, 1.1, 3)
-        wall = _any_colour(rng, low=70, high=190)
-        ground = _any_colour(rng, low=80, high=150)
+        wall = _random_colour(rng, low=70, high=190)
+        ground = _random_colour(rng, low=80, high=150)
         blur = rng.uniform(0.4, 1.1)
         return cls(wall, ground, gain, blur)
 
@@ -151,8 +154,8 @@ def draw_person(person: Person, view: str, stride: float, swing: float) -> Image
     return figure
 
 
-def _figure(person: Person, rng: np.random.Generator) -> Image.Image:
-    """The person on a clear ground: in a random view and pose, and loosely framed, as by a detector."""
+def _posed_figure(person: Person, rng: np.random.Generator) -> Image.Image:
+    """Draws the person on a clear ground: in a random view and pose, and loosely framed, as by a detector."""
     view = str(rng.choice(("front", "back", "side")))
     stride = rng.uniform(-2, 14 if view == "side" else 5)
     figure = draw_person(person, view, stride, swing=rng.uniform(-3, 8))
@@ -168,17 +171,17 @@ def _figure(person: Person, rng: np.random.Generator) -> Image.Image:
 
 def photograph(person: Person, camera: Camera, rng: np.random.Generator) -> Image.Image:
     """Draws one 128 x 64 crop, with clutter, uneven light, blur and noise. One in five is partly hidden."""
-    image = Image.new("RGB", (_WIDTH, _HEIGHT), _near(rng, camera.wall, 12))
+    image = Image.new("RGB", (_WIDTH, _HEIGHT), _jittered_colour(rng, camera.wall, 12))
     draw = ImageDraw.Draw(image)
-    draw.rectangle([0, int(rng.integers(50, 100)), _WIDTH, _HEIGHT], _near(rng, camera.ground, 10))
+    draw.rectangle([0, int(rng.integers(50, 100)), _WIDTH, _HEIGHT], _jittered_colour(rng, camera.ground, 10))
     for _ in range(4):
         x, y, width, height = rng.integers((-10, -10, 4, 8), (60, 100, 24, 50)).tolist()
-        draw.rectangle([x, y, x + width, y + height], _near(rng, camera.wall, 40))
-    figure = _figure(person, rng)
+        draw.rectangle([x, y, x + width, y + height], _jittered_colour(rng, camera.wall, 40))
+    figure = _posed_figure(person, rng)
     image.paste(figure, mask=figure)
     if rng.random() < 0.2:
         x, y = rng.integers((-15, 60), (45, 100)).tolist()
-        draw.rectangle([x, y, x + 34, _HEIGHT], _any_colour(rng))
+        draw.rectangle([x, y, x + 34, _HEIGHT], _random_colour(rng))
     pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(camera.blur)))
     shadow = np.linspace(rng.uniform(0.8, 1.15), rng.uniform(0.8, 1.15), _WIDTH)[:, None]
     lit = pixels * camera.gain * shadow + rng.normal(0, 5, (_HEIGHT, _WIDTH, 1))

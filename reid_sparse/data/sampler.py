@@ -11,14 +11,14 @@ def batches_per_epoch(images: int, batch_size: int) -> int:
 
 
 class IdentitySampler:
-    """An epoch is as many batches as the images would fill. Each epoch depends on its seed alone.
+    """Draws P x K batches. An epoch is as many as the images would fill, and depends on its seed alone.
 
     Identities are drawn in proportion to the root of their image count: between equal weight for each identity and
     equal weight for each image. An identity's images are used in turn, so one with fewer than K repeats them.
     """
 
     def __init__(self, labels: Sequence[int] | np.ndarray, identities: int, images: int) -> None:
-        """`labels` numbers each image's identity from 0. P is `identities`, or all of them if there are fewer."""
+        """Takes each image's identity, numbered from 0. P is `identities`, or all of them if there are fewer."""
         counts = np.bincount(labels)
         self._members = np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
         self._weights = np.sqrt(counts) / np.sqrt(counts).sum()
@@ -32,10 +32,13 @@ class IdentitySampler:
     def epoch(self, rng: np.random.Generator) -> Iterator[np.ndarray]:
         """Yields the image indices of each batch: [P * K], with each identity's K images side by side."""
         members = [rng.permutation(images) for images in self._members]
-        used = np.zeros(len(members), int)
+        used_counts = np.zeros(len(members), int)
         for _ in range(self._batches):
             chosen = rng.choice(len(members), self.identities, replace=False, p=self._weights)
-            turns = used[chosen, None] + np.arange(self.images)
-            batch = [members[identity].take(turn, mode="wrap") for identity, turn in zip(chosen, turns, strict=True)]
+            positions = used_counts[chosen, None] + np.arange(self.images)
+            batch = [
+                members[identity].take(position, mode="wrap")
+                for identity, position in zip(chosen, positions, strict=True)
+            ]
             yield np.concatenate(batch)
-            used[chosen] += self.images
+            used_counts[chosen] += self.images

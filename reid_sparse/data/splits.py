@@ -6,17 +6,17 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 
-from reid_sparse.data.dataset import Dataset, Draw, Sample, Split, has_cameras, viewpoint
+from reid_sparse.data.dataset import Dataset, Sample, Split, SplitDraw, has_cameras, viewpoint
 from reid_sparse.errors import InputError
 
-TEST_DRAW = Draw(0.2, "test")
+TEST_DRAW = SplitDraw(0.2, "test")
 VALIDATION_SHARE = 0.1
 VALIDATION_SUFFIX = " (validation split)"
 
-_LEAST_PEOPLE = 2  # on each side
+_MIN_PEOPLE_PER_SIDE = 2
 
 
-def by_identity(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
+def group_by_identity(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     """Groups samples by identity. Groups and their samples are sorted, so the order of a table's rows has no effect."""
     groups = defaultdict(list)
     for sample in samples:
@@ -24,15 +24,15 @@ def by_identity(samples: Sequence[Sample]) -> dict[str, list[Sample]]:
     return {identity: sorted(groups[identity], key=lambda sample: str(sample.path)) for identity in sorted(groups)}
 
 
-def _matchable(images: Sequence[Sample], by_camera: bool) -> bool:
+def _is_matchable(images: Sequence[Sample], by_camera: bool) -> bool:
     return len({viewpoint(sample, by_camera) for sample in images}) > 1
 
 
 def _queries_of_one_person(images: Sequence[Sample], rng: random.Random) -> list[Sample]:
-    by_camera = defaultdict(list)
+    images_by_camera = defaultdict(list)
     for sample in images:
-        by_camera[sample.camera].append(sample)
-    chosen = [rng.choice(seen) for seen in by_camera.values() if len(seen) > 1]
+        images_by_camera[sample.camera].append(sample)
+    chosen = [rng.choice(camera_images) for camera_images in images_by_camera.values() if len(camera_images) > 1]
     return chosen or [rng.choice(images)]
 
 
@@ -46,8 +46,8 @@ def choose_queries(samples: Sequence[Sample]) -> tuple[Split, Split]:
     by_camera = has_cameras(samples)
     query: list[Sample] = []
     gallery: list[Sample] = []
-    for images in by_identity(samples).values():
-        chosen = _queries_of_one_person(images, rng) if _matchable(images, by_camera) else []
+    for images in group_by_identity(samples).values():
+        chosen = _queries_of_one_person(images, rng) if _is_matchable(images, by_camera) else []
         query += chosen
         gallery += [sample for sample in images if sample not in chosen]
     return tuple(query), tuple(gallery)
@@ -56,7 +56,7 @@ def choose_queries(samples: Sequence[Sample]) -> tuple[Split, Split]:
 def matchable_people(people: dict[str, list[Sample]]) -> list[str]:
     """Returns those who can be a query: they have two images, from two cameras if there are cameras."""
     by_camera = has_cameras([sample for images in people.values() for sample in images])
-    return [identity for identity, images in people.items() if _matchable(images, by_camera)]
+    return [identity for identity, images in people.items() if _is_matchable(images, by_camera)]
 
 
 def split_off(people: dict[str, list[Sample]], held_out: Collection[str]) -> tuple[Split, Split, Split]:
@@ -67,35 +67,35 @@ def split_off(people: dict[str, list[Sample]], held_out: Collection[str]) -> tup
     return train, query, gallery
 
 
-def _lot(identity: str, salt: str) -> float:
-    """A number from 0 to 1 that depends on the name alone, so nobody's changes as others are added."""
+def _hash_fraction(identity: str, salt: str) -> float:
+    """Returns a number from 0 to 1 that depends on the name alone, so nobody's changes as others are added."""
     digest = hashlib.blake2b(f"{salt}/{identity}".encode(errors="surrogateescape"), digest_size=6).digest()
     return int.from_bytes(digest) / (1 << 48)
 
 
 def split_identities(
-    name: str, samples: Sequence[Sample], draw: Draw = TEST_DRAW, barred: Collection[str] = ()
+    name: str, samples: Sequence[Sample], draw: SplitDraw = TEST_DRAW, excluded: Collection[str] = ()
 ) -> tuple[Split, Split, Split]:
     """Returns train, query and gallery.
 
-    A person's lot is a hash of their name, from 0 to 1. They are held out if it is under the draw's share. Those with
-    the next lots stand in for `barred` people, and make up the least number that can be scored.
+    Each name is hashed to a fraction from 0 to 1. A person is held out if theirs is under the draw's share. Those with
+    the next fractions stand in for `excluded` people, and make up the least number that can be scored.
     """
-    people = by_identity(samples)
-    if len(people) < 2 * _LEAST_PEOPLE:
+    people = group_by_identity(samples)
+    if len(people) < 2 * _MIN_PEOPLE_PER_SIDE:
         raise InputError(f"{name}: a split needs 4 identities, 2 to train and 2 to score, but there are {len(people)}")
-    lots = {identity: _lot(identity, draw.salt) for identity in people}
-    eligible = sorted(people.keys() - barred, key=lots.__getitem__)
+    fractions = {identity: _hash_fraction(identity, draw.salt) for identity in people}
+    eligible = sorted(people.keys() - excluded, key=fractions.__getitem__)
     matchable = set(matchable_people(people))
-    needed = [identity for identity in eligible if identity in matchable][:_LEAST_PEOPLE]
-    if len(needed) < _LEAST_PEOPLE:
-        need = "images from two cameras" if has_cameras(samples) else "two images"
+    needed = [identity for identity in eligible if identity in matchable][:_MIN_PEOPLE_PER_SIDE]
+    if len(needed) < _MIN_PEOPLE_PER_SIDE:
+        requirement = "images from two cameras" if has_cameras(samples) else "two images"
         advice = " (leave the cameras out to match within one)" if has_cameras(samples) else ""
-        raise InputError(f"{name}: scoring needs 2 identities with {need}{advice}, but there are {len(needed)}")
-    drawn_count = sum(lot < draw.share for lot in lots.values())
+        raise InputError(f"{name}: scoring needs 2 identities with {requirement}{advice}, but there are {len(needed)}")
+    drawn_count = sum(1 for fraction in fractions.values() if fraction < draw.share)
     held_out = list(dict.fromkeys([*needed, *eligible[:drawn_count]]))
-    most_held_out = len(people) - _LEAST_PEOPLE
-    return split_off(people, set(held_out[:most_held_out]))
+    max_held_out = len(people) - _MIN_PEOPLE_PER_SIDE
+    return split_off(people, set(held_out[:max_held_out]))
 
 
 def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
@@ -110,6 +110,6 @@ def holdout(dataset: Dataset, share: float | None = None) -> Dataset:
         query, gallery = choose_queries(dataset.validation)
     else:
         salt = f"validation {name.count(VALIDATION_SUFFIX)}"
-        draw = Draw(VALIDATION_SHARE if share is None else share, salt)
+        draw = SplitDraw(VALIDATION_SHARE if share is None else share, salt)
         train, query, gallery = split_identities(name, dataset.train, draw)
     return replace(dataset, name=name, train=train, query=query, gallery=gallery, validation=(), draw=draw)

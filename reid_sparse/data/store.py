@@ -21,9 +21,9 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import cache_folder
 from reid_sparse.tables import abbreviate
 
-MEMORY_BYTES = 4 << 30  # at most, and at most a quarter of what is free
+MAX_MEMORY_BYTES = 4 << 30  # and at most a quarter of what is free
 
-_KEY_BYTES = 8
+_HASH_BYTES = 8
 
 
 def refuse_broken(broken: list[InputError]) -> None:
@@ -55,14 +55,14 @@ class ImageStore:
     ) -> None:
         self.shape = (len(paths), *size, 3)
         self._image_bytes = math.prod(self.shape[1:])
-        self._keys_start = math.prod(self.shape)  # in a file, the picture keys follow the images
-        self._keys = np.zeros(len(paths), np.int64)
+        self._hashes_offset = math.prod(self.shape)  # in a file, the picture keys follow the images
+        self._hashes = np.zeros(len(paths), np.int64)
         self._memory = None
-        memory_budget = min(MEMORY_BYTES, psutil.virtual_memory().available // 4)
+        memory_budget = min(MAX_MEMORY_BYTES, psutil.virtual_memory().available // 4)
         if shared is None and math.prod(self.shape) <= memory_budget:
             self._memory = np.empty(self.shape, np.uint8)
         else:
-            self._open_file(shared, self._keys_start + self._keys.nbytes)
+            self._open_file(shared, self._hashes_offset + self._hashes.nbytes)
 
         def read(row: int) -> tuple[np.ndarray, int]:
             source = paths[row]
@@ -70,40 +70,41 @@ class ImageStore:
             return resized(image, size), picture_key(sketch_of(image))
 
         part_index, part_count = part
-        own_rows = range(part_index, len(paths), part_count)
-        images = read_each(own_rows, read)
+        part_rows = range(part_index, len(paths), part_count)
+        images = read_each(part_rows, read)
         hide_bar = True if part_index > 0 else None  # with None, tqdm hides it unless it writes to a terminal
-        bar = tqdm(images, desc="reading images", total=len(own_rows), leave=False, unit="image", disable=hide_bar)
+        bar = tqdm(images, desc="reading images", total=len(part_rows), leave=False, unit="image", disable=hide_bar)
         broken = []
-        for row, result in zip(own_rows, bar, strict=True):
+        for row, result in zip(part_rows, bar, strict=True):
             if isinstance(result, InputError):
                 broken.append(result)
             else:
                 self._put(row, *result)
         refuse_broken(broken)
 
-    def _put(self, row: int, pixels: np.ndarray, key: int) -> None:
+    def _put(self, row: int, pixels: np.ndarray, image_hash: int) -> None:
         if self._memory is not None:
             self._memory[row] = pixels
-            self._keys[row] = key
+            self._hashes[row] = image_hash
             return
         written = os.pwrite(self._file.fileno(), pixels.tobytes(), row * self._image_bytes)
-        written += os.pwrite(self._file.fileno(), np.int64(key).tobytes(), self._keys_start + row * _KEY_BYTES)
-        if written < self._image_bytes + _KEY_BYTES:
+        hash_offset = self._hashes_offset + row * _HASH_BYTES
+        written += os.pwrite(self._file.fileno(), np.int64(image_hash).tobytes(), hash_offset)
+        if written < self._image_bytes + _HASH_BYTES:
             raise InputError(f"the disk of {cache_folder()} is full; set REID_SPARSE_CACHE to another folder")
 
     def picture_keys(self) -> np.ndarray:
-        """Returns each image's picture key (see `copies`): int64 [n]."""
+        """Returns each image's picture key: int64 [n]."""
         if self._memory is None:
-            os.preadv(self._file.fileno(), [self._keys.data], self._keys_start)
-        return self._keys
+            os.preadv(self._file.fileno(), [self._hashes.data], self._hashes_offset)
+        return self._hashes
 
-    def _open_file(self, shared: BinaryIO | None, total: int) -> None:
-        """An unshared file has no name, so it is gone with the process, however that ends."""
+    def _open_file(self, shared: BinaryIO | None, total_bytes: int) -> None:
+        """Opens the file for the pixels. An unshared one has no name, so it is gone however the process ends."""
         folder = cache_folder()
-        if total > shutil.disk_usage(folder).free:
+        if total_bytes > shutil.disk_usage(folder).free:
             raise InputError(
-                f"the decoded images need {total / 1e9:.1f} GB, more than is free in {folder}; "
+                f"the decoded images need {total_bytes / 1e9:.1f} GB, more than is free in {folder}; "
                 "set REID_SPARSE_CACHE to a folder with room"
             )
         self._file = shared or tempfile.TemporaryFile(dir=folder)  # noqa: SIM115

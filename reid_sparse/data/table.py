@@ -19,15 +19,15 @@ MAX_ROWS = 2_000_000
 MAX_COLUMNS = 256
 SEPARATORS = ",;\t|"
 
-_MAX_CELLS = 16384  # in a row, with those that have no name: the width of a spreadsheet
-_HEADER_WITHIN = 20  # rows
-_OTHER_NAMES = {
+_MAX_ROW_CELLS = 16384  # with those that have no name: the width of a spreadsheet
+_MAX_HEADER_ROW = 20
+_COLUMN_ALIASES = {
     **dict.fromkeys(("file", "filename", "file_name", "image", "image_path"), "path"),
     **dict.fromkeys(("id", "pid", "person", "person_id"), "identity"),
     **dict.fromkeys(("cam", "camid", "cam_id", "camera_id"), "camera"),
 }
 # These could be attributes too, so the first of them is taken only where the column has no surer name.
-_LIKELY_NAMES = {
+_LIKELY_ALIASES = {
     "path": ("img_path", "imgpath", "imagepath", "file_path", "filepath", "img", "image_name", "img_name", "crop"),
     "identity": ("personid", "identity_id", "subject_id", "subject", "label", "labels", "class", "class_id", "name"),
     "camera": ("cameraid", "camera_name", "cam_name", "camera_no", "cam_no", "camera_number", "cams", "cameras"),
@@ -53,7 +53,7 @@ def read_text(path: Path) -> str:
 def path_cell(path: Path, folder: Path) -> str:
     """Returns the cell that stands for `path` in a table in `folder`. It stays one cell of text under any separator.
 
-    A character that could end a cell, start a formula or not be saved is written as %XX, which `Table` reads back.
+    A character that could end a cell, start a formula or not be saved is written as %XX, which `CsvTable` reads back.
     """
     relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
     unsafe = f'{SEPARATORS}"=%\\'
@@ -70,66 +70,66 @@ def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
     present = set(written)
     names = []
     for name in written:
-        usual_name = _OTHER_NAMES.get(name, name)
+        usual_name = _COLUMN_ALIASES.get(name, name)
         names.append(name if usual_name in present else usual_name)
     for meaning in guessed:
-        found = next((name for name in _LIKELY_NAMES[meaning] if name in names), None)
-        if found and meaning not in names:
-            names[names.index(found)] = meaning
+        alias = next((name for name in _LIKELY_ALIASES[meaning] if name in names), None)
+        if alias and meaning not in names:
+            names[names.index(alias)] = meaning
     return names
 
 
-class Table:
-    """The header is the first row that names the `required` columns. Unnamed columns and #comments are not read.
+class CsvTable:
+    """Reads a CSV whose header is the first row that names the `required` columns. Unnamed and #columns are skipped.
 
-    Those and the `guessed` columns are also known by names that are only likely, such as label for identity.
+    The required and the `guessed` columns are also known by names that are only likely, such as label for identity.
     """
 
     guessed: tuple[str, ...] = ("camera",)
 
     def __init__(self, path: Path, required: Sequence[str]) -> None:
         self.path = path
-        self.unread: set[str] = set()  # the columns without a name, or with a comment's, that held something
+        self.unread_columns: set[str] = set()  # the columns without a name, or with a comment's, that held something
         self._text = read_text(path)
         self._folder = os.path.abspath(path.parent)  # noqa: PTH100  (links are kept as they are)
-        if max(self._text.count("\n"), self._text.count("\r")) > MAX_ROWS + _HEADER_WITHIN:
+        if max(self._text.count("\n"), self._text.count("\r")) > MAX_ROWS + _MAX_HEADER_ROW:
             raise InputError(f"{path} has more than the limit of {MAX_ROWS:,} rows")
         for separator in SEPARATORS:
             self._separator = separator
-            for line, cells in islice(self._rows(strict=False), _HEADER_WITHIN):
+            for line, cells in islice(self._rows(strict=False), _MAX_HEADER_ROW):
                 names = _column_names(cells, [*required, *self.guessed])
                 if set(required) <= set(names):
-                    self._take_header(line, names)
+                    self._read_header(line, names)
                     return
         raise NoHeaderError(f"{path} has no header row with the column(s) {' and '.join(required)}")
 
-    def _too_wide(self) -> InputError:
+    def _too_wide_error(self) -> InputError:
         return InputError(f"{self.path} has more than the limit of {MAX_COLUMNS} columns")
 
-    def _take_header(self, line: int, names: list[str]) -> None:
+    def _read_header(self, line: int, names: list[str]) -> None:
         self._header_line = line
         self._width = len(names)
-        self._places = {}  # of the columns that are read, by name
-        self._skipped = {}  # what to call each other column, by place
-        for place, name in enumerate(names):
+        self._indices = {}  # of the columns that are read, by name
+        self._skipped = {}  # what to call each other column, by index
+        for index, name in enumerate(names):
             if name and not name.startswith("#"):
-                self._places[name] = place
+                self._indices[name] = index
             else:
-                self._skipped[place] = name or f"number {place + 1}"
-        if len(self._places) > MAX_COLUMNS:
-            raise self._too_wide()
-        twice = [name for name, count in Counter(names).items() if count > 1 and name in self._places]
-        if twice:
-            raise InputError(f"{self.path} has two columns for {twice[0]}; rename one, or put # before its name")
+                self._skipped[index] = name or f"number {index + 1}"
+        if len(self._indices) > MAX_COLUMNS:
+            raise self._too_wide_error()
+        duplicates = [name for name, count in Counter(names).items() if count > 1 and name in self._indices]
+        if duplicates:
+            raise InputError(f"{self.path} has two columns for {duplicates[0]}; rename one, or put # before its name")
 
     def _rows(self, strict: bool) -> Iterator[tuple[int, list[str]]]:
-        """Only a strict reading fails on a quotation mark that is never closed, which would swallow rows."""
+        """Yields each row's line and cells. Only `strict` fails on an unclosed quotation mark, which swallows rows."""
         lines = io.StringIO(self._text, newline="")
         reader = csv.reader(lines, delimiter=self._separator, skipinitialspace=True, strict=strict)
         try:
             for cells in reader:
-                if len(cells) > _MAX_CELLS:
-                    raise self._too_wide()
+                if len(cells) > _MAX_ROW_CELLS:
+                    raise self._too_wide_error()
                 if any(map(str.strip, cells)):
                     yield reader.line_num, cells
         except csv.Error as error:
@@ -138,7 +138,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        return list(self._places)
+        return list(self._indices)
 
     def __iter__(self) -> Iterator[tuple[str, dict[str, str]]]:
         """Yields each row that is not empty: where it is, for messages, and its cells by column."""
@@ -149,12 +149,12 @@ class Table:
             if any(map(str.strip, cells[self._width :])):
                 raise InputError(f"{where} has more cells than the header; quote a cell that holds a separator")
             count = len(cells)  # a short row ends in blanks
-            for place, name in self._skipped.items():
-                if place < count and cells[place].strip():
-                    self.unread.add(name)
-            yield where, {name: cells[place].strip() if place < count else "" for name, place in self._places.items()}
+            for index, name in self._skipped.items():
+                if index < count and cells[index].strip():
+                    self.unread_columns.add(name)
+            yield where, {name: cells[index].strip() if index < count else "" for name, index in self._indices.items()}
 
-    def _located(self, cell: str) -> Path:
+    def _absolute_path(self, cell: str) -> Path:
         return Path(os.path.normpath(os.path.join(self._folder, cell)))  # noqa: PTH118
 
     def image(self, where: str, row: dict[str, str]) -> Path:
@@ -162,8 +162,8 @@ class Table:
         if not row["path"] or re.search(r"[\0\r\n]", row["path"]):
             raise InputError(f"{where} has no path, or one with a line break")
         cell = row["path"].replace("\\", "/")
-        literal = self._located(cell)
+        literal = self._absolute_path(cell)
         if "%" in cell and not literal.exists():
-            decoded = self._located(unquote(cell, errors="surrogateescape"))
+            decoded = self._absolute_path(unquote(cell, errors="surrogateescape"))
             return decoded if decoded.exists() else literal
         return literal

@@ -12,35 +12,35 @@ from torch import Tensor
 
 from reid_sparse.data import csv_dataset
 from reid_sparse.data.cameras import camera_from_text, camera_key, cameras_in_names
-from reid_sparse.data.dataset import Camera
-from reid_sparse.data.layouts import find_published
+from reid_sparse.data.dataset import CameraId
+from reid_sparse.data.layouts import find_published_layout
 from reid_sparse.data.listing import images_under, left_out_of
 from reid_sparse.data.own_data import SPLIT_NAMES
-from reid_sparse.data.spelling import BLANKS, plain
-from reid_sparse.data.table import Table
+from reid_sparse.data.spelling import MISSING_VALUES, normalize_text
+from reid_sparse.data.table import CsvTable
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
 
 _TRACK_COLUMNS = ("track", "track_id", "trackid", "tracker_id", "tracking_id", "tracklet", "tracklet_id", "object_id")
-_REQUIRED = ("path",)
+_REQUIRED_COLUMNS = ("path",)
 
 
-class Listed(NamedTuple):
+class UnlabelledCrop(NamedTuple):
     picture: Path | bytes  # an image file, or its bytes
-    camera: Camera | None = None
+    camera: CameraId | None = None
     track: Hashable | None = None  # it need only be unique on its camera
 
 
-def _numbered(keys: Iterable[Hashable]) -> Tensor:
+def _label_encode(keys: Iterable[Hashable]) -> Tensor:
     numbers: dict[Hashable, int] = {}
     return torch.tensor([numbers.setdefault(key, len(numbers)) for key in keys], dtype=torch.long)
 
 
 @dataclass(frozen=True, eq=False)
 class Unlabelled:
-    """Crops with no camera count as one camera. A crop with no track is a track of its own."""
+    """Crops with no identities. Those with no camera count as one camera, and one with no track as its own track."""
 
     name: str
     pictures: Sequence[Path | bytes]
@@ -48,12 +48,12 @@ class Unlabelled:
     tracks: Tensor  # likewise
 
     @classmethod
-    def of(cls, name: str, listed: Iterable[tuple[Path | bytes, Camera | None, Hashable | None]]) -> "Unlabelled":
-        """Takes each crop's picture, camera and track, as in `Listed`."""
-        crops = [Listed(*crop) for crop in listed]
+    def of(cls, name: str, rows: Iterable[tuple[Path | bytes, CameraId | None, Hashable | None]]) -> "Unlabelled":
+        """Takes each crop's picture, camera and track, as in `UnlabelledCrop`."""
+        crops = [UnlabelledCrop(*crop) for crop in rows]
         cameras = [None if crop.camera is None else camera_key(crop.camera) for crop in crops]
         tracks = [row if crop.track is None else (cameras[row], crop.track) for row, crop in enumerate(crops)]
-        return cls(name, [crop.picture for crop in crops], _numbered(cameras), _numbered(tracks))
+        return cls(name, [crop.picture for crop in crops], _label_encode(cameras), _label_encode(tracks))
 
     def __len__(self) -> int:
         return len(self.pictures)
@@ -79,7 +79,7 @@ class Unlabelled:
         }
 
 
-def _with_named_cameras(crops: Sequence[Listed]) -> Sequence[Listed]:
+def _with_named_cameras(crops: Sequence[UnlabelledCrop]) -> Sequence[UnlabelledCrop]:
     """Reads the cameras from the names of the files, unless some are given."""
     if any(crop.camera is not None for crop in crops):
         return crops
@@ -87,9 +87,9 @@ def _with_named_cameras(crops: Sequence[Listed]) -> Sequence[Listed]:
     return [crop._replace(camera=camera) for crop, camera in zip(crops, cameras, strict=True)]
 
 
-def _training_rows(table: Table) -> Iterator[tuple[str, dict[str, str]]]:
-    split_column = csv_dataset.split_column_of(table)
-    held_out = 0
+def _training_rows(table: CsvTable) -> Iterator[tuple[str, dict[str, str]]]:
+    split_column = csv_dataset.find_split_column(table)
+    held_out_count = 0
     for where, cells in table:
         split = cells.get(split_column, "").lower() or "train"
         if split not in SPLIT_NAMES:
@@ -97,42 +97,42 @@ def _training_rows(table: Table) -> Iterator[tuple[str, dict[str, str]]]:
         if SPLIT_NAMES[split] == "train":
             yield where, cells
         else:
-            held_out += 1
-    if held_out:
-        log.info("%d row(s) of the splits val, query and gallery are left out.", held_out)
+            held_out_count += 1
+    if held_out_count:
+        log.info("%d row(s) of the splits val, query and gallery are left out.", held_out_count)
 
 
-def _in_table(path: Path) -> list[Listed]:
-    table = Table(path, _REQUIRED)
+def _crops_in_table(path: Path) -> list[UnlabelledCrop]:
+    table = CsvTable(path, _REQUIRED_COLUMNS)
     track_column = next((name for name in _TRACK_COLUMNS if name in table.columns), "")
-    if unused := set(table.columns) - {"path", "camera", track_column, csv_dataset.split_column_of(table)}:
+    if unused := set(table.columns) - {"path", "camera", track_column, csv_dataset.find_split_column(table)}:
         log.info("These columns of %s are not used: %s.", path, abbreviate(sorted(unused), 8))
-    crops: dict[Path, Listed] = {}
+    crops: dict[Path, UnlabelledCrop] = {}
     for where, cells in _training_rows(table):
         image = table.image(where, cells)
-        track = plain(cells.get(track_column, "")).casefold()
-        has_track = track not in BLANKS and track != "-1"
-        crop = Listed(image, camera_from_text(cells.get("camera", "")), track if has_track else None)
+        track = normalize_text(cells.get(track_column, "")).casefold()
+        has_track = track not in MISSING_VALUES and track != "-1"
+        crop = UnlabelledCrop(image, camera_from_text(cells.get("camera", "")), track if has_track else None)
         if crops.setdefault(image, crop) != crop:
             raise InputError(f"{where}: {image.name} is listed before, with another camera or track")
     return list(crops.values())
 
 
-def _in_folder(folder: Path) -> list[Listed]:
-    if published := find_published(folder):
+def _crops_in_folder(folder: Path) -> list[UnlabelledCrop]:
+    if published := find_published_layout(folder):
         dataset = published.load(published.path, False)
         log.info("Only the training images of %s are used.", dataset.name)
-        return [Listed(sample.path, sample.camera) for sample in dataset.train]
-    tables, _ = csv_dataset.tables_in(folder, _REQUIRED)
+        return [UnlabelledCrop(sample.path, sample.camera) for sample in dataset.train]
+    tables, _ = csv_dataset.find_tables(folder, _REQUIRED_COLUMNS)
     if len(tables) > 1:
         raise InputError(f"{folder} holds several tables; name one of {', '.join(map(str, tables))}")
     if tables:
         log.info("The crops are those that %s lists.", tables[0])
-        return _in_table(tables[0])
+        return _crops_in_table(tables[0])
     paths = images_under(folder)
     for note in left_out_of(folder, paths):
         log.warning(note)
-    return [Listed(path) for path in paths]
+    return [UnlabelledCrop(path) for path in paths]
 
 
 def load_unlabelled(path: str | Path) -> Unlabelled:
@@ -142,9 +142,9 @@ def load_unlabelled(path: str | Path) -> Unlabelled:
     """
     path = Path(path).expanduser().absolute()
     if path.is_dir():
-        crops = _in_folder(path)
-    elif path.is_file() and path.suffix.lower() in csv_dataset.SUFFIXES:
-        crops = _in_table(path)
+        crops = _crops_in_folder(path)
+    elif path.is_file() and path.suffix.lower() in csv_dataset.TABLE_SUFFIXES:
+        crops = _crops_in_table(path)
     else:
         raise InputError(f"{path} is not a folder or a CSV")
     if not crops:

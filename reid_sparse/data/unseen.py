@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from reid_sparse.data.checks import can_be_scored
-from reid_sparse.data.copies import picture_key, read_sketches
+from reid_sparse.data.copies import picture_key, read_miniatures
 from reid_sparse.data.dataset import Dataset
 from reid_sparse.data.splits import split_identities
 from reid_sparse.errors import InputError
@@ -24,29 +24,31 @@ class Unseen:
 
     def explain(self) -> str:
         """Says how many are left out and why, and whether any score is left."""
-        rest = "" if self.dataset.query else "; too few others are left to give a score"
-        return f"{self.left_out} test people are left out: {self.reason}{rest}."
+        ending = "" if self.dataset.query else "; too few others are left to give a score"
+        return f"{self.left_out} test people are left out: {self.reason}{ending}."
 
 
 def keys_of(paths: Collection[Path]) -> np.ndarray:
     """Returns the picture keys of those files that can be read."""
-    return np.array([picture_key(sketch) for sketch in read_sketches(list(paths)).values()], np.int64)
+    return np.array([picture_key(miniature) for miniature in read_miniatures(list(paths)).values()], np.int64)
 
 
-def _among(sketches: Mapping[Path, np.ndarray], pictures: np.ndarray) -> set[Path]:
-    """The files whose picture key is in `pictures`."""
-    keys = np.array([picture_key(sketch) for sketch in sketches.values()], np.int64)
-    found = np.isin(keys, pictures)
-    return {path for path, is_found in zip(sketches, found, strict=True) if is_found}
+def _files_with_hashes(miniatures: Mapping[Path, np.ndarray], training_hashes: np.ndarray) -> set[Path]:
+    """Returns the files whose hash is in `training_hashes`."""
+    hashes = np.array([picture_key(miniature) for miniature in miniatures.values()], np.int64)
+    is_in_training = np.isin(hashes, training_hashes)
+    return {path for path, is_seen in zip(miniatures, is_in_training, strict=True) if is_seen}
 
 
-def _seen_people(dataset: Dataset, pictures: np.ndarray, everyone: bool = False) -> set[str]:
-    """Of the test people, or of `everyone`: those who have any of these pictures, in whichever split."""
-    tested = {sample.identity for sample in dataset.test}
-    others = [sample for sample in dataset.train if everyone or sample.identity in tested]
-    sketches = dataset.test_sketches | read_sketches([sample.path for sample in others])
-    seen = _among(sketches, pictures)
-    return {sample.identity for sample in (*others, *dataset.test) if sample.path in seen}
+def _seen_people(dataset: Dataset, training_hashes: np.ndarray, include_training_people: bool = False) -> set[str]:
+    """Returns the test people, and if asked the others, who have a training picture in whichever split."""
+    test_identities = {sample.identity for sample in dataset.test}
+    train_samples = [
+        sample for sample in dataset.train if include_training_people or sample.identity in test_identities
+    ]
+    miniatures = dataset.test_miniatures | read_miniatures([sample.path for sample in train_samples])
+    seen_files = _files_with_hashes(miniatures, training_hashes)
+    return {sample.identity for sample in (*train_samples, *dataset.test) if sample.path in seen_files}
 
 
 def without_people(dataset: Dataset, people: Collection[str]) -> Unseen:
@@ -55,21 +57,21 @@ def without_people(dataset: Dataset, people: Collection[str]) -> Unseen:
         return Unseen(dataset, left_out=0)
     query = tuple(sample for sample in dataset.query if sample.identity not in people)
     gallery = tuple(sample for sample in dataset.gallery if sample.identity not in people)
-    rest = replace(dataset, query=query, gallery=gallery)
-    if not can_be_scored(rest):
-        rest = replace(dataset, query=(), gallery=())
-    return Unseen(rest, left_out=len(people))
+    remaining = replace(dataset, query=query, gallery=gallery)
+    if not can_be_scored(remaining):
+        remaining = replace(dataset, query=(), gallery=())
+    return Unseen(remaining, left_out=len(people))
 
 
-def without_seen_people(dataset: Dataset, pictures: np.ndarray, redraw: bool = True) -> Unseen:
-    """Takes out of the test set everyone who has a picture among `pictures`, which are picture keys.
+def without_seen_people(dataset: Dataset, training_hashes: np.ndarray, redraw: bool = True) -> Unseen:
+    """Takes out of the test set everyone with a picture whose hash is among `training_hashes`.
 
     With `redraw`, where we drew the split, people who have none take their places.
     """
-    seen = _seen_people(dataset, pictures) if len(pictures) else set()
+    seen = _seen_people(dataset, training_hashes) if len(training_hashes) else set()
     if seen and redraw and dataset.draw and not dataset.draw.is_final:
-        barred = _seen_people(dataset, pictures, everyone=True)
+        excluded = _seen_people(dataset, training_hashes, include_training_people=True)
         with suppress(InputError):  # too few others
-            train, query, gallery = split_identities(dataset.name, dataset.train + dataset.test, dataset.draw, barred)
+            train, query, gallery = split_identities(dataset.name, dataset.train + dataset.test, dataset.draw, excluded)
             return Unseen(replace(dataset, train=train, query=query, gallery=gallery), left_out=len(seen))
     return without_people(dataset, seen)

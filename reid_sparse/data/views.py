@@ -8,21 +8,21 @@ from torch.nn import functional
 
 VIEW_DRAWS = 13  # random numbers for each image
 
-_LEAST_AREA = 0.2  # of a crop, as a share of the image
-_ASPECT = 4 / 3  # the most that a crop's aspect differs from the image's own
-_JITTER = 0.4  # of brightness, contrast and saturation
-_HUE = 0.1  # of a full turn
-_LUMA = (0.299, 0.587, 0.114)
+_MIN_AREA_SHARE = 0.2  # of the image, that a crop covers
+_MAX_ASPECT_CHANGE = 4 / 3  # the most that a crop's aspect differs from the image's own
+_JITTER_STRENGTH = 0.4  # of brightness, contrast and saturation
+_MAX_HUE_TURNS = 0.1
+_LUMA_WEIGHTS = (0.299, 0.587, 0.114)
 
 
-def _between(draw: Tensor, low: float, high: float) -> Tensor:
+def _scale_draw(draw: Tensor, low: float, high: float) -> Tensor:
     return low + draw * (high - low)
 
 
 def _crop_and_flip(images: Tensor, draws: Tensor) -> Tensor:
     area, aspect, x, y, flip = draws.T
-    area = _between(area, _LEAST_AREA, 1)
-    aspect = _ASPECT ** (2 * aspect - 1)
+    area = _scale_draw(area, _MIN_AREA_SHARE, 1)
+    aspect = _MAX_ASPECT_CHANGE ** (2 * aspect - 1)
     width = (area * aspect).sqrt().clamp(max=1)  # as a share of the image's
     height = (area / aspect).sqrt().clamp(max=1)
     zero = torch.zeros_like(x)
@@ -34,10 +34,11 @@ def _crop_and_flip(images: Tensor, draws: Tensor) -> Tensor:
 
 
 def _grey(images: Tensor) -> Tensor:
-    return images[:, :1] * _LUMA[0] + images[:, 1:2] * _LUMA[1] + images[:, 2:] * _LUMA[2]
+    red, green, blue = _LUMA_WEIGHTS
+    return images[:, :1] * red + images[:, 1:2] * green + images[:, 2:] * blue
 
 
-def _turn_hue(images: Tensor, angle: Tensor) -> Tensor:
+def _rotate_hue(images: Tensor, angle: Tensor) -> Tensor:
     """Turns each colour about the grey axis."""
     axis = images.mean(1, keepdim=True)
     across = images.roll(1, dims=1) - images.roll(-1, dims=1)
@@ -46,25 +47,25 @@ def _turn_hue(images: Tensor, angle: Tensor) -> Tensor:
 
 def _distort_colour(images: Tensor, draws: Tensor) -> Tensor:
     jitter, brightness, contrast, saturation, hue, grey = draws.T[:, :, None, None, None]
-    changed = (images * _between(brightness, 1 - _JITTER, 1 + _JITTER)).clamp(0, 1)
-    mean_grey = _grey(changed).mean((2, 3), keepdim=True)
-    changed = mean_grey.lerp(changed, _between(contrast, 1 - _JITTER, 1 + _JITTER))
-    changed = _grey(changed).lerp(changed, _between(saturation, 1 - _JITTER, 1 + _JITTER))
-    changed = _turn_hue(changed, _between(hue, -_HUE, _HUE) * 2 * math.pi)
-    images = changed.clamp(0, 1).where(jitter < 0.8, images)
+    jittered = (images * _scale_draw(brightness, 1 - _JITTER_STRENGTH, 1 + _JITTER_STRENGTH)).clamp(0, 1)
+    mean_grey = _grey(jittered).mean((2, 3), keepdim=True)
+    jittered = mean_grey.lerp(jittered, _scale_draw(contrast, 1 - _JITTER_STRENGTH, 1 + _JITTER_STRENGTH))
+    jittered = _grey(jittered).lerp(jittered, _scale_draw(saturation, 1 - _JITTER_STRENGTH, 1 + _JITTER_STRENGTH))
+    jittered = _rotate_hue(jittered, _scale_draw(hue, -_MAX_HUE_TURNS, _MAX_HUE_TURNS) * 2 * math.pi)
+    images = jittered.clamp(0, 1).where(jitter < 0.8, images)
     return images.where(grey >= 0.2, _grey(images))
 
 
 def _blur(images: Tensor, draws: Tensor) -> Tensor:
     count, _, height, width = images.shape
     is_blurred = draws[:, 1:] < 0.5
-    sigma = _between(draws[:, :1], 0.1, 2) * is_blurred * height / 224 + 1e-3  # stated for 224 pixels
-    reach = math.ceil(4 * height / 224)
-    offsets = torch.arange(-reach, reach + 1, device=images.device)
+    sigma = _scale_draw(draws[:, :1], 0.1, 2).where(is_blurred, 0) * height / 224 + 1e-3  # stated for 224 pixels
+    radius = math.ceil(4 * height / 224)
+    offsets = torch.arange(-radius, radius + 1, device=images.device)
     kernels = (-0.5 * (offsets / sigma) ** 2).softmax(1)
     kernels = kernels.repeat_interleave(3, dim=0)[:, None, None]
     planes = images.reshape(1, 3 * count, height, width)
-    planes = functional.pad(planes, [reach] * 4, mode="replicate")
+    planes = functional.pad(planes, [radius] * 4, mode="replicate")
     planes = functional.conv2d(planes, kernels, groups=3 * count)  # along the rows
     planes = functional.conv2d(planes, kernels.mT, groups=3 * count)  # along the columns
     return planes.view_as(images)

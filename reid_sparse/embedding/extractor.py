@@ -11,18 +11,18 @@ from torch import Tensor
 
 from reid_sparse.data.images import resized
 from reid_sparse.devices import pick_device, use_one_thread_if_forked
-from reid_sparse.embedding.boxes import cut_out, unlike_anyone
+from reid_sparse.embedding.boxes import crop_boxes, non_matching_embeddings
 from reid_sparse.embedding.inputs import Pictures, as_rgb, each_picture
-from reid_sparse.embedding.loop import BATCH, Features, embed_batches
+from reid_sparse.embedding.loop import BATCH_SIZE, Features, embed_batches
 from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.retrieval import TwoPart
 
-_WARM_UP_BATCH = 16
+_WARM_UP_BATCH_SIZE = 16
 
 
 class Extractor:
-    """Its methods take one image or many: paths, PIL images, RGB arrays [h, w, 3] or RGB tensors [3, h, w]."""
+    """Embeds one image or many: paths, PIL images, RGB arrays [h, w, 3] or RGB tensors [3, h, w]."""
 
     def __init__(self, model: TwoStreamModel, device: str | torch.device | None = None) -> None:
         self.device = pick_device(device)
@@ -31,7 +31,7 @@ class Extractor:
         self._model = model.for_inference().to(self.device)
         self._rng = np.random.default_rng(0)  # for the rows of empty boxes
         if self.device.type == "cuda":  # the fusion's backend is checked, timed and compiled now, not in mid-stream
-            self.extract_resized(np.zeros((_WARM_UP_BATCH, *self.image_size, 3), np.uint8))
+            self.extract_resized(np.zeros((_WARM_UP_BATCH_SIZE, *self.image_size, 3), np.uint8))
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None) -> "Extractor":
@@ -43,7 +43,7 @@ class Extractor:
         return self.extract_resized(resized(as_rgb(image), self.image_size) for image in each_picture(images))
 
     def extract_resized(self, images: Iterable[np.ndarray], dtype: torch.dtype = torch.float32) -> Features:
-        """Does the same for uint8 arrays that are at `image_size` already. The model computes in `dtype`."""
+        """Does what `extract` does for uint8 arrays that are at `image_size` already. The model computes in `dtype`."""
         use_one_thread_if_forked()
         features = embed_batches(self._model, self._batches(images), results_on=torch.device("cpu"), dtype=dtype)
         if not all(embedding.isfinite().all() for embedding in (features.flat, *features.two_part)):
@@ -51,12 +51,12 @@ class Extractor:
         return features
 
     def _batches(self, images: Iterable[np.ndarray]) -> Iterator[Tensor]:
-        """Yields at least one, which may be empty."""
+        """Yields the images in batches: at least one, which may be empty."""
         remaining = iter(images)
-        batch = list(islice(remaining, BATCH))
+        batch = list(islice(remaining, BATCH_SIZE))
         while True:
             yield torch.from_numpy(np.array(batch, np.uint8).reshape(-1, *self.image_size, 3))
-            batch = list(islice(remaining, BATCH))
+            batch = list(islice(remaining, BATCH_SIZE))
             if not batch:
                 return
 
@@ -70,25 +70,26 @@ class Extractor:
 
     def attributes(self, images: Pictures) -> list[dict[str, dict[str, float]]]:
         """Returns {attribute: {value: probability}} for each image, with the likeliest value first."""
-        return [self._named(row) for row in self.extract(images).probabilities]
+        return [self._probabilities_by_name(row) for row in self.extract(images).probabilities]
 
-    def _named(self, probabilities: Tensor) -> dict[str, dict[str, float]]:
+    def _probabilities_by_name(self, probabilities: Tensor) -> dict[str, dict[str, float]]:
         sizes = [len(values) for values in self.attribute_values.values()]
-        named = {}
-        for (name, values), own in zip(self.attribute_values.items(), probabilities.split(sizes), strict=True):
-            pairs = zip(values, own.tolist(), strict=True)
-            named[name] = dict(sorted(pairs, key=lambda pair: -pair[1]))
-        return named
+        by_name = {}
+        for name, value_probabilities in zip(self.attribute_values, probabilities.split(sizes), strict=True):
+            values = self.attribute_values[name]
+            by_value = dict(zip(values, value_probabilities.tolist(), strict=True))
+            by_name[name] = {value: by_value[value] for value in sorted(values, key=lambda value: -by_value[value])}
+        return by_name
 
     def get_features(self, boxes_xyxy: Any, bgr_frame: np.ndarray) -> np.ndarray:
         """Returns a flat embedding for each box in an OpenCV frame, as trackers call it: float32 [n, d].
 
-        `cut_out` has the kinds of box and frame. A box that holds no pixel gets a row that matches nobody.
+        `crop_boxes` has the kinds of box and frame. A box that holds no pixel gets a row that matches nobody.
         """
-        crops = cut_out(boxes_xyxy, bgr_frame)
+        crops = crop_boxes(boxes_xyxy, bgr_frame)
         is_empty = np.array([crop is None for crop in crops], bool)
         embedded = self.embed([crop for crop in crops if crop is not None]).numpy()
         rows = np.empty((len(crops), embedded.shape[1]), np.float32)
         rows[~is_empty] = embedded
-        rows[is_empty] = unlike_anyone(int(is_empty.sum()), embedded, self._rng)
+        rows[is_empty] = non_matching_embeddings(int(is_empty.sum()), embedded, self._rng)
         return rows

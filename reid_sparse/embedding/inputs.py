@@ -17,7 +17,7 @@ Pictures = Picture | Iterable[Picture]
 
 
 def is_one_picture(images: Any) -> bool:
-    """Whether this is a path or a single image, and not a batch or a list."""
+    """Returns whether this is a path or a single image, and not a batch or a list."""
     if isinstance(images, np.ndarray | Tensor):
         return images.ndim != 4
     return isinstance(images, str | os.PathLike | Image.Image)
@@ -28,7 +28,7 @@ def each_picture(images: Any) -> Iterable[Picture]:
     return [images] if is_one_picture(images) else images
 
 
-def _checked(image: Image.Image) -> Image.Image:
+def _decode_to_rgb(image: Image.Image) -> Image.Image:
     try:
         return upright_rgb(image)
     except Exception as error:  # an image that was opened is decoded only now, and decoders' errors have no common base
@@ -52,7 +52,7 @@ def as_rgb(image: Picture) -> Image.Image:
     if isinstance(image, str | os.PathLike):
         return open_image(Path(image).expanduser())
     if isinstance(image, Image.Image):
-        return _checked(image)
+        return _decode_to_rgb(image)
     if not isinstance(image, np.ndarray | Tensor):
         raise TypeError(f"an image must be a path, a PIL image, an array or a tensor, not {type(image).__name__}")
     shape = list(image.shape)
@@ -70,4 +70,4 @@ def as_rgb(image: Picture) -> Image.Image:
         raise InputError(
             f"pixels must be uint8, or floats from 0 to 1; got {image.dtype} from {image.min()} to {image.max()}"
         )
-    return _checked(Image.fromarray(image))
+    return _decode_to_rgb(Image.fromarray(image))

@@ -16,12 +16,12 @@ from reid_sparse.precision import exact_float32
 from reid_sparse.processes import World
 from reid_sparse.retrieval import TwoPart
 
-BATCH = 64
+BATCH_SIZE = 64
 
 
 @dataclass(frozen=True)
 class Features:
-    """Each tensor has a row for each image. Embeddings have length 1."""
+    """What a model gives for some images. Each tensor has a row for each image, and embeddings have length 1."""
 
     flat: Tensor
     two_part: TwoPart
@@ -29,11 +29,11 @@ class Features:
     streams: tuple[Tensor, ...] = ()  # if they were asked for: f and g, as far as the model has them
 
     @classmethod
-    def of(cls, out: Outputs, with_streams: bool = False) -> "Features":
-        z, u, v = (functional.normalize(embedding, dim=1) for embedding in (out.z, out.u, out.v))
-        chances = [logits.softmax(1) for logits in out.attribute_logits]
-        probabilities = torch.cat(chances, dim=1) if chances else z.new_empty(len(z), 0)
-        streams = tuple(features for features in (out.f, out.g) if with_streams and features is not None)
+    def of(cls, outputs: Outputs, with_streams: bool = False) -> "Features":
+        z, u, v = (functional.normalize(embedding, dim=1) for embedding in (outputs.z, outputs.u, outputs.v))
+        per_attribute = [logits.softmax(1) for logits in outputs.attribute_logits]
+        probabilities = torch.cat(per_attribute, dim=1) if per_attribute else z.new_empty(len(z), 0)
+        streams = tuple(features for features in (outputs.f, outputs.g) if with_streams and features is not None)
         return cls(z, TwoPart(u, v), probabilities, streams)
 
     @classmethod
@@ -58,9 +58,9 @@ def embed_batches(
     for pixels in batches:
         images = to_model_input(pixels.to(model.device))
         with exact_float32(model.device) if dtype == torch.float32 else torch.autocast(model.device.type, dtype):
-            at_least_one = images if len(images) else images.new_zeros(1, *images.shape[1:])  # some backbones need it
-            out = model(at_least_one).in_float32()
-        pieces.append([tensor[: len(images)].to(results_on) for tensor in Features.of(out, with_streams).tensors()])
+            non_empty = images if len(images) else images.new_zeros(1, *images.shape[1:])  # some backbones need it
+            outputs = model(non_empty).in_float32()
+        pieces.append([tensor[: len(images)].to(results_on) for tensor in Features.of(outputs, with_streams).tensors()])
     return Features.from_tensors(map(torch.cat, zip(*pieces, strict=True)))
 
 
@@ -73,14 +73,15 @@ def embed_rows(
     dtype: torch.dtype = torch.float32,
 ) -> Features:
     """Embeds some stored images, on the model's device. Each process takes whole batches, and all get the result."""
-    all_starts = range(0, len(rows), BATCH)
+    all_starts = range(0, len(rows), BATCH_SIZE)
     starts = [all_starts[number] for number in world.share(len(all_starts))] or [len(rows)]
-    shown = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.leads or None)
-    count = min(starts[-1] + BATCH, len(rows)) - starts[0]
+    progress = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.leads or None)
+    count = min(starts[-1] + BATCH_SIZE, len(rows)) - starts[0]
     results: list[Tensor] = []  # filled in place, since joining pieces would need the memory twice
-    for start in shown:
-        batch = embed_batches(model, [images[rows[start : start + BATCH]]], model.device, with_streams, dtype).tensors()
+    for start in progress:
+        pixels = images[rows[start : start + BATCH_SIZE]]
+        batch = embed_batches(model, [pixels], model.device, with_streams, dtype).tensors()
         results = results or [tensor.new_empty(count, tensor.shape[1]) for tensor in batch]
         for result, tensor in zip(results, batch, strict=True):
-            result[start - starts[0] :][:BATCH] = tensor
+            result[start - starts[0] :][:BATCH_SIZE] = tensor
     return Features.from_tensors(world.gather(result, starts[0], len(rows)) for result in results)

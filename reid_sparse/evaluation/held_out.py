@@ -9,7 +9,7 @@ from reid_sparse.model import Provenance
 
 log = logging.getLogger(__name__)
 
-_UNRECORDED = "some of its training pictures are not recorded, so it is not known whom the model was trained on"
+_UNRECORDED_REASON = "some of its training pictures are not recorded, so it is not known whom the model was trained on"
 
 
 def unseen_test_set(dataset: Dataset, provenance: Provenance) -> Unseen:
@@ -21,8 +21,8 @@ def unseen_test_set(dataset: Dataset, provenance: Provenance) -> Unseen:
     if not (provenance.has_unrecorded_pictures and dataset.test):
         return unseen
     if dataset.draw:
-        people = len({sample.identity for sample in dataset.test})
-        reason = f"{_UNRECORDED}; put people who are new to it in the split test"
-        return Unseen(replace(unseen.dataset, query=(), gallery=()), people, reason)
-    log.warning("The test people of %s are taken to be new to the model: %s.", dataset.name, _UNRECORDED)
+        people_count = len({sample.identity for sample in dataset.test})
+        reason = f"{_UNRECORDED_REASON}; put people who are new to it in the split test"
+        return Unseen(replace(unseen.dataset, query=(), gallery=()), people_count, reason)
+    log.warning("The test people of %s are taken to be new to the model: %s.", dataset.name, _UNRECORDED_REASON)
     return unseen

@@ -44,19 +44,21 @@ def read_test_images(dataset: Dataset, model: TwoStreamModel, world: World) -> I
 def _attribute_scores(model: TwoStreamModel, dataset: Dataset, probabilities: Tensor) -> AttributeScores | None:
     """Scores the attributes that model and data both have, by name. A value that the data lacks is wrong."""
     by_name = dict(zip(model.attributes, probabilities.cpu().split(model.attribute_sizes, dim=1), strict=True))
-    common = {column: own for column, own in enumerate(dataset.attributes) if own.name in model.attributes}
-    predicted = torch.empty(len(probabilities), len(common), dtype=torch.long)
-    for place, attribute in enumerate(common.values()):
+    shared = {
+        column: attribute for column, attribute in enumerate(dataset.attributes) if attribute.name in model.attributes
+    }
+    predicted = torch.empty(len(probabilities), len(shared), dtype=torch.long)
+    for position, attribute in enumerate(shared.values()):
         values = attribute.values
-        in_the_data = [
+        dataset_labels = [
             values.index(value) if value in values else UNKNOWN for value in model.attributes[attribute.name]
         ]
-        predicted[:, place] = torch.tensor(in_the_data)[by_name[attribute.name].argmax(1)]
-    labels = torch.from_numpy(label_matrix(dataset.gallery)).long()[:, list(common)]
-    return score_attributes(predicted, labels, {attribute.name: attribute.values for attribute in common.values()})
+        predicted[:, position] = torch.tensor(dataset_labels)[by_name[attribute.name].argmax(1)]
+    labels = torch.from_numpy(label_matrix(dataset.gallery)).long()[:, list(shared)]
+    return score_attributes(predicted, labels, {attribute.name: attribute.values for attribute in shared.values()})
 
 
-def _figures(scores: Scores) -> dict[str, Any]:
+def _ranking_metrics(scores: Scores) -> dict[str, Any]:
     return {
         **{f"rank{k}": scores.rank(k) for k in (1, 5, 10)},
         "mAP": scores.mAP,
@@ -99,7 +101,7 @@ class Evaluation:
             "tpr_at_fpr": {f"{rate:g}": curve.tpr_at(rate) for rate in _FALSE_POSITIVE_RATES if curve.can_show(rate)}
         }
 
-    def _stream_figures(self) -> dict[str, Any]:
+    def _stream_metrics(self) -> dict[str, Any]:
         """Scores each stream of this model alone, and both side by side at each weight of g."""
         query_f, query_g = self.query.streams
         gallery_f, gallery_g = self.gallery.streams
@@ -107,18 +109,18 @@ class Evaluation:
         for weight in _CONCAT_WEIGHTS:
             query = side_by_side(query_f, query_g, weight)
             pairs[f"concat {weight:g}"] = query, side_by_side(gallery_f, gallery_g, weight)
-        return {name: _figures(evaluate(*pair, *self.protocol)) for name, pair in pairs.items()}
+        return {name: _ranking_metrics(evaluate(*pair, *self.protocol)) for name, pair in pairs.items()}
 
     def metrics(self, rerank: bool = False) -> dict[str, Any]:
         """Returns every score, as metrics.json holds them."""
         two_parts = self.query.two_part, self.gallery.two_part
         flats = self.query.flat, self.gallery.flat
-        metrics = _figures(self.two_part) | self._true_positive_rates(*two_parts)
-        metrics["flat"] = _figures(evaluate(*flats, *self.protocol)) | self._true_positive_rates(*flats)
+        metrics = _ranking_metrics(self.two_part) | self._true_positive_rates(*two_parts)
+        metrics["flat"] = _ranking_metrics(evaluate(*flats, *self.protocol)) | self._true_positive_rates(*flats)
         if rerank:
-            metrics["reranked"] = _figures(evaluate(*two_parts, *self.protocol, rerank=True))
+            metrics["reranked"] = _ranking_metrics(evaluate(*two_parts, *self.protocol, rerank=True))
         if len(self.query.streams) == 2:
-            metrics["streams"] = self._stream_figures()
+            metrics["streams"] = self._stream_metrics()
         attributes = _attribute_scores(self._model, self.dataset, self.gallery.probabilities)
         return {
             **metrics,

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reid_sparse.data import UNKNOWN, Dataset
-from reid_sparse.data.csv_dataset import RESERVED
+from reid_sparse.data.csv_dataset import RESERVED_COLUMNS
 from reid_sparse.data.splits import VALIDATION_SUFFIX
 from reid_sparse.data.table import path_cell
 from reid_sparse.errors import InputError
@@ -16,9 +16,10 @@ from reid_sparse.files import read_tensors, write_atomically
 from reid_sparse.migrations.run_data import dataset_of_run, read_data_of_run
 
 
-def _described_data(file: Path) -> dict[str, Any]:
+def _data_record(file: Path) -> dict[str, Any]:
     """Returns what a model or a checkpoint says of its data."""
-    header = json.loads(read_tensors(file)[1].get("header", "{}"))
+    _, metadata = read_tensors(file)
+    header = json.loads(metadata.get("header", "{}"))
     data = header.get("config", header).get("data", {})
     if "name" not in data:
         raise InputError(f"{file} is not a model or a checkpoint of `reid-sparse train`")
@@ -28,7 +29,7 @@ def _described_data(file: Path) -> dict[str, Any]:
 def _as_csv(dataset: Dataset, folder: Path) -> str:
     text = io.StringIO()
     table = csv.writer(text)
-    table.writerow([*RESERVED, *dataset.attribute_values])
+    table.writerow([*RESERVED_COLUMNS, *dataset.attribute_values])
     for split, samples in zip(("train", "query", "gallery"), dataset.splits, strict=True):
         for sample in samples:
             labels = zip(dataset.attributes, sample.labels, strict=True)
@@ -41,7 +42,7 @@ def write_split(file: Path, data_path: Path, out: Path) -> None:
     """Writes to `out` how the run that stored `file` split the data at `data_path`."""
     if out.exists():
         raise InputError(f"{out} exists; give another name")
-    data = _described_data(file)
+    data = _data_record(file)
     validate = VALIDATION_SUFFIX in data["name"]
     listed = read_data_of_run(data, data_path, attributes=bool(data["attributes"]), validate=validate)
     if listed is None:

@@ -35,10 +35,10 @@ def _earlier_readings(given: Dataset, attributes: bool) -> Iterator[Dataset]:
             holdouts[-1] = given.draw.share
         with suppress(InputError):
             yield reading_1.with_drawn_test_set(replace(given, train=given.train + given.test), given.draw.share)
-    trials = [holdouts]
+    candidate_shares = [holdouts]
     if len(holdouts) > 1:  # a dataset knows only the share of its last split
-        trials += [[percent / 100] * (len(holdouts) - 1) + holdouts[-1:] for percent in range(1, 100)]
-    for shares in trials:
+        candidate_shares += [[percent / 100] * (len(holdouts) - 1) + holdouts[-1:] for percent in range(1, 100)]
+    for shares in candidate_shares:
         if given.origin:
             with suppress(InputError):
                 yield reading_1.read(given.origin, attributes, shares)

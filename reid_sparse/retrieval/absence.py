@@ -17,36 +17,36 @@ from reid_sparse.retrieval.embeddings import TwoPart, similarity, unit_parts
 
 MISS_RATE = 0.05  # the most of the people who are present that may be called absent
 
-_AIMED_RATE = 0.04  # it leaves room for the error of the sample
-_LEAST_TRIALS = 50
+_TARGET_MISS_RATE = 0.04  # it leaves room for the error of the sample
+_MIN_TRIALS = 50
 ABSENCE_TRIALS = 1500
 
 
-def _low_score(scores: Tensor) -> float | None:
-    """The score that a share _AIMED_RATE of such scores fall under. None if they are too few."""
-    if len(scores) < _LEAST_TRIALS:
+def _miss_rate_quantile(scores: Tensor) -> float | None:
+    """Returns the score that a share _TARGET_MISS_RATE of such scores fall under, or None if they are too few."""
+    if len(scores) < _MIN_TRIALS:
         return None
-    rank = math.floor(_AIMED_RATE * (len(scores) + 1))
+    rank = math.floor(_TARGET_MISS_RATE * (len(scores) + 1))
     return float(scores.kthvalue(rank).values)
 
 
-def _distinct_views(items: TwoPart, cameras: Tensor, likeness: float) -> list[int]:
-    """One of each group of crops on a camera that are more alike than `likeness`, so that a long track counts once."""
-    is_alike = similarity(items, items) > likeness
+def _distinct_views(items: TwoPart, cameras: Tensor, max_cosine: float) -> list[int]:
+    """Returns one of each group of a camera's crops that are above `max_cosine`, so that a long track counts once."""
+    is_alike = similarity(items, items) > max_cosine
     is_same_camera = cameras[:, None] == cameras
     repeats = (is_alike & is_same_camera).numpy()
-    kept: list[int] = []
+    distinct_rows: list[int] = []
     for row, repeated in enumerate(repeats):
-        if not repeated[kept].any():
-            kept.append(row)
-    return kept
+        if not repeated[distinct_rows].any():
+            distinct_rows.append(row)
+    return distinct_rows
 
 
-def least_index_score(queries: TwoPart, cameras: Tensor, best: Tensor, cohort: TwoPart | None) -> float | None:
+def least_index_score(queries: TwoPart, cameras: Tensor, best_cosines: Tensor, cohort: TwoPart | None) -> float | None:
     """Returns a score that few of an index's people fall under, from some items' best cosines on other cameras."""
-    views = _distinct_views(queries, cameras, float(best.median()))
-    scores = best - cohort_offsets(queries, cohort)
-    return _low_score(scores[views])
+    views = _distinct_views(queries, cameras, float(best_cosines.median()))
+    scores = best_cosines - cohort_offsets(queries, cohort)
+    return _miss_rate_quantile(scores[views])
 
 
 def least_pair_score(
@@ -58,7 +58,7 @@ def least_pair_score(
     for row, (identity, camera) in enumerate(zip(identities, cameras, strict=True)):
         crops[identity][camera].append(row)
     people = [list(by_camera.values()) for by_camera in crops.values() if len(by_camera) > 1]
-    if len(people) < _LEAST_TRIALS:
+    if len(people) < _MIN_TRIALS:
         return None
     query_rows = []
     item_rows = []
@@ -71,4 +71,4 @@ def least_pair_score(
     item_u, item_v = unit_parts("gallery", embeddings[item_rows])
     identity_cosines = (query_u * item_u).sum(1).cpu()
     attribute_cosines = (query_v * item_v).sum(1).cpu()
-    return _low_score(identity_cosines * attribute_cosines - cohort_offsets(queries, cohort))
+    return _miss_rate_quantile(identity_cosines * attribute_cosines - cohort_offsets(queries, cohort))

@@ -23,11 +23,11 @@ MAX_TRIALS = 4000
 
 TRIALS_PER_PERSON = 2  # a person's crops fail together, so more of them show no lower a rate
 
-_ORDERS = 16  # random orders of the gallery, so that no one draw decides the small sizes
-_CHUNK = 16384  # gallery items that are compared at a time
-_MOST_POOLED = 8
-_PAIR_SAMPLE = 512  # items
-_ROUNDING = 1e-9
+_GALLERY_ORDERS = 16  # random orders of the gallery, so that no one draw decides the small sizes
+_CHUNK_ITEMS = 16384  # gallery items that are compared at a time
+_MAX_POOLED_IMAGES = 8
+_PAIR_SAMPLE_ITEMS = 512
+_RATE_TOLERANCE = 1e-9
 _MIN_CENTRE_PEOPLE = 50  # the mean of fewer is noisy, and could give them away
 _NEW_CAMERAS_COSINE = 0.05  # the median cosine of two items is about 0 on cameras that the model knows
 
@@ -35,7 +35,8 @@ _NEW_CAMERAS_COSINE = 0.05  # the median cosine of two items is about 0 on camer
 def _centre_offsets(queries: TwoPart, centres: Sequence[Tensor]) -> Tensor:
     """Returns about each query's mean cosine with some people, from their mean u and their mean v."""
     u, v = (part.cpu() for part in unit_parts("query", queries))
-    return (u * centres[0]).sum(1) * (v * centres[1]).sum(1)
+    mean_u, mean_v = centres
+    return (u * mean_u).sum(1) * (v * mean_v).sum(1)
 
 
 @dataclass(frozen=True)
@@ -53,13 +54,13 @@ class Calibration:
     present_score: float | None = None  # see `least_pair_score`
     centre: list[list[float]] = field(default_factory=list)  # on new cameras, the strangers' mean u and mean v
 
-    def _excess(self, size: int) -> float:
-        """How many times as large `size` is as the largest gallery that was tried, and at least 1."""
+    def _extrapolation_factor(self, size: int) -> float:
+        """Returns how many times as large `size` is as the largest gallery that was tried, and at least 1."""
         return max(1, size / self.sizes[-1])
 
     def lowest_rate(self, size: int) -> float:
         """Returns the lowest rate that the trials can show: even the highest of n scores is passed by one in n + 1."""
-        return self._excess(size) / (self.independent_trials + 1)
+        return self._extrapolation_factor(size) / (self.independent_trials + 1)
 
     def threshold(self, size: int, rate: float, several_images: bool = False) -> float | None:
         """Returns the score that a stranger's best among `size` items is above in at most `rate` of queries.
@@ -70,10 +71,10 @@ class Calibration:
         if not 0 < rate <= MAX_RATE:
             raise ValueError(f"rate must be above 0 and at most {MAX_RATE}; got {rate}")
         step = min(int(np.searchsorted(self.sizes, size)), len(self.sizes) - 1)
-        if rate < self.lowest_rate(size) - _ROUNDING:
+        if rate < self.lowest_rate(size) - _RATE_TOLERANCE:
             return None
-        spare_rate = (rate - self.lowest_rate(size)) / self._excess(size)
-        rank = math.floor(spare_rate * (self.trials + 1) + _ROUNDING)
+        spare_rate = (rate - self.lowest_rate(size)) / self._extrapolation_factor(size)
+        rank = math.floor(spare_rate * (self.trials + 1) + _RATE_TOLERANCE)
         if several_images:
             return max(self.best_scores[step][rank], self.pooled_scores[step][rank])
         return self.best_scores[step][rank]
@@ -96,53 +97,53 @@ def pair_cosines(items: TwoPart) -> Tensor:
     return similarity(items, items).cpu()[above_diagonal]
 
 
-def _ladder(size: int) -> list[int]:
-    """The sizes of gallery that scores are kept for: the rounded powers of the root of 2 under `size`, and `size`."""
-    rungs = {round(2 ** (half_power / 2)) for half_power in range(2 * size.bit_length())}
-    return [*sorted(rung for rung in rungs if rung < size), size]
+def _gallery_sizes(size: int) -> list[int]:
+    """Returns the sizes that scores are kept for: the rounded powers of the root of 2 under `size`, and `size`."""
+    powers = {round(2 ** (half_power / 2)) for half_power in range(2 * size.bit_length())}
+    return [*sorted(power for power in powers if power < size), size]
 
 
-def _best_by_size(
+def _best_cosines_by_size(
     queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, order: Tensor
 ) -> Tensor:
     """Returns each query's best cosine with another person among the first items in `order`: [queries, sizes]."""
-    best = torch.full((len(queries),), -1.0)
+    best_cosines = torch.full((len(queries),), -1.0)
     columns = []
-    for added in order.tensor_split(_ladder(len(gallery))[:-1]):
-        for items in added.split(_CHUNK):
+    for added in order.tensor_split(_gallery_sizes(len(gallery))[:-1]):
+        for items in added.split(_CHUNK_ITEMS):
             cosines = similarity(queries, gallery[items]).cpu()
             cosines.masked_fill_(query_people[:, None] == gallery_people[items], -1)
-            best = torch.maximum(best, cosines.amax(1))
-        columns.append(best)
+            best_cosines = torch.maximum(best_cosines, cosines.amax(1))
+        columns.append(best_cosines)
     return torch.stack(columns, 1)
 
 
 def _highest_scores(
     queries: TwoPart, query_people: Tensor, gallery: TwoPart, gallery_people: Tensor, offsets: Tensor
 ) -> list[list[float]]:
-    """Returns for each size of `_ladder` the top share MAX_RATE of the queries' best scores, falling."""
+    """Returns for each size of `_gallery_sizes` the top share MAX_RATE of the queries' best scores, falling."""
     generator = torch.Generator().manual_seed(0)
     blocks = []
-    for rows in torch.arange(len(queries)).tensor_split(min(_ORDERS, len(queries))):
+    for rows in torch.arange(len(queries)).tensor_split(min(_GALLERY_ORDERS, len(queries))):
         order = torch.randperm(len(gallery), generator=generator)
-        blocks.append(_best_by_size(queries[rows], query_people[rows], gallery, gallery_people, order))
+        blocks.append(_best_cosines_by_size(queries[rows], query_people[rows], gallery, gallery_people, order))
     scores = torch.cat(blocks) - offsets[:, None]
-    kept_count = math.ceil(MAX_RATE * (len(queries) + 1))
-    highest = scores.sort(0, descending=True).values[:kept_count]
+    top_count = math.ceil(MAX_RATE * (len(queries) + 1))
+    highest = scores.sort(0, descending=True).values[:top_count]
     rounded_up = (highest.T.double() * 1e5).ceil() / 1e5
     return rounded_up.tolist()
 
 
 def _pooled_trials(strangers: TwoPart, people: list[int], trials: list[int]) -> TwoPart:
-    """Each trial's crop, pooled with some others of its person."""
+    """Returns each trial's crop, pooled with some others of its person."""
     rng = np.random.default_rng(0)
-    crops_of = defaultdict(list)
+    rows_by_person = defaultdict(list)
     for row, person in enumerate(people):
-        crops_of[person].append(row)
+        rows_by_person[person].append(row)
     pools = []
     for row in trials:
-        others = rng.permutation([other for other in crops_of[people[row]] if other != row])
-        other_count = rng.integers(1, _MOST_POOLED)
+        others = rng.permutation([other for other in rows_by_person[people[row]] if other != row])
+        other_count = rng.integers(1, _MAX_POOLED_IMAGES)
         members = [row, *others[:other_count].tolist()]
         pools.append(pooled(strangers[members], torch.ones(1, len(members))))
     return TwoPart(torch.cat([pool.u for pool in pools]), torch.cat([pool.v for pool in pools]))
@@ -173,7 +174,7 @@ def calibrate(
     rng = np.random.default_rng(0)
     trials = rng.permutation(len(strangers))[:MAX_TRIALS].tolist()
     trial_people = torch.tensor(people)[trials]
-    sample = gallery[rng.permutation(len(gallery))[:_PAIR_SAMPLE].tolist()]
+    sample = gallery[rng.permutation(len(gallery))[:_PAIR_SAMPLE_ITEMS].tolist()]
     pairs = pair_cosines(sample) if len(sample) > 1 else torch.ones(1)
     centre = []
     if may_centre and len(numbers) >= _MIN_CENTRE_PEOPLE and pairs.median() > _NEW_CAMERAS_COSINE:
@@ -186,13 +187,14 @@ def calibrate(
         if centre:
             offsets += _centre_offsets(queries, centres_of_others)
         scores.append(_highest_scores(queries, trial_people, gallery, gallery_people, offsets))
+    best_scores, pooled_scores = scores
     trials_by_person = Counter(trial_people.tolist())
     return Calibration(
         source=source,
         trials=len(trials),
-        sizes=_ladder(len(gallery)),
-        best_scores=scores[0],
-        pooled_scores=scores[1],
+        sizes=_gallery_sizes(len(gallery)),
+        best_scores=best_scores,
+        pooled_scores=pooled_scores,
         independent_trials=sum(min(count, TRIALS_PER_PERSON) for count in trials_by_person.values()),
         typical_cosine=float(pairs.median()),
         high_cosine=float(pairs.quantile(1 - MAX_RATE)),

@@ -21,7 +21,7 @@ _GROUP_RATIO = 0.65  # groups merge if their mean distance is under this share o
 _LINK_CANDIDATES = 10  # of each group
 _LINK_SHARE = 0.9  # the surest of the mutual pairs, which are kept
 
-_PAIRS_AT_A_TIME = 16384
+_CHUNK_PAIRS = 16384
 _EPS = 1e-12
 
 
@@ -39,7 +39,7 @@ def means_by(rows: Tensor, labels: Tensor) -> Tensor:
     return sums / counts[:, None]
 
 
-def _blocks(units: Tensor) -> Iterator[tuple[slice, Tensor]]:
+def _self_cosine_blocks(units: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Yields some rows, and their cosines with all. A row's cosine with itself is minus infinity."""
     first = 0
     for block in cosine_blocks([units], [units]):
@@ -48,12 +48,12 @@ def _blocks(units: Tensor) -> Iterator[tuple[slice, Tensor]]:
         first += len(block)
 
 
-def _dots(rows: Tensor, pairs: Tensor) -> Tensor:
-    pieces = [(rows[some[:, 0]] * rows[some[:, 1]]).sum(1) for some in pairs.split(_PAIRS_AT_A_TIME)]
+def _pair_dots(rows: Tensor, pairs: Tensor) -> Tensor:
+    pieces = [(rows[chunk[:, 0]] * rows[chunk[:, 1]]).sum(1) for chunk in pairs.split(_CHUNK_PAIRS)]
     return torch.cat(pieces)
 
 
-def _best_of_each(owners: Tensor, scores: Tensor) -> Tensor:
+def _is_best_of_owner(owners: Tensor, scores: Tensor) -> Tensor:
     """Returns whether each score is the first of its owner's highest."""
     by_score = scores.argsort(descending=True, stable=True)
     order = by_score[owners[by_score].argsort(stable=True)]
@@ -61,7 +61,7 @@ def _best_of_each(owners: Tensor, scores: Tensor) -> Tensor:
     return torch.zeros_like(starts_an_owner).scatter_(0, order, starts_an_owner)
 
 
-def _mutual(pairs: Tensor, count: int) -> Tensor:
+def _is_mutual(pairs: Tensor, count: int) -> Tensor:
     """Returns whether each pair is there the other way round too. Of the two, only one is marked."""
     first, second = pairs.T
     return torch.isin(first * count + second, second * count + first) & (first < second)
@@ -70,7 +70,7 @@ def _mutual(pairs: Tensor, count: int) -> Tensor:
 def _close_pairs(units: Tensor) -> tuple[Tensor, Tensor]:
     """Returns the pairs of one camera's rows that may merge, each both ways; and each row's background distance."""
     rank = min(BACKGROUND_RANK, len(units) // 2)
-    nearest = [block.topk(rank) for _, block in _blocks(units)]
+    nearest = [block.topk(rank) for _, block in _self_cosine_blocks(units)]
     distances = 1 - torch.cat([top.values for top in nearest])
     neighbours = torch.cat([top.indices for top in nearest])
     background = distances[:, -1].clamp(min=_EPS)
@@ -80,7 +80,7 @@ def _close_pairs(units: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _merge_nearest(units: Tensor) -> Tensor:
-    """Average linkage on one camera's rows, in rounds of mutual nearest neighbours. Returns each row's group."""
+    """Returns the group of each of a camera's rows, by average linkage in rounds of mutual nearest neighbours."""
     groups = torch.arange(len(units))
     if len(units) < 2:
         return groups
@@ -93,16 +93,16 @@ def _merge_nearest(units: Tensor) -> Tensor:
         if not len(pairs):
             return groups
         backgrounds = means_by(background[:, None], groups)[:, 0]
-        ratios = (1 - _dots(means_by(units, groups), pairs)) / backgrounds[pairs].mean(1)
-        nearest = pairs[_best_of_each(pairs[:, 0], -ratios) & (ratios < _GROUP_RATIO)]
-        merging = nearest[_mutual(nearest, count)]
+        ratios = (1 - _pair_dots(means_by(units, groups), pairs)) / backgrounds[pairs].mean(1)
+        nearest = pairs[_is_best_of_owner(pairs[:, 0], -ratios) & (ratios < _GROUP_RATIO)]
+        merging = nearest[_is_mutual(nearest, count)]
         if not len(merging):
             return groups
         targets = torch.arange(count).scatter_(0, merging[:, 1], merging[:, 0])
         groups = targets[groups].unique(return_inverse=True)[1]
 
 
-def _group(units: Tensor, cameras: Tensor, tracks: Tensor) -> Tensor:
+def _group_within_cameras(units: Tensor, cameras: Tensor, tracks: Tensor) -> Tensor:
     """Returns each crop's group. A track is never split."""
     track_units = functional.normalize(means_by(units, tracks), dim=1)
     track_cameras = cameras.new_empty(len(track_units)).scatter_(0, tracks, cameras)
@@ -115,7 +115,7 @@ def _group(units: Tensor, cameras: Tensor, tracks: Tensor) -> Tensor:
     return groups[tracks]
 
 
-def _link(units: Tensor, cameras: Tensor) -> Tensor:
+def _link_across_cameras(units: Tensor, cameras: Tensor) -> Tensor:
     """Pairs groups that are each the other's best on their cameras.
 
     A pair's cosine is lowered by the mean cosines of both with their candidates, so a common look links less.
@@ -123,17 +123,17 @@ def _link(units: Tensor, cameras: Tensor) -> Tensor:
     if cameras.max() == 0:
         return cameras.new_empty(0, 2)
     nearest = []
-    for rows, block in _blocks(units):
+    for rows, block in _self_cosine_blocks(units):
         block.masked_fill_(cameras[rows, None] == cameras, -torch.inf)
         nearest.append(block.topk(min(_LINK_CANDIDATES, len(units))))
     cosines = torch.cat([top.values for top in nearest])
     candidates = torch.cat([top.indices for top in nearest])
-    is_real = cosines.isfinite()
-    commonness = cosines.where(is_real, torch.nan).nanmean(1)
-    pairs = torch.stack([is_real.nonzero()[:, 0], candidates[is_real]], dim=1)
-    scores = cosines[is_real] - commonness[pairs].mean(1)
-    is_best = _best_of_each(pairs[:, 0] * len(units) + cameras[pairs[:, 1]], scores)
-    is_mutual = _mutual(pairs[is_best], len(units))
+    is_other_camera = cosines.isfinite()
+    hubness = cosines.where(is_other_camera, torch.nan).nanmean(1)
+    pairs = torch.stack([is_other_camera.nonzero()[:, 0], candidates[is_other_camera]], dim=1)
+    scores = cosines[is_other_camera] - hubness[pairs].mean(1)
+    is_best = _is_best_of_owner(pairs[:, 0] * len(units) + cameras[pairs[:, 1]], scores)
+    is_mutual = _is_mutual(pairs[is_best], len(units))
     order = scores[is_best][is_mutual].argsort(descending=True, stable=True)
     return pairs[is_best][is_mutual][order[: ceil(_LINK_SHARE * len(order))]]
 
@@ -143,7 +143,7 @@ def group_and_link(units: Tensor, cameras: Tensor, tracks: Tensor) -> Clusters:
 
     `cameras` and `tracks` number them from 0. A track lies on one camera, and may be a single crop.
     """
-    groups = _group(units, cameras, tracks)
+    groups = _group_within_cameras(units, cameras, tracks)
     group_units = functional.normalize(means_by(units, groups), dim=1)
     group_cameras = cameras.new_empty(len(group_units)).scatter_(0, groups, cameras)
-    return Clusters(groups, group_cameras, _link(group_units, group_cameras))
+    return Clusters(groups, group_cameras, _link_across_cameras(group_units, group_cameras))

@@ -27,12 +27,12 @@ def _group_means(people: TwoPart, generator: torch.Generator) -> TwoPart:
     """Returns the means of groups of at least _GROUP_PEOPLE, by k-means with groups of equal size."""
     from scipy.optimize import linear_sum_assignment
 
-    count = len(people) // _GROUP_PEOPLE
-    group_of_place = torch.arange(len(people)) % count
-    means = people[torch.randperm(len(people), generator=generator)[:count]]
+    group_count = len(people) // _GROUP_PEOPLE
+    group_of_slot = torch.arange(len(people)) % group_count
+    means = people[torch.randperm(len(people), generator=generator)[:group_count]]
     for _ in range(_K_MEANS_STEPS):
-        _, places = linear_sum_assignment(similarity(people, means).cpu()[:, group_of_place], maximize=True)
-        means = pooled(people, functional.one_hot(group_of_place[places]).T)
+        _, slots = linear_sum_assignment(similarity(people, means).cpu()[:, group_of_slot], maximize=True)
+        means = pooled(people, functional.one_hot(group_of_slot[slots]).T)
     return means
 
 

@@ -45,8 +45,8 @@ def unit_parts(name: str, embeddings: Embeddings) -> list[Tensor]:
 
     The parts are in at least float32. A zero row stays zero.
     """
-    given = embeddings if isinstance(embeddings, TwoPart | tuple) else [embeddings]
-    parts = [torch.as_tensor(part) for part in given]
+    raw_parts = embeddings if isinstance(embeddings, TwoPart | tuple) else [embeddings]
+    parts = [torch.as_tensor(part) for part in raw_parts]
     if len(parts) > 2 or any(part.dim() != 2 or part.shape[1] == 0 or len(part) != len(parts[0]) for part in parts):
         raise ValueError(f"{name} must be [n, d], or two such parts; got {[list(part.shape) for part in parts]}")
     units = []
@@ -83,9 +83,9 @@ def cosine_blocks(queries: list[Tensor], items: list[Tensor]) -> Iterator[Tensor
     """Yields the cosines of unit parts, in blocks [some queries, items]. Each block is written over by the next."""
     query_count = len(queries[0])
     item_count = len(items[0])
-    least_rows, most_rows = _BLOCK_ROWS
+    min_rows, max_rows = _BLOCK_ROWS
     rows = _BLOCK_ENTRIES // max(item_count, 1)
-    rows = min(max(rows, least_rows), most_rows)
+    rows = min(max(rows, min_rows), max_rows)
     buffers = items[0].new_empty(len(items), min(rows, query_count), item_count)  # one for each part
     for start in range(0, query_count, rows):
         block = buffers[:, : query_count - start]

@@ -30,14 +30,14 @@ class Scores:
 
 
 def _match_ranks(scores: np.ndarray, matches: list[int]) -> np.ndarray:
-    """The ranks of the matches, from 1, in rising order. Of equal scores, the earlier gallery item ranks first."""
-    own = scores[matches]
-    rivals = np.sort(scores[scores >= own.min()])
-    below = rivals.searchsorted(own, side="left")
-    not_above = rivals.searchsorted(own, side="right")
-    ranks = len(rivals) - not_above + 1
+    """Returns the ranks of the matches, from 1, in rising order. Of equal scores, the earlier item ranks first."""
+    match_scores = scores[matches]
+    sorted_scores = np.sort(scores[scores >= match_scores.min()])
+    below = sorted_scores.searchsorted(match_scores, side="left")
+    not_above = sorted_scores.searchsorted(match_scores, side="right")
+    ranks = len(sorted_scores) - not_above + 1
     for tied in np.flatnonzero(not_above - below > 1):
-        ranks[tied] += np.count_nonzero(scores[: matches[tied]] == own[tied])
+        ranks[tied] += np.count_nonzero(scores[: matches[tied]] == match_scores[tied])
     return np.sort(ranks)
 
 
@@ -59,21 +59,21 @@ def evaluate(
     first_match, stepwise, trapezoid, last_precision = np.full((4, protocol.query_count), np.nan)
     for row, scores, matches in protocol.rows(rerank=rerank):
         ranks = _match_ranks(scores, matches)
-        found = np.arange(1, len(matches) + 1)
-        precisions = found / ranks
-        precisions_before = np.where(ranks > 1, (found - 1) / np.maximum(ranks - 1, 1), 1)  # one rank earlier
+        match_counts = np.arange(1, len(matches) + 1)
+        precisions = match_counts / ranks
+        precisions_before = np.where(ranks > 1, (match_counts - 1) / np.maximum(ranks - 1, 1), 1)  # one rank earlier
         first_match[row] = ranks[0]
         stepwise[row] = precisions.mean()
         trapezoid[row] = (stepwise[row] + precisions_before.mean()) / 2
         last_precision[row] = precisions[-1]
 
-    scored = ~np.isnan(first_match)
+    is_scored = ~np.isnan(first_match)
     return Scores(
-        rank1=float(np.mean(first_match[scored] == 1)),
-        mAP=float(stepwise[scored].mean()),
-        mAP_trapezoid=float(trapezoid[scored].mean()),
-        mINP=float(last_precision[scored].mean()),
-        skipped_queries=int((~scored).sum()),
+        rank1=float(np.mean(first_match[is_scored] == 1)),
+        mAP=float(stepwise[is_scored].mean()),
+        mAP_trapezoid=float(trapezoid[is_scored].mean()),
+        mINP=float(last_precision[is_scored].mean()),
+        skipped_queries=int((~is_scored).sum()),
         average_precision=stepwise,
         first_match=first_match,
     )

@@ -11,7 +11,7 @@ from reid_sparse.retrieval.rerank import reranked_blocks
 
 Labels = Sequence[Hashable] | np.ndarray | Tensor
 
-_JUNK = (-1, "-1", "-1.0")
+_JUNK_IDS = (-1, "-1", "-1.0")
 
 
 def _as_list(name: str, labels: Labels | None, count: int) -> list:
@@ -29,7 +29,7 @@ def _as_list(name: str, labels: Labels | None, count: int) -> list:
 class Protocol:
     """Pairs each query with its scores and its matches. It takes the arguments of `evaluate`.
 
-    Junk is taken out of the gallery at once, so it changes nothing. `kept` lists the other gallery items.
+    Junk is taken out of the gallery at once, so it changes nothing. `ranked_items` lists the other gallery items.
     """
 
     def __init__(
@@ -50,39 +50,39 @@ class Protocol:
         self._cameras = _as_list("query_cameras", query_cameras, self.query_count)
         identities = _as_list("gallery_ids", gallery_ids, gallery_size)
         cameras = _as_list("gallery_cameras", gallery_cameras, gallery_size)
-        self.kept = [item for item, identity in enumerate(identities) if identity not in _JUNK]
-        if len(self.kept) < gallery_size:
-            self._items = [part[self.kept] for part in self._items]
-        self._members = defaultdict(list)  # by identity: the place in `kept` and the camera of each item
-        for place, item in enumerate(self.kept):
-            self._members[identities[item]].append((place, cameras[item]))
-        same_people = map(self._same_person, range(self.query_count))
+        self.ranked_items = [item for item, identity in enumerate(identities) if identity not in _JUNK_IDS]
+        if len(self.ranked_items) < gallery_size:
+            self._items = [part[self.ranked_items] for part in self._items]
+        self._items_by_identity = defaultdict(list)  # the position in `ranked_items` and the camera of each
+        for position, item in enumerate(self.ranked_items):
+            self._items_by_identity[identities[item]].append((position, cameras[item]))
+        same_people = map(self._split_same_person, range(self.query_count))
         if not any(matches for matches, _ in same_people):
             raise ValueError("no query has a possible match: a gallery item of its identity from another camera")
 
-    def _same_person(self, query: int) -> tuple[list[int], list[int]]:
-        """The query's matches, and its own camera's views of it."""
+    def _split_same_person(self, query: int) -> tuple[list[int], list[int]]:
+        """Returns the query's matches, and its own camera's views of it."""
         matches: list[int] = []
-        left_out: list[int] = []
-        for item, camera in self._members.get(self._identities[query], ()):
+        same_camera: list[int] = []
+        for item, camera in self._items_by_identity.get(self._identities[query], ()):
             if camera is not None and camera == self._cameras[query]:
-                left_out.append(item)
+                same_camera.append(item)
             else:
                 matches.append(item)
-        return matches, left_out
+        return matches, same_camera
 
     def rows(self, rerank: bool = False) -> Iterator[tuple[int, np.ndarray, list[int]]]:
         """Yields each query that has a match: its number, its scores [items], and its matches.
 
-        Items are numbered by their place in `kept`. One that takes no rank scores -inf. The scores are valid until the
-        next row is taken.
+        Items are numbered by their position in `ranked_items`. One that takes no rank scores -inf. The scores are
+        valid until the next row is taken.
         """
         score_blocks = reranked_blocks if rerank else cosine_blocks
-        first = 0
+        first_query = 0
         for block in score_blocks(self._queries, self._items):
-            for query, scores in enumerate(block.cpu().numpy(), start=first):
-                matches, left_out = self._same_person(query)
+            for query, scores in enumerate(block.cpu().numpy(), start=first_query):
+                matches, same_camera = self._split_same_person(query)
                 if matches:
-                    scores[left_out] = -np.inf
+                    scores[same_camera] = -np.inf
                     yield query, scores, matches
-            first += len(block)
+            first_query += len(block)

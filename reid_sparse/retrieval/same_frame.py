@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-_LEAST_PAIRS = 15
-_LEAST_FOR_A_CAMERA = 100  # pairs; a camera with fewer is judged by those of all cameras
-_MARGIN = 1.3  # widens the tail; chosen on Market-1501, CUHK03 and generated people
-_HIGHEST_COSINE = 0.9999
+_MIN_PAIRS = 15
+_MIN_PAIRS_PER_CAMERA = 100  # a camera with fewer is judged by those of all cameras
+_TAIL_MARGIN = 1.3  # widens the tail; chosen on Market-1501, CUHK03 and generated people
+_MAX_COSINE = 0.9999
 
 
 @dataclass(frozen=True)
@@ -24,27 +24,27 @@ class SameFrameCalibration:
 
     @classmethod
     def fit(cls, cosines: Tensor) -> "SameFrameCalibration":
-        """Takes the cosines of pairs of different people. The fewer they are, the wider a margin is left."""
-        stretched = cosines.clamp(-_HIGHEST_COSINE, _HIGHEST_COSINE).atanh()
-        median = stretched.median()
-        mean_excess = float((stretched[stretched >= median] - median).mean())
-        return cls(len(cosines), float(median), mean_excess * (_MARGIN + 1 / math.sqrt(len(cosines))))
+        """Fits the tail to the cosines of pairs of different people. The fewer they are, the wider a margin is left."""
+        fisher_z = cosines.clamp(-_MAX_COSINE, _MAX_COSINE).atanh()
+        median = fisher_z.median()
+        mean_excess = float((fisher_z[fisher_z >= median] - median).mean())
+        return cls(len(cosines), float(median), mean_excess * (_TAIL_MARGIN + 1 / math.sqrt(len(cosines))))
 
     def threshold(self, size: int, rate: float) -> float:
         """Returns the cosine that a stranger's best among `size` sightings is above in about `rate` of queries."""
-        rate_of_one = rate / size
-        return math.tanh(self.median + self.tail * math.log(0.5 / rate_of_one))
+        rate_per_sighting = rate / size
+        return math.tanh(self.median + self.tail * math.log(0.5 / rate_per_sighting))
 
 
-Calibrations = dict[int | None, SameFrameCalibration]  # by the key of a camera; None is all cameras together
+CalibrationsByCamera = dict[int | None, SameFrameCalibration]  # by the key of a camera; None is all cameras together
 
 
-def fit_cameras(cosines: Tensor, cameras: Tensor) -> Calibrations:
+def fit_cameras(cosines: Tensor, cameras: Tensor) -> CalibrationsByCamera:
     """Fits each camera that has enough pairs, and all together. Both arguments have an entry for each pair."""
-    if len(cosines) < _LEAST_PAIRS:
+    if len(cosines) < _MIN_PAIRS:
         return {}
-    calibrations: Calibrations = {None: SameFrameCalibration.fit(cosines)}
+    calibrations: CalibrationsByCamera = {None: SameFrameCalibration.fit(cosines)}
     keys, counts = cameras.unique(return_counts=True)
-    for key in keys[counts >= _LEAST_FOR_A_CAMERA].tolist():
+    for key in keys[counts >= _MIN_PAIRS_PER_CAMERA].tolist():
         calibrations[key] = SameFrameCalibration.fit(cosines[cameras == key])
     return calibrations

@@ -7,13 +7,13 @@ from pathlib import Path
 from reid_sparse.data.dataset import JUNK, Dataset, Sample, Split
 from reid_sparse.data.layouts import duke, market1501
 from reid_sparse.data.listing import images_in, left_out_of
-from reid_sparse.data.own_data import assemble
+from reid_sparse.data.own_data import assemble_dataset
 from reid_sparse.errors import InputError
 
 LAYOUT = "Market-1501, DukeMTMC-reID or CUHK03-NP (bounding_box_train, query and bounding_box_test)"
 FOLDERS = {"train": "bounding_box_train", "query": "query", "gallery": "bounding_box_test"}
 
-_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
+_IMAGE_NAME = re.compile(r"(-1|\d+)_c(\d+)", re.IGNORECASE)
 _CUHK03_QUERIES = 1400
 
 
@@ -26,7 +26,7 @@ def list_boxes(folder: Path) -> Split:
     """Lists a folder of images that are named by identity and camera, without its junk."""
     samples = []
     for path in images_in(folder):
-        match = _NAME.match(path.name)
+        match = _IMAGE_NAME.match(path.name)
         if not match:
             raise InputError(f"{path} is not named by identity and camera, like 0002_c1s1_000451_03.jpg")
         identity, camera = match.groups()
@@ -37,12 +37,14 @@ def list_boxes(folder: Path) -> Split:
     return tuple(samples)
 
 
-def _as_published(listed: Dataset, root: Path, attributes: bool) -> Dataset | None:
+def _identify_published_set(listed: Dataset, root: Path, attributes: bool) -> Dataset | None:
     """Returns the published set that `listed` is, if any. File names do not prove it, since people copy their form."""
-    for known in (market1501, duke):
-        is_named_alike = known.IMAGE_NAME.search(listed.query[0].path.name.lower())
-        if is_named_alike and (known.has_its_size(listed) or known.LABELS.describes(listed, root)):
-            return known.finish(listed, root, attributes=attributes)
+    for published_set in (market1501, duke):
+        is_named_alike = published_set.IMAGE_NAME.search(listed.query[0].path.name.lower())
+        if not is_named_alike:
+            continue
+        if published_set.has_published_size(listed) or published_set.LABELS.describes(listed, root):
+            return published_set.as_published(listed, root, attributes=attributes)
     if root.name in ("detected", "labeled") and len(listed.query) == _CUHK03_QUERIES:
         return replace(listed, name=f"CUHK03 ({root.name})")
     return None
@@ -55,8 +57,8 @@ def load(root: Path, attributes: bool) -> Dataset:
         raise InputError(f"{root} lacks the folder {FOLDERS['gallery']}; expected {LAYOUT}")
     if "query" in parts:
         listed = Dataset(root.name, parts.get("train", ()), parts["query"], parts["gallery"], published=True)
-        dataset = _as_published(listed, root, attributes=attributes)
+        dataset = _identify_published_set(listed, root, attributes=attributes)
         if dataset:
             return dataset
     used = [sample.path for samples in parts.values() for sample in samples]
-    return assemble(root.name, parts).noting(*left_out_of(root, used))
+    return assemble_dataset(root.name, parts).with_notes(*left_out_of(root, used))

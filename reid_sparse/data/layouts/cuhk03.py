@@ -9,20 +9,20 @@ from pathlib import Path
 from PIL import Image
 
 from reid_sparse.data.dataset import Dataset, Sample
-from reid_sparse.data.layouts.matlab import reading
+from reid_sparse.data.layouts.matlab import open_mat_file
 from reid_sparse.errors import InputError
 from reid_sparse.files import cache_folder, write_atomically
 
 log = logging.getLogger(__name__)
 
 LAYOUT = "CUHK03 (cuhk-03.mat and cuhk03_new_protocol_config_detected.mat)"
-PROTOCOL = re.compile(r"cuhk03_new_protocol_config_(detected|labeled)\.mat")
+PROTOCOL_FILE_NAME = re.compile(r"cuhk03_new_protocol_config_(detected|labeled)\.mat")
 
-_IMAGES = ("cuhk-03.mat", "cuhk03_release/cuhk-03.mat")
+_IMAGE_ARCHIVES = ("cuhk-03.mat", "cuhk03_release/cuhk-03.mat")
 
 
-def _find_images(folder: Path) -> Path | None:
-    for name in _IMAGES:
+def _find_image_archive(folder: Path) -> Path | None:
+    for name in _IMAGE_ARCHIVES:
         if (folder / name).is_file():
             return folder / name
     return None
@@ -30,14 +30,14 @@ def _find_images(folder: Path) -> Path | None:
 
 def recognise(root: Path) -> bool:
     """Returns whether `root` holds cuhk-03.mat."""
-    return _find_images(root) is not None
+    return _find_image_archive(root) is not None
 
 
 def load(root: Path, attributes: bool) -> Dataset:
     """Lists the detected boxes, unless only the protocol of the labeled ones is there."""
-    for boxes in ("detected", "labeled"):
+    for box_kind in ("detected", "labeled"):
         for folder in (root, root / "cuhk03_release", root.parent):
-            protocol = folder / f"cuhk03_new_protocol_config_{boxes}.mat"
+            protocol = folder / f"cuhk03_new_protocol_config_{box_kind}.mat"
             if protocol.is_file():
                 return load_protocol(protocol, attributes=attributes)
     raise InputError(
@@ -48,14 +48,14 @@ def load(root: Path, attributes: bool) -> Dataset:
 
 def load_protocol(protocol: Path, attributes: bool) -> Dataset:
     """Lists the splits of a protocol file. Images that are not yet in the cache folder are unpacked to it."""
-    boxes = protocol.stem.rpartition("_")[2]  # "detected" or "labeled"
-    source = _find_images(protocol.parent)
-    if source is None:
+    box_kind = protocol.stem.rpartition("_")[2]  # "detected" or "labeled"
+    archive = _find_image_archive(protocol.parent)
+    if archive is None:
         raise InputError(f"cuhk-03.mat is not beside {protocol}")
-    stamp = repr((str(source.resolve()), source.stat().st_size, source.stat().st_mtime_ns))
+    stamp = repr((str(archive.resolve()), archive.stat().st_size, archive.stat().st_mtime_ns))
     digest = hashlib.sha256(stamp.encode()).hexdigest()[:12]
-    folder = cache_folder() / f"cuhk03-{boxes}-{digest}"
-    with reading(protocol, "CUHK03's protocol file") as variables:
+    folder = cache_folder() / f"cuhk03-{box_kind}-{digest}"
+    with open_mat_file(protocol, "CUHK03's protocol file") as variables:
         samples = []
         for name in variables["filelist"]:
             pair, person, view, slot = map(int, name.removesuffix(".png").split("_"))
@@ -67,19 +67,19 @@ def load_protocol(protocol: Path, attributes: bool) -> Dataset:
             splits[split] = tuple(samples[number - 1] for number in numbers)
     missing = [sample.path for sample in samples if not sample.path.exists()]
     if missing:
-        log.info("Unpacking %d images of %s to %s.", len(missing), source, folder)
+        log.info("Unpacking %d images of %s to %s.", len(missing), archive, folder)
         folder.mkdir(exist_ok=True)
-        _unpack(source, boxes, missing)
-    return Dataset(f"CUHK03 ({boxes})", splits["train"], splits["query"], splits["gallery"], published=True)
+        _unpack(archive, box_kind, missing)
+    return Dataset(f"CUHK03 ({box_kind})", splits["train"], splits["query"], splits["gallery"], published=True)
 
 
-def _unpack(source: Path, boxes: str, paths: list[Path]) -> None:
-    """Writes these images as PNG files. The source is HDF5, which shows each of MATLAB's arrays transposed."""
+def _unpack(archive: Path, box_kind: str, paths: list[Path]) -> None:
+    """Writes these images as PNG files. The archive is HDF5, which shows each of MATLAB's arrays transposed."""
     import h5py
 
     try:
-        with h5py.File(source, "r") as file:
-            pairs = [file[reference][()].T for reference in file[boxes][()].ravel()]
+        with h5py.File(archive, "r") as file:
+            pairs = [file[reference][()].T for reference in file[box_kind][()].ravel()]
             for path in paths:
                 pair, person, _, slot = map(int, path.stem.split("_"))
                 png = io.BytesIO()
@@ -87,4 +87,6 @@ def _unpack(source: Path, boxes: str, paths: list[Path]) -> None:
                 Image.fromarray(pixels).save(png, "png", compress_level=1)
                 write_atomically(path, png.getvalue(), durable=False)
     except (OSError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"cannot unpack the {boxes} images of {source} ({type(error).__name__}: {error})") from error
+        raise InputError(
+            f"cannot unpack the {box_kind} images of {archive} ({type(error).__name__}: {error})"
+        ) from error

@@ -24,12 +24,12 @@ LABELS = AttributeFile(
 )
 
 
-def has_its_size(listed: Dataset) -> bool:
+def has_published_size(listed: Dataset) -> bool:
     """Returns whether `listed` has as many training images, or as many queries, as DukeMTMC-reID."""
     return len(listed.train) == 16522 or len(listed.query) == 2228
 
 
-def finish(listed: Dataset, root: Path, attributes: bool) -> Dataset:
+def as_published(listed: Dataset, root: Path, attributes: bool) -> Dataset:
     """Gives the listed folders the set's name and, if `attributes` is set, its attribute labels."""
     note = "DukeMTMC was withdrawn by its makers. Check that you may still use your copy."
     dataset = replace(listed, name="DukeMTMC-reID", notes=(note,))

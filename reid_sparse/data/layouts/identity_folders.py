@@ -6,24 +6,24 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from reid_sparse.data.cameras import camera_from_text, names_a_camera
+from reid_sparse.data.cameras import camera_from_text, is_camera_name
 from reid_sparse.data.dataset import JUNK, Dataset, Sample
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.listing import folders_in, images_in, images_under, left_out_of
-from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble
-from reid_sparse.data.spelling import plain
+from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
+from reid_sparse.data.spelling import normalize_text
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 
 LAYOUT = "a folder of identity folders"
 
 _PERSON_NAME = re.compile(r"(person|people|subject|identity|pid|id|p)[-_ ]?\d+", re.IGNORECASE)
-_MOST_CAMERAS = 16  # more outer folders than this are taken for people, unless their inner names recur
-_FRAMES_LOOKED_AT = 20
-_OR_A_TABLE = "or list the images in a CSV with the columns path, identity and camera"
+_MAX_CAMERAS = 16  # more outer folders than this are taken for people, unless their inner names recur
+_SAMPLED_IMAGES = 20
+_CSV_ADVICE = "or list the images in a CSV with the columns path, identity and camera"
 
 
-class _Placed(NamedTuple):
+class _NestedImage(NamedTuple):
     """An image, and the names of the one or two folders that it is in."""
 
     path: Path
@@ -31,12 +31,12 @@ class _Placed(NamedTuple):
     inner: str  # empty if the image is in the outer folder itself
 
 
-def _list_images(root: Path) -> list[_Placed]:
+def _list_images(root: Path) -> list[_NestedImage]:
     images = []
     for outer in folders_in(root):
-        images += [_Placed(path, outer.name, "") for path in images_in(outer)]
+        images += [_NestedImage(path, outer.name, "") for path in images_in(outer)]
         for inner in folders_in(outer):
-            images += [_Placed(path, outer.name, inner.name) for path in images_under(inner)]
+            images += [_NestedImage(path, outer.name, inner.name) for path in images_under(inner)]
     return images
 
 
@@ -50,11 +50,11 @@ def recognise(root: Path) -> bool:
     return False
 
 
-def _unwrapped(root: Path) -> Path:
-    """The folder that an archive has put around the data is not a person."""
+def _skip_wrapper_folders(root: Path) -> Path:
+    """Descends through the folders that an archive has put around the data, which are not people."""
     folders = folders_in(root)
     if len(folders) == 1 and folders[0].name.lower() not in SPLIT_NAMES and recognise(folders[0]):
-        return _unwrapped(folders[0])
+        return _skip_wrapper_folders(folders[0])
     return root
 
 
@@ -68,9 +68,9 @@ def _split_folders(root: Path) -> dict[Path, str]:
     return {root: UNSPLIT}
 
 
-def _refuse_frames(root: Path, images: Sequence[_Placed]) -> None:
-    looked_at = images[:: max(1, len(images) // _FRAMES_LOOKED_AT)]
-    if all(image.inner == "img1" for image in looked_at) or all(is_whole_frame(image.path) for image in looked_at):
+def _refuse_frames(root: Path, images: Sequence[_NestedImage]) -> None:
+    sampled = images[:: max(1, len(images) // _SAMPLED_IMAGES)]
+    if all(image.inner == "img1" for image in sampled) or all(is_whole_frame(image.path) for image in sampled):
         raise InputError(
             f"{root} holds sequences of whole video frames, such as MOTChallenge's, not crops of people; "
             "cut out each person's boxes into a folder of their own. If these are crops, list them in a CSV"
@@ -81,12 +81,12 @@ def _starts_the_file_name(folder_name: str, path: Path) -> bool:
     return bool(folder_name) and re.split(r"[-_ ]", path.stem)[0] == folder_name and path.stem != folder_name
 
 
-def _could_be_people_within_cameras(images: Sequence[_Placed]) -> bool:
-    """Whether the counts fit CAMERA/IDENTITY better than IDENTITY/CAMERA: there are more people than cameras."""
+def _could_be_people_within_cameras(images: Sequence[_NestedImage]) -> bool:
+    """Returns whether the counts fit CAMERA/IDENTITY better than IDENTITY/CAMERA: people outnumber cameras."""
     pairs = {(image.outer, image.inner) for image in images if image.inner}
     outer_count = len({image.outer for image in images})
     inner_names = {inner for _, inner in pairs}
-    if outer_count > _MOST_CAMERAS and len(pairs) == len(inner_names):  # each person's own tracks
+    if outer_count > _MAX_CAMERAS and len(pairs) == len(inner_names):  # each person's own tracks
         return False
     are_small_numbers = all(name.isdecimal() and len(name) <= 2 for name in inner_names)
     if are_small_numbers:
@@ -94,19 +94,19 @@ def _could_be_people_within_cameras(images: Sequence[_Placed]) -> bool:
     return len(inner_names) > outer_count
 
 
-def _cameras_come_first(root: Path, images: Sequence[_Placed]) -> bool:
-    """Decides by the names. Raises an error if the outer folders may not be people, and the names do not say."""
+def _cameras_come_first(root: Path, images: Sequence[_NestedImage]) -> bool:
+    """Returns whether the outer folders are cameras, by their names. Raises an error where those do not say."""
     outer = sorted({image.outer for image in images})
     inner = sorted({image.inner for image in images})
-    if all(map(names_a_camera, inner)) or all(map(_PERSON_NAME.fullmatch, outer)):
+    if all(map(is_camera_name, inner)) or all(map(_PERSON_NAME.fullmatch, outer)):
         return False
     if all(map(_PERSON_NAME.fullmatch, inner)):
         return True
-    if all(map(names_a_camera, outer)):
+    if all(map(is_camera_name, outer)):
         if "" in inner:
             raise InputError(
                 f"the folders in {root} are named like cameras ({abbreviate(outer, 3)}), not people; "
-                f"put each person's images in a folder of their own, {_OR_A_TABLE}"
+                f"put each person's images in a folder of their own, {_CSV_ADVICE}"
             )
         return True
     if not _could_be_people_within_cameras(images):
@@ -116,33 +116,33 @@ def _cameras_come_first(root: Path, images: Sequence[_Placed]) -> bool:
     raise InputError(
         f"cannot tell whether the folders in {root} ({abbreviate(outer, 3)}) or those within them "
         f"({abbreviate(filter(None, inner), 3)}) are the people; "
-        f"name the cameras' folders like cam1, or the people's like person1, {_OR_A_TABLE}"
+        f"name the cameras' folders like cam1, or the people's like person1, {_CSV_ADVICE}"
     )
 
 
 def load(root: Path, attributes: bool) -> Dataset:
     """Lists the folders as a dataset. They hold no attribute labels, so `attributes` changes nothing."""
-    top = _unwrapped(root)
-    listed: dict[str, list[_Placed]] = defaultdict(list)
+    top = _skip_wrapper_folders(root)
+    images_by_split: dict[str, list[_NestedImage]] = defaultdict(list)
     for folder, split in _split_folders(top).items():
         images = _list_images(folder)
         if not images:
             raise InputError(f"{folder} holds no identity folders with images")
-        listed[split] += images
-    everything = [image for images in listed.values() for image in images]
-    _refuse_frames(top, everything)
-    without_junk = [image for image in everything if JUNK not in (image.outer, image.inner)]
+        images_by_split[split] += images
+    all_images = [image for images in images_by_split.values() for image in images]
+    _refuse_frames(top, all_images)
+    without_junk = [image for image in all_images if JUNK not in (image.outer, image.inner)]
     cameras_first = _cameras_come_first(top, without_junk)
 
-    parts: dict[str, list[Sample]] = {split: [] for split in listed}
-    for split, images in listed.items():
+    parts: dict[str, list[Sample]] = {split: [] for split in images_by_split}
+    for split, images in images_by_split.items():
         for path, outer, inner in images:
-            identity = plain(inner if cameras_first else outer)
+            identity = normalize_text(inner if cameras_first else outer)
             camera_folder = outer if cameras_first else inner
             if identity != JUNK:
                 parts[split].append(Sample(path, identity, camera_from_text(camera_folder)))
-    dataset = assemble(root.name, parts, names_win=not cameras_first)
+    dataset = assemble_dataset(root.name, parts, prefer_file_names=not cameras_first)
     if cameras_first:
-        dataset = dataset.noting("The folders are read as CAMERA/IDENTITY: a name is one person on all cameras.")
+        dataset = dataset.with_notes("The folders are read as CAMERA/IDENTITY: a name is one person on all cameras.")
     used = [sample.path for samples in parts.values() for sample in samples]
-    return dataset.noting(*left_out_of(root, used))
+    return dataset.with_notes(*left_out_of(root, used))

@@ -26,17 +26,17 @@ LABELS = AttributeFile(
     },
 )
 
-_DISTRACTOR = "0000"  # nobody: a wrong answer in the gallery
+_DISTRACTOR_ID = "0000"  # nobody: a wrong answer in the gallery
 
 
-def has_its_size(listed: Dataset) -> bool:
+def has_published_size(listed: Dataset) -> bool:
     """Returns whether `listed` has as many training images, or as many queries, as Market-1501."""
     return len(listed.train) == 12936 or len(listed.query) == 3368
 
 
-def finish(listed: Dataset, root: Path, attributes: bool) -> Dataset:
+def as_published(listed: Dataset, root: Path, attributes: bool) -> Dataset:
     """Names the set, keeps distractors in the gallery alone and, if `attributes` is set, adds the attribute labels."""
-    train = tuple(sample for sample in listed.train if sample.identity != _DISTRACTOR)
-    query = tuple(sample for sample in listed.query if sample.identity != _DISTRACTOR)
+    train = tuple(sample for sample in listed.train if sample.identity != _DISTRACTOR_ID)
+    query = tuple(sample for sample in listed.query if sample.identity != _DISTRACTOR_ID)
     dataset = replace(listed, name="Market-1501", train=train, query=query)
     return LABELS.label(dataset, root) if attributes else dataset

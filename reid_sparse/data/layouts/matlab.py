@@ -13,14 +13,14 @@ from reid_sparse.errors import InputError, MissingLabelsError
 
 
 @contextmanager
-def reading(path: Path, what: str) -> Iterator[dict[str, Any]]:
-    """Yields the file's variables. Any failure in the block becomes an error that says the file is not `what`."""
+def open_mat_file(path: Path, description: str) -> Iterator[dict[str, Any]]:
+    """Yields the file's variables. Any failure in the block becomes an error: the file is not `description`."""
     import scipy.io
 
     try:
         yield scipy.io.loadmat(path, simplify_cells=True)
     except Exception as error:  # scipy raises many kinds for a damaged file
-        raise InputError(f"{path} is not {what} ({type(error).__name__}: {error})") from error
+        raise InputError(f"{path} is not {description} ({type(error).__name__}: {error})") from error
 
 
 @dataclass(frozen=True)
@@ -51,21 +51,21 @@ class AttributeFile:
         )
 
     def describes(self, dataset: Dataset, root: Path) -> bool:
-        """Whether the file is at hand, and has the training people and the queries each on their own side."""
-        with suppress(InputError), reading(self.find(root), "an attribute file") as variables:
-            halves = variables[self.variable]
-            trained = set(np.atleast_1d(halves["train"]["image_index"]))
-            tested = set(np.atleast_1d(halves["test"]["image_index"]))
+        """Returns whether the file is at hand, and has the training people and the queries each on their own side."""
+        with suppress(InputError), open_mat_file(self.find(root), "an attribute file") as variables:
+            splits = variables[self.variable]
+            train_identities = set(np.atleast_1d(splits["train"]["image_index"]))
+            test_identities = set(np.atleast_1d(splits["test"]["image_index"]))
             queried = {sample.identity for sample in dataset.query}
-            return trained.issuperset(dataset.train_identities) and tested.issuperset(queried)
+            return train_identities.issuperset(dataset.train_identities) and test_identities.issuperset(queried)
         return False
 
     def read(self, path: Path) -> dict[str, tuple[int, ...]]:
         """Returns each identity's labels, in the order of `attributes`. A 0, or not exactly one colour, is UNKNOWN."""
         labels: dict[str, tuple[int, ...]] = {}
-        with reading(path, f"the attribute file of {self.repository}") as variables:
-            for half in ("train", "test"):
-                fields = variables[self.variable][half]  # the halves differ in order, so read by name
+        with open_mat_file(path, f"the attribute file of {self.repository}") as variables:
+            for split in ("train", "test"):
+                fields = variables[self.variable][split]  # the splits differ in order, so read by name
                 columns = []
                 for field, attribute in self.numbered.items():
                     index = np.atleast_1d(fields[field]).astype(int) - 1

@@ -5,9 +5,9 @@ import re
 from pathlib import Path
 
 from reid_sparse.data.dataset import Attribute, Dataset, Sample, Split
-from reid_sparse.data.layouts.matlab import reading
+from reid_sparse.data.layouts.matlab import open_mat_file
 from reid_sparse.data.listing import folders_in, images_in
-from reid_sparse.data.splits import by_identity
+from reid_sparse.data.splits import group_by_identity
 from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError, MissingLabelsError
 
@@ -23,9 +23,9 @@ _TAGS = (
     *("footwearSneaker", "upperBodyThinStripes", "accessorySunglasses", "lowerBodyTrousers", "upperBodyTshirt"),
     *("upperBodyOther", "upperBodyVNeck"),
 )
-_PEOPLE = 8699
-_TRAINED = 4558  # people in the paper's training set
-_QUERIES = 423  # in the paper's split
+_TOTAL_PEOPLE = 8699
+_TRAIN_PEOPLE = 4558  # people in the paper's training set
+_QUERY_COUNT = 423  # in the paper's split
 _FIRST_TAG_COLUMN = 4  # of the table in PETA.mat
 
 
@@ -39,7 +39,7 @@ def recognise(root: Path) -> bool:
 def _from_mat(root: Path) -> list[Sample]:
     if not (root / "images").is_dir():
         raise InputError(f"{root} has PETA.mat, but no folder images")
-    with reading(root / "PETA.mat", "PETA's label file") as variables:
+    with open_mat_file(root / "PETA.mat", "PETA's label file") as variables:
         names = list(variables["peta"]["attribute"])
         rows = variables["peta"]["data"].astype(int)
         labels = rows[:, [_FIRST_TAG_COLUMN + names.index(tag) for tag in _TAGS]].tolist()
@@ -51,7 +51,7 @@ def _from_mat(root: Path) -> list[Sample]:
         return samples
 
 
-def _number(text: str, where: Path) -> int:
+def _person_number(text: str, where: Path) -> int:
     match = re.match(r"\d+", text)
     if not match:
         raise InputError(f"{where}: {text[:40]!r} does not start with a person's number")
@@ -68,7 +68,7 @@ def _read_tags(path: Path) -> dict[int, tuple[int, ...]]:
     for line in text.splitlines():
         words = line.split()
         if words:
-            labels[_number(words[0], path)] = tuple(int(tag in words) for tag in _TAGS)
+            labels[_person_number(words[0], path)] = tuple(int(tag in words) for tag in _TAGS)
     return labels
 
 
@@ -79,7 +79,7 @@ def _from_subsets(root: Path, attributes: bool) -> list[Sample]:
         if folder.is_dir():
             tags = _read_tags(folder / "Label.txt") if attributes else {}
             for path in images_in(folder):
-                number = _number(path.name, folder)
+                number = _person_number(path.name, folder)
                 if attributes and number not in tags:
                     raise InputError(f"{folder / 'Label.txt'} has no line for {path.name}")
                 samples.append(Sample(path, f"{subset}-{number}", labels=tags.get(number, ())))
@@ -88,14 +88,14 @@ def _from_subsets(root: Path, attributes: bool) -> list[Sample]:
 
 def _draw_split(samples: list[Sample]) -> tuple[Split, Split, Split]:
     """Returns train, query and gallery. People who are neither trained on nor queried are wrong answers in the last."""
-    people = by_identity(samples)
+    people = group_by_identity(samples)
     rng = random.Random(0)
-    scale = len(people) / _PEOPLE  # under 1 if only some subsets are there
+    scale = len(people) / _TOTAL_PEOPLE  # under 1 if only some subsets are there
     repeated = [identity for identity, images in people.items() if len(images) > 1]
-    query_count = min(len(repeated), max(2, round(_QUERIES * scale)))
+    query_count = min(len(repeated), max(2, round(_QUERY_COUNT * scale)))
     queried = sorted(rng.sample(repeated, query_count))
     others = sorted(people.keys() - set(queried))
-    trained_count = min(len(others), round(_TRAINED * scale))
+    trained_count = min(len(others), round(_TRAIN_PEOPLE * scale))
     trained = set(rng.sample(others, trained_count))
 
     query = []
