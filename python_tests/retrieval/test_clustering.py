@@ -6,7 +6,7 @@ from scipy.spatial.distance import squareform
 from torch.nn import functional
 
 from reid_sparse.retrieval import clustering, evaluate
-from reid_sparse.retrieval.metric import cluster, person_metric
+from reid_sparse.retrieval.metric_learning import cluster, person_metric
 
 
 def crowd(people=80, cameras=3, shots=3, noise=0.3):
