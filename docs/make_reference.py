@@ -1,4 +1,4 @@
-"""Writes the pages of settings, commands and the API from the code. A test holds the pages to it."""
+"""Writes the pages of settings, commands and the API from the code. A test checks that they are current."""
 
 import argparse
 import inspect
@@ -13,12 +13,12 @@ from reid_sparse.training import RECIPES
 from reid_sparse.training.recipe.overrides import explained_settings
 
 DOCS = Path(__file__).parent
-MARK = "<!-- made by docs/make_reference.py from here on -->\n"
+GENERATED_MARKER = "<!-- made by docs/make_reference.py from here on -->\n"
 
-_PARTS = {"": "Training", "architecture": "The model", "objective": "The loss", "augmentation": "Augmentation"}
+_PART_TITLES = {"": "Training", "architecture": "The model", "objective": "The loss", "augmentation": "Augmentation"}
 
 # The public names of each module. A method follows its class.
-_PUBLIC = {
+_PUBLIC_NAMES = {
     "reid_sparse": """
         Bilinear bilinear core_product mode_product
         LiveSlices LiveSlices.of LiveSlices.from_masks LiveSlices.counts LiveSlices.sparsity LiveSlices.to
@@ -52,30 +52,31 @@ def _code(text: str) -> str:
 
 
 def settings() -> str:
-    """A table for each part of a recipe. Another recipe's value stands only where it is not the default's."""
-    rows: dict[str, list[list[str]]] = {part: [] for part in _PARTS}
+    """Returns a table for each part of a recipe. A recipe's cell is empty where it has the default's value."""
+    rows: dict[str, list[list[str]]] = {part: [] for part in _PART_TITLES}
     for default, *others in zip(*map(explained_settings, RECIPES.values()), strict=True):
         differing = ["" if other.value == default.value else _code(as_typed(other.value)) for other in others]
         rows[default.part].append(
             [_code(default.name), default.explanation, _code(as_typed(default.value)), *differing]
         )
     header = ["Setting", "Meaning", *map(_code, RECIPES)]
-    return "\n\n".join(f"## {title}\n\n{_table(header, rows[part])}" for part, title in _PARTS.items())
+    return "\n\n".join(f"## {title}\n\n{_table(header, rows[part])}" for part, title in _PART_TITLES.items())
 
 
-def _commands(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
+def _leaf_parsers(parser: argparse.ArgumentParser) -> Iterator[argparse.ArgumentParser]:
     """Yields the parsers that have no subcommands."""
     groups = [action for action in parser._actions if isinstance(action, argparse._SubParsersAction)]
     if not groups:
         yield parser
     for group in groups:
-        for inner in group.choices.values():
-            yield from _commands(inner)
+        for subparser in group.choices.values():
+            yield from _leaf_parsers(subparser)
 
 
 def _argument_row(action: argparse.Action) -> list[str]:
     choices = "|".join(map(str, action.choices or ()))
-    value = str(action.metavar or choices or action.dest.upper())
+    metavar = " ".join(action.metavar) if isinstance(action.metavar, tuple) else action.metavar
+    value = metavar or choices or action.dest.upper()
     if action.nargs in ("+", "*"):
         value += " ..."
     words = [*action.option_strings, *([] if action.nargs == 0 else [value])]
@@ -87,33 +88,37 @@ def _argument_row(action: argparse.Action) -> list[str]:
 
 def commands() -> str:
     sections = []
-    for parser in _commands(make_parser()):
+    for parser in _leaf_parsers(make_parser()):
         rows = [_argument_row(action) for action in parser._actions if action.dest != "help"]
         table = [_table(["Argument", "Meaning"], rows)] if rows else []
         sections.append("\n\n".join([f"## `{parser.prog}`", inspect.cleandoc(parser.description or ""), *table]))
     return "\n\n".join(sections)
 
 
-def _signature(thing: Any) -> str:
-    if isinstance(thing, property):
+def _signature(member: Any) -> str:
+    if isinstance(member, property):
         return ""
-    signature = inspect.signature(thing)
-    parameters = [own.replace(annotation=own.empty) for own in signature.parameters.values() if own.name != "self"]
+    signature = inspect.signature(member)
+    parameters = [
+        parameter.replace(annotation=parameter.empty)
+        for parameter in signature.parameters.values()
+        if parameter.name != "self"
+    ]
     return str(signature.replace(parameters=parameters, return_annotation=signature.empty))
 
 
 def _api_row(module: str, name: str) -> list[str]:
-    thing = import_module(module)
+    member = import_module(module)
     for part in name.split("."):
-        thing = getattr(thing, part)
-    if not thing.__doc__ or thing.__doc__.startswith(f"{name}("):  # a dataclass makes such a one
+        member = getattr(member, part)
+    if not member.__doc__ or member.__doc__.startswith(f"{name}("):  # a dataclass's automatic docstring
         raise ValueError(f"{module}.{name} has no docstring")
-    first_paragraph = " ".join(inspect.cleandoc(thing.__doc__).split("\n\n")[0].split())
-    return [_code(name + _signature(thing)), first_paragraph]
+    first_paragraph = " ".join(inspect.cleandoc(member.__doc__).split("\n\n")[0].split())
+    return [_code(name + _signature(member)), first_paragraph]
 
 
 def api() -> str:
-    tables = {module: [_api_row(module, name) for name in names.split()] for module, names in _PUBLIC.items()}
+    tables = {module: [_api_row(module, name) for name in names.split()] for module, names in _PUBLIC_NAMES.items()}
     return "\n\n".join(f"## `{module}`\n\n{_table(['Name', 'Does'], rows)}" for module, rows in tables.items())
 
 
@@ -122,8 +127,8 @@ PAGES = {DOCS / "settings.md": settings, DOCS / "commands.md": commands, DOCS / 
 
 def current_text(page: Path) -> str:
     """Returns what the page should hold: its own opening, and then what is made from the code."""
-    opening, _, _ = page.read_text().partition(MARK)
-    return f"{opening}{MARK}\n{PAGES[page]()}\n"
+    opening, _, _ = page.read_text().partition(GENERATED_MARKER)
+    return f"{opening}{GENERATED_MARKER}\n{PAGES[page]()}\n"
 
 
 if __name__ == "__main__":

@@ -93,7 +93,7 @@ def demo_data(tmp_path_factory):
 def demo_run(tmp_path_factory, demo_data, tiny_recipe):
     """The folder of a run whose network has few layers, since each one makes an export slower."""
     folder = tmp_path_factory.mktemp("run")
-    recipe = override(tiny_recipe, {"last_stage": 1, "shared_stages": 1, "epochs": 1})
+    recipe = override(tiny_recipe, {"last_stage": 0, "epochs": 1})
     train(load_dataset(demo_data), recipe, folder, device="cpu")
     return folder
 
