@@ -23,6 +23,8 @@ _SKIN_COLOURS = ((240, 200, 170), (205, 155, 115), (150, 100, 70), (95, 65, 45))
 _HAIR_COLOURS = ((25, 20, 20), (85, 55, 30), (200, 170, 90), (170, 170, 170))
 _WIDTH = 64
 _HEIGHT = 128
+_VIEWS = ("front", "back", "side")
+_CLUTTER_RANGES = ((-10, 60), (-10, 100), (4, 24), (8, 50))  # of x, y, width and height, in pixels
 _PATTERN_BARS = {"stripes": [(34, 36), (44, 46), (54, 56)], "band": [(42, 50)]}  # the top and bottom of each
 
 ATTRIBUTES = (
@@ -37,7 +39,8 @@ ATTRIBUTES = (
 
 
 def _jittered_colour(rng: np.random.Generator, colour: Colour, spread: float) -> Colour:
-    return tuple(np.clip(rng.normal(colour, spread), 0, 255).astype(int).tolist())
+    noise = rng.normal(0, spread, 3).tolist()
+    return tuple(int(min(max(level + change, 0), 255)) for level, change in zip(colour, noise, strict=True))
 
 
 def _random_colour(rng: np.random.Generator, low: int = 20, high: int = 235) -> Colour:
@@ -156,7 +159,7 @@ def draw_person(person: Person, view: str, stride: float, swing: float) -> Image
 
 def _posed_figure(person: Person, rng: np.random.Generator) -> Image.Image:
     """Draws the person on a clear ground: in a random view and pose, and loosely framed, as by a detector."""
-    view = str(rng.choice(("front", "back", "side")))
+    view = _VIEWS[rng.integers(len(_VIEWS))]
     stride = rng.uniform(-2, 14 if view == "side" else 5)
     figure = draw_person(person, view, stride, swing=rng.uniform(-3, 8))
     if rng.random() < 0.5:
@@ -169,20 +172,28 @@ def _posed_figure(person: Person, rng: np.random.Generator) -> Image.Image:
     return figure.transform(figure.size, Image.Transform.AFFINE, affine, Image.Resampling.BILINEAR)
 
 
+def _with_light_and_noise(image: Image.Image, camera: Camera, rng: np.random.Generator) -> Image.Image:
+    """Applies the camera's gain, a shadow and noise. It works on planes, since NumPy is slow along an axis of 3."""
+    shadow = np.linspace(rng.uniform(0.8, 1.15), rng.uniform(0.8, 1.15), _WIDTH)
+    planes = np.asarray(image).transpose(2, 0, 1).astype(float, order="C")
+    planes *= camera.gain[:, None, None]
+    planes *= shadow
+    planes += rng.normal(0, 5, (_HEIGHT, _WIDTH))
+    planes.clip(0, 255, out=planes)
+    return Image.fromarray(np.dstack(list(planes.astype(np.uint8))))
+
+
 def photograph(person: Person, camera: Camera, rng: np.random.Generator) -> Image.Image:
     """Draws one 128 x 64 crop, with clutter, uneven light, blur and noise. One in five is partly hidden."""
     image = Image.new("RGB", (_WIDTH, _HEIGHT), _jittered_colour(rng, camera.wall, 12))
     draw = ImageDraw.Draw(image)
     draw.rectangle([0, int(rng.integers(50, 100)), _WIDTH, _HEIGHT], _jittered_colour(rng, camera.ground, 10))
     for _ in range(4):
-        x, y, width, height = rng.integers((-10, -10, 4, 8), (60, 100, 24, 50)).tolist()
+        x, y, width, height = (int(rng.integers(low, high)) for low, high in _CLUTTER_RANGES)
         draw.rectangle([x, y, x + width, y + height], _jittered_colour(rng, camera.wall, 40))
     figure = _posed_figure(person, rng)
     image.paste(figure, mask=figure)
     if rng.random() < 0.2:
         x, y = rng.integers((-15, 60), (45, 100)).tolist()
         draw.rectangle([x, y, x + 34, _HEIGHT], _random_colour(rng))
-    pixels = np.asarray(image.filter(ImageFilter.GaussianBlur(camera.blur)))
-    shadow = np.linspace(rng.uniform(0.8, 1.15), rng.uniform(0.8, 1.15), _WIDTH)[:, None]
-    lit = pixels * camera.gain * shadow + rng.normal(0, 5, (_HEIGHT, _WIDTH, 1))
-    return Image.fromarray(lit.clip(0, 255).astype(np.uint8))
+    return _with_light_and_noise(image.filter(ImageFilter.GaussianBlur(camera.blur)), camera, rng)
