@@ -88,5 +88,5 @@ def test_each_device_scores_and_searches_nearly_as_the_cpu(device, tiny_run, tin
 
     Gallery(tmp_path / "index", model, device).add(tiny_data.gallery[0].path.parent)
     answers = (Gallery(tmp_path / "index", device=name).search(tiny_data.query[0].path) for name in (device, "cpu"))
-    found, expected = ([hit.score for hit in answer.hits] for answer in answers)
-    assert found == pytest.approx(expected, abs=1e-3)
+    scores, expected = ([hit.score for hit in answer.hits] for answer in answers)
+    assert scores == pytest.approx(expected, abs=1e-3)

@@ -26,7 +26,7 @@ def evaluate(tiny_run, tmp_path):
     return evaluate
 
 
-def put(samples, folder, save=shutil.copy):
+def write_identity_folders(samples, folder, save=shutil.copy):
     for n, sample in enumerate(samples):
         (folder / f"other{sample.identity}").mkdir(parents=True, exist_ok=True)
         save(sample.path, folder / f"other{sample.identity}/{n}.jpg")
@@ -39,17 +39,17 @@ def test_validation_on_people_that_were_trained_on_is_refused(evaluate, tiny_fla
 
 @pytest.mark.parametrize("save", [shutil.copy, lambda source, target: Image.open(source).save(target, quality=90)])
 def test_training_people_under_other_names_are_left_out_and_counted(evaluate, tiny_data, tmp_path, capsys, save):
-    put(tiny_data.test, tmp_path / "data/test")
+    write_identity_folders(tiny_data.test, tmp_path / "data/test")
     clean = evaluate(tmp_path / "data")
-    put(tiny_data.train[:36], tmp_path / "data/test", save)
-    found = evaluate(tmp_path / "data")
-    assert (found["left_out_people"], found["test_people"], clean["left_out_people"]) == (3, 6, 0)
+    write_identity_folders(tiny_data.train[:36], tmp_path / "data/test", save)
+    metrics = evaluate(tmp_path / "data")
+    assert (metrics["left_out_people"], metrics["test_people"], clean["left_out_people"]) == (3, 6, 0)
     assert "3 test people whom the model" in capsys.readouterr().out
 
 
 def test_new_pictures_of_a_training_person_are_left_out_too(evaluate, tiny_data, tmp_path):
-    put(tiny_data.test, tmp_path / "data/test")
-    put([replace(tiny_data.train[0], identity=tiny_data.query[0].identity)], tmp_path / "data/train")
+    write_identity_folders(tiny_data.test, tmp_path / "data/test")
+    write_identity_folders([replace(tiny_data.train[0], identity=tiny_data.query[0].identity)], tmp_path / "data/train")
     assert evaluate(tmp_path / "data")["test_people"] == 5
 
 
@@ -57,16 +57,16 @@ def test_the_record_outlives_saving_and_fine_tuning(evaluate, tiny_run, tiny_dat
     save_model(load_model(tiny_run[1] / "model.safetensors"), tmp_path / "copy")
     recipe = override(tiny_recipe, {"finetune": str(tmp_path / "copy"), "epochs": 1})
     train(replace(tiny_data, train=tiny_data.train[-24:]), recipe, tmp_path / "tuned", "cpu")
-    put(tiny_data.train[:48], tmp_path / "data/test")
+    write_identity_folders(tiny_data.train[:48], tmp_path / "data/test")
     assert evaluate(tmp_path / "data", model=tmp_path / "tuned/model.safetensors") is None
 
 
 def test_in_a_split_that_we_draw_unseen_people_take_the_places(evaluate, tiny_data, tmp_path):
-    put(tiny_data.train + tiny_data.test, tmp_path / "data")
+    write_identity_folders(tiny_data.train + tiny_data.test, tmp_path / "data")
     drawn = {sample.identity for sample in load_dataset(tmp_path / "data").test}
-    found = evaluate(tmp_path / "data")
-    assert found["left_out_people"] == sum(identity <= "other0012" for identity in drawn) > 0
-    assert found["test_people"] == len(drawn)
+    metrics = evaluate(tmp_path / "data")
+    assert metrics["left_out_people"] == sum(identity <= "other0012" for identity in drawn) > 0
+    assert metrics["test_people"] == len(drawn)
 
 
 def test_a_run_leaves_out_a_test_person_who_is_a_training_person(tiny_data, tiny_recipe, tmp_path):
@@ -81,7 +81,7 @@ def test_only_rates_that_the_pairs_can_show_are_given(tiny_run):
 
 
 def test_training_on_everyone_gives_a_model_and_no_score(tiny_data, tiny_flags, tmp_path, capsys):
-    put(tiny_data.train, tmp_path / "data/train")
+    write_identity_folders(tiny_data.train, tmp_path / "data/train")
     assert main(["train", *tiny_flags[2:], "--data", str(tmp_path / "data"), "--out", str(tmp_path / "run")]) == 0
     assert load_model(tmp_path / "run/model.safetensors").classes == 12
     assert "no score" in capsys.readouterr().out and "mAP" not in (tmp_path / "run/metrics.json").read_text()
@@ -92,5 +92,5 @@ def test_evaluate_needs_no_attribute_file(evaluate, market_folder, monkeypatch):
     monkeypatch.setattr("reid_sparse.data.layouts.market1501.has_published_size", lambda _: True)
     with pytest.raises(MissingLabelsError):
         DataSource(str(market_folder)).open()
-    found = evaluate(market_folder)
-    assert (found["dataset"], found["attributes"]) == ("Market-1501", None)
+    metrics = evaluate(market_folder)
+    assert (metrics["dataset"], metrics["attributes"]) == ("Market-1501", None)

@@ -20,12 +20,12 @@ def arrange(root, tiny_data, pattern):
     return truth
 
 
-def assert_read_rightly(data, truth):
+def assert_people_and_cameras(data, truth):
     samples = data.train + data.test
     assert len(samples) == len(truth)
     for name, count in (("identity", 12), ("camera", 6)):
         pairs = {(getattr(sample, name), getattr(truth[sample.path], name)) for sample in samples}
-        assert len(pairs) == len({found for found, _ in pairs}) == count
+        assert len(pairs) == len({label for label, _ in pairs}) == count
 
 
 @pytest.mark.parametrize(
@@ -47,14 +47,14 @@ def assert_read_rightly(data, truth):
 )
 def test_people_and_cameras_are_read_rightly(tmp_path, tiny_data, pattern):
     truth = arrange(tmp_path, tiny_data, pattern)
-    assert_read_rightly(load_dataset(tmp_path), truth)
+    assert_people_and_cameras(load_dataset(tmp_path), truth)
 
 
 @pytest.mark.parametrize("pattern", ["crops/{who}_c{camera}_{n}.jpg", "cam{camera}/{who}/{n}.jpg"])
 def test_a_table_with_no_cameras_takes_them_from_the_names(tmp_path, tiny_data, pattern):
     truth = arrange(tmp_path, tiny_data, pattern)
     (tmp_path / "t.csv").write_text("\n".join(["path,id", *(f"{path},{s.identity}" for path, s in truth.items())]))
-    assert_read_rightly(load_dataset(tmp_path / "t.csv"), truth)
+    assert_people_and_cameras(load_dataset(tmp_path / "t.csv"), truth)
 
 
 def test_a_camera_in_a_few_names_is_chance(tmp_path, tiny_data):

@@ -76,7 +76,8 @@ def test_no_decoder_error_escapes_unnamed(tiny_data, tmp_path, kind):
         try:
             open_image(tmp_path / "a", damaged.tobytes())
         except InputError as error:
-            refused += str(tmp_path / "a") in str(error)
+            assert str(tmp_path / "a") in str(error)
+            refused += 1
     assert refused
 
 
@@ -99,8 +100,8 @@ def test_an_image_past_the_limit_is_refused(tmp_path):
 
 
 def test_every_broken_image_is_named(tmp_path, tiny_data):
-    for name, kept in (("empty.jpg", 0), ("cut.jpg", 900)):
-        (tmp_path / name).write_bytes(tiny_data.train[0].path.read_bytes()[:kept])
+    for name, byte_count in (("empty.jpg", 0), ("cut.jpg", 900)):
+        (tmp_path / name).write_bytes(tiny_data.train[0].path.read_bytes()[:byte_count])
     with pytest.raises(InputError, match=r"3 broken.*empty\.jpg.*cut\.jpg.*gone\.jpg"):
         store.ImageStore([tiny_data.train[0].path, *(tmp_path / f"{n}.jpg" for n in ("empty", "cut", "gone"))], (8, 4))
 

@@ -25,15 +25,15 @@ def load(tmp_path, content):
     return load_dataset(tmp_path / "labels.csv")
 
 
-def everything(dataset):
+def all_samples(dataset):
     return [sample for split in dataset.splits for sample in split]
 
 
 def test_a_clean_table(tmp_path):
     data = load(tmp_path, CLEAN)
     assert data.attributes == (Attribute("has_hat"), Attribute("upper", ("blue", "red")))
-    assert {sample.identity for sample in everything(data)} == set(PEOPLE)
-    assert Sample(tmp_path / "crops/007/2.jpg", "007", 1, (UNKNOWN, 1)) in everything(data)
+    assert {sample.identity for sample in all_samples(data)} == set(PEOPLE)
+    assert Sample(tmp_path / "crops/007/2.jpg", "007", 1, (UNKNOWN, 1)) in all_samples(data)
     assert [len(split) for split in data.splits] == [12, 4, 4]
     assert load_dataset(tmp_path) == data
 
@@ -115,8 +115,8 @@ def with_column(name, cells):
 def test_a_value_is_one_however_it_is_spelt(tmp_path, cells, values, labels):
     data = load(tmp_path, with_column("bag", cells))
     assert data.attributes == (Attribute("bag", values),)
-    found = {sample.path.stem: sample.labels[0] for sample in everything(data)}
-    assert [found[str(n)] for n in range(len(cells))] == labels
+    label_by_stem = {sample.path.stem: sample.labels[0] for sample in all_samples(data)}
+    assert [label_by_stem[str(n)] for n in range(len(cells))] == labels
 
 
 @pytest.mark.parametrize(("name", "named"), [("site", "site"), ("# note", "#_note"), ("", "number 3")])
@@ -172,9 +172,9 @@ def test_a_query_never_matches_its_own_file(tmp_path):
     rows = "path,identity,split\na,1,train\nb,2,train\nc,3,query\nc,3,gallery\nd,4,gallery\n"
     assert "besides its own file" in find_problems(load(tmp_path, rows)).errors[0]
     data = load(tmp_path, rows + "e,3,gallery")
-    _, _, (own,), views = data.protocol()
+    _, _, (query_view,), views = data.protocol()
     assert not find_problems(data).errors
-    assert [view == own for view in views] == [True, False, False]
+    assert [view == query_view for view in views] == [True, False, False]
 
 
 def test_identity_folders_with_and_without_splits(tmp_path):
@@ -195,12 +195,12 @@ def test_a_split_loses_nothing_leaks_nobody_and_can_be_scored(tiny_data, cameras
     cameras = [[1, 2], [1, 2], [1], [2], *cameras]
     samples = [
         Sample(tiny_data.train[0].path / f"{p}-{n}", str(p), c)
-        for p, seen in enumerate(cameras)
-        for n, c in enumerate(seen)
+        for p, person_cameras in enumerate(cameras)
+        for n, c in enumerate(person_cameras)
     ]
     train, query, gallery = split_identities("x", samples)
     data = replace(tiny_data, train=train, query=query, gallery=gallery, attributes=())
-    assert sorted(everything(data), key=str) == sorted(samples, key=str)
+    assert sorted(all_samples(data), key=str) == sorted(samples, key=str)
     problems = find_problems(data)
     assert not problems.errors and "no possible match" not in str(problems.warnings)
 

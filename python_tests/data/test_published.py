@@ -1,6 +1,8 @@
 """The published sets at full size: empty or tiny files under the real names."""
 
+import os
 import shutil
+import tempfile
 
 import h5py
 import numpy as np
@@ -10,17 +12,19 @@ import scipy.io
 from reid_sparse.data import UNKNOWN, holdout, load_dataset
 from reid_sparse.data.checks import find_problems
 from reid_sparse.data.images import open_image, resized
-from reid_sparse.data.layouts import market1501
+from reid_sparse.data.layouts import cuhk03, market1501
 from reid_sparse.errors import InputError, MissingLabelsError
 
 FOLDERS = ("bounding_box_train", "query", "bounding_box_test")
 
 
 def touch(root, names):
-    for folder in {(root / name).parent for name in names}:
-        folder.mkdir(parents=True, exist_ok=True)
-    for name in names:
-        (root / name).touch()
+    """Makes empty files. They are links to one, which are several times quicker to make."""
+    for folder in set(map(os.path.dirname, names)):
+        (root / folder).mkdir(parents=True, exist_ok=True)
+    with tempfile.NamedTemporaryFile(dir=root) as empty:
+        for name in names:
+            os.link(empty.name, f"{root}/{name}")
 
 
 def counts(dataset):
@@ -28,16 +32,16 @@ def counts(dataset):
     return [*map(len, dataset.splits), len(dataset.train_identities)]
 
 
-def named(dataset, sample):
+def attribute_values(dataset, sample):
     pairs = zip(dataset.attributes, sample.labels, strict=True)
     return {attribute.name: attribute.values[label] for attribute, label in pairs if label != UNKNOWN}
 
 
-def people(dataset, split):
-    return {identity: named(dataset, sample) for identity, sample in {s.identity: s for s in split}.items()}
+def attributes_by_person(dataset, split):
+    return {identity: attribute_values(dataset, sample) for identity, sample in {s.identity: s for s in split}.items()}
 
 
-def boxes(source, root):
+def load_box_folders(source, root):
     for folder in FOLDERS:
         touch(root / folder, (source / f"{folder}.list").read_text().split())
     for labels in source.glob("*_attribute.mat"):
@@ -47,17 +51,17 @@ def boxes(source, root):
 
 @pytest.fixture(scope="module")
 def market(annotations, tmp_path_factory):
-    return boxes(annotations / "market1501", tmp_path_factory.mktemp("run-3_c1") / "Market-1501-v15.09.15")
+    return load_box_folders(annotations / "market1501", tmp_path_factory.mktemp("run-3_c1") / "Market-1501-v15.09.15")
 
 
 def test_market_counts(market):
     assert counts(market) == [12936, 3368, 15913, 751]
     assert {sample.camera for sample in market.train} == set(range(1, 7))
-    assert sum(bool(named(market, sample)) for sample in market.gallery) == 13115
+    assert sum(bool(attribute_values(market, sample)) for sample in market.gallery) == 13115
 
 
 def test_market_attributes_are_read_by_name(market, annotations):
-    train, test = people(market, market.train), people(market, market.query)
+    train, test = attributes_by_person(market, market.train), attributes_by_person(market, market.query)
     assert [sum(part not in person for person in train.values()) for part in ("upper", "lower")] == [78, 30]
     raw = scipy.io.loadmat(annotations / "market1501/market_attribute.mat", simplify_cells=True)["market_attribute"]
     for n, identity in enumerate(raw["test"]["image_index"]):
@@ -72,28 +76,40 @@ def test_holdout_takes_its_people_from_the_training_set_alone(market):
 
 
 def test_duke(annotations, tmp_path):
-    duke = boxes(annotations / "duke", tmp_path / "DukeMTMC-reID")
+    duke = load_box_folders(annotations / "duke", tmp_path / "DukeMTMC-reID")
     assert counts(duke) == [16522, 2228, 17661, 702]
-    assert [who for who, labels in people(duke, duke.train).items() if "upper_length" not in labels] == ["0370", "0679"]
+    train = attributes_by_person(duke, duke.train)
+    assert [who for who, labels in train.items() if "upper_length" not in labels] == ["0370", "0679"]
     assert sum(1 if len(a.values) == 2 else len(a.values) for a in duke.attributes) == 23
     assert "withdrawn" in duke.notes[0]
 
 
-def test_msmt17_in_both_versions(annotations, tmp_path):
+def check_msmt17(root, train_folder, test_folder, expected_counts):
+    with pytest.raises(InputError, match="neither train and test nor mask_train_v2"):
+        load_dataset(root)
+    (root / train_folder).mkdir()
+    (root / test_folder).mkdir()
+    data = load_dataset(root)
+    assert counts(data) == expected_counts
+    first = data.train[0]
+    assert (first.path, first.camera) == (root / train_folder / "0000/0000_045_12_0303morning_0006_2.jpg", 12)
+    assert data.query[0].path.parents[1].name == test_folder
+    assert {sample.camera for sample in data.gallery} == set(range(1, 16))
+
+
+def test_msmt17(annotations, tmp_path):
     for listing in (annotations / "msmt17").iterdir():
         (tmp_path / listing.name).symlink_to(listing)
-    with pytest.raises(InputError, match="neither train and test nor mask_train_v2"):
-        load_dataset(tmp_path)
-    for train, test in (("mask_train_v2", "mask_test_v2"), ("train", "test")):
-        (tmp_path / train).mkdir(), (tmp_path / test).mkdir()
-        data = load_dataset(tmp_path)
-        assert counts(data) == [30248, 11659, 82161, 1041]
-        assert (data.train[0].path, data.train[0].camera) == (
-            tmp_path / train / "0000/0000_045_12_0303morning_0006_2.jpg",
-            12,
-        )
-        assert data.query[0].path.parents[1].name == test
-    assert {sample.camera for sample in data.gallery} == set(range(1, 16))
+    check_msmt17(tmp_path, "train", "test", [30248, 11659, 82161, 1041])
+
+
+def test_msmt17_v2_has_the_same_lists_and_other_folders(annotations, tmp_path):
+    lines = {}
+    for split in ("train", "query", "gallery"):
+        lines[split] = (annotations / f"msmt17/list_{split}.txt").read_text().splitlines()[::50]
+        (tmp_path / f"list_{split}.txt").write_text("\n".join(lines[split]))
+    train_people = {line.split()[1] for line in lines["train"]}
+    check_msmt17(tmp_path, "mask_train_v2", "mask_test_v2", [*map(len, lines.values()), len(train_people)])
 
 
 def test_peta_gives_one_split_in_both_layouts(annotations, tmp_path):
@@ -116,23 +132,31 @@ def test_peta_gives_one_split_in_both_layouts(annotations, tmp_path):
     assert len({sample.identity for split in from_mat.splits for sample in split}) == 8699
     for sample in from_mat.query:
         assert list(sample.labels) == peta["data"][int(sample.path.stem) - 1, 4:39].tolist()
-    for one, other in zip(from_mat.splits, from_subsets.splits, strict=True):
-        assert [(s.identity, s.labels) for s in one] == [(s.identity, s.labels) for s in other]
+    for mat_split, subset_split in zip(from_mat.splits, from_subsets.splits, strict=True):
+        assert [(s.identity, s.labels) for s in mat_split] == [(s.identity, s.labels) for s in subset_split]
     assert load_dataset(tmp_path / "mat", attributes=False).train[0].labels == ()
 
 
-def protocol(annotations, kind):
+def protocol_file(annotations, kind):
     return annotations / f"cuhk03/cuhk03_new_protocol_config_{kind}.mat"
 
 
-def test_cuhk03_from_its_hdf5_file(annotations, tmp_path):
-    """Each image is 3 x 2 pixels, and its first holds its camera pair, person and slot."""
+def test_cuhk03_from_its_hdf5_file(annotations, tmp_path, monkeypatch):
+    """Each image is 3 x 2 pixels, and its first holds its camera pair, person and slot. One in 50 is unpacked."""
+    requested = {}
+    unpack = cuhk03._unpack
+
+    def unpack_some(archive, box_kind, paths):
+        requested[box_kind] = paths
+        unpack(archive, box_kind, paths[::50])
+
+    monkeypatch.setattr(cuhk03, "_unpack", unpack_some)
     (tmp_path / "cuhk03_release").mkdir()
     with h5py.File(tmp_path / "cuhk03_release/cuhk-03.mat", "w", userblock_size=512) as file:
         empty = file.create_dataset("empty", data=np.zeros(2, np.uint64)).ref
         cells, images = [np.full((10, 900), empty, h5py.ref_dtype) for _ in range(5)], {}
         for kind in ("detected", "labeled"):
-            for name in scipy.io.loadmat(protocol(annotations, kind), simplify_cells=True)["filelist"]:
+            for name in scipy.io.loadmat(protocol_file(annotations, kind), simplify_cells=True)["filelist"][::50]:
                 pair, person, _, slot = map(int, name[:-4].split("_"))
                 if (key := (pair, person % 7, slot)) not in images:
                     pixels = np.zeros((3, 2, 3), np.uint8)
@@ -145,11 +169,13 @@ def test_cuhk03_from_its_hdf5_file(annotations, tmp_path):
     with pytest.raises(InputError, match=r"get it from https://github\.com/zhunzhong07"):
         load_dataset(tmp_path)
     for kind in ("detected", "labeled"):
-        (tmp_path / protocol(annotations, kind).name).symlink_to(protocol(annotations, kind))
+        (tmp_path / protocol_file(annotations, kind).name).symlink_to(protocol_file(annotations, kind))
     detected = load_dataset(tmp_path)
     assert counts(detected) == [7365, 1400, 5332, 767]
     assert counts(load_dataset(tmp_path / "cuhk03_new_protocol_config_labeled.mat")) == [7368, 1400, 5328, 767]
-    for sample in detected.query[::50]:
+    samples = {sample.path: sample for sample in detected.train + detected.test}
+    assert samples.keys() == set(requested["detected"])
+    for sample in map(samples.get, requested["detected"][::50]):
         pair, person, view, slot = map(int, sample.path.stem.split("_"))
         assert resized(open_image(sample.path), (3, 2))[0, 0].tolist() == [pair, person % 7, slot]
         assert sample.camera == view
@@ -157,7 +183,7 @@ def test_cuhk03_from_its_hdf5_file(annotations, tmp_path):
 
 def test_cuhk03_np(annotations, tmp_path):
     for kind in ("detected", "labeled"):
-        fields = scipy.io.loadmat(protocol(annotations, kind), simplify_cells=True)
+        fields = scipy.io.loadmat(protocol_file(annotations, kind), simplify_cells=True)
         for folder, split in zip(FOLDERS, ("train", "query", "gallery"), strict=True):
             names = [f"{fields['labels'][n - 1]:04d}_c{fields['camId'][n - 1]}_{n}.png" for n in fields[f"{split}_idx"]]
             touch(tmp_path / "cuhk03-np" / kind / folder, names)
@@ -169,7 +195,9 @@ def test_cuhk03_np(annotations, tmp_path):
 def test_a_zero_no_colour_and_two_colours_are_unknown(tmp_path):
     spec = market1501.LABELS
     fields = {name: np.array([1, 0]) for name in spec.numbered}
-    fields |= {part + colour: np.array([1, 1]) for part, of in spec.colours.items() for colour in of.values}
+    fields |= {
+        part + colour: np.array([1, 1]) for part, attribute in spec.colours.items() for colour in attribute.values
+    }
     fields |= {"upred": np.array([2, 2]), "upblue": np.array([1, 2]), "image_index": np.array(["01", "02"], object)}
     halves = {"train": fields, "test": dict(reversed(fields.items()))}
     scipy.io.savemat(tmp_path / "a.mat", {"market_attribute": halves})
@@ -183,9 +211,9 @@ def test_stray_files_and_odd_names(market_folder):
     assert [(sample.identity, sample.camera) for sample in gallery[48:]] == [("0900", 12), ("0901", 2)]
 
 
-def test_the_real_market_asks_for_its_attribute_file(annotations, tmp_path):
+def test_the_real_market_asks_for_its_attribute_file(market, tmp_path):
     for folder in FOLDERS:
-        touch(tmp_path / folder, (annotations / "market1501" / f"{folder}.list").read_text().split())
+        (tmp_path / folder).symlink_to(market.train[0].path.parents[1] / folder)
     with pytest.raises(MissingLabelsError, match=r"get it from https.*--no-attributes"):
         load_dataset(tmp_path)
     (tmp_path / "market_attribute.mat").write_text("<html>")

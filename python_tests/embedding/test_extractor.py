@@ -57,10 +57,11 @@ def test_a_wrong_image(extractor, image, message):
 
 
 def test_attributes_by_name(extractor, tiny_run, tiny_data):
-    found = extractor.attributes([sample.path for sample in tiny_data.gallery])
-    images = to_model_input(ImageStore([sample.path for sample in tiny_data.gallery], (32, 16))[range(len(found))])
+    paths = [sample.path for sample in tiny_data.gallery]
+    predictions = extractor.attributes(paths)
+    images = to_model_input(ImageStore(paths, (32, 16))[range(len(paths))])
     for attribute, logits in zip(tiny_data.attributes, tiny_run[0].model(images).attribute_logits, strict=True):
-        for person, choice in zip(found, logits.argmax(1).tolist(), strict=True):
+        for person, choice in zip(predictions, logits.argmax(1).tolist(), strict=True):
             assert next(iter(person[attribute.name])) == attribute.values[choice]
             assert sum(person[attribute.name].values()) == pytest.approx(1)
 

@@ -15,9 +15,10 @@ def dense_rerank(squared_distances, query_count):
 
     codes = np.zeros_like(distance)
     for n in range(len(distance)):
-        own = reciprocal(n, 20)
-        offered = [reciprocal(m, 10) for m in own]
-        members = list(own.union(*(theirs for theirs in offered if 3 * len(theirs & own) > 2 * len(theirs))))
+        neighbours = reciprocal(n, 20)
+        candidates = [reciprocal(m, 10) for m in neighbours]
+        accepted = [rows for rows in candidates if 3 * len(rows & neighbours) > 2 * len(rows)]
+        members = list(neighbours.union(*accepted))
         codes[n, members] = np.exp(-distance[n, members]) / np.exp(-distance[n, members]).sum()
     codes = codes[order[:, :6]].mean(1)
     queries = codes[:query_count, None]

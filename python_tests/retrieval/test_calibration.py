@@ -10,12 +10,19 @@ def one_part(u):
     return TwoPart(u, torch.ones(len(u), 1))
 
 
-@pytest.mark.parametrize("size", [1, 50, 512, 2000])
-def test_new_strangers_pass_at_about_the_stated_rate(size):
-    gallery = torch.randn(512, 32)
+@pytest.fixture(scope="module")
+def calibration_of_512():
+    generator = torch.Generator().manual_seed(1)
+    gallery = torch.randn(512, 32, generator=generator)
     ids = list(range(512))
-    queries = gallery.repeat(6, 1) + torch.randn(3072, 32)  # each is near its own item, which must not count
-    threshold = calibrate("x", one_part(queries), one_part(gallery), ids * 6, ids).threshold(size, 0.1)
+    noise = torch.randn(3072, 32, generator=generator)
+    queries = gallery.repeat(6, 1) + noise  # each is near its own item, which must not count
+    return calibrate("x", one_part(queries), one_part(gallery), ids * 6, ids)
+
+
+@pytest.mark.parametrize("size", [1, 50, 512, 2000])
+def test_new_strangers_pass_at_about_the_stated_rate(calibration_of_512, size):
+    threshold = calibration_of_512.threshold(size, 0.1)
     passed = similarity(torch.randn(4000, 32), torch.randn(size, 32)).amax(1) > threshold
     assert 0.06 < passed.float().mean() < 0.125
 
@@ -51,15 +58,15 @@ def test_the_cohort_does_not_tell_who_it_was_made_of(count):
     def people(number):
         return looks[torch.randint(len(looks), (number,))] + 0.6 * torch.randn(number, 24)
 
-    def photograph(some):
-        return one_part(some + 0.2 * torch.randn_like(some))
+    def photograph(embeddings):
+        return one_part(embeddings + 0.2 * torch.randn_like(embeddings))
 
     members = people(count)
     photos = photograph(members)
     others = photograph(people(2000))
 
     def recognised(vectors):
-        scores = [similarity(some, vectors).amax(1) for some in (photos, others)]
+        scores = [similarity(embeddings, vectors).amax(1) for embeddings in (photos, others)]
         return (scores[0] > scores[1].quantile(0.99)).float().mean()
 
     assert recognised(one_part(members)) > 0.9

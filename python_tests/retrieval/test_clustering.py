@@ -9,7 +9,7 @@ from reid_sparse.retrieval import clustering, evaluate
 from reid_sparse.retrieval.metric_learning import cluster, person_metric
 
 
-def crowd(people=80, cameras=3, shots=3, noise=0.3):
+def synthetic_features(people=80, cameras=3, shots=3, noise=0.3):
     """Returns each crop's features, person and camera. A camera's offset is far larger than a person's."""
     person, camera, _ = torch.cartesian_prod(torch.arange(people), torch.arange(cameras), torch.arange(shots)).T
     looks = torch.randn(people, 48)[person]
@@ -22,25 +22,25 @@ def people_of(clusters, person):
     return torch.empty_like(clusters.cameras).scatter_(0, clusters.groups, person)
 
 
-def same_partition(one, other):
-    return torch.equal(one[:, None] == one, other[:, None] == other)
+def same_partition(first, second):
+    return torch.equal(first[:, None] == first, second[:, None] == second)
 
 
 def test_groups_are_a_person_on_a_camera_and_links_join_one_person():
-    features, person, camera = crowd()
+    features, person, camera = synthetic_features()
     clusters = cluster([features], camera, torch.arange(len(person)))
     is_pure = people_of(clusters, person)[clusters.groups] == person
     assert is_pure.float().mean() > 0.9
     assert 0.9 * 240 < len(clusters.cameras) <= 240
     assert torch.equal(clusters.cameras[clusters.groups], camera)
-    one, other = people_of(clusters, person)[clusters.links].T
-    assert len(one) > 120
-    assert (one == other).float().mean() > 0.95
+    first, second = people_of(clusters, person)[clusters.links].T
+    assert len(first) > 120
+    assert (first == second).float().mean() > 0.95
     assert (clusters.cameras[clusters.links].diff() != 0).all()
 
 
 def test_merging_is_scipys_average_linkage():
-    units = functional.normalize(crowd(cameras=1, shots=5, noise=0.9)[0].double(), dim=1)
+    units = functional.normalize(synthetic_features(cameras=1, shots=5, noise=0.9)[0].double(), dim=1)
     distances = 1 - units @ units.T
     background = distances.sort(1).values[:, 30]
     # With equal backgrounds, a ratio of means is a mean of ratios.
@@ -55,7 +55,7 @@ def test_merging_is_scipys_average_linkage():
 
 
 def test_a_track_is_never_split():
-    features, person, camera = crowd(noise=3)
+    features, person, camera = synthetic_features(noise=3)
     tracks = person * 3 + camera
     groups = cluster([features], camera, tracks).groups
     assert (groups.view(-1, 3) == groups[::3, None]).all()
@@ -70,7 +70,7 @@ def test_equal_crops_and_cameras_of_one_crop(features, cameras):
 
 
 def test_the_metric_serves_other_people():
-    features, person, camera = crowd(people=160)
+    features, person, camera = synthetic_features(people=160)
     known = person < 80
     clusters = cluster([features[known]], camera[known], torch.arange(int(known.sum())))
     metric = person_metric(features[known], clusters, camera[known], 48)

@@ -63,9 +63,9 @@ def test_a_two_part_is_indexed_by_rows():
     u, v = parts
     assert (len(parts), len(parts[:3]), len(parts[[4]])) == (5, 3, 1)
     torch.testing.assert_close(tuple(parts[torch.arange(5) > 2]), (u[3:], v[3:]))
-    for surprising in (0, torch.tensor(1), (slice(None), slice(2))):
+    for wrong_index in (0, torch.tensor(1), (slice(None), slice(2))):
         with pytest.raises(TypeError, match=r"its parts are \.u and \.v"):
-            parts[surprising]
+            parts[wrong_index]
 
 
 def test_a_rate_that_the_pairs_cannot_show_has_no_figure():
@@ -109,5 +109,5 @@ def test_scores_on_a_gpu_or_under_autocast_are_the_same():
     device = "cuda" if torch.cuda.is_available() else "cpu"
     points, ids = torch.randn(2, 60, 16), torch.arange(60) % 7
     with torch.autocast(device):
-        found = [evaluate(*points.to(device), ids, ids, rerank=rerank).mAP for rerank in (False, True)]
-    assert found == pytest.approx([evaluate(*points, ids, ids, rerank=rerank).mAP for rerank in (False, True)])
+        device_maps = [evaluate(*points.to(device), ids, ids, rerank=rerank).mAP for rerank in (False, True)]
+    assert device_maps == pytest.approx([evaluate(*points, ids, ids, rerank=rerank).mAP for rerank in (False, True)])

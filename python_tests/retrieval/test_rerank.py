@@ -20,9 +20,9 @@ def test_equals_the_dense_method(size, queries, monkeypatch):
     monkeypatch.setattr(embeddings, "_BLOCK_ROWS", (7, 7))
     points = clustered(size)
     sides = embeddings.comparable_parts(*(points[rows] for rows in (slice(queries), slice(queries, None))))
-    found = torch.cat([block.clone() for block in reranked_blocks(*sides)])
+    scores = torch.cat([block.clone() for block in reranked_blocks(*sides)])
     squared_distances = (2 - 2 * similarity(points, points)).double().numpy()
-    np.testing.assert_allclose(-found, dense_rerank(squared_distances, queries), atol=2e-6)
+    np.testing.assert_allclose(-scores, dense_rerank(squared_distances, queries), atol=2e-6)
 
 
 def test_it_helps_and_junk_changes_nothing():
@@ -64,7 +64,8 @@ def largest_of_torch(count):
 
 
 @pytest.mark.parametrize("measure_bytes", [peak_of_numpy_and_scipy, largest_of_torch])
-def test_memory_grows_with_the_images_and_not_with_their_pairs(measure_bytes):
+def test_memory_grows_with_the_images_and_not_with_their_pairs(measure_bytes, monkeypatch):
+    monkeypatch.setattr(embeddings, "_BLOCK_ROWS", (64, 64))  # so that few images fill several blocks
     rerank_random_points(200)  # so that the import of SciPy is not counted
-    growth = measure_bytes(6000) / measure_bytes(1500)
+    growth = measure_bytes(1600) / measure_bytes(400)
     assert 3 < growth < 5  # the images grow 4 times, and their pairs 16 times
