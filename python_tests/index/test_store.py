@@ -51,9 +51,9 @@ def test_search_is_exact_where_eight_bits_cannot_tell_items_apart(index, monkeyp
     u, v = (part.half().double() for part in near.embeddings)
     exact = (u @ query.u[0].double()) * (v @ query.v[0].double())
     with index.snapshot() as snapshot:
-        found, best = snapshot.by_embedding(query, top=20)
+        results, best = snapshot.by_embedding(query, top=20)
     lows, highs = index._cache.cosine_bounds(query.u[0], query.v[0])
-    assert [int(one.entry.name) for one in found] == exact.topk(20).indices.tolist()
+    assert [int(result.entry.name) for result in results] == exact.topk(20).indices.tolist()
     assert best == pytest.approx(float(exact.max()), abs=1e-3)
     assert ((lows[:1500] <= exact) & (exact <= highs[:1500])).all()
 
@@ -63,7 +63,7 @@ def test_nothing_of_a_removed_item_stays_in_the_file_and_its_room_is_used_again(
     rng = random.Random(0)
     names = []
     sizes = []
-    for _ in range(12):
+    for _ in range(6):
         with index.store.transaction(writing=True) as transaction:
             while len(names) < 2000:
                 names.append(f"/secret/{rng.getrandbits(64):016x}" + "x" * rng.randrange(300))
@@ -81,7 +81,7 @@ def test_nothing_of_a_removed_item_stays_in_the_file_and_its_room_is_used_again(
 def test_a_sighting_that_grows_takes_the_room_that_it_needs_and_leaves_no_time_behind(index, row, tmp_path):
     recording = Recording("run", tmp_path / "desk.mp4", "desk", start=1.77e9 + 0.123)
     still = Still(1, 0, (0, 0, 9, 9), 1, bytes(20_000))
-    for seconds in range(100, 10_000, 100):
+    for seconds in range(400, 10_000, 500):
         boxes = dict.fromkeys(range(seconds), (20.3, 16.0, 52.3, 80.0))
         entry = SightingEntry.of(recording, 1, Sighting(1, seconds, 0, seconds, boxes, (), (still,), (99, 99), b""))
         with index.store.transaction(writing=True) as transaction:

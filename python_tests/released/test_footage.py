@@ -44,10 +44,10 @@ def passages(gallery, name):
 @pytest.mark.parametrize("is_writable", [True, False])
 def test_it_gives_the_same_hits(folder, monkeypatch, is_writable):
     monkeypatch.setattr(os, "access", lambda *_: is_writable)
-    found = answers(Gallery(folder, device="cpu"))
+    results = answers(Gallery(folder, device="cpu"))
     for name, expected in json.loads((STORED / "footage.json").read_text()).items():
-        assert found[name]["hits"] == expected["hits"]
-        assert found[name]["scores"] == pytest.approx(expected["scores"], abs=1e-4)
+        assert results[name]["hits"] == expected["hits"]
+        assert results[name]["scores"] == pytest.approx(expected["scores"], abs=1e-4)
     is_as_stored = (folder / "items.sqlite").read_bytes() == (STORED / "sightings/items.sqlite").read_bytes()
     assert is_as_stored != is_writable
 

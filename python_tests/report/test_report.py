@@ -47,17 +47,17 @@ def test_scores_by_pair_of_cameras_on_a_worked_example(tmp_path):
         angles = torch.tensor([angle for *_, angle in items])
         return samples, TwoPart(torch.stack([angles.cos(), angles.sin()], 1), torch.ones(len(items), 1))
 
-    query, asked = side(("a", 1, 0.0), ("b", 1, 1.0), ("a", 2, 0.1))
+    query, query_embeddings = side(("a", 1, 0.0), ("b", 1, 1.0), ("a", 2, 0.1))
     gallery, items = side(("a", 1, 0.05), ("a", 2, 0.2), ("b", 2, 0.9), ("a", 10, 1.2), ("c", 10, 0.3))
-    pairs = score_camera_pairs(Dataset("x", (), query, gallery, published=True), asked, items)
+    pairs = score_camera_pairs(Dataset("x", (), query, gallery, published=True), query_embeddings, items)
     assert camera_table({"camera_pairs": pairs}) == [
         ["camera", "1", "2", "10"],
         ["1", "-", "100 / 100", "0 / 50"],
         ["2", "100 / 100", "-", "0 / 50"],
     ]
     assert [pair["queries"] for pair in pairs] == [2, 1, 1, 1]
-    unknown = Dataset("x", (), *([replace(sample, camera=None) for sample in own] for own in (query, gallery)))
-    assert score_camera_pairs(replace(unknown, published=True), asked, items) == []
+    unknown = Dataset("x", (), *([replace(sample, camera=None) for sample in split] for split in (query, gallery)))
+    assert score_camera_pairs(replace(unknown, published=True), query_embeddings, items) == []
 
 
 def test_users_text_stays_text_and_synthetic_scores_say_so(tiny_run):
@@ -76,7 +76,7 @@ def test_evaluate_writes_a_page(tiny_run, tiny_flags, tmp_path, same_file):
     scores = tmp_path / "scores.json"
     page = scores if same_file else tmp_path / "page.html"
     flags = *tiny_flags[:2], "--rerank", "--json", str(scores), "--html", str(page)
-    assert main(["evaluate", str(tiny_run[1] / "model.safetensors"), *flags]) == same_file
+    assert main(["evaluate", str(tiny_run[1] / "model.safetensors"), *flags]) == (1 if same_file else 0)
     if same_file:
         assert not scores.exists()
     else:

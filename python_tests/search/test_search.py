@@ -13,54 +13,56 @@ from reid_sparse.inference import Crop, Gallery
 from reid_sparse.retrieval import TwoPart, similarity
 
 
-def test_by_image_with_the_two_cosines(people, crops, tiny_data):
-    paths, query = sorted(crops.iterdir()), tiny_data.query[0].path
-    expected = similarity(*map(people.extractor.embed_two_part, (query, paths)))[0].topk(5)
-    hits = Gallery(people.folder).search(query, top=5).hits
+def test_by_image_with_the_two_cosines(shared_gallery, shared_crops, tiny_data):
+    paths, query = sorted(shared_crops.iterdir()), tiny_data.query[0].path
+    expected = similarity(*map(shared_gallery.extractor.embed_two_part, (query, paths)))[0].topk(5)
+    hits = Gallery(shared_gallery.folder).search(query, top=5).hits
     assert [hit.path for hit in hits] == [paths[n] for n in expected.indices]
     assert [hit.identity * hit.attributes for hit in hits] == pytest.approx(expected.values.tolist(), abs=1e-3)
 
 
-def test_the_callers_autocast_changes_nothing(people, tiny_data):
+def test_the_callers_autocast_changes_nothing(shared_gallery, tiny_data):
     images = [sample.path for sample in tiny_data.query[:2]]
     with torch.autocast("cpu"):
-        found = Gallery(people.folder, device="cpu").search(images, false_accept_rate=0.2)
-    assert found == people.search(images, false_accept_rate=0.2)
+        answer = Gallery(shared_gallery.folder, device="cpu").search(images, false_accept_rate=0.2)
+    assert answer == shared_gallery.search(images, false_accept_rate=0.2)
 
 
-def test_by_attributes_and_by_both(people, crops, tiny_data):
-    paths = sorted(crops.iterdir())
-    said = dict(zip(paths, people.extractor.attributes(paths), strict=True))
-    asked = {name: next(iter(said[paths[0]][name])) for name in ("upper", "backpack")}
-    fitting = {path for path in paths if all(next(iter(said[path][name])) == value for name, value in asked.items())}
-    answer = people.search(attributes=asked, top=48)
+def test_by_attributes_and_by_both(shared_gallery, shared_crops, tiny_data):
+    paths = sorted(shared_crops.iterdir())
+    predicted = dict(zip(paths, shared_gallery.extractor.attributes(paths), strict=True))
+    wanted = {name: next(iter(predicted[paths[0]][name])) for name in ("upper", "backpack")}
+    fitting = {
+        path for path in paths if all(next(iter(predicted[path][name])) == value for name, value in wanted.items())
+    }
+    answer = shared_gallery.search(attributes=wanted, top=48)
     assert answer.labels == ["possible"] * len(fitting) + ["unlikely"] * (48 - len(fitting)) and len(fitting) < 48
     assert (answer.status, answer.false_accept_rate, set(answer.matches)) == ("possible", None, {None})
-    best = said[answer.hits[0].path]
+    best = predicted[answer.hits[0].path]
     assert answer.hits[0].score == pytest.approx(
-        best["upper"][asked["upper"]] * best["backpack"][asked["backpack"]], abs=1e-3
+        best["upper"][wanted["upper"]] * best["backpack"][wanted["backpack"]], abs=1e-3
     )
-    assert {hit.path for hit in people.search(tiny_data.query[0].path, asked, top=48).hits} == fitting
+    assert {hit.path for hit in shared_gallery.search(tiny_data.query[0].path, wanted, top=48).hits} == fitting
     with pytest.raises(InputError, match="Backpack must be one of no, yes"):
-        people.search(attributes={"Backpack": "maybe"})
+        shared_gallery.search(attributes={"Backpack": "maybe"})
 
 
-def test_every_image_of_a_query_counts(people, crops, tiny_data, capsys):
+def test_every_image_of_a_query_counts(shared_gallery, shared_crops, tiny_data, capsys):
     images = [sample.path for sample in tiny_data.query[:3]]
-    u, v = people.extractor.embed_two_part(images)
-    items = people.extractor.embed_two_part(sorted(crops.iterdir()))
+    u, v = shared_gallery.extractor.embed_two_part(images)
+    items = shared_gallery.extractor.embed_two_part(sorted(shared_crops.iterdir()))
     expected = similarity(TwoPart(u.mean(0, True), v.mean(0, True)), items)[0].topk(10).values.tolist()
     flags = ["--image", *images[:2], "--image", images[2], "--json"]
-    assert main(["search", "query", *map(str, [people.folder, *flags])]) == 0
+    assert main(["search", "query", *map(str, [shared_gallery.folder, *flags])]) == 0
     assert [hit["score"] for hit in json.loads(capsys.readouterr().out)["results"]] == pytest.approx(expected, abs=1e-3)
     with pytest.raises(InputError, match="is empty"):
-        people.search([])
+        shared_gallery.search([])
 
 
-@pytest.fixture
-def tagged(model, tiny_data, tmp_path):
-    """Twelve images in memory, named by their numbers."""
-    gallery = Gallery(tmp_path / "tagged", model, "cpu")
+@pytest.fixture(scope="module")
+def tagged(model, tiny_data, tmp_path_factory):
+    """Twelve images in memory, named by their numbers. No test may change it."""
+    gallery = Gallery(tmp_path_factory.mktemp("tagged") / "index", model, "cpu")
     crops = []
     for n, sample in enumerate(tiny_data.gallery[:12]):
         tags = {"camera": ("door", "Hall", 3)[n % 3], "time": 10 * n, "track": np.float32(n // 4)}
@@ -96,12 +98,13 @@ def test_an_image_in_memory_comes_back_with_its_tags_and_picture(tagged, tiny_da
 
 
 @pytest.mark.parametrize("tags", [{"camera": 1.5}, {"time": "noon"}, {"time": np.nan}, {"box": (5, 0, 1, 9)}])
-def test_a_wrong_tag_is_named(people, crops, tags):
+def test_a_wrong_tag_is_named(shared_gallery, shared_crops, tags):
     with pytest.raises(InputError, match=f"{next(iter(tags))} must be"):
-        people.add(crops, **tags)
+        shared_gallery.add(shared_crops, **tags)
 
 
-def test_the_commands_and_a_name_that_stays_text(crops, model, tmp_path, capsys):
+def test_the_commands_and_a_name_that_stays_text(shared_crops, model, tmp_path, capsys):
+    crops = shutil.copytree(shared_crops, tmp_path / "crops")
     image = shutil.move(next(crops.iterdir()), crops / '<script>"x.jpg')
     index = str(tmp_path / "index")
     assert main(["search", "index", index, str(crops), "--model", str(model), "--track", "<b onclick>"]) == 0
@@ -136,20 +139,20 @@ def test_items_are_listed_by_time_with_no_query(tagged, capsys):
 
 
 @pytest.mark.parametrize("size", [(1920, 1080), (352, 288), (1080, 1920), (1024, 1024)])
-def test_a_whole_frame_needs_a_box(people, crops, size, tmp_path):
-    path = next(crops.iterdir())
+def test_a_whole_frame_needs_a_box(shared_gallery, shared_crops, size, tmp_path):
+    path = next(shared_crops.iterdir())
     frame = Image.new("RGB", size)
     frame.paste(Image.open(path), (100, 50))
     with pytest.raises(InputError, match="looks like a whole frame"):
-        people.search(frame)
+        shared_gallery.search(frame)
     width, height = Image.open(path).size
-    assert people.search(frame, box=(100, 50, 100 + width, 50 + height)) == people.search(path)
+    assert shared_gallery.search(frame, box=(100, 50, 100 + width, 50 + height)) == shared_gallery.search(path)
     with pytest.raises(InputError, match="lies outside"):
-        people.search(frame, box=(5000, 0, 5100, 100))
-    frame.save(tmp_path / path.name, "png")
+        shared_gallery.search(frame, box=(5000, 0, 5100, 100))
+    frame.save(tmp_path / path.name, "bmp")
     pages = []
     for query in ([tmp_path / path.name, "--box", f"100,50,{100 + width},{50 + height}"], [path]):
-        words = [people.folder, "--image", *query, "--html", tmp_path / "x.html", "--overwrite"]
+        words = [shared_gallery.folder, "--image", *query, "--html", tmp_path / "x.html", "--overwrite"]
         assert main(["search", "query", *map(str, words)]) == 0
         pages.append((tmp_path / "x.html").read_text())
     assert pages[0] == pages[1] and not (tmp_path / "x.html").stat().st_mode & 0o077  # no bystander is on the page

@@ -7,7 +7,6 @@ zeros in place, and their space is reused.
 
 import sqlite3
 from collections.abc import Iterator
-from contextlib import contextmanager
 
 SCHEMA = """
 CREATE TABLE summaries (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
@@ -24,6 +23,10 @@ _LINK_BYTES = 8
 _PADDING_BYTES = 64  # a piece is padded to a multiple of this, so that others can reuse its space later
 
 
+def _slot_bytes(row: sqlite3.Blob) -> int:
+    return len(row) // _SLOTS_PER_ROW
+
+
 class Slots:
     """Numbered records of one size. Each holds an item's summary and its identity part."""
 
@@ -31,14 +34,12 @@ class Slots:
         self._connection = connection
         self._execute = connection.execute
 
-    @contextmanager
-    def _open(self, table: str, slot: int, readonly: bool = False) -> Iterator[tuple[sqlite3.Blob, int]]:
-        """Yields the row that holds a slot, at the slot's start, and the size of a slot."""
+    def _open(self, table: str, slot: int, readonly: bool = False) -> sqlite3.Blob:
+        """Opens the row that holds a slot, at the slot's start. The caller closes it."""
         row, position = divmod(slot, _SLOTS_PER_ROW)
-        with self._connection.blobopen(table, "data", row, readonly=readonly) as blob:
-            size = len(blob) // _SLOTS_PER_ROW
-            blob.seek(position * size)
-            yield blob, size
+        blob = self._connection.blobopen(table, "data", row, readonly=readonly)
+        blob.seek(position * _slot_bytes(blob))
+        return blob
 
     def sizes(self) -> tuple[int, int] | None:
         """Returns the bytes of a summary and of an identity part, or None if no slot has been made yet."""
@@ -46,12 +47,12 @@ class Slots:
         return self._execute(query, (_SLOTS_PER_ROW,)).fetchone()
 
     def read(self, table: str, slot: int) -> bytes:
-        with self._open(table, slot, readonly=True) as (blob, size):
-            return blob.read(size)
+        with self._open(table, slot, readonly=True) as blob:
+            return blob.read(_slot_bytes(blob))
 
     def write(self, table: str, slot: int, data: bytes) -> None:
         """Overwrites the start of a slot."""
-        with self._open(table, slot) as (blob, _):
+        with self._open(table, slot) as blob:
             blob.write(data)
 
     def all_summaries(self) -> Iterator[bytes]:
@@ -76,8 +77,8 @@ class Slots:
 
     def wipe(self, slot: int) -> None:
         for table in _SLOT_TABLES:
-            with self._open(table, slot) as (blob, size):
-                blob.write(bytes(size))
+            with self._open(table, slot) as blob:
+                blob.write(bytes(_slot_bytes(blob)))
         self._execute("INSERT INTO spare_slots VALUES (?)", (slot,))
 
 

@@ -39,6 +39,7 @@ class Snapshot:
         self._transaction = transaction
         self._cache = cache
         self._statistics = statistics
+        self._commit = transaction.last_commit()
 
     def __len__(self) -> int:
         return len(self._cache)
@@ -161,7 +162,7 @@ class Snapshot:
 
     def statistic(self, name: str, measure: Callable[["Snapshot"], Any]) -> Any:
         """Returns what `measure` gives, which JSON must be able to hold. It is kept until 2% of the items change."""
-        commit = self._transaction.last_commit()
+        commit = self._commit
         if not is_fresh(self._statistics.get(name), commit):
             stored = self._transaction.setting(f"statistic {name}")
             is_stored = is_fresh(stored, commit)

@@ -6,7 +6,7 @@ A row has two fields. The `summary` is all that a search keeps in memory; it has
 
 import math
 import struct
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ def row_dtype(identity_width: int, attribute_width: int, value_count: int) -> np
     return np.dtype([("summary", summary), ("u", "<f2", (identity_width,))])
 
 
+@cache
 def stored_row_dtype(summary_bytes: int, identity_bytes: int, attribute_width: int) -> np.dtype:
     """Returns the layout of stored rows. Only the model knows where v ends and the probabilities begin."""
     identity_width = identity_bytes // 2
