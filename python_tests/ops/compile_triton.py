@@ -1,18 +1,18 @@
-"""Runs the Triton launcher against a stand-in driver for one architecture, and prints a JSON line about each case.
+"""Runs the Triton launcher against a stand-in driver, and prints as JSON what it compiles and launches.
 
-With `candidates` after the architecture, it compiles the tiles of benchmarks/op/tiles.py instead: each on one of the
-lines that it is tried for, or with `all-candidates` on every one. With `alignment`, see `run_on_shifted_core`.
+It runs `CASES` for each architecture, and `run_on_shifted_core`. It also compiles each tile of benchmarks/op/tiles.py
+on one of the lines that it is tried for; or with --all-candidates, on every one.
 
 A script, because Triton cannot compile in a process that has switched its interpreter on.
 """
 
+import gc
 import json
 import sys
-import tempfile
-from pathlib import Path
 
 import machine_code
 import torch
+import triton
 
 from benchmarks.op import rivals, tiles
 from benchmarks.op.stand_in_driver import StandInDriver
@@ -20,6 +20,7 @@ from reid_sparse.ops.backends.triton.launch import LAUNCHER
 from reid_sparse.ops.backends.triton.update import update
 from reid_sparse.ops.jobs import AdamStep, Backward, Contraction, Forward
 
+ARCHITECTURES = (80, 90, 100)
 # The dtype, torch's float32 precision, the core, and whether there are masks.
 CASES = [
     (torch.bfloat16, "ieee", (512, 256, 64), True),
@@ -55,23 +56,26 @@ def describe_launch(launch):
     return [launch.binary.name, launch.grid, arguments]
 
 
-def describe_binary(binary):
-    with tempfile.TemporaryDirectory() as folder:
-        cubin = Path(folder) / "kernel.cubin"
-        cubin.write_bytes(binary.cubin)
-        (lines,) = machine_code.kernels(cubin).values()
-        return {
-            "name": binary.name,
-            "tensor_cores": machine_code.tensor_core_count(lines) > 0,
-            "inner_loops": [
-                {"instructions": len(loop), "on_tensor_cores": machine_code.tensor_core_count(loop)}
-                for loop in machine_code.inner_loops(lines)
-                if machine_code.tensor_core_count(loop)
-            ],
-            "hazards": machine_code.wgmma_hazards(lines),
-            "hazards_without_waits": len(machine_code.wgmma_hazards([line for line in lines if "DEPBAR" not in line])),
-            "spilled": machine_code.spilled_bytes(cubin),
-        }
+def describe_kernel(kernel):
+    lines = kernel.lines
+    return {
+        "name": kernel.name,
+        "tensor_cores": machine_code.tensor_core_count(lines) > 0,
+        "inner_loops": [
+            {"instructions": len(loop), "on_tensor_cores": machine_code.tensor_core_count(loop)}
+            for loop in machine_code.inner_loops(lines)
+            if machine_code.tensor_core_count(loop)
+        ],
+        "hazards": machine_code.wgmma_hazards(lines),
+    }
+
+
+def describe_binaries(binaries, architecture):
+    kernels = machine_code.disassemble([binary.cubin for binary in binaries], architecture)
+    return {
+        binary: describe_kernel(kernel) | {"spilled": machine_code.spilled_bytes(binary.cubin)}
+        for binary, kernel in zip(binaries, kernels, strict=True)
+    }
 
 
 def run_case(architecture, dtype, precision, ranks, has_masks):
@@ -98,12 +102,20 @@ def run_case(architecture, dtype, precision, ranks, has_masks):
         "has_masks": has_masks,
         "launches": launches,
         "compiled_later": compiled_later,
-        "binaries": list(map(describe_binary, driver.binaries)),
+        "binaries": driver.binaries,
     }
 
 
+def run_cases(architecture):
+    cases = [run_case(architecture, *case) for case in CASES]
+    descriptions = describe_binaries([binary for case in cases for binary in case["binaries"]], architecture)
+    return [case | {"binaries": [descriptions[binary] for binary in case["binaries"]]} for case in cases]
+
+
 def compile_candidates(architecture, on_every_line):
+    """Yields the key, the tile and the binary of each candidate."""
     driver = StandInDriver.install(architecture)
+    torch.backends.cuda.matmul.fp32_precision = "ieee"
     seen = set()
     for key, tile in tiles.round_robin():
         result, bits, storage = key
@@ -119,7 +131,18 @@ def compile_candidates(architecture, on_every_line):
         tiles.planned_call(key, tile, rivals.Operands(u, torch.empty(shape.ranks), v, dz), masks)()
         kernel = "core_grad_kernel" if result == "core grad" else "slabs_kernel"
         (binary,) = (launch.binary for launch in driver.launches if launch.binary.name == kernel)
-        yield {"key": key, "tile": str(tile), **describe_binary(binary)}
+        yield key, tile, binary
+
+
+def describe_candidates(architecture, on_every_line):
+    candidates = list(compile_candidates(architecture, on_every_line))
+    kernels = machine_code.disassemble([binary.cubin for _, _, binary in candidates], architecture)
+    descriptions = []
+    for (key, tile, _), kernel in zip(candidates, kernels, strict=True):
+        hazards_without_waits = machine_code.wgmma_hazards([line for line in kernel.lines if "DEPBAR" not in line])
+        facts = {"key": key, "tile": str(tile), "hazards_without_waits": len(hazards_without_waits)}
+        descriptions.append(facts | describe_kernel(kernel))
+    return descriptions
 
 
 def run_on_shifted_core(architecture):
@@ -128,19 +151,22 @@ def run_on_shifted_core(architecture):
     u = torch.empty(64, 16, dtype=torch.bfloat16)
     operands = [(u, shifted((16, 16, 16), torch.bfloat16, shift), u) for shift in (0, 1)]
     plan = Forward().plan(LAUNCHER, operands[0], [])
-    for own in operands * 2:
-        plan(own, [])
+    for tensors in operands * 2:
+        plan(tensors, [])
     return [driver.binaries.index(launch.binary) for launch in driver.launches]
 
 
-def describe_all(architecture, what="cases"):
-    if what == "cases":
-        return [run_case(architecture, *case) for case in CASES]
-    if what == "alignment":
-        return run_on_shifted_core(architecture)
-    return compile_candidates(architecture, on_every_line=what == "all-candidates")
+def main():
+    gc.freeze()  # or each collection would walk all of torch
+    triton.knobs.compilation.disable_line_info = True
+    triton.knobs.compilation.store_binary_only = True
+    report = {
+        "cases": {architecture: run_cases(architecture) for architecture in ARCHITECTURES},
+        "candidates": describe_candidates(90, on_every_line="--all-candidates" in sys.argv),
+        "alignment": run_on_shifted_core(90),
+    }
+    print(json.dumps(report))
 
 
 if __name__ == "__main__":
-    for description in describe_all(int(sys.argv[1]), *sys.argv[2:]):
-        print(json.dumps(description), flush=True)
+    main()

@@ -4,6 +4,7 @@ import os
 
 import pytest
 import torch
+from filelock import FileLock
 
 from reid_sparse.ops.backends import cuda, native, registry
 from reid_sparse.ops.dispatch import plans
@@ -13,8 +14,14 @@ from . import emulation
 
 @pytest.fixture(scope="session")
 def emulated_module(tmp_path_factory):
-    binary = tmp_path_factory.mktemp("emulator") / "_emulated.so"
-    emulation.build(binary)
+    """One process builds it for all of this run's."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    binary = folder / "_emulated.so"
+    with FileLock(folder / "emulator.lock"):
+        if not binary.exists():
+            emulation.build(binary)
     return emulation.load(binary)
 
 
@@ -32,6 +39,25 @@ def emulate_cuda_on_the_cpu(request):
     parameters = request.node.callspec.params if hasattr(request.node, "callspec") else {}
     if (parameters.get("backend"), parameters.get("device")) == ("cuda", "cpu"):
         request.getfixturevalue("emulator")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_triton_interpreter():
+    with pytest.MonkeyPatch.context() as patch:
+        if registry.HAS_TRITON:
+            from . import triton_interpreter
+
+            triton_interpreter.speed_up(patch)
+        yield
+
+
+@pytest.fixture
+def quick_inductor():
+    """Inductor writes scalar C++. Trying out each of the processor's vector instruction sets takes it seconds."""
+    from torch._inductor import config
+
+    with config.patch({"cpp.vec_isa_ok": False, "cpp_cache_precompile_headers": False, "compile_threads": 1}):
+        yield
 
 
 @pytest.fixture(autouse=True)

@@ -37,13 +37,15 @@ class Counts(ctypes.Structure):
 def build(binary):
     emulator = HERE / "emulator"
     includes = emulator, CSRC, pybind11.get_include(), sysconfig.get_path("include")
-    flags = "-std=c++17 -O1 -shared -fPIC -fvisibility=hidden -fno-strict-aliasing"
-    flags += " -fsanitize=alignment -fsanitize-undefined-trap-on-error " + os.environ.get("CXXFLAGS", "")
+    flags = "-std=c++17 -fPIC -fvisibility=hidden -fno-strict-aliasing " + os.environ.get("CXXFLAGS", "")
     flags += " -DREID_SPARSE_CUDA -D_reid_sparse_C=_emulated -Dreid_sparse=emulated"
     guards = "-include", emulator / "cuda" / "guards.h"
-    sources = CSRC / "bindings.cpp", "-xc++", CSRC / "cuda" / "kernels.cu"
-    command = ["c++", *shlex.split(flags), *guards, *(f"-I{path}" for path in includes), *sources, "-o", binary]
-    subprocess.run(command, check=True)
+    compiler = ["c++", *shlex.split(flags), *guards, *(f"-I{path}" for path in includes)]
+    bindings = binary.with_name("bindings.o")
+    subprocess.run([*compiler, "-O0", "-c", CSRC / "bindings.cpp", "-o", bindings], check=True)
+    kernel_flags = "-O1", "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"
+    sources = bindings, "-xc++", CSRC / "cuda" / "kernels.cu"
+    subprocess.run([*compiler, *kernel_flags, "-shared", *sources, "-o", binary], check=True)
 
 
 def load(binary):

@@ -1,30 +1,85 @@
 """Reads compiled GPU kernels, with the tools that come with Triton."""
 
 import re
+import struct
 import subprocess
+import tempfile
 from pathlib import Path
+from typing import NamedTuple
 
 import triton
 
 TENSOR_CORE = re.compile(r"\b(?:HMMA|HGMMA|UTC\w*MMA)\b")
 
-
-def _run(tool, *arguments):
-    return subprocess.check_output([tool.path, *arguments], text=True, stderr=subprocess.PIPE)
-
-
-def spilled_bytes(cubin: Path):
-    return sum(map(int, re.findall(r"STACK:(\d+)", _run(triton.knobs.nvidia.cuobjdump, "-res-usage", cubin))))
+_INSTRUCTION = re.compile(r"^\s*/\*([0-9a-f]+)\*/\s*(.*;)", re.MULTILINE)
+_INSTRUCTION_BYTES = 16
+_JUMP_TO_ADDRESS = re.compile(r"(.*\bBRA\b.*)0x([0-9a-f]+) ?;")
+_ELF_SECTION_TABLE = struct.Struct("<40xQ10xHHH")  # its offset, the bytes of an entry, their count, and that of names
+_ELF_SECTION = struct.Struct("<I20xQQ")  # the offset of its name, its own offset, and its bytes
 
 
-def kernels(cubin: Path):
-    """The lines of each kernel, by its name. A line is an instruction or a label."""
-    sections = re.split(r"^\.text\.(\w+):$", _run(triton.knobs.nvidia.nvdisasm, "-c", cubin), flags=re.MULTILINE)
-    pattern = re.compile(r"^\s*/\*[0-9a-f]+\*/\s*(.*;)|^(\.L_\w+):", re.MULTILINE)
-    return {
-        name: [instruction or label for instruction, label in pattern.findall(body)]
-        for name, body in zip(sections[1::2], sections[2::2], strict=True)
-    }
+class Kernel(NamedTuple):
+    name: str
+    lines: list[str]  # each is an instruction or a label
+
+
+def _run(tool, *arguments, **options):
+    return subprocess.check_output([tool.path, *arguments], text=True, stderr=subprocess.PIPE, **options)
+
+
+def extract_cubins(library: Path, folder: Path):
+    """Writes the cubins of a shared library into the folder. Returns their paths by architecture, such as 90."""
+    _run(triton.knobs.nvidia.cuobjdump, "-xelf", "all", library, cwd=folder)
+    return {int(re.search(r"\.sm_(\d+)", path.name)[1]): path for path in folder.glob("*.cubin")}
+
+
+def spilled_bytes(cubin: bytes):
+    with tempfile.NamedTemporaryFile(suffix=".cubin") as file:
+        Path(file.name).write_bytes(cubin)
+        usage = _run(triton.knobs.nvidia.cuobjdump, "-res-usage", file.name)
+    return sum(map(int, re.findall(r"STACK:(\d+)", usage)))
+
+
+def _code_sections(cubin: bytes):
+    """Yields the name and the code of each kernel in an ELF file."""
+    table, entry_bytes, count, names_index = _ELF_SECTION_TABLE.unpack_from(cubin)
+    sections = [_ELF_SECTION.unpack_from(cubin, table + index * entry_bytes) for index in range(count)]
+    _, names_start, _ = sections[names_index]
+    for name_offset, start, size in sections:
+        name_start = names_start + name_offset
+        name = cubin[name_start : cubin.index(0, name_start)].decode()
+        if name.startswith(".text."):
+            yield name.removeprefix(".text."), cubin[start : start + size]
+
+
+def _with_labels(instructions):
+    """Takes pairs of an address and an instruction. Returns lines, in which each jump goes to a label."""
+    jumps = {address: _JUMP_TO_ADDRESS.fullmatch(text) for address, text in instructions}
+    targets = {int(jump[2], 16) for jump in jumps.values() if jump}
+    lines = []
+    for address, text in instructions:
+        if int(address, 16) in targets:
+            lines.append(f".L_{int(address, 16):x}")
+        jump = jumps[address]
+        lines.append(f"{jump[1]}`(.L_{jump[2]}) ;" if jump else text)
+    return lines
+
+
+def disassemble(cubins: list[bytes], architecture: int):
+    """Returns the kernels of all the cubins, in order. They go through nvdisasm together, as it is slow to start."""
+    sections = [section for cubin in cubins for section in _code_sections(cubin)]
+    with tempfile.NamedTemporaryFile() as file:
+        Path(file.name).write_bytes(b"".join(code for _, code in sections))
+        target = f"SM{architecture}a" if architecture >= 90 else f"SM{architecture}"
+        instructions = _INSTRUCTION.findall(_run(triton.knobs.nvidia.nvdisasm, "--binary", target, file.name))
+    kernels = []
+    start = 0
+    for name, code in sections:
+        end = start + len(code) // _INSTRUCTION_BYTES
+        kernels.append(Kernel(name, _with_labels(instructions[start:end])))
+        start = end
+    assert start == len(instructions)
+    return kernels
 
 
 def inner_loops(lines):
@@ -83,6 +138,8 @@ def wgmma_hazards(lines):
     See https://github.com/triton-lang/triton/issues/9433. A wgmma with `gsb0` closes a group, and a wait leaves the
     newest so many groups in flight.
     """
+    if not any("HGMMA" in line for line in lines):
+        return []
     labels = {line: n for n, line in enumerate(lines) if line.startswith(".L_")}
     hazards = set()
     seen = set()

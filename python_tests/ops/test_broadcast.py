@@ -236,6 +236,7 @@ def test_shapes_that_do_not_broadcast_are_both_named():
 
 
 @pytest.mark.parametrize(("backend", "device"), [("auto", "cpu"), ("matmul", "cpu")])
+@pytest.mark.usefixtures("quick_inductor")
 def test_compiles_once_for_all_sizes(backend, device):
     torch.compiler.reset()
     compiled = torch.compile(core_product, fullgraph=True, dynamic=True)

@@ -46,6 +46,7 @@ def test_opcheck_of_pairs(backend, v_rows_first):
 
 
 @pytest.mark.parametrize(("backend", "device"), [("auto", "cpu"), *KERNELS])
+@pytest.mark.usefixtures("quick_inductor")
 def test_fullgraph_follows_a_new_live_set_without_recompiling(backend, device):
     torch.compiler.reset()
     counter = CompileCounterWithBackend("inductor")

@@ -173,10 +173,12 @@ def test_a_gradient_that_is_written_around_the_caches():
 @pytest.mark.skipif("avx2" not in native.module().cpu, reason="needs x86")
 def test_the_avx2_kernels_load_whole_vectors():
     """Loads in halves through the stack give the right values, several times slower."""
-    csrc = Path(__file__).parents[2] / "csrc"
-    flags = ["-O3", "-std=c++17", "-fopenmp", "-mavx2", "-mfma", "-ffp-contract=fast", "-DREID_SPARSE_ISA=avx2"]
-    code = subprocess.check_output(["c++", *flags, f"-I{csrc}", "-S", csrc / "cpu/kernels.cpp", "-o-"], text=True)
-    tiles = "".join(re.findall(r"^_Z\w*multiply_tiles\w*[.\w]*:$.*?\.cfi_endproc", code, re.DOTALL | re.MULTILINE))
+    library = Path(native.module().__file__)
+    if b"__asan_report" in library.read_bytes():
+        pytest.skip("the sanitizer's own code moves half vectors")
+    code = subprocess.check_output(["objdump", "--disassemble", "--no-show-raw-insn", library], text=True)
+    functions = [text for text in code.split("\n\n") if re.match(r"\w+ <_Z\w*multiply_tiles", text)]
+    tiles = "".join(text for text in functions if "ymm" in text and "zmm" not in text)  # those of avx2
     assert len(re.findall(r"vmovdq[au].*xmm", tiles)) < len(re.findall(r"vfmadd.*ymm", tiles)) / 10
 
 

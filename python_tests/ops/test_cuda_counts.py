@@ -4,14 +4,13 @@
 """
 
 import re
-import shutil
-import subprocess
 from dataclasses import dataclass
 
 import pytest
 import torch
 
 from reid_sparse import LiveSlices, core_product
+from reid_sparse.ops.backends import native
 
 from . import emulation
 
@@ -70,21 +69,18 @@ def test_exact_float32_takes_three_products_and_six_in_a_short_sum(emulator, siz
     assert emulator.tensor_core_steps * 16 * 8 * 8 == products * multiplications
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
+@pytest.mark.skipif(native.module().cuda is None, reason="needs a build with nvcc")
 def test_the_machine_code_for_sm80_and_sm90(tmp_path):
     pytest.importorskip("triton", reason="its tools read the machine code")
     from . import machine_code
 
-    targets = "--generate-code=arch=compute_80,code=[sm_80,sm_90]"
-    command = ["nvcc", "-std=c++17", "-O3", f"-I{emulation.CSRC}", targets, "--keep", "--fatbin"]
-    subprocess.run([*command, emulation.CSRC / "cuda/kernels.cu"], cwd=tmp_path, check=True)
-    cubins = sorted(tmp_path.glob("*.cubin"))
-    assert len(cubins) == 2
-    for cubin in cubins:
-        assert machine_code.spilled_bytes(cubin) == 0
-        kernels = machine_code.kernels(cubin)
+    cubins = machine_code.extract_cubins(native.module().__file__, tmp_path)
+    assert sorted(cubins) == [80, 90]
+    for architecture, path in cubins.items():
+        assert machine_code.spilled_bytes(path.read_bytes()) == 0
+        kernels = machine_code.disassemble([path.read_bytes()], architecture)
         assert len(kernels) == 17
-        for name, lines in kernels.items():
+        for name, lines in kernels:
             assert bool(machine_code.tensor_core_count(lines)) == ("Math" in name), name
             assert not any(re.search(r"\b(ATOM|RED)", line) for line in lines), name
             limits = [limit for math, limit in INSTRUCTIONS_PER_PRODUCT.items() if math in name]
@@ -93,5 +89,5 @@ def test_the_machine_code_for_sm80_and_sm90(tmp_path):
             # Of the loops for each count of groups of j, the two widest.
             loops = sorted(machine_code.inner_loops(lines), key=machine_code.tensor_core_count)[-2:]
             ratios = [round(len(loop) / machine_code.tensor_core_count(loop), 1) for loop in loops]
-            print(f"\n{cubin.name} {name}: {ratios} instructions for each tensor-core one")
+            print(f"\nsm_{architecture} {name}: {ratios} instructions for each tensor-core one")
             assert max(ratios) <= limits[0], name

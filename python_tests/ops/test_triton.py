@@ -16,19 +16,19 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 
 
-def compiled(architecture, what):
+@pytest.fixture(scope="module")
+def compiled():
     """What compile_triton.py prints."""
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), *sys.path])
-    command = [sys.executable, HERE / "compile_triton.py", str(architecture), what]
-    return [json.loads(line) for line in subprocess.check_output(command, env=environment).splitlines()]
+    return json.loads(subprocess.check_output([sys.executable, HERE / "compile_triton.py"], env=environment))
 
 
-@pytest.fixture(scope="module", params=[80, 90, 100])
-def cases(request):
-    found = compiled(request.param, "cases")
-    assert len(found) == 6
-    return found
+@pytest.fixture(params=["80", "90", "100"])
+def cases(request, compiled):
+    cases = compiled["cases"][request.param]
+    assert len(cases) == 6
+    return cases
 
 
 def test_all_products_use_tensor_cores_and_nothing_spills(cases):
@@ -66,11 +66,11 @@ def test_the_search_for_such_registers_follows_a_loop(write, in_flight, is_hazar
     assert machine_code.wgmma_hazards(lines) == ([write] if is_hazard else [])
 
 
-def test_the_sweeps_candidates_compile_for_sm90_with_no_such_register():
-    found = compiled(90, "candidates")
-    assert len(found) >= 14
-    assert not [binary for binary in found if binary["hazards"] or not binary["tensor_cores"]]
-    assert all(binary["hazards_without_waits"] for binary in found)  # so the search does understand this code
+def test_the_sweeps_candidates_compile_for_sm90_with_no_such_register(compiled):
+    binaries = compiled["candidates"]
+    assert len(binaries) >= 14
+    assert not [binary for binary in binaries if binary["hazards"] or not binary["tensor_cores"]]
+    assert all(binary["hazards_without_waits"] for binary in binaries)  # so the search does understand this code
 
 
 def test_only_masks_bring_a_launch_that_packs_and_a_plan_repeats_its_launches(cases):
@@ -88,8 +88,8 @@ def test_no_other_batch_size_compiles_anything_nor_the_alignment_of_packed_input
     assert [case["compiled_later"] for case in cases] == [0] * len(cases)
 
 
-def test_a_plan_does_not_replay_an_aligned_kernel_on_a_shifted_core():
-    assert compiled(90, "alignment") == [0, 1, 0, 1]
+def test_a_plan_does_not_replay_an_aligned_kernel_on_a_shifted_core(compiled):
+    assert compiled["alignment"] == [0, 1, 0, 1]
 
 
 def test_the_main_loops_are_mostly_tensor_core_work(cases):

@@ -141,7 +141,9 @@ def test_onnx_with_dynamic_shapes(layer, make_inputs, dynamo, tmp_path):
 
 def test_compile_with_dynamic_shapes(layer, make_inputs):
     torch.compiler.reset()
-    compiled = torch.compile(layer, fullgraph=True, dynamic=True)
+    # Around our operators Inductor calls ATen's, since compiling C++ for them would take it seconds.
+    options = {"fallback_by_default": True, "cpp.vec_isa_ok": False}
+    compiled = torch.compile(layer, fullgraph=True, dynamic=True, options=options)
     inputs = make_inputs()
     with torch.profiler.profile() as profile:
         found = results(compiled, inputs)
