@@ -1,4 +1,7 @@
-"""What the fusion gains over linear heads that get the same time, at home and on other cameras."""
+"""Measures what the fusion gains over linear heads that get the same work, on its own cameras and on others.
+
+python -m benchmarks.reid.accuracy --data Market-1501-v15.09.15 --recipe cpu --test cuhk01.csv cuhk03.csv
+"""
 
 import math
 import statistics
@@ -9,40 +12,53 @@ from typing import Any, NamedTuple
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
+from benchmarks.harness.command_line import make_parser, print_table
+from benchmarks.publishing.measurements import FigureRow, file_label
 from benchmarks.reid import linear_heads  # noqa: F401
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import load_test_set
 from reid_sparse.cli import options
 from reid_sparse.cli.data_options import DataSource, add_data
-from reid_sparse.data import Dataset, load_dataset
-from reid_sparse.data.checks import check
+from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.processes import World
-from reid_sparse.report.summary import data_name
 from reid_sparse.studies import Lab
-from reid_sparse.studies.lab import Trial, percent
+from reid_sparse.studies.lab import Trial
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.initialization import adapt_recipe, new_model
 from reid_sparse.training.side_scores import OtherSet
 
-WHOLE = "the whole model"
+WHOLE_MODEL = "the whole model"
 RIVALS = {"both streams, linear": "linear", "identity stream, linear": "linear_identity"}
 SPARSITIES = {"nothing dead": 0, "50% dead": 0.5}
 
 
-class Target(NamedTuple):
-    ours: str
-    theirs: str
-    least_lead: float  # in mAP
+class LeadTarget(NamedTuple):
+    model: str
+    rival: str
+    least_lead: float  # in points of mAP
 
 
-TARGETS = (
-    *(Target(WHOLE, rival, 2) for rival in RIVALS),
-    Target(WHOLE, "nothing dead", -0.3),
-    Target("50% dead", "nothing dead", -1),
+class RunScores(NamedTuple):
+    """The scores of one run, from 0 to 1."""
+
+    epochs: float
+    minutes: float
+    rank1: float
+    flat_map: float
+    map_by_set: list[float]  # on the run's own test set, and then on the others
+
+
+ScoresByModel = dict[str, list[RunScores]]  # a run for each seed
+
+LEAD_TARGETS = (
+    *(LeadTarget(WHOLE_MODEL, rival, 2) for rival in RIVALS),
+    LeadTarget(WHOLE_MODEL, "nothing dead", -0.3),
+    LeadTarget("50% dead", "nothing dead", -1),
 )
 
 
-def work_of_streams(recipe: Recipe) -> int:
+def stream_flops(recipe: Recipe) -> int:
     """Counts the operations of the streams' forward and backward pass on a pair of images."""
     model = new_model(recipe, classes=2, attributes={}, with_weights=False)
     model.freeze(recipe.frozen_stages)
@@ -52,60 +68,64 @@ def work_of_streams(recipe: Recipe) -> int:
 
 
 def rival_settings(recipe: Recipe, fusion: str) -> dict[str, Any]:
-    """A rival loses no slices, and gets at least as much work as the recipe."""
+    """Returns the settings of a rival, which loses no slices and gets at least as much work as the recipe."""
     settings = {"fusion": fusion, "sparsity": 0}
-    epochs = recipe.epochs * work_of_streams(recipe) / work_of_streams(override(recipe, settings))
+    epochs = recipe.epochs * stream_flops(recipe) / stream_flops(override(recipe, settings))
     return settings | {"epochs": math.ceil(epochs)}
 
 
-def figures(trial: Trial, others: Sequence[Dataset], device: torch.device) -> dict[str, Any]:
-    """Returns a run's scores. Each is a list: on the run's own test set, and then on the others."""
+def score_run(trial: Trial, other_sets: Sequence[Dataset], device: torch.device) -> RunScores:
     model = trial.model().to(device)
-    metrics = [trial.metrics, *(OtherSet.read(own, model, model.provenance, World()).metrics() for own in others)]
+    other_maps = [OtherSet.read(dataset, model, model.provenance, World()).metrics()["mAP"] for dataset in other_sets]
+    return RunScores(
+        epochs=trial.metrics["history"][-1]["epoch"],
+        minutes=trial.metrics["seconds"] / 60,
+        rank1=trial.metrics["rank1"],
+        flat_map=trial.metrics["flat"]["mAP"],
+        map_by_set=[trial.metrics["mAP"], *other_maps],
+    )
+
+
+def train_and_score(lab: Lab, other_sets: Sequence[Dataset], with_sparsities: bool) -> ScoresByModel:
+    as_run = adapt_recipe(lab.recipe, lab.dataset)
+    settings: dict[str, dict[str, Any]] = {WHOLE_MODEL: {}}
+    settings |= {name: rival_settings(as_run, fusion) for name, fusion in RIVALS.items()}
+    if with_sparsities:
+        settings |= {name: {"sparsity": share} for name, share in SPARSITIES.items()}
     return {
-        "rank1": [own["rank1"] for own in metrics],
-        "mAP": [own["mAP"] for own in metrics],
-        "flat_mAP": [own["flat"]["mAP"] for own in metrics],
-        "epochs": trial.metrics["history"][-1]["epoch"],
-        "minutes": trial.metrics["seconds"] / 60,
+        name: [score_run(trial, other_sets, lab.device) for trial in lab.trials(changes)]
+        for name, changes in settings.items()
     }
 
 
-def measure(lab: Lab, others: Sequence[Dataset], with_sparsities: bool) -> dict[str, list[dict[str, Any]]]:
-    """Returns each model's figures, by seed."""
-    models: dict[str, dict[str, Any]] = {WHOLE: {}}
-    as_run = adapt_recipe(lab.recipe, lab.dataset)
-    models |= {name: rival_settings(as_run, fusion) for name, fusion in RIVALS.items()}
-    if with_sparsities:
-        models |= {name: {"sparsity": share} for name, share in SPARSITIES.items()}
-    return {name: [figures(trial, others, lab.device) for trial in lab.trials(own)] for name, own in models.items()}
+def rows_of_model(model: str, runs: Sequence[RunScores], set_names: Sequence[str]) -> list[FigureRow]:
+    """Returns the means over the seeds, in a row for each test set. The first set is the runs' own."""
+    rows: list[FigureRow] = []
+    for name, maps in zip(set_names, zip(*(run.map_by_set for run in runs), strict=True), strict=True):
+        rows.append({"model": model, "epochs": f"{runs[0].epochs:g}", "data": name, "mAP": 100 * statistics.mean(maps)})
+        if len(maps) > 1:
+            rows[-1]["mAP_std"] = 100 * statistics.stdev(maps)
+    rows[0]["rank1"] = 100 * statistics.mean(run.rank1 for run in runs)
+    rows[0]["flat_mAP"] = 100 * statistics.mean(run.flat_map for run in runs)
+    rows[0]["minutes"] = statistics.mean(run.minutes for run in runs)
+    return rows
 
 
-def score_table(scores: dict[str, list[dict[str, Any]]], others: Sequence[str]) -> list[list[str]]:
-    table = [["model", "epochs", "minutes", "rank-1", "flat mAP", "mAP", *(f"mAP on {name}" for name in others)]]
-    for name, runs in scores.items():
-        minutes = statistics.mean(run["minutes"] for run in runs)
-        at_home = [percent(run[key][0] for run in runs) for key in ("rank1", "flat_mAP")]
-        by_set = [percent(by_seed) for by_seed in zip(*(run["mAP"] for run in runs), strict=True)]
-        table.append([name, f"{runs[0]['epochs']:g}", f"{minutes:.1f}", *at_home, *by_set])
-    return table
-
-
-def mean_leads(ours: list[dict[str, Any]], theirs: list[dict[str, Any]]) -> list[float]:
+def mean_leads(runs: Sequence[RunScores], rival_runs: Sequence[RunScores]) -> list[float]:
     """Returns the difference in mAP on each set, in points."""
-    gaps = torch.tensor([run["mAP"] for run in ours]) - torch.tensor([run["mAP"] for run in theirs])
+    gaps = torch.tensor([run.map_by_set for run in runs]) - torch.tensor([run.map_by_set for run in rival_runs])
     return (100 * gaps.mean(0)).tolist()
 
 
-def margins(scores: dict[str, list[dict[str, Any]]]) -> list[dict[str, Any]]:
-    """A rival counts as beaten if it is so on any set. What sparsity costs is judged at home."""
-    found = []
-    for target in TARGETS:
-        if target.theirs in scores:
-            leads = mean_leads(scores[target.ours], scores[target.theirs])
-            lead = max(leads) if target.theirs in RIVALS else leads[0]
-            found.append(target._asdict() | {"leads": leads, "met": lead >= target.least_lead})
-    return found
+def judge_leads(scores: ScoresByModel) -> list[dict[str, Any]]:
+    """Returns each target with its leads. A rival may be beaten on any set; sparsity is judged on the run's own."""
+    margins = []
+    for target in LEAD_TARGETS:
+        if target.rival in scores:
+            leads = mean_leads(scores[target.model], scores[target.rival])
+            lead = max(leads) if target.rival in RIVALS else leads[0]
+            margins.append(target._asdict() | {"leads": leads, "met": lead >= target.least_lead})
+    return margins
 
 
 def main() -> None:
@@ -122,23 +142,23 @@ def main() -> None:
     try:
         recipe = options.make_recipe(args, args.data is None, args.device.type == "cuda")
         dataset = DataSource.of(args).open(args.out)
-        others = [load_dataset(path, attributes=False) for path in args.test]
-        for other in others:
-            check(other, training=False)
-        scores = measure(Lab(dataset, recipe, args.out, str(args.device), args.seeds), others, args.sparsities)
+        other_sets = [load_test_set(path) for path in args.test]
+        lab = Lab(dataset, recipe, args.out, str(args.device), args.seeds)
+        scores = train_and_score(lab, other_sets, args.sparsities)
     except InputError as error:
         parser.error(str(error))
 
-    title = f"{data_name(dataset.name, dataset.synthetic)}; recipe {recipe.name}; {args.seeds} seed(s)"
-    print_table(title, score_table(scores, list(map(str, args.test))))
-    found = margins(scores)
+    labels = {"recipe": recipe.name, "split": "validation" if args.validate else "test", "seeds": str(args.seeds)}
+    set_names = [file_label(args.data) if args.data else dataset.name, *map(file_label, args.test)]
+    rows = [labels | row for model, runs in scores.items() for row in rows_of_model(model, runs, set_names)]
+    margins = judge_leads(scores)
+    report_rows(args, rows, margins=margins)
     table = [["difference in mAP", "on each set", "target", ""]]
-    for margin in found:
+    for margin in margins:
         leads = " ".join(f"{lead:+.1f}" for lead in margin["leads"])
-        verdict = "met" if margin["met"] else "missed"
-        table.append([f"{margin['ours']} - {margin['theirs']}", leads, f"{margin['least_lead']:+.1f}", verdict])
+        outcome = "met" if margin["met"] else "missed"
+        table.append([f"{margin['model']} - {margin['rival']}", leads, f"{margin['least_lead']:+.1f}", outcome])
     print_table("", table)
-    write_json(args, recipe=recipe.name, dataset=dataset.name, scores=scores, margins=found)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,6 @@
-"""Our mAP and rank-1 beside those of torchreid's own functions, on one model's embeddings of a test set.
+"""Scores one model's embeddings of a test set with our code and with torchreid's own functions.
+
+    python -m benchmarks.reid.agreement runs/small/model.safetensors Market-1501-v15.09.15
 
 It needs torchreid (github.com/KaiyangZhou/deep-person-reid), which reid_sparse does not install. torchreid re-ranks on
 dense matrices of all pairs of images, so a large test set takes a great deal of memory.
@@ -10,10 +12,12 @@ from types import ModuleType
 
 import numpy as np
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import FigureRow, file_label, model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import add_model_argument, load_test_set
 from reid_sparse import Extractor
-from reid_sparse.data import Dataset, load_dataset
-from reid_sparse.data.checks import check
+from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.retrieval import Embeddings, TwoPart, evaluate
 
@@ -45,7 +49,7 @@ def _cosine_distances(torchreid: ModuleType, left: Embeddings, right: Embeddings
 
 
 def _reranked_distances(torchreid: ModuleType, query: Embeddings, gallery: Embeddings) -> np.ndarray:
-    """`re_ranking` squares its input, so it is given the Euclidean distances between unit vectors."""
+    """Re-ranks with torchreid. `re_ranking` squares its input, so it gets the Euclidean distances of unit vectors."""
 
     def euclidean(left: Embeddings, right: Embeddings) -> np.ndarray:
         return np.sqrt(2 * _cosine_distances(torchreid, left, right).clip(min=0))
@@ -53,8 +57,8 @@ def _reranked_distances(torchreid: ModuleType, query: Embeddings, gallery: Embed
     return torchreid.utils.re_ranking(euclidean(query, gallery), euclidean(query, query), euclidean(gallery, gallery))
 
 
-def compare(torchreid: ModuleType, dataset: Dataset, embeddings: Embeddings, rerank: bool) -> dict[str, dict]:
-    """Scores the embeddings of `dataset.test` with our code and with torchreid's. Returns each one's mAP and rank-1."""
+def score_with_both(torchreid: ModuleType, dataset: Dataset, embeddings: Embeddings, rerank: bool) -> list[FigureRow]:
+    """Scores the embeddings of `dataset.test` with our code and with torchreid's. Returns a row for each."""
     query = embeddings[: len(dataset.query)]
     gallery = embeddings[len(dataset.query) :]
     query_ids, gallery_ids, query_cameras, gallery_cameras = dataset.protocol()
@@ -67,36 +71,31 @@ def compare(torchreid: ModuleType, dataset: Dataset, embeddings: Embeddings, rer
     identities = _numbered(query_ids, gallery_ids)
     cameras = _numbered(query_cameras, gallery_cameras)
     cmc, mean_ap = torchreid.metrics.evaluate_rank(distances, *identities, *cameras, max_rank=1)
-    return {
-        "ours": {"mAP": ours.mAP, "rank1": ours.rank1},
-        "torchreid": {"mAP": float(mean_ap), "rank1": float(cmc[0])},
-    }
+    return [
+        {"scorer": "ours", "mAP": 100 * ours.mAP, "rank1": 100 * ours.rank1},
+        {"scorer": "torchreid", "mAP": 100 * float(mean_ap), "rank1": 100 * float(cmc[0])},
+    ]
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("model", type=Path, help="a run's model.safetensors")
+    add_model_argument(parser)
     parser.add_argument("data", type=Path, help="a dataset that has a test set")
     args = parser.parse_args()
     torchreid = import_torchreid()
     try:
-        dataset = load_dataset(args.data, attributes=False)
-        check(dataset, training=False)
+        dataset = load_test_set(args.data)
         features = Extractor.load(args.model, args.device).extract([sample.path for sample in dataset.test])
     except InputError as error:
         parser.error(str(error))
-    rows = {
-        "Two-part": compare(torchreid, dataset, features.two_part, rerank=False),
-        "Flat": compare(torchreid, dataset, features.flat, rerank=False),
-        "Two-part, re-ranked": compare(torchreid, dataset, features.two_part, rerank=True),
+    scores = {
+        "two-part": score_with_both(torchreid, dataset, features.two_part, rerank=False),
+        "flat": score_with_both(torchreid, dataset, features.flat, rerank=False),
+        "two-part, re-ranked": score_with_both(torchreid, dataset, features.two_part, rerank=True),
     }
-    table = [["embedding", "mAP: ours", "mAP: torchreid", "rank-1: ours", "rank-1: torchreid"]]
-    for name, row in rows.items():
-        cells = [f"{row[side][figure]:.7f}" for figure in ("mAP", "rank1") for side in ("ours", "torchreid")]
-        table.append([name, *cells])
-    sizes = f"{len(dataset.query)} queries x {len(dataset.gallery)} gallery images"
-    print_table(f"{dataset.name}: {sizes}; torchreid {torchreid.__version__}", table)
-    write_json(args, torchreid=torchreid.__version__, rows=rows)
+    labels = {"model": model_label(args.model), "data": file_label(args.data), "torchreid": torchreid.__version__}
+    rows = [labels | {"embedding": embedding} | row for embedding, pair in scores.items() for row in pair]
+    report_rows(args, rows, digits=7)
 
 
 if __name__ == "__main__":

@@ -1,44 +1,65 @@
-"""Whether erased people stay erased, and others stay, when a sequence is tracked again with other boxes.
+"""Counts the erased people who come back, and the others who are lost, when a sequence is tracked with other boxes.
+
+    python -m benchmarks.reid.erasing runs/cpu/model.safetensors SEQUENCE SEQUENCE/frcnn.txt SEQUENCE/det/det.txt
 
 Each sighting in turn is erased from a copy of the index. The sequence's true tracks say who is in a still. The person
 comes back if a new sighting has a still from the erased passage. A sighting is lost if it is left out, and shows only
 others.
 """
 
+import itertools
 import shutil
 import tempfile
-from collections import Counter
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.reid.bystanders import Truth, person_in, read_truth
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import file_label, model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import add_model_argument
 from benchmarks.reid.sequences import open_tracking, workers_for
+from benchmarks.reid.sighting_scores import person_in_box, read_truth
 from reid_sparse.cli.options import positive
-from reid_sparse.inference import Gallery, Sighting, Still
+from reid_sparse.inference import Gallery, Sighting
+from reid_sparse.tracking import Boxes
 from reid_sparse.video import TrackingSettings, add_videos
 from reid_sparse.video.track_file import write_tracks
 
 
-def _sightings(gallery: Gallery) -> dict[object, Sighting]:
+class Appearance(NamedTuple):
+    """A true person in one frame."""
+
+    person: int
+    frame: int
+
+
+def _sightings_by_track(gallery: Gallery) -> dict[object, Sighting]:
     return {hit.track: hit.sighting for hit in gallery.items() if hit.sighting}
 
 
-def _people_in(sighting: Sighting, truth: Truth) -> set[tuple[int | None, int]]:
-    """Returns the true person and the frame of each still that shows one."""
-    return {(person, still.frame) for still in sighting.stills if (person := person_in(still, truth))}
+def _appearances_in_stills(sighting: Sighting, truth: Boxes) -> set[Appearance]:
+    people = {still.frame: person_in_box(still.box, still.frame, truth) for still in sighting.stills}
+    return {Appearance(person, frame) for frame, person in people.items() if person is not None}
 
 
-def _people_by_frame(sighting: Sighting, truth: Truth) -> set[tuple[int | None, int]]:
-    """Returns each true person whom the sighting follows from one of its boxes to the next, with those frames."""
-    frames = sorted(sighting.boxes)
-    people = [person_in(Still(frame, 0, sighting.boxes[frame], 0, b""), truth) for frame in frames]
-    steps = zip(people, people[1:], frames, frames[1:], strict=False)
+def _appearances_along(sighting: Sighting, truth: Boxes) -> set[Appearance]:
+    """Returns each true person whom the sighting follows from one of its boxes to the next, in all those frames."""
+    people = {frame: person_in_box(box, frame, truth) for frame, box in sorted(sighting.boxes.items())}
     return {
-        (one, frame) for one, other, first, last in steps if one and one == other for frame in range(first, last + 1)
+        Appearance(person, frame)
+        for (first_frame, person), (last_frame, next_person) in itertools.pairwise(people.items())
+        if person is not None and person == next_person
+        for frame in range(first_frame, last_frame + 1)
     }
 
 
-def measure(model: Path, sequence: Path, first: TrackingSettings, second: TrackingSettings, folder: Path) -> Counter:
+def _people_of(appearances: set[Appearance]) -> set[int]:
+    return {appearance.person for appearance in appearances}
+
+
+def count_erasures(
+    model: Path, sequence: Path, first: TrackingSettings, second: TrackingSettings, folder: Path
+) -> dict[str, int]:
     """Counts the erasures, and those after which the person comes back, or somebody else is lost."""
     truth = read_truth(sequence)
     gallery = Gallery(folder / "first", model, "cpu")
@@ -46,42 +67,46 @@ def measure(model: Path, sequence: Path, first: TrackingSettings, second: Tracki
     tracking = open_tracking(sequence, second, gallery.extractor)
     with workers_for(tracking, gallery.extractor) as workers:
         write_tracks(tracking, workers, "", folder / "tracks.txt")
-    again = TrackingSettings(tracks=[folder / "tracks.txt"])  # so that it is not linked anew in each trial
+    second_tracks = TrackingSettings(tracks=[folder / "tracks.txt"])  # so that it is not linked anew in each trial
     with_nobody_erased = Gallery(folder / "second", model, "cpu")
-    add_videos(with_nobody_erased, [sequence], again)
-    stills = {track: _people_in(one, truth) for track, one in _sightings(with_nobody_erased).items()}
-    counts: Counter = Counter()
-    for track, erased in _sightings(gallery).items():
-        trial = Gallery(shutil.copytree(folder / "first", folder / str(track)), device="cpu")
-        trial.erase_sightings(f"{sequence}:{track}")
-        add_videos(trial, [sequence], again, overwrite=True)
-        kept = _sightings(trial)
-        people = {person for person, _ in _people_in(erased, truth)}
-        passage = {(person, frame) for person, frame in _people_by_frame(erased, truth) if person in people}
-        left_out = [{person for person, _ in shown} for other, shown in stills.items() if other not in kept]
+    add_videos(with_nobody_erased, [sequence], second_tracks)
+    second_sightings = _sightings_by_track(with_nobody_erased)
+    stills = {track: _appearances_in_stills(sighting, truth) for track, sighting in second_sightings.items()}
+    counts = {"erasures": 0, "came_back": 0, "lost_another": 0}
+    for erased_track, erased in _sightings_by_track(gallery).items():
+        copy = Gallery(shutil.copytree(folder / "first", folder / str(erased_track)), device="cpu")
+        copy.erase_sightings(f"{sequence}:{erased_track}")
+        add_videos(copy, [sequence], second_tracks, overwrite=True)
+        indexed_tracks = _sightings_by_track(copy).keys()
+        erased_people = _people_of(_appearances_in_stills(erased, truth))
+        passage = {appearance for appearance in _appearances_along(erased, truth) if appearance.person in erased_people}
+        people_left_out = [_people_of(stills[track]) for track in stills.keys() - indexed_tracks]
         counts["erasures"] += 1
-        if any(stills[other] & passage for other in kept):
-            counts["came back"] += 1
-        if any(others and not others & people for others in left_out):
-            counts["lost another"] += 1
+        if any(stills[track] & passage for track in indexed_tracks):
+            counts["came_back"] += 1
+        if any(people and people.isdisjoint(erased_people) for people in people_left_out):
+            counts["lost_another"] += 1
     return counts
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("model", type=Path, help="a run's model.safetensors")
+    add_model_argument(parser)
     parser.add_argument("sequence", type=Path, help="a folder in MOTChallenge's layout")
     parser.add_argument("detections", type=Path, nargs=2, help="the files for the first and the second tracking")
     parser.add_argument("--every", type=positive, default=1, help="of the second tracking (default: 1)")
     args = parser.parse_args()
 
-    first = TrackingSettings(args.detections[0])
-    second = TrackingSettings(args.detections[1], every=args.every)
+    first_file, second_file = args.detections
+    first = TrackingSettings(first_file)
+    second = TrackingSettings(second_file, every=args.every)
     with tempfile.TemporaryDirectory() as folder:
-        counts = measure(args.model, args.sequence.resolve(), first, second, Path(folder))
-    names = ["erasures", "came back", "lost another"]
-    print_table(args.sequence.name, [names, [str(counts[name]) for name in names]])
-    write_json(args, counts={name: counts[name] for name in names})
+        counts = count_erasures(args.model, args.sequence.resolve(), first, second, Path(folder))
+    changes = [] if first_file.samefile(second_file) else ["another detector"]
+    if args.every > 1:
+        changes.append(f"`--every {args.every}`")
+    labels = {"model": model_label(args.model), "sequence": file_label(args.sequence)}
+    report_rows(args, [labels | {"tracked_again_with": " and ".join(changes) or "the same boxes"} | counts])
 
 
 if __name__ == "__main__":

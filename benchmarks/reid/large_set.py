@@ -1,4 +1,6 @@
-"""The peak memory of `reid-sparse train` on a huge generated set, through some steps and a checkpoint.
+"""Measures the peak memory of `reid-sparse train` on a huge generated set, through some steps and a checkpoint.
+
+    python -m benchmarks.reid.large_set --seconds 30
 
 The images are links to a few thousand files. Decoded, they take 6 kB each in the cache folder while it runs.
 """
@@ -15,8 +17,9 @@ from pathlib import Path
 
 import safetensors
 
-from benchmarks.harness.command_line import make_parser, write_json
-from benchmarks.harness.timing import describe, peak_bytes
+from benchmarks.harness.command_line import make_parser
+from benchmarks.harness.timing import peak_bytes
+from benchmarks.reid.figure_rows import report_rows
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
 
@@ -24,7 +27,7 @@ _IMAGES_PER_IDENTITY = 10
 _SOURCE_PEOPLE = 100  # generated people, whose images all the identities link to
 
 
-def write_set(folder: Path, identities: int) -> Path:
+def write_dataset(folder: Path, identities: int) -> Path:
     """Writes a dataset of this many training identities, and returns the path of its table."""
     demo = generate_demo(folder / "source", train_identities=min(identities, _SOURCE_PEOPLE), test_identities=10)
     hat = list(demo.attribute_values).index("hat")
@@ -44,7 +47,7 @@ def write_set(folder: Path, identities: int) -> Path:
     return path
 
 
-def watch(run: subprocess.Popen, peaks: list[int], until: Callable[[], bool]) -> None:
+def watch_memory(run: subprocess.Popen, peaks: list[int], until: Callable[[], bool]) -> None:
     """Appends the run's peak memory to `peaks` again and again, until the run ends or `until()` is true."""
     while run.poll() is None and not until():
         with contextlib.suppress(IndexError, OSError):  # it has just ended
@@ -64,27 +67,28 @@ def main() -> None:
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         out = Path(name) / "run"
-        table = write_set(Path(name), args.identities)
+        table = write_dataset(Path(name), args.identities)
         flags = ["--data", table, "--recipe", "demo", "--epochs", 1000, "--device", args.device, "--out", out]
         peaks: list[int] = []
-        started = time.monotonic()
+        start_time = time.monotonic()
         with subprocess.Popen([sys.executable, "-m", "reid_sparse.train", *map(str, flags)]) as run:
-            watch(run, peaks, until=lambda: any(out.glob("tensorboard/*")))
-            first_step = time.monotonic()
-            watch(run, peaks, until=lambda: time.monotonic() > first_step + args.seconds)
+            watch_memory(run, peaks, until=lambda: any(out.glob("tensorboard/*")))
+            first_step_time = time.monotonic()
+            watch_memory(run, peaks, until=lambda: time.monotonic() > first_step_time + args.seconds)
             run.terminate()
-            watch(run, peaks, until=lambda: False)
+            watch_memory(run, peaks, until=lambda: False)
         if run.returncode != 128 + signal.SIGTERM:
             raise SystemExit(f"error: the run ended with status {run.returncode}")
         with safetensors.safe_open(out / "checkpoint.safetensors", "pt") as checkpoint:
             steps = json.loads(checkpoint.metadata()["header"])["steps"]
-    images = args.identities * _IMAGES_PER_IDENTITY
-    print(
-        f"{describe(args.device)}; recipe demo; {images:,} images of {args.identities:,} identities\n"
-        f"First step after {first_step - started:.0f} s. "
-        f"{steps} steps and a checkpoint: peak memory {max(peaks) / 1e9:.2f} GB."
-    )
-    write_json(args, identities=args.identities, steps=steps, peak_bytes=max(peaks))
+    row = {
+        "images": f"{args.identities * _IMAGES_PER_IDENTITY:,}",
+        "identities": f"{args.identities:,}",
+        "seconds_to_first_step": first_step_time - start_time,
+        "steps": steps,
+        "peak_gb": max(peaks) / 1e9,
+    }
+    report_rows(args, [row])
 
 
 if __name__ == "__main__":

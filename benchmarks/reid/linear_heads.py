@@ -33,8 +33,8 @@ class LinearHead(TuckerHead):
         return architecture
 
     def _as_two_inputs(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        f, *others = features
-        joined = torch.cat([f, *(g * self.attribute_weight for g in others)], dim=1)
+        f, *attribute_features = features
+        joined = torch.cat([f, *(g * self.attribute_weight for g in attribute_features)], dim=1)
         return joined, torch.ones_like(joined[:, :1])
 
     def embed(self, *features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -15,13 +15,15 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
-from benchmarks.reid.sighting_scores import frame_rate_of, read_truth
+from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.sighting_scores import clip_to_frame, frame_rate_of, read_truth
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import Boxes
 
-SIZE = (1920, 1080)
-RATE = 15  # frames a second
+FRAME_SIZE = (1920, 1080)
+FRAME_RATE = 15
+DEFAULT_DETECTOR_LABEL = "DETR"
 BIT_RATES = {
     "constant": {"b": "4M", "maxrate": "4M", "bufsize": "4M", "nal-hrd": "cbr", "bf": "0"},
     "variable": {"crf": "24", "bf": "0"},
@@ -30,33 +32,43 @@ BIT_RATES = {
 _NOISE_LEVELS = 3  # the standard deviation, of 255
 _EVENT_SECONDS = 12
 _LOOP_SECONDS = 120  # of the empty scene, which is played over and over
-_BUSY_SHARE = 0.05
+_BUSY_SHARE = 0.05  # of the time
+_DUSK_SECONDS = 20  # of fading light, and as many of infrared
 _MEDIAN_FRAMES = 31
 _CLOCK_FONT = ImageFont.load_default(48)
 
-Gop = list[bytes]  # the packets from one keyframe to the next
+Gop = list[bytes]  # a group of pictures: the packets from one keyframe to the next
 
 
 def with_clock(picture: Image.Image, frame: int) -> Image.Image:
     """Returns a copy that shows the time of this frame."""
-    minutes, seconds = divmod(frame // RATE % _LOOP_SECONDS, 60)
+    minutes, seconds = divmod(frame // FRAME_RATE % _LOOP_SECONDS, 60)
     picture = picture.copy()
     text = f"2026-05-01 22:{minutes:02}:{seconds:02}"
     ImageDraw.Draw(picture).text((40, 30), text, "white", _CLOCK_FONT, stroke_width=2, stroke_fill="black")
     return picture
 
 
-def encoded(pictures: Iterable[Image.Image], bit_rate: str, keyframe_seconds: int) -> list[Gop]:
+def _gops_of(packets: Iterable[av.Packet]) -> list[Gop]:
+    gops: list[Gop] = []
+    for packet in packets:
+        if packet.is_keyframe:
+            gops.append([])
+        gops[-1].append(bytes(packet))
+    return gops
+
+
+def encode_pictures(pictures: Iterable[Image.Image], bit_rate: str, keyframe_seconds: int) -> list[Gop]:
     """Adds the clock and the noise, and encodes the pictures."""
     encoder = av.VideoCodecContext.create("libx264", "w")
-    encoder.width, encoder.height = SIZE
+    encoder.width, encoder.height = FRAME_SIZE
     encoder.pix_fmt = "yuv420p"
-    encoder.framerate = Fraction(RATE)
-    encoder.time_base = Fraction(1, RATE)
-    encoder.options = {"preset": "veryfast", "g": str(keyframe_seconds * RATE), "sc_threshold": "0"}
+    encoder.framerate = Fraction(FRAME_RATE)
+    encoder.time_base = Fraction(1, FRAME_RATE)
+    encoder.options = {"preset": "veryfast", "g": str(keyframe_seconds * FRAME_RATE), "sc_threshold": "0"}
     encoder.options |= BIT_RATES[bit_rate]
     rng = np.random.default_rng(0)
-    noise = rng.normal(0, _NOISE_LEVELS, 3 * SIZE[0] * SIZE[1]).round().astype(np.int16)
+    noise = rng.normal(0, _NOISE_LEVELS, 3 * FRAME_SIZE[0] * FRAME_SIZE[1]).round().astype(np.int16)
     packets = []
     for number, picture in enumerate(pictures):
         planes = av.VideoFrame.from_image(with_clock(picture, number)).to_ndarray(format="yuv420p")
@@ -64,24 +76,19 @@ def encoded(pictures: Iterable[Image.Image], bit_rate: str, keyframe_seconds: in
         frame = av.VideoFrame.from_ndarray(noisy.clip(0, 255).astype(np.uint8), format="yuv420p")
         frame.pts = number
         packets += encoder.encode(frame)
-    gops: list[Gop] = []
-    for packet in packets + encoder.encode(None):
-        if packet.is_keyframe:
-            gops.append([])
-        gops[-1].append(bytes(packet))
-    return gops
+    return _gops_of(packets + encoder.encode(None))
 
 
 def write_video(gops: Iterable[Gop], path: Path) -> None:
     """Writes encoded frames as an MP4 file."""
     path.parent.mkdir(parents=True, exist_ok=True)
     with av.open(path, "w") as container:
-        stream = container.add_mux_stream("h264", RATE, width=SIZE[0], height=SIZE[1])
+        stream = container.add_mux_stream("h264", FRAME_RATE, width=FRAME_SIZE[0], height=FRAME_SIZE[1])
         frames = ((content, place == 0) for gop in gops for place, content in enumerate(gop))
         for number, (content, is_keyframe) in enumerate(frames):
             packet = av.Packet(content)
             packet.stream = stream
-            packet.time_base = Fraction(1, RATE)
+            packet.time_base = Fraction(1, FRAME_RATE)
             packet.pts = packet.dts = number
             packet.duration = 1
             packet.is_keyframe = is_keyframe
@@ -90,15 +97,10 @@ def write_video(gops: Iterable[Gop], path: Path) -> None:
 
 def read_video(path: Path) -> list[Gop]:
     """Returns the encoded frames of a file from `write_video`."""
-    gops: list[Gop] = []
     with av.open(path) as container:
         stream = container.streams.video[0]
         to_start_codes = av.BitStreamFilterContext("h264_mp4toannexb", stream)
-        for packet in chain.from_iterable(map(to_start_codes.filter, container.demux(stream))):
-            if packet.is_keyframe:
-                gops.append([])
-            gops[-1].append(bytes(packet))
-    return gops
+        return _gops_of(chain.from_iterable(map(to_start_codes.filter, container.demux(stream))))
 
 
 @dataclass(frozen=True)
@@ -114,10 +116,10 @@ class Scene:
     @cached_property
     def _zoom(self) -> float:
         with Image.open(self._files[0]) as image:
-            return SIZE[0] / image.width
+            return FRAME_SIZE[0] / image.width
 
     def _enlarged(self, image: Image.Image) -> Image.Image:
-        return image.resize(SIZE, Image.Resampling.BICUBIC, box=(0, 0, image.width, SIZE[1] / self._zoom))
+        return image.resize(FRAME_SIZE, Image.Resampling.BICUBIC, box=(0, 0, image.width, FRAME_SIZE[1] / self._zoom))
 
     def picture(self, frame: int) -> Image.Image:
         """Returns a frame of the sequence, counted from 1."""
@@ -133,17 +135,15 @@ class Scene:
     def truth(self) -> Boxes:
         """The true boxes, as far as they are in the picture. Those that are more than half outside are left out."""
         truth = read_truth(self.sequence)
-        corners = truth.corners * self._zoom
-        inside = corners.clip(0, np.tile(SIZE, 2))
-        shares = ((inside[:, 2:] - inside[:, :2]) / (corners[:, 2:] - corners[:, :2])).prod(1)
-        return replace(truth, corners=inside)[shares >= 0.5]
+        corners, is_in_view = clip_to_frame(truth.corners * self._zoom, FRAME_SIZE)
+        return replace(truth, corners=corners)[is_in_view]
 
     @cached_property
     def events(self) -> list[np.ndarray]:
         """For each event, the frame of the sequence that each of its frames shows."""
-        step = frame_rate_of(self.sequence) / RATE
+        step = frame_rate_of(self.sequence) / FRAME_RATE
         frames = np.arange(0, len(self._files), step).astype(int) + 1
-        return np.array_split(frames, max(1, round(len(frames) / (_EVENT_SECONDS * RATE))))
+        return np.array_split(frames, max(1, round(len(frames) / (_EVENT_SECONDS * FRAME_RATE))))
 
     def truth_of(self, event: np.ndarray, frames_before: int) -> Boxes:
         """Returns the true boxes of an event that follows so many frames."""
@@ -153,11 +153,11 @@ class Scene:
 
     def dusk(self) -> Iterator[Image.Image]:
         """Yields the empty scene as the light fades, then under infrared from the camera, and then as it was."""
-        for brightness in np.linspace(1, 0.4, 20 * RATE):
+        for brightness in np.linspace(1, 0.4, _DUSK_SECONDS * FRAME_RATE):
             yield ImageEnhance.Brightness(self.background).enhance(brightness)
-        beam = 1.2 - np.asarray(Image.radial_gradient("L").resize(SIZE)) / 255
+        beam = 1.2 - np.asarray(Image.radial_gradient("L").resize(FRAME_SIZE)) / 255
         infrared = Image.fromarray((np.asarray(self.background)[..., 0] * beam).clip(0, 255).astype(np.uint8))
-        yield from [infrared.convert("RGB")] * (20 * RATE)
+        yield from [infrared.convert("RGB")] * (_DUSK_SECONDS * FRAME_RATE)
 
 
 @dataclass(frozen=True)
@@ -174,7 +174,7 @@ class Film:
         path = self.folder / f"{self.scene.sequence.name}-{self.bit_rate}-{self.keyframe_seconds}" / f"{piece}.mp4"
         if not path.exists():
             draft = path.with_stem("draft")
-            write_video(encoded(pictures, self.bit_rate, self.keyframe_seconds), draft)
+            write_video(encode_pictures(pictures, self.bit_rate, self.keyframe_seconds), draft)
             draft.rename(path)
         return path
 
@@ -183,15 +183,15 @@ class Film:
 
     def night(self, has_people: bool) -> tuple[list[Gop], list[Boxes]]:
         """Returns footage in which people are in view for 5% of the time, or never; and the truth of each event."""
-        loop = (self.scene.background for _ in range(_LOOP_SECONDS * RATE))
+        loop = (self.scene.background for _ in range(_LOOP_SECONDS * FRAME_RATE))
         empty = cycle(read_video(self.path_of("empty", loop)))
         gops = [next(empty), *read_video(self.path_of("dusk", self.scene.dusk()))]
         truths = []
         frames_wanted = 0.0
         for number, event in enumerate(self.scene.events):
             frames_wanted += len(event) / _BUSY_SHARE
-            missing = frames_wanted - frame_count(gops) - (len(event) if has_people else 0)
-            gops += islice(empty, max(1, round(missing / (self.keyframe_seconds * RATE))))
+            missing_frames = frames_wanted - frame_count(gops) - (len(event) if has_people else 0)
+            gops += islice(empty, max(1, round(missing_frames / (self.keyframe_seconds * FRAME_RATE))))
             if has_people:
                 truths.append(self.scene.truth_of(event, frame_count(gops)))
                 gops += read_video(self.event_path(number))
@@ -202,10 +202,14 @@ def frame_count(gops: Sequence[Gop]) -> int:
     return sum(map(len, gops))
 
 
+def add_model_and_folder_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_argument(parser)
+    parser.add_argument("folder", type=Path, help="where the footage is kept, for this run and for later ones")
+
+
 def add_film_arguments(parser: argparse.ArgumentParser) -> None:
+    add_model_and_folder_arguments(parser)
     add = parser.add_argument
-    add("model", type=Path, help="a run's model.safetensors")
-    add("folder", type=Path, help="where the footage is kept, for this run and for later ones")
     add("sequences", type=Path, nargs="+", metavar="SEQUENCE", help="folders with img1/, gt/ and seqinfo.ini")
     add("--onnx", type=Path, action="append", default=[], metavar="FILE", help="a detector to measure as well")
     add("--bit-rates", nargs="+", choices=BIT_RATES, default=list(BIT_RATES), help="(default: both)")

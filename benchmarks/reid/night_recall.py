@@ -1,31 +1,37 @@
-"""How many people get a sighting with default settings, against the default detector on all of every frame.
+"""Counts the people who get a sighting with default settings, against the default detector on all of every frame.
+
+    python -m benchmarks.reid.night_recall runs/cpu/model.safetensors films PETS09-S2L1 MOT16-09 --onnx picodet.onnx
 
 The footage is that of night.py. A person counts once in each event. They have a sighting if they are in two or more
 boxes of some track, and in over half of its boxes that show any true person. The rival is run on the events alone, and
 its tracks are kept in FOLDER.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.reid.night_footage import RATE, Film, add_film_arguments, films_of, write_video
-from benchmarks.reid.sequences import open_tracking, stretches_of
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.night_footage import (
+    DEFAULT_DETECTOR_LABEL,
+    FRAME_RATE,
+    Film,
+    add_film_arguments,
+    films_of,
+    write_video,
+)
+from benchmarks.reid.sequences import tracked_boxes
 from benchmarks.reid.sighting_scores import true_people
 from reid_sparse.inference import Extractor
 from reid_sparse.tracking import NO_TRACK, Boxes, Journal
 from reid_sparse.video import TrackingSettings
 
-_STAY_SECONDS = 2
-_RIVAL = "every frame"
-
-
-def tracks_in(video: Path, settings: TrackingSettings, extractor: Extractor) -> Boxes:
-    stretches = stretches_of(open_tracking(video, settings, extractor), extractor)
-    return Boxes.concatenated([stretch.tracked.without_embeddings() for stretch in stretches])
+_STAY_SECONDS = 2  # in view, for a person to count as staying
+_RIVAL_LABEL = f"{DEFAULT_DETECTOR_LABEL} on every frame"
+_COUNTS = "people", "people_with_sighting", "staying", "staying_with_sighting", "sightings", "other_tracks"
 
 
 def count_people(tracked: Boxes, truth: Boxes) -> Counter:
@@ -33,16 +39,19 @@ def count_people(tracked: Boxes, truth: Boxes) -> Counter:
     tracked = tracked[(tracked.frames >= truth.frames.min()) & (tracked.frames <= truth.frames.max())]
     people = true_people(tracked, truth)
     counts: Counter = Counter()
-    found = set()
+    sighted = set()
     for rows in tracked.by_track():
-        shown = Counter(person for person in people[rows].tolist() if person != NO_TRACK)
-        person, box_count = max(shown.items(), key=lambda item: item[1], default=(NO_TRACK, 0))
-        is_a_person = box_count > max(1, shown.total() / 2)
-        counts["sightings" if is_a_person else "other tracks"] += 1
-        found |= {person} if is_a_person else set()
+        boxes_by_person = Counter(person for person in people[rows].tolist() if person != NO_TRACK)
+        person, box_count = max(boxes_by_person.items(), key=lambda item: item[1], default=(NO_TRACK, 0))
+        if box_count > max(1, boxes_by_person.total() / 2):
+            counts["sightings"] += 1
+            sighted.add(person)
+        else:
+            counts["other_tracks"] += 1
     everyone, frame_counts = np.unique(truth.tracks, return_counts=True)
-    staying = set(everyone[frame_counts >= _STAY_SECONDS * RATE].tolist())
-    counts.update(people=len(everyone), found=len(found), staying=len(staying), staying_found=len(found & staying))
+    staying = set(everyone[frame_counts >= _STAY_SECONDS * FRAME_RATE].tolist())
+    counts.update(people=len(everyone), people_with_sighting=len(sighted))
+    counts.update(staying=len(staying), staying_with_sighting=len(sighted & staying))
     return counts
 
 
@@ -51,7 +60,9 @@ def rival_counts(film: Film, extractor: Extractor) -> Iterator[Counter]:
         video = film.event_path(number)
         journal = Journal(video.parent)
         if journal.read("rival", number) is None:
-            journal.write("rival", number, tracks_in(video, TrackingSettings(every=1, whole_frames=True), extractor))
+            journal.write(
+                "rival", number, tracked_boxes(video, TrackingSettings(every=1, whole_frames=True), extractor)
+            )
         tracked, _ = journal.read("rival", number) or (Boxes.empty(), 0)
         yield count_people(tracked, film.scene.truth_of(event, 0))
 
@@ -60,7 +71,7 @@ def our_counts(film: Film, settings: TrackingSettings, extractor: Extractor) -> 
     gops, truths = film.night(has_people=True)
     video = film.folder / "night.mp4"
     write_video(gops, video)
-    tracked = tracks_in(video, settings, extractor)
+    tracked = tracked_boxes(video, settings, extractor)
     video.unlink()
     return (count_people(tracked, truth) for truth in truths)
 
@@ -70,22 +81,22 @@ def main() -> None:
     add_film_arguments(parser)
     args = parser.parse_args()
     extractor = Extractor.load(args.model, args.device)
-    settings = {"default": TrackingSettings()} | {path.name: TrackingSettings(detector=path) for path in args.onnx}
-    results: dict[str, dict[str, Counter]] = {}
-    rows = [
-        ["sequence", "detector", "with a sighting", f"of those in view for {_STAY_SECONDS} s", "sightings", "others"]
-    ]
+    detectors = {DEFAULT_DETECTOR_LABEL: TrackingSettings()}
+    detectors |= {path.name: TrackingSettings(detector=path) for path in args.onnx}
+    counts: dict[tuple[str, str], Counter] = {}  # by sequence and detector
+    totals: dict[tuple[str, str], Counter] = defaultdict(Counter)
     for film in films_of(args, args.bit_rates[0]):
-        events = {_RIVAL: rival_counts(film, extractor)}
-        events |= {name: our_counts(film, one, extractor) for name, one in settings.items()}
-        results[film.scene.sequence.name] = {name: sum(counts, Counter()) for name, counts in events.items()}
-    results["all"] = {name: sum((one[name] for one in results.values()), Counter()) for name in (_RIVAL, *settings)}
-    for sequence, by_detector in results.items():
-        for name, counts in by_detector.items():
-            found = f"{counts['found']} of {counts['people']}", f"{counts['staying_found']} of {counts['staying']}"
-            rows.append([sequence, name, *found, str(counts["sightings"]), str(counts["other tracks"])])
-    print_table("People", rows)
-    write_json(args, counts=results)
+        counts_by_event = {_RIVAL_LABEL: rival_counts(film, extractor)}
+        counts_by_event |= {name: our_counts(film, settings, extractor) for name, settings in detectors.items()}
+        for detector, events in counts_by_event.items():
+            counts[film.scene.sequence.name, detector] = sum(events, Counter())
+            totals["all", detector] += counts[film.scene.sequence.name, detector]
+    rows = [
+        {"model": model_label(args.model), "sequence": sequence, "detector": detector}
+        | {name: counter[name] for name in _COUNTS}
+        for (sequence, detector), counter in (counts | totals).items()
+    ]
+    report_rows(args, rows)
 
 
 if __name__ == "__main__":

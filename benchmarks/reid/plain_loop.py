@@ -19,11 +19,11 @@ from reid_sparse.precision import MixedPrecision
 from reid_sparse.training import Recipe
 
 
-class Crops(torch.utils.data.Dataset):
+class TransformedCrops(torch.utils.data.Dataset):
     def __init__(self, dataset: Dataset, recipe: Recipe) -> None:
         size = recipe.architecture.image_size
         augmentation = recipe.augmentation
-        numbers = {identity: n for n, identity in enumerate(dataset.train_identities)}
+        numbers = {identity: number for number, identity in enumerate(dataset.train_identities)}
         self.samples = dataset.train
         self.identities = [numbers[sample.identity] for sample in dataset.train]
         self.transform = v2.Compose(
@@ -37,13 +37,13 @@ class Crops(torch.utils.data.Dataset):
             ]
         )
 
-    def __getitem__(self, n: int) -> tuple[Tensor, int, Tensor]:
-        image = Image.open(self.samples[n].path).convert("RGB")
-        return self.transform(image), self.identities[n], torch.tensor(self.samples[n].labels)
+    def __getitem__(self, row: int) -> tuple[Tensor, int, Tensor]:
+        image = Image.open(self.samples[row].path).convert("RGB")
+        return self.transform(image), self.identities[row], torch.tensor(self.samples[row].labels)
 
 
 class PlainLoop:
-    """With `tuned`, it also takes the two usual steps: autocast and channels-last."""
+    """Trains a copy of the model. With `tuned`, it does so with autocast, channels-last and fused Adam."""
 
     def __init__(self, model: TwoStreamModel, dataset: Dataset, recipe: Recipe, tuned: bool) -> None:
         self._recipe = recipe
@@ -53,7 +53,7 @@ class PlainLoop:
         fusion: Any = self._model.fusion
         fusion.fuse = lambda u, v: torch.einsum("bi,ikj,bj->bk", u, fusion.core, v)
         self._optimizer = torch.optim.Adam(self._model.parameters(), 1e-4, fused=tuned)
-        crops = Crops(dataset, recipe)
+        crops = TransformedCrops(dataset, recipe)
         sampler = IdentitySampler(crops.identities, recipe.batch_identities, recipe.batch_images)
         batches = (batch.tolist() for epoch in count() for batch in sampler.epoch(np.random.default_rng(epoch)))
         workers = min(8, os.cpu_count() or 1)

@@ -1,5 +1,7 @@
 """Times `reid-sparse search index` on a Frigate tree of tiny, empty segments: the first run, and one with nothing new.
 
+    python -m benchmarks.reid.recorder runs/cpu/model.safetensors
+
 Its detector is a tiny one that finds nobody, so the first run shows what each file costs besides detecting.
 """
 
@@ -12,13 +14,15 @@ import numpy as np
 import transformers
 
 from benchmarks.harness.command_cost import cost_of_command
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.harness.timing import describe
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import FigureRow, model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import add_model_argument
 from reid_sparse.cli.options import positive
 
 _CAMERAS = 4
 _SEGMENT_SECONDS = 10
-_START = datetime(2026, 5, 1, tzinfo=UTC)
+_START_TIME = datetime(2026, 5, 1, tzinfo=UTC)
 
 
 def write_detector(folder: Path) -> None:
@@ -42,7 +46,9 @@ def write_tree(root: Path, count: int) -> None:
     rng = np.random.default_rng(0)
     for number in range(count):
         turn, camera = divmod(number, _CAMERAS)
-        path = root / f"{_START + timedelta(seconds=turn * _SEGMENT_SECONDS):%Y-%m-%d/%H/camera_{camera}/%M.%S.mp4}"
+        path = (
+            root / f"{_START_TIME + timedelta(seconds=turn * _SEGMENT_SECONDS):%Y-%m-%d/%H/camera_{camera}/%M.%S.mp4}"
+        )
         path.parent.mkdir(parents=True, exist_ok=True)
         pixels = rng.integers(0, 256, (32, 32, 3), np.uint8)
         with av.open(path, "w") as container:
@@ -54,7 +60,7 @@ def write_tree(root: Path, count: int) -> None:
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("model", type=Path, help="a run's model.safetensors")
+    add_model_argument(parser)
     parser.add_argument("--segments", type=positive, default=35_000, help="how many there are (default: %(default)s)")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
@@ -63,10 +69,11 @@ def main() -> None:
         write_tree(folder / "recordings", args.segments)
         words = ["search", "index", folder / "index", folder / "recordings", "--model", args.model]
         words += ["--detector", folder / "detector", "--every", _SEGMENT_SECONDS, "--device", args.device]
-        seconds = {run: cost_of_command(*words).seconds for run in ("the first run", "with nothing new")}
-    rows = [[run, f"{taken:.1f} s"] for run, taken in seconds.items()]
-    print_table(f"{args.segments} segments; {describe(args.device)}", rows)
-    write_json(args, segments=args.segments, seconds=seconds)
+        first_run = cost_of_command(*words)
+        rerun = cost_of_command(*words)
+    labels: FigureRow = {"model": model_label(args.model), "segments": f"{args.segments:,}"}
+    figures = {"milliseconds_per_file": 1e3 * first_run.seconds / args.segments, "rerun_seconds": rerun.seconds}
+    report_rows(args, [labels | figures])
 
 
 if __name__ == "__main__":

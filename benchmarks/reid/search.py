@@ -1,4 +1,7 @@
-"""A large generated index, through `Gallery`: opening, searching, adding and erasing, and the process's peak memory."""
+"""Times opening, searching, adding and erasing in a large generated index, with the process's peak memory.
+
+python -m benchmarks.reid.search
+"""
 
 import statistics
 import tempfile
@@ -11,8 +14,10 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.harness.timing import describe, in_new_process
+from benchmarks.harness.command_line import make_parser
+from benchmarks.harness.timing import in_new_process
+from benchmarks.publishing.measurements import FigureRow
+from benchmarks.reid.figure_rows import report_rows
 from reid_sparse.cli.options import positive
 from reid_sparse.data.fingerprints import digest_of
 from reid_sparse.index import FileCrop, Tags, Vectors, put_crops
@@ -23,9 +28,9 @@ from reid_sparse.retrieval import TwoPart, calibrate
 # A small backbone, so that the index is what is timed, with the embeddings of a ResNet-50 that has nothing dead.
 _ARCHITECTURE = Architecture("resnet10_narrow", (32, 16), last_stage=2, stripes=8, ranks=(512, 8, 64))
 _ATTRIBUTES = {f"attribute{n}": ("a", "b", "c") for n in range(13)}
-_BATCH = 16384
+_BATCH_ITEMS = 16384
 _ROUNDS = 11
-_SMALL_INDEX = 1000  # items
+_SMALL_INDEX_ITEMS = 1000
 
 
 def _embeddings(count: int) -> TwoPart:
@@ -48,17 +53,17 @@ def _crop(number: int) -> FileCrop:
     return FileCrop(name, tags, digest_of(name.encode()), picture_key=number, stamp=(2000, number, number))
 
 
-def build(folder: Path, items: int) -> None:
-    """Makes an index of random embeddings, and of picture 0."""
+def build_index(folder: Path, items: int) -> float:
+    """Makes an index of random embeddings, and of picture 0. Returns the seconds of its threshold of absence."""
     torch.manual_seed(0)
     calibration = calibrate("random numbers", _embeddings(200), _embeddings(200))
     save_model(TwoStreamModel(_ARCHITECTURE, 8, _ATTRIBUTES), folder / "model", calibration=asdict(calibration))
     gallery = Gallery(folder / "index", model=folder / "model", device="cpu")
     gallery.add(_picture(0), name="wanted")
-    for first in range(1, items, _BATCH):
-        numbers = range(first, min(first + _BATCH, items))
+    for first in range(1, items, _BATCH_ITEMS):
+        numbers = range(first, min(first + _BATCH_ITEMS, items))
         put_crops(gallery.index.store, [_crop(number) for number in numbers], _vectors)
-    gallery.keep_statistics()  # as a large `add` does
+    return _median_seconds(lambda _: gallery.keep_statistics(), rounds=1)  # as a large `add` does
 
 
 def _median_seconds(call: Callable[[int], object], rounds: int = _ROUNDS) -> float:
@@ -70,23 +75,23 @@ def _median_seconds(call: Callable[[int], object], rounds: int = _ROUNDS) -> flo
     return statistics.median(seconds)
 
 
-def measure(folder: Path) -> dict[str, float]:
-    """Returns seconds by job. A search includes embedding its query, and its verdict."""
+def time_jobs(folder: Path) -> list[FigureRow]:
+    """Returns a row for each job. A search includes embedding its query, and its verdict."""
     before = time.perf_counter()
     gallery = Gallery(folder / "index", device="cpu")
     if gallery.search(_picture(0)).hits[0].path.name != "wanted":
         raise SystemExit("error: an item does not find itself; nothing is timed")
-    seconds = {"open, and search once": time.perf_counter() - before}
-    wanted = {"attribute0": "a", "attribute7": "c"}
+    opening = {"job": "Open, and search once", "seconds": time.perf_counter() - before}
+    attributes = {"attribute0": "a", "attribute7": "c"}
     jobs: dict[str, Callable[[int], object]] = {
-        "search by image": lambda turn: gallery.search(_picture(turn)),
-        "search by attributes": lambda turn: gallery.search(attributes=wanted),
-        "search by both": lambda turn: gallery.search(_picture(turn), wanted),
-        "search by image, camera and time": lambda turn: gallery.search(_picture(turn), camera=3, after=10),
-        "add one item": lambda turn: gallery.add(_picture(100 + turn), name=f"new/{turn}"),
-        "erase one item": lambda turn: gallery.erase(f"new/{turn}"),
+        "Search by image": lambda turn: gallery.search(_picture(turn)),
+        "Search by attributes": lambda turn: gallery.search(attributes=attributes),
+        "Search by both": lambda turn: gallery.search(_picture(turn), attributes),
+        "Search by image, camera and time": lambda turn: gallery.search(_picture(turn), camera=3, after=10),
+        "Add one item": lambda turn: gallery.add(_picture(100 + turn), name=f"new/{turn}"),
+        "Erase one item": lambda turn: gallery.erase(f"new/{turn}"),
     }
-    return seconds | {name: _median_seconds(job) for name, job in jobs.items()}
+    return [opening, *({"job": name, "milliseconds": 1e3 * _median_seconds(job)} for name, job in jobs.items())]
 
 
 def main() -> None:
@@ -96,18 +101,16 @@ def main() -> None:
     )
     args = parser.parse_args()
     args.device = torch.device("cpu")  # search always runs there
-    seconds = {}
-    peaks = {}
-    for items in dict.fromkeys((min(_SMALL_INDEX, args.items), args.items)):
+    rows = []
+    for items in dict.fromkeys((min(_SMALL_INDEX_ITEMS, args.items), args.items)):
         with tempfile.TemporaryDirectory() as folder:
-            in_new_process(build, Path(folder), items)
-            seconds[items], peaks[items] = in_new_process(measure, Path(folder))
-    rows = [["ms", *(f"{items:,} items" for items in seconds)]]
-    for job in seconds[args.items]:
-        rows.append([job, *(f"{1e3 * times[job]:.0f}" for times in seconds.values())])
-    rows.append(["peak memory, GB", *(f"{peak / 1e9:.2f}" for peak in peaks.values())])
-    print_table(f"{describe(args.device)}; items of 512 + 64 numbers; top 10", rows)
-    write_json(args, items=args.items, peak_bytes=peaks[args.items], seconds=seconds[args.items])
+            threshold_seconds, _ = in_new_process(build_index, Path(folder), items)
+            jobs, peak_bytes = in_new_process(time_jobs, Path(folder))
+        jobs.append({"job": "Peak memory of the process", "peak_gb": peak_bytes / 1e9})
+        if items > _SMALL_INDEX_ITEMS:  # a small index stores no threshold
+            jobs.append({"job": "Measure the threshold of absence", "seconds": threshold_seconds})
+        rows += [{"items": f"{items:,}"} | job for job in jobs]
+    report_rows(args, rows)
 
 
 if __name__ == "__main__":

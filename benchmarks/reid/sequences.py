@@ -1,5 +1,6 @@
 """What the benchmarks of video share. A sequence is a folder in MOTChallenge's layout."""
 
+import argparse
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,7 +13,18 @@ import numpy as np
 
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.inference import Extractor
-from reid_sparse.tracking import DEFAULT_DETECTOR, Detector, Footage, Journal, Kit, Segment, Stretch, Tracker, scan
+from reid_sparse.tracking import (
+    DEFAULT_DETECTOR,
+    Boxes,
+    Detector,
+    Footage,
+    Journal,
+    Kit,
+    Segment,
+    Stretch,
+    Tracker,
+    scan,
+)
 from reid_sparse.video import Opener, TrackingSettings
 from reid_sparse.video.settings import Tracking
 from reid_sparse.workers import Workers
@@ -22,6 +34,11 @@ def sequence_of(boxes: Path) -> Path:
     """Returns the sequence of a file of boxes, which lies in it, in its det/ or in its gt/."""
     folder = boxes.resolve().parent
     return folder.parent if folder.name in ("det", "gt") else folder
+
+
+def add_detections_argument(parser: argparse.ArgumentParser) -> None:
+    described = "files of detections, each in its sequence's folder or in its det/"
+    parser.add_argument("detections", type=Path, nargs="+", help=described)
 
 
 def open_tracking(video: Path, settings: TrackingSettings, extractor: Extractor) -> Tracking:
@@ -47,8 +64,14 @@ def stretches_of(tracking: Tracking, extractor: Extractor) -> Iterator[Stretch]:
         yield from tracker.finish()
 
 
-def encode(footage: Footage, path: Path, keyframe_seconds: int = 10) -> None:
-    """Writes the frames as H.264."""
+def tracked_boxes(video: Path, settings: TrackingSettings, extractor: Extractor) -> Boxes:
+    """Tracks a video as `search index` does, and returns the boxes of all tracks."""
+    stretches = stretches_of(open_tracking(video, settings, extractor), extractor)
+    return Boxes.concatenated([stretch.tracked.without_embeddings() for stretch in stretches])
+
+
+def encode_h264(footage: Footage, path: Path, keyframe_seconds: int = 10) -> None:
+    """Writes the frames as a video."""
     rate = Fraction(footage.frame_rate).limit_denominator(1001)
     keyframes = f"keyint={round(keyframe_seconds * rate)}:scenecut=0"
     with av.open(path, "w") as container:

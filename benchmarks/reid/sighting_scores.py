@@ -6,6 +6,7 @@ A sequence is a folder in MOTChallenge's layout. Its frames are counted from 1, 
 import configparser
 import shutil
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,16 +17,24 @@ from scipy.optimize import linear_sum_assignment
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.duplicates import box_ious
 
-_MATCH_IOU = 0.5  # at which a box shows a true person, as in MOTChallenge
+# The columns of MOTChallenge text.
+FRAME_COLUMN = 0
+_TRACK_COLUMN = 1
+_TOP_LEFT_COLUMNS = slice(2, 4)
+_SIZE_COLUMNS = slice(4, 6)
+_IS_SCORED_COLUMN = 6  # of true boxes
+
+_MIN_MATCH_IOU = 0.5  # at which a box shows a true person, as in MOTChallenge
+_MIN_STILL_IOU = 0.4  # at which a still is of a true person
 _MIN_LOOKS_IN_VIEW = 2
-_SECOND_PERSON_SECONDS = 3.0
+_MIXED_TRACK_SECONDS = 3.0  # for which a mixed track holds a second person
 
 # The moving camera sees a window of the frame. Sizes and places are shares of the frame's width and height.
 _WINDOW_SIZES = (0.55, 0.75)
 _ZOOM_PERIOD_SECONDS = 13.0
 _PAN_PERIODS_SECONDS = np.array([9.0, 14.0])  # sideways, and up and down
 _SHAKE_SHARE = 0.005  # the standard deviation of the window's place, anew in each frame
-_MIN_SHARE_IN_WINDOW = 0.5  # of a box that is kept
+_MIN_SHARE_IN_VIEW = 0.5  # of a box that is kept
 
 
 @dataclass(frozen=True)
@@ -54,26 +63,27 @@ def frame_rate_of(sequence: Path) -> float:
     return _read_info(sequence).getfloat("Sequence", "frameRate")
 
 
-def _read_rows(path: Path) -> np.ndarray:
+def read_box_rows(path: Path) -> np.ndarray:
+    """Returns the rows of a file of MOTChallenge text: [n, columns]."""
     return np.loadtxt(path, delimiter=",", ndmin=2)
 
 
 def _corners(rows: np.ndarray) -> np.ndarray:
-    return np.hstack([rows[:, 2:4], rows[:, 2:4] + rows[:, 4:6]])
+    return np.hstack([rows[:, _TOP_LEFT_COLUMNS], rows[:, _TOP_LEFT_COLUMNS] + rows[:, _SIZE_COLUMNS]])
 
 
 def read_truth(sequence: Path) -> Boxes:
     """Returns the true boxes of the pedestrians in gt/gt.txt. Their tracks are the people."""
-    rows = _read_rows(sequence / "gt" / "gt.txt")
-    rows = rows[rows[:, 6] != 0]
-    rows = rows[np.argsort(rows[:, 0], kind="stable")]
-    frames = rows[:, 0].astype(np.int64)
+    rows = read_box_rows(sequence / "gt" / "gt.txt")
+    rows = rows[rows[:, _IS_SCORED_COLUMN] != 0]
+    rows = rows[np.argsort(rows[:, FRAME_COLUMN], kind="stable")]
+    frames = rows[:, FRAME_COLUMN].astype(np.int64)
     return Boxes(
         frames=frames,
         times=(frames - 1) / frame_rate_of(sequence),
         corners=_corners(rows),
         scores=np.ones(len(rows)),
-        tracks=rows[:, 1].astype(np.int64),
+        tracks=rows[:, _TRACK_COLUMN].astype(np.int64),
         embeddings=np.zeros((len(rows), 0), np.float16),
     )
 
@@ -84,11 +94,18 @@ def true_people(boxes: Boxes, truth: Boxes) -> np.ndarray:
     for rows in boxes.by_frame():
         true_rows = np.flatnonzero(truth.frames == boxes.frames[rows[0]])
         ious = box_ious(boxes.corners[rows], truth.corners[true_rows])
-        ious[ious < _MATCH_IOU] = 0
-        found, true = linear_sum_assignment(ious, maximize=True)
-        is_match = ious[found, true] > 0
-        people[rows[found[is_match]]] = truth.tracks[true_rows[true[is_match]]]
+        ious[ious < _MIN_MATCH_IOU] = 0
+        box_places, true_places = linear_sum_assignment(ious, maximize=True)
+        is_match = ious[box_places, true_places] > 0
+        people[rows[box_places[is_match]]] = truth.tracks[true_rows[true_places[is_match]]]
     return people
+
+
+def person_in_box(box: Sequence[float], frame: int, truth: Boxes) -> int | None:
+    """Returns the true person whom one box of a sighting shows, if it shows any."""
+    true_boxes = truth[truth.frames == frame]
+    (ious,) = box_ious(np.array([box], np.float64), true_boxes.corners)
+    return int(true_boxes.tracks[ious.argmax()]) if ious.max(initial=0) >= _MIN_STILL_IOU else None
 
 
 def _at_looks(boxes: Boxes, every: int) -> Boxes:
@@ -108,7 +125,7 @@ def score_sightings(tracked: Boxes, truth: Boxes, frame_rate: float, every: int 
     for rows in tracks:
         counts = Counter(person for person in people[rows].tolist() if person != NO_TRACK).most_common(2)
         majorities += [person for person, count in counts if count > len(rows) / 2 and person in in_view]
-        if any(count * every / frame_rate >= _SECOND_PERSON_SECONDS for _, count in counts[1:]):
+        if any(count * every / frame_rate >= _MIXED_TRACK_SECONDS for _, count in counts[1:]):
             mixed_tracks += 1
     return SightingScores(len(in_view), len(set(majorities)), len(majorities), len(tracks), mixed_tracks)
 
@@ -130,22 +147,27 @@ def camera_windows(times: np.ndarray, frame_size: tuple[int, int], seed: int = 0
     return np.hstack([top_left, top_left + sizes]) * np.tile(frame_size, 2)
 
 
+def clip_to_frame(corners: np.ndarray, frame_size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """Returns the part of each box that is in the frame, and whether that is at least half of it."""
+    clipped = corners.clip(0, np.tile(frame_size, 2))
+    shares = ((clipped[:, 2:] - clipped[:, :2]) / (corners[:, 2:] - corners[:, :2])).prod(1)
+    return clipped, shares >= _MIN_SHARE_IN_VIEW
+
+
 def seen_through(
     corners: np.ndarray, windows: np.ndarray, frame_size: tuple[int, int]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns each box as it lies in its window, once that is enlarged to `frame_size`, and whether it is in view."""
     size = np.tile(frame_size, 2)
     moved = (corners - np.tile(windows[:, :2], 2)) * size / np.tile(windows[:, 2:] - windows[:, :2], 2)
-    clipped = moved.clip(0, size)
-    shares = ((clipped[:, 2:] - clipped[:, :2]) / (moved[:, 2:] - moved[:, :2])).prod(1)
-    return clipped, shares >= _MIN_SHARE_IN_WINDOW
+    return clip_to_frame(moved, frame_size)
 
 
 def _write_moved_boxes(source: Path, target: Path, windows: np.ndarray, frame_size: tuple[int, int]) -> None:
-    rows = _read_rows(source)
-    corners, is_in_view = seen_through(_corners(rows), windows[rows[:, 0].astype(int) - 1], frame_size)
-    rows[:, 2:4] = corners[:, :2]
-    rows[:, 4:6] = corners[:, 2:] - corners[:, :2]
+    rows = read_box_rows(source)
+    corners, is_in_view = seen_through(_corners(rows), windows[rows[:, FRAME_COLUMN].astype(int) - 1], frame_size)
+    rows[:, _TOP_LEFT_COLUMNS] = corners[:, :2]
+    rows[:, _SIZE_COLUMNS] = corners[:, 2:] - corners[:, :2]
     target.parent.mkdir(exist_ok=True)
     np.savetxt(target, rows[is_in_view], delimiter=",", fmt="%.7g")
 

@@ -1,4 +1,7 @@
-"""IDF1 of `reid-sparse track` on sequences in MOTChallenge's layout, beside trackers that go by motion alone."""
+"""Scores `reid-sparse track` by IDF1 on sequences in MOTChallenge's layout, beside trackers that go by motion alone.
+
+python -m benchmarks.reid.tracking runs/cpu/model.safetensors --imagenet PETS09-S2L1/frcnn.txt MOT16-09/det/det.txt
+"""
 
 import tempfile
 from dataclasses import replace
@@ -7,8 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.reid.sequences import open_tracking, sequence_of, workers_for
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import FigureRow, model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.sequences import add_detections_argument, open_tracking, sequence_of, workers_for
+from benchmarks.reid.sighting_scores import read_box_rows
 from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.extras import require, require_trackers
 from reid_sparse.inference import Extractor
@@ -22,22 +29,24 @@ from reid_sparse.video.settings import Tracking
 from reid_sparse.video.track_file import write_tracks
 
 _RIVALS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")
-_LEAST_SCORES = (None, 0.3, 0.4, 0.5)  # that a rival is tried with; None hands it all boxes with their scores
+_MIN_SCORES = (None, 0.3, 0.4, 0.5)  # that a rival is tried with; None hands it all boxes with their scores
 _MOT15_COLUMNS = 10
+_CLASS_COLUMN = 7
+_PEDESTRIAN_CLASS = 1
 
 
 def idf1(sequence: Path, tracks: Path) -> float:
     """Scores a file of tracks with the scorer of `trackers`, which follows TrackEval."""
-    truth = np.loadtxt(sequence / "gt" / "gt.txt", delimiter=",", ndmin=2)
-    if truth.shape[1] == _MOT15_COLUMNS:  # its eighth column is a place in the world, which would be read as a class
-        truth[:, 7] = 1
+    truth = read_box_rows(sequence / "gt" / "gt.txt")
+    if truth.shape[1] == _MOT15_COLUMNS:  # it has a place in the world where later sets have the class
+        truth[:, _CLASS_COLUMN] = _PEDESTRIAN_CLASS
     np.savetxt(tracks.with_name("truth.txt"), truth, delimiter=",", fmt="%.10g")
     require_trackers()
     result = require("trackers.eval").evaluate_mot_sequence(tracks.with_name("truth.txt"), tracks, ["Identity"])
     return 100 * result.Identity.IDF1
 
 
-def _by_motion(tracking: Tracking, rival: str, least_score: float | None) -> Boxes:
+def _track_by_motion(tracking: Tracking, rival: str, min_score: float | None) -> Boxes:
     """Runs a tracker with its own default settings, on the scores as we scale them."""
     tracker = getattr(require_trackers(), rival)(frame_rate=tracking.footage.frame_rate)
     assert isinstance(tracking.source, BoxFile)
@@ -45,61 +54,58 @@ def _by_motion(tracking: Tracking, rival: str, least_score: float | None) -> Box
     for frame in tracking.footage.frames():
         boxes = tracking.source.find(frame)
         boxes = replace(boxes, times=tracking.footage.times[boxes.frames - 1])
-        if least_score is not None:
-            boxes = replace(boxes, scores=np.ones(len(boxes)))[boxes.scores >= least_score]
+        if min_score is not None:
+            boxes = replace(boxes, scores=np.ones(len(boxes)))[boxes.scores >= min_score]
         rows = {"row": np.arange(len(boxes))}
-        found = tracker.update(require("supervision").Detections(boxes.corners, confidence=boxes.scores, data=rows))
-        if len(found):
-            tables.append(replace(boxes[found.data["row"]], tracks=found.tracker_id))
+        tracked = tracker.update(require("supervision").Detections(boxes.corners, confidence=boxes.scores, data=rows))
+        if len(tracked):
+            tables.append(replace(boxes[tracked.data["row"]], tracks=tracked.tracker_id))
     boxes = Boxes.concatenated(tables)
     return boxes[boxes.tracks != NO_TRACK]
 
 
 def _best_rivals(sequence: Path, tracking: Tracking, out: Path) -> dict[str, float]:
-    """Returns the best score of any tracker and any least score: as it is, and with our mending of its boxes."""
-    best = {"motion alone": 0.0, "smoothed and filled": 0.0}
-    for rival, least_score in product(_RIVALS, _LEAST_SCORES):
-        plain = _by_motion(tracking, rival, least_score)
+    """Returns the best score of any tracker and any least score: as it is, and with its boxes smoothed and filled."""
+    best = {"Motion alone": 0.0, "The same, smoothed and filled": 0.0}
+    for rival, min_score in product(_RIVALS, _MIN_SCORES):
+        plain = _track_by_motion(tracking, rival, min_score)
         smooth = smoothed(plain)
-        mended = Boxes.concatenated([smooth, boxes_in_gaps(smooth)])
-        for name, boxes in zip(best, (plain, mended), strict=True):
+        filled = Boxes.concatenated([smooth, boxes_in_gaps(smooth)])
+        for name, boxes in zip(best, (plain, filled), strict=True):
             if len(boxes):
                 out.write_text("".join(lines_of(boxes)))
                 best[name] = max(best[name], idf1(sequence, out))
     return best
 
 
-def measure(sequence: Path, detections: Path, extractors: dict[str, Extractor]) -> dict[str, float]:
+def score_trackers(sequence: Path, detections: Path, extractors: dict[str, Extractor]) -> list[FigureRow]:
     settings = TrackingSettings(detections=[detections])
-    scores = {}
+    rows: list[FigureRow] = []
     with tempfile.TemporaryDirectory() as folder:
         out = Path(folder, "tracks.txt")
         for name, extractor in extractors.items():
             tracking = open_tracking(sequence, settings, extractor)
             with workers_for(tracking, extractor) as workers:
                 write_tracks(tracking, workers, name, out, overwrite=True)
-            scores[name] = idf1(sequence, out)
-        return _best_rivals(sequence, tracking, out) | scores
+            rows.append({"model": name, "idf1": idf1(sequence, out)})
+        rivals = _best_rivals(sequence, tracking, out)
+    return [{"rival": rival, "idf1": score} for rival, score in rivals.items()] + rows
 
 
 def main() -> None:
     parser = make_parser(__doc__)
-    parser.add_argument("model", type=Path, help="a run's model.safetensors")
-    parser.add_argument(
-        "detections", type=Path, nargs="+", help="files of detections, each in its sequence's folder or in its det/"
-    )
+    add_model_argument(parser)
+    add_detections_argument(parser)
     parser.add_argument("--imagenet", action="store_true", help="also track with ImageNet's weights")
     args = parser.parse_args()
-    extractors = {"ours, ImageNet": Extractor(imagenet_model(), args.device)} if args.imagenet else {}
-    extractors["ours"] = Extractor(load_model(args.model), args.device)
-    scores = {}
+    extractors = {"ImageNet": Extractor(imagenet_model(), args.device)} if args.imagenet else {}
+    extractors[model_label(args.model)] = Extractor(load_model(args.model), args.device)
+    rows = []
     for detections in args.detections:
         sequence = sequence_of(detections)
-        scores[f"{sequence.name}, {detections.name}"] = measure(sequence, detections, extractors)
-    rows = [["IDF1", *next(iter(scores.values()))]]
-    rows += [[name, *(f"{score:.1f}" for score in own.values())] for name, own in scores.items()]
-    print_table("", rows)
-    write_json(args, idf1=scores)
+        labels = {"sequence": sequence.name, "detections": detections.name}
+        rows += [labels | row for row in score_trackers(sequence, detections, extractors)]
+    report_rows(args, rows)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""Images a second in training, beside a plain PyTorch loop; and the fusion's share of a step. On generated images."""
+"""Times training on generated images beside a plain PyTorch loop, and measures the fusion's share of a step.
+
+python -m benchmarks.reid.training
+"""
 
 import statistics
 import tempfile
@@ -22,6 +25,7 @@ from reid_sparse.training.initialization import start_model
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 PEOPLE = 260  # more than any recipe's r2
+DEAD_SHARE = 0.22  # of each mode, as in the recipes
 SETTINGS = {"weights": "none", "epochs": 1000, "optimizer": "adam"}  # the plain loop has Adam
 
 
@@ -29,21 +33,21 @@ class OurLoop:
     def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._batches = trainer.remaining_batches()
-        self.waits: list[float] = []
+        self.wait_seconds: list[float] = []
         trainer.task.train()
 
     def step(self) -> None:
         before = time.perf_counter()
         batch = next(self._batches)
-        self.waits.append(time.perf_counter() - before)
+        self.wait_seconds.append(time.perf_counter() - before)
         self._trainer.step(batch)
 
 
 def fusion_calls(task: IdentityTask, batch: int) -> dict[str, Call]:
-    """The core product in the step's batch and dtype: ours at its sparsity, and stock's forms on the whole core."""
+    """Returns calls of the core product as in a step: ours with dead slices, and stock's forms on the whole core."""
     ranks = task.model.fusion.describe()["ranks"]
     operands = rivals.Operands.random(batch, ranks, task.model.device, task.precision.dtype)
-    live = rivals.random_slices(ranks, 0.22, task.model.device)
+    live = rivals.random_slices(ranks, DEAD_SHARE, task.model.device)
     contenders = rivals.stock(operands, with_compile=False) | {"ours": rivals.ours(operands, live, "auto")}
     return {name: contender.forward_backward for name, contender in contenders.items()}
 
@@ -81,7 +85,7 @@ def main() -> None:
     fusion_times = interleave(fusion_calls(task, batch), device, seconds=0, rounds=20)
     fusion = {form: timing.median for form, timing in fusion_times.items()}
     shares = {"ours": fusion.pop("ours") / step_ms["ours"], "stock": min(fusion.values()) / step_ms["ours"]}
-    waiting = 1e3 * statistics.mean(ours.waits[steps:]) / step_ms["ours"]
+    waiting = 1e3 * statistics.mean(ours.wait_seconds[steps:]) / step_ms["ours"]
 
     precision = str(task.precision.dtype).removeprefix("torch.")
     rows = ([title, f"{batch / ms * 1e3:.1f}", f"{ms / step_ms['ours']:.2f}x"] for title, ms in step_ms.items())

@@ -1,4 +1,7 @@
-"""Speed and peak memory of `reid-sparse search index` on a sequence in MOTChallenge's layout, and on a longer one."""
+"""Times `reid-sparse search index` with given boxes, with its peak memory, on a sequence and on repeats of it.
+
+python -m benchmarks.reid.video runs/cpu/model.safetensors PETS09-S2L1 PETS09-S2L1/frcnn.txt
+"""
 
 import tempfile
 from pathlib import Path
@@ -6,16 +9,18 @@ from pathlib import Path
 import av
 
 from benchmarks.harness.command_cost import cost_of_command
-from benchmarks.harness.command_line import make_parser, print_table, write_json
-from benchmarks.harness.timing import describe
-from benchmarks.reid.sequences import encode
+from benchmarks.harness.command_line import make_parser
+from benchmarks.publishing.measurements import FigureRow, file_label, model_label
+from benchmarks.reid.figure_rows import report_rows
+from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.sequences import encode_h264
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import FrameFolder
 from reid_sparse.video.mot_text import read_rows
 
 
-def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
+def write_repeats(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
     """Writes a video that plays this one so many times, and its detections. Returns both paths."""
     longer = video.with_stem(f"{times}-times")
     with av.open(longer, "w") as container, longer.with_suffix(".txt").open("w") as text:
@@ -38,26 +43,32 @@ def repeat(video: Path, detections: Path, frames: FrameFolder, times: int) -> tu
 def main() -> None:
     parser = make_parser(__doc__)
     add = parser.add_argument
-    add("model", type=Path, help="a run's model.safetensors")
+    add_model_argument(parser)
     add("sequence", type=Path, help="a folder with img1/ and seqinfo.ini")
     add("detections", type=Path, help="its detections")
     add("--times", type=positive, nargs="+", default=[1, 10], help="how often it is played (default: 1 10)")
     args = parser.parse_args()
     frames = FrameFolder(args.sequence, frame_files(args.sequence))
-    results = []
-    rows = [["frames", "footage, s", "command, s", "times real time", "peak memory, GB"]]
+    labels: FigureRow = {
+        "model": model_label(args.model),
+        "sequence": file_label(args.sequence),
+        "detections": args.detections.name,
+    }
+    rows = []
     with tempfile.TemporaryDirectory() as folder:
-        encode(frames, Path(folder, "once.mp4"))
+        encode_h264(frames, Path(folder, "once.mp4"))
         for times in args.times:
-            video, detections = repeat(Path(folder, "once.mp4"), args.detections, frames, times)
+            video, detections = write_repeats(Path(folder, "once.mp4"), args.detections, frames, times)
             words = ["search", "index", video.with_suffix(""), video, "--detections", detections]
-            seconds, _, _, peak = cost_of_command(*words, "--model", args.model, "--device", args.device)
-            count = times * frames.frame_count
-            length = count / frames.frame_rate
-            results.append({"frames": count, "seconds": seconds, "peak_bytes": peak})
-            rows.append([str(count), f"{length:.0f}", f"{seconds:.0f}", f"{length / seconds:.1f}", f"{peak / 1e9:.2f}"])
-    print_table(f"{describe(args.device)}; detections given", rows)
-    write_json(args, runs=results)
+            cost = cost_of_command(*words, "--model", args.model, "--device", args.device)
+            frame_count = times * frames.frame_count
+            figures = {
+                "footage_seconds": frame_count / frames.frame_rate,
+                "seconds": cost.seconds,
+                "peak_gb": cost.peak_bytes / 1e9,
+            }
+            rows.append(labels | {"frames": f"{frame_count:,}"} | figures)
+    report_rows(args, rows)
 
 
 if __name__ == "__main__":

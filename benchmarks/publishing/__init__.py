@@ -1,0 +1,1 @@
+"""From the stored figures in benchmarks/results to the tables of docs/results.md."""

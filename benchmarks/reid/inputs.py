@@ -1,0 +1,32 @@
+"""What several of these benchmarks take in: a model, test sets, and embeddings of crops."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from reid_sparse.data import Dataset, load_dataset
+from reid_sparse.data.checks import check
+from reid_sparse.retrieval import TwoPart
+from reid_sparse.retrieval.embeddings import pooled
+
+
+def add_model_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", type=Path, help="a run's model.safetensors")
+
+
+def load_test_set(path: Path) -> Dataset:
+    """Loads a dataset without its attributes, and checks that it can be scored."""
+    dataset = load_dataset(path, attributes=False)
+    check(dataset, training=False)
+    return dataset
+
+
+def concatenated(embeddings: Sequence[TwoPart]) -> TwoPart:
+    return TwoPart(torch.cat([rows.u for rows in embeddings]), torch.cat([rows.v for rows in embeddings]))
+
+
+def mean_embedding(stills: TwoPart) -> TwoPart:
+    """Returns the one row that a sighting with these stills has."""
+    return pooled(stills, torch.ones(1, len(stills)))
