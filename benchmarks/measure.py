@@ -15,6 +15,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks.harness.command_line import program_name
 from benchmarks.harness.timing import describe
 from benchmarks.publishing.measurements import MEASUREMENTS_FOLDER, CommandRun, store_run
 from benchmarks.publishing.readers import option_value, reader_of
@@ -46,7 +47,7 @@ def _commit() -> str | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(prog=program_name(), description=__doc__)
     add = parser.add_argument
     add("--label", type=_label, action="append", default=[], metavar="KEY=TEXT", help="set this label on all rows")
     add("--processor", help="what the page calls this machine (default: the system's name for its processor)")

@@ -232,7 +232,7 @@ MEASURED_BLOCKS = {
         "night_skipping",
         Pivot(
             _SEQUENCE | {"Detector": "{detector}", "Videos": "{videos}"},
-            {"People": "{people}", "Lost by skipping": "{lost}", "With a sighting": "{people_with_sighting}"},
+            {"People": "{people}", "Lost by motion detection": "{lost}", "With a sighting": "{people_with_sighting}"},
         ),
     ),
     "night": _block(

@@ -1,6 +1,5 @@
 """benchmarks/reid/agreement.py at a toy size. Plain versions of the functions that it calls stand in for torchreid."""
 
-import json
 import sys
 from types import SimpleNamespace
 
@@ -9,6 +8,7 @@ import pytest
 from torch.nn import functional
 
 from benchmarks.reid import agreement
+from python_tests.benchmarks.reid_scripts import assert_fills_the_page, rows_where, run_script
 from python_tests.retrieval.dense_rerank import dense_rerank
 
 
@@ -42,17 +42,16 @@ STAND_IN = SimpleNamespace(
 )
 
 
-def test_both_sides_give_the_same_scores(tiny_run, crowd, tmp_path, monkeypatch, capsys):
-    arguments = [tiny_run[1] / "model.safetensors", crowd.origin, "--device", "cpu", "--json", tmp_path / "x.json"]
-    monkeypatch.setattr(sys, "argv", ["agreement.py", *map(str, arguments)])
+def test_both_sides_give_the_same_scores(tiny_run, tiny_data, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "torchreid", STAND_IN)
-    agreement.main()
+    rows = run_script(monkeypatch, tmp_path, "agreement", tiny_run[1] / "model.safetensors", tiny_data.origin)["rows"]
     printed = capsys.readouterr().out
-    rows = json.loads((tmp_path / "x.json").read_text())["rows"]
-    for row in rows.values():
-        assert row["ours"] == pytest.approx(row["torchreid"], abs=1e-4)
-        assert f"{row['torchreid']['mAP']:.7f}" in printed
-    assert len({row["ours"]["mAP"] for row in rows.values()}) == 3  # each row scores another ranking
+    our_rows = rows_where(rows, scorer="ours")
+    for ours, torchreids in zip(our_rows, rows_where(rows, scorer="torchreid"), strict=True):
+        assert [ours["mAP"], ours["rank1"]] == pytest.approx([torchreids["mAP"], torchreids["rank1"]], abs=0.01)
+        assert f"{torchreids['mAP']:.7g}" in printed
+    assert len({row["mAP"] for row in our_rows}) == 3  # each embedding gives another ranking
+    assert_fills_the_page("agreement", rows)
 
 
 def test_it_says_that_torchreid_is_missing_before_any_work(monkeypatch):

@@ -1,9 +1,5 @@
 """Each benchmark of video runs at a toy size. Nothing here depends on how fast."""
 
-import importlib
-import json
-import re
-import sys
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -11,9 +7,17 @@ import av
 import numpy as np
 import pytest
 import torch
+from PIL import ImageFont
 
 from benchmarks.harness import command_cost
-from benchmarks.reid import night_footage, night_recall
+from benchmarks.reid import night, night_footage, night_recall
+from python_tests.benchmarks.reid_scripts import (
+    assert_fills_the_page,
+    fork_python_commands,
+    peak_gb,
+    rows_where,
+    run_script,
+)
 from reid_sparse.cli.main import main
 from reid_sparse.retrieval import TwoPart
 from reid_sparse.tracking.boxes.table import Boxes
@@ -21,12 +25,12 @@ from reid_sparse.tracking.linking.smoothing import boxes_in_gaps
 from reid_sparse.video.mot_text import lines_of
 
 
-@pytest.fixture
-def sequence(clip, tmp_path):
+@pytest.fixture(scope="module")
+def sequence(clip, tmp_path_factory):
     """The clip in MOTChallenge's layout."""
-    folder = tmp_path / "sequence"
+    folder = tmp_path_factory.mktemp("sequence")
     for name in ("img1", "det", "gt"):
-        (folder / name).mkdir(parents=True)
+        (folder / name).mkdir()
     for number, shot in enumerate(clip.shots, start=1):
         shot.image.save(folder / f"img1/{number:06d}.jpg")
     (folder / "seqinfo.ini").write_text("[Sequence]\nframeRate=10\n")
@@ -37,50 +41,69 @@ def sequence(clip, tmp_path):
 
 @pytest.fixture
 def run(model, monkeypatch, tmp_path):
-    def run(name, *words, **replaced):
-        module = importlib.import_module(f"benchmarks.reid.{name}")
-        for attribute, value in replaced.items():
-            monkeypatch.setattr(module, attribute, value)
-        words = name, model, *words, "--device", "cpu", "--json", tmp_path / "x.json"
-        monkeypatch.setattr(sys, "argv", list(map(str, words)))
-        module.main()
-        return json.loads((tmp_path / "x.json").read_text())
-
-    return run
+    """Runs a script with the tiny model, and returns its rows."""
+    return lambda name, *words, **constants: run_script(monkeypatch, tmp_path, name, model, *words, **constants)["rows"]
 
 
 def run_here(*words):
+    """Stands in for `cost_of_command`, where the cost is not the subject."""
     assert main(list(map(str, words))) == 0
     return command_cost.Cost(1, 1, 1, 1)
 
 
 def test_tracking(run, sequence):
-    (scores,) = run("tracking", sequence / "det/det.txt", _LEAST_SCORES=[0.4])["idf1"].values()
-    assert scores["ours"] > 95 and 40 < scores["motion alone"] < scores["smoothed and filled"] <= scores["ours"]
+    rows = run("tracking", sequence / "det/det.txt", _MIN_SCORES=[0.4])
+    motion_alone, smoothed, ours = (row["idf1"] for row in rows)
+    assert ours > 95
+    assert 40 < motion_alone < smoothed <= ours
+    assert_fills_the_page("tracking", rows)
 
 
 def test_bystanders(run, sequence):
-    (figures,) = run("bystanders", sequence / "det/det.txt", _PIECE_SECONDS=1)["results"].values()
-    assert figures["scenes"] == 4 and figures["scenes with a bystander, in view"] == 0
-    assert figures["queries"] > 4 and figures["mAP"] > 40
+    (row,) = run("bystanders", sequence / "det/det.txt", _PIECE_SECONDS=1)
+    assert (row["scenes"], row["scenes_with_bystander_in_view"]) == (4, 0)
+    assert row["queries"] > 4
+    assert row["mAP"] > 40
+    assert_fills_the_page("bystanders", [row])
 
 
-def test_video(run, sequence, capsys):
-    result = run("video", sequence, sequence / "det/det.txt", "--times", 2, cost_of_command=run_here)
-    assert [row["frames"] for row in result["runs"]] == [140]
-    assert int(re.search(r"Added (\d+) sighting", capsys.readouterr().out)[1]) > 4  # the clip has 4
+def test_video_gives_the_peak_memory_of_the_commands_process(run, sequence, tmp_path, monkeypatch):
+    """The command ends by raising its peak above what it started with, and writes that down."""
+    fork_python_commands(monkeypatch)
+    program = f"""
+import pathlib
+from python_tests.benchmarks.reid_scripts import raise_peak
+from reid_sparse.cli.main import main
+from reid_sparse.inference import Gallery
+import sys
+assert main() == 0
+pathlib.Path({str(tmp_path / "noted")!r}).write_text(f"{{len(Gallery(sys.argv[3]))}} {{raise_peak(0.1)}}")
+"""
+    monkeypatch.setattr(command_cost, "_PROGRAM", program)
+    (row,) = run("video", sequence, sequence / "det/det.txt", "--times", 2)
+    sightings, command_peak = map(float, (tmp_path / "noted").read_text().split())
+    assert (row["frames"], row["footage_seconds"]) == ("140", 14)
+    assert sightings > 4  # the clip has 4
+    # A new program inherits its caller's peak, and a fork does not.
+    assert row["peak_gb"] == pytest.approx(max(command_peak, peak_gb() if torch.cuda.is_available() else 0), abs=0.01)
+    assert_fills_the_page("video", [row])
 
 
 def test_sightings(run, sequence):
-    (scores,) = run("sightings", sequence / "gt/gt.txt", _LOOKS_A_SECOND=[2])["results"].values()
-    assert [(one["people"], one["people_with_sighting"], one["tracks"]) for one in scores.values()] == [(4, 4, 4)] * 2
-    (counts,) = run("sightings", sequence / "det/det.txt", "--segments", _SEGMENT_SECONDS=2)["results"].values()
-    assert counts == {"whole": 4, "in segments": 4, "the same": 4}
+    *paces, totals = run("sightings", sequence / "gt/gt.txt", _LOOKS_PER_SECOND=[2])
+    assert [(row["people"], row["people_with_sighting"], row["sightings_per_person"]) for row in paces] == [
+        (4, 4, 1)
+    ] * 2
+    assert totals["tracks"] == 8
+    (segments,) = run("sightings", sequence / "det/det.txt", "--segments", _SEGMENT_SECONDS=2)
+    assert (segments["whole"], segments["in_segments"], segments["in_both"]) == (4, 4, 4)
+    assert_fills_the_page("sightings", [*paces, totals, segments])
 
 
 def test_recorder(run, caplog):
-    run("recorder", "--segments", 8, cost_of_command=run_here)
+    rows = run("recorder", "--segments", 8, cost_of_command=run_here)
     assert caplog.text.count("8 video(s) of camera_0") == caplog.text.count("0.02 hours of footage were read") == 1
+    assert_fills_the_page("recorder", rows)
 
 
 def test_sighting_verdicts(run, crowd):
@@ -91,40 +114,66 @@ def test_sighting_verdicts(run, crowd):
 
     knowing = SimpleNamespace(load=lambda *_: SimpleNamespace(embed_two_part=embed_two_part))
     data = crowd.train[0].path.parents[1]
-    (rates,) = run("sighting_verdicts", data, "--people", 8, _DEALS=10, Extractor=knowing)["results"].values()
-    assert rates["strangers, a track"] < 0.05 and rates["present, one crop"] == 1
+    rows = run("sighting_verdicts", data, "--people", 8, _DEALS=10, Extractor=knowing)
+    by_crop, by_track = rows
+    assert by_track["strangers_match"] < 5
+    assert by_crop["present_match"] == 100
+    assert_fills_the_page("sighting_verdicts", rows)
 
 
 def test_erasing(run, sequence):
-    counts = run("erasing", sequence, sequence / "det/det.txt", sequence / "det/det.txt", "--every", 2)["counts"]
-    assert counts == {"erasures": 4, "came back": 0, "lost another": 0}
+    (row,) = run("erasing", sequence, sequence / "det/det.txt", sequence / "det/det.txt", "--every", 2)
+    assert (row["erasures"], row["came_back"], row["lost_another"]) == (4, 0, 0)
+    assert_fills_the_page("erasing", [row])
 
 
-@pytest.fixture
-def films(monkeypatch, tmp_path):
-    """A folder for nights that are small and short."""
-    for name, value in {"SIZE": (320, 180), "_LOOP_SECONDS": 4, "_BUSY_SHARE": 0.125}.items():
-        monkeypatch.setattr(night_footage, name, value)
-    return tmp_path / "films"
+@pytest.fixture(scope="module")
+def films(tmp_path_factory):
+    """A folder for nights that are small and short. The tests share their encoded pieces."""
+    constants = {"FRAME_SIZE": (160, 96), "_LOOP_SECONDS": 2, "_DUSK_SECONDS": 1, "_BUSY_SHARE": 0.25}
+    with pytest.MonkeyPatch.context() as patch:
+        for name, value in constants.items():
+            patch.setattr(night_footage, name, value)
+        patch.setattr(night_footage, "_CLOCK_FONT", ImageFont.load_default(6))
+        yield tmp_path_factory.mktemp("films")
 
 
 def test_a_night_has_its_people_where_its_truth_says(films, sequence):
     film = night_footage.Film(night_footage.Scene(sequence), "constant", 2, films)
     gops, (truth,) = film.night(has_people=True)
-    assert len(film.scene.events[0]) / night_footage.frame_count(gops) == pytest.approx(0.125, abs=0.02)
+    assert len(film.scene.events[0]) / night_footage.frame_count(gops) == pytest.approx(0.2, abs=0.02)
     night_footage.write_video(gops, films / "night.mp4")
     with av.open(films / "night.mp4") as container:
         frames = [frame.to_image() for frame in container.decode(video=0)]
     box = truth[truth.frames == int(np.median(truth.frames))]
     empty, shown = (np.asarray(frames[place].crop(tuple(box.corners[-1])), int) for place in (-1, box.frames[0] - 1))
     assert np.abs(empty - shown).mean() > 10
-    assert night_recall.count_people(truth, truth)["found"] == len(set(truth.tracks))
-    assert night_recall.count_people(replace(truth, corners=truth.corners + 500), truth)["found"] == 0
+    assert night_recall.count_people(truth, truth)["people_with_sighting"] == len(set(truth.tracks))
+    assert night_recall.count_people(replace(truth, corners=truth.corners + 500), truth)["people_with_sighting"] == 0
 
 
 def test_night(run, films, sequence, detector, monkeypatch):
+    fork_python_commands(monkeypatch)
     set_default = f"import reid_sparse.video.opener as opener; opener.DEFAULT_DETECTOR = {str(detector)!r}"
     monkeypatch.setattr(command_cost, "_PROGRAM", f"{set_default}; {command_cost._PROGRAM}")
     flags = "--bit-rates", "variable", "--footage", "mixed", "--workers", 1, "--copies", 2, "--segment-seconds", 20
-    (result,) = run("night", films, sequence, *flags)["runs"]
-    assert result["hours"] == 0.03 and result["sightings"] >= 2 and result["of that"] > 0
+    cost, worst = run("night", films, sequence, *flags)
+    assert cost["footage_hours"] == pytest.approx(2 * 34 / 3600)
+    assert cost["sightings"] >= 2
+    assert cost["cpu_time_of_decoding"] > 0
+    assert worst["night_hours"] == pytest.approx(96 * cost["seconds"] / 3600 / cost["footage_hours"])
+
+
+def test_a_nights_rows_compare_workers_and_take_the_worse_bit_rate():
+    def night_run(bit_rate, workers, seconds):
+        cost = command_cost.Cost(seconds, 40, 4 * workers, 1e9 * workers)
+        return night.NightRun("empty", bit_rate, "DETR", workers, 960, 80, cost, ["a sighting"])
+
+    runs = [night_run("constant", 1, 30), night_run("constant", 2, 20), night_run("variable", 2, 25)]
+    labels = {"model": "toy", "scenes": "toy", "keyframe_seconds": "2", "file_seconds": "600"}
+    rows = [labels | row for row in night.rows_of_nights(runs)]
+    (gain,) = rows_where(rows, against_workers="1")
+    assert (gain["speedup"], gain["same_sightings"], rows[0]["cpu_time_of_decoding"]) == (1.5, True, 0.5)
+    assert [(row["night_hours"], row["peak_gb"]) for row in rows if "night_hours" in row] == [(3, 1), (2.5, 2)]
+    assert rows[-1]["most_main_share"] == 20
+    assert_fills_the_page("night", rows)
