@@ -14,6 +14,7 @@ from benchmarks.publishing.pivot import Pivot, tables_with_commands
 from benchmarks.publishing.processor_results import MAIN_PROCESSOR
 from benchmarks.publishing.readers import reader_of
 from python_tests.benchmarks.reid_scripts import assert_fills_the_page, fork_python_commands, rows_where
+from reid_sparse.studies.runner import STUDIES
 
 README, RESULTS_PAGE = publish.PAGES
 
@@ -135,9 +136,9 @@ def test_the_scores_of_train_and_evaluate_are_stored(run_measure, tiny_flags, tm
 
 
 def test_the_studies_are_stored(run_measure, tiny_flags, tmp_path, monkeypatch):
-    monkeypatch.setattr("reid_sparse.studies.sparsity.LEVELS", [0.5])
-    monkeypatch.setattr("reid_sparse.studies.lambdas.VALUES", [1])
-    monkeypatch.setattr("reid_sparse.studies.few_labels.EPOCHS", 1)
+    monkeypatch.setattr(STUDIES["sparsity"], "LEVELS", [0.5])
+    monkeypatch.setattr(STUDIES["lambdas"], "VALUES", [1])
+    monkeypatch.setattr(STUDIES["few-labels"], "EPOCHS", 1)
     names = "ablation", "attributes", "roc", "confidence", "sparsity", "lambdas", "few-labels"
     rows = run_measure("reid-sparse", "study", *names, *tiny_flags, "--epochs", 1)["study"]
     assert {row["study"] for row in rows} == {*names, "lambdas, chosen"}

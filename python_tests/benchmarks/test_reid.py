@@ -42,13 +42,14 @@ def test_scoring_gives_each_job_its_own_score_and_peak(run):
 
     real_evaluate = scoring.evaluate
     size = scoring.SetSize(queries=20, gallery=90, people=9)
-    constants = {"SET_SIZES": {"toy": size}, "_NOISE_STD": 4, "find_spec": lambda _: None}
+    constants = {"SET_SIZES": {"toy": size}, "_NOISE_STD": 3, "find_spec": lambda _: None}
     rows = run("scoring", evaluate=evaluate, in_new_process=in_this_process, **constants)["rows"]
     test_set = scoring.generate_set(size, torch.device("cpu"))
     scores = [100 * real_evaluate(*test_set, rerank=rerank).mAP for rerank in (False, True)]
     assert [row["job"] for row in rows] == ["Scoring", "Re-ranking"]
     assert [row["mAP"] for row in rows] == pytest.approx(scores)
-    assert 30 < scores[0] != pytest.approx(scores[1])
+    assert min(scores) > 50
+    assert scores[0] != pytest.approx(scores[1])
     assert [row["peak_gb"] for row in rows] == pytest.approx(peaks, abs=0.01)
     assert_fills_the_page("scoring", rows, but=["scorer"])
 
