@@ -20,8 +20,14 @@ from benchmarks.publishing.measurements import MEASUREMENTS_FOLDER, CommandRun, 
 REAL_POPEN = subprocess.Popen
 
 
+def calibrate_briefly(monkeypatch):
+    """Calibrates on one order of the gallery. All of them take longer than a toy run trains."""
+    monkeypatch.setattr("reid_sparse.retrieval.calibration._GALLERY_ORDERS", 1)
+
+
 def run_script(monkeypatch, folder, name, /, *words, **constants):
     """Calls the script's `main` with these of its constants replaced. Returns its JSON."""
+    calibrate_briefly(monkeypatch)
     module = importlib.import_module(f"benchmarks.reid.{name}")
     for constant, value in constants.items():
         monkeypatch.setattr(module, constant, value)

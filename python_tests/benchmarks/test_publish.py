@@ -13,7 +13,12 @@ from benchmarks.publishing.measurements import MEASUREMENTS_FOLDER, CommandRun, 
 from benchmarks.publishing.pivot import Pivot, tables_with_commands
 from benchmarks.publishing.processor_results import MAIN_PROCESSOR
 from benchmarks.publishing.readers import reader_of
-from python_tests.benchmarks.reid_scripts import assert_fills_the_page, fork_python_commands, rows_where
+from python_tests.benchmarks.reid_scripts import (
+    assert_fills_the_page,
+    calibrate_briefly,
+    fork_python_commands,
+    rows_where,
+)
 from reid_sparse.studies.runner import STUDIES
 
 README, RESULTS_PAGE = publish.PAGES
@@ -98,6 +103,7 @@ def run_measure(folder, monkeypatch, tmp_path):
         return {name: [row for run in runs for row in run.rows] for name, runs in load_measurements(folder).items()}
 
     fork_python_commands(monkeypatch)
+    calibrate_briefly(monkeypatch)
     monkeypatch.chdir(tmp_path)
     return run
 
