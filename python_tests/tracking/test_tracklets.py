@@ -116,7 +116,7 @@ def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path):
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
 from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.linking.following import follow
+from reid_sparse.tracking.linking.association import follow
 boxes = Boxes.concatenated([Boxes.of_frame(n, n / 10, [(n, 0, n + 40, 100)], [1]) for n in range(1, 5)])
 print(*follow(boxes, 10), "cv2" in sys.modules)
 """

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from reid_sparse.tracking import Boxes
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.sample_rate import Pace
 from reid_sparse.tracking.linking.visibility import embedding_weights, hidden_shares_of
 
 HALF_CUT_OFF = (0, 0, 20, 100)

@@ -12,7 +12,7 @@ from PIL import Image
 from reid_sparse.cli.main import main
 from reid_sparse.data import footage
 from reid_sparse.inference import Gallery
-from reid_sparse.video import progress
+from reid_sparse.video import footage_progress
 
 from . import tapes
 
@@ -192,7 +192,7 @@ def test_a_number_past_its_limit_is_refused(words, index, record, site):
 
 def test_progress_goes_into_a_log(index, record, monkeypatch, caplog):
     record(DOOR)
-    monkeypatch.setattr(progress, "_FIRST_LINE_SECONDS", 0)
+    monkeypatch.setattr(footage_progress, "_FIRST_LINE_SECONDS", 0)
     index("--fps", 1 / 225)
     assert "of 4.00 hours of footage done" in caplog.text and " left." in caplog.text
 

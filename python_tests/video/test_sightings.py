@@ -12,7 +12,7 @@ from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
 from reid_sparse.search.pictures import crops_in
-from reid_sparse.tracking import looks, tracker
+from reid_sparse.tracking import frame_samples, tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.video import TrackingSettings, add_videos
 
@@ -39,7 +39,7 @@ def picture(jpeg):
 def short_stretches(monkeypatch):
     monkeypatch.setattr(tracker, "_MOST_FRAMES", 30)
     monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
-    monkeypatch.setattr(looks, "_BATCH_CROPS", 12)
+    monkeypatch.setattr(frame_samples, "_BATCH_CROPS", 12)
 
 
 @pytest.fixture

@@ -12,10 +12,10 @@ from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
 from reid_sparse.tracking import Detector, tracker
 from reid_sparse.tracking.activity.mosaic import Mosaic
-from reid_sparse.tracking.activity.watcher import Watcher
+from reid_sparse.tracking.activity.motion_gate import Watcher
+from reid_sparse.tracking.detection import collector
 from reid_sparse.tracking.footage import decoding
 from reid_sparse.tracking.footage.probes import choose_probes
-from reid_sparse.tracking.searching import gathering
 from reid_sparse.video import TrackingSettings, add_videos
 from reid_sparse.video.settings import open_footage
 
@@ -224,7 +224,7 @@ def test_a_gpus_batches_give_the_same_sightings(brief, add, model, tmp_path, mon
 
 def test_after_a_kill_nothing_is_detected_twice(brief, add, detected, tmp_path, monkeypatch):
     video = write(tmp_path / "a.mp4", brief)
-    monkeypatch.setattr(gathering, "_LEAST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(collector, "_LEAST_SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(Videos, "put_sightings", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):

@@ -12,7 +12,7 @@ import torch
 
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
-from reid_sparse.tracking.searching.search import Search
+from reid_sparse.tracking.detection.detection_call import Search
 from reid_sparse.video import TrackingSettings, add_videos, opener
 from reid_sparse.workers import Workers, pool
 

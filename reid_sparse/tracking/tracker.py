@@ -10,12 +10,12 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.cadence import Cadence
+from reid_sparse.tracking.detection.collector import Gatherer
+from reid_sparse.tracking.detection.spans import Span
 from reid_sparse.tracking.footage.frames import Frame, Size
+from reid_sparse.tracking.frame_samples import Look, View, Viewer
 from reid_sparse.tracking.linking.tracklets import context_seconds, link
-from reid_sparse.tracking.looks import Look, View, Viewer
-from reid_sparse.tracking.searching.gathering import Gatherer
-from reid_sparse.tracking.searching.spans import Span
+from reid_sparse.tracking.sampling import Cadence
 from reid_sparse.tracking.segments import Segment
 from reid_sparse.workers import Workers
 

@@ -1,11 +1,11 @@
 """From footage to the sightings of an index, or to a file of tracks. It needs the extra `video`."""
 
 from reid_sparse.video.demo import write_demo
+from reid_sparse.video.discovery import Sources, check_local, sort_sources
 from reid_sparse.video.indexing import Indexing, add_videos
+from reid_sparse.video.labelling import Labelling, Planned, plan_videos
 from reid_sparse.video.opener import Opener
-from reid_sparse.video.plan import Labelling, Planned, plan_videos
 from reid_sparse.video.settings import TrackingSettings
-from reid_sparse.video.sources import Sources, check_local, sort_sources
 from reid_sparse.video.track_file import write_tracks
 
 __all__ = ["TrackingSettings", "add_videos"]

@@ -17,13 +17,13 @@ from reid_sparse.index import Gap, Index, Label, Recording, identify, label_key
 from reid_sparse.search import Gallery, Time
 from reid_sparse.tables import abbreviate
 from reid_sparse.tracking import BoxFile, Journal, Reading, Span, scan
+from reid_sparse.video.camera_stream import After, Stream, placed, seconds_between
+from reid_sparse.video.discovery import Sources, sort_sources
+from reid_sparse.video.footage_progress import Progress
 from reid_sparse.video.job import VideoJob, WouldReplaceError
+from reid_sparse.video.labelling import Labelling, Planned, plan_videos, reasons_in_words
 from reid_sparse.video.opener import Opener
-from reid_sparse.video.plan import Labelling, Planned, plan_videos, reasons_in_words
-from reid_sparse.video.progress import Progress
 from reid_sparse.video.settings import Tracking, TrackingSettings
-from reid_sparse.video.sources import Sources, sort_sources
-from reid_sparse.video.stream import After, Stream, placed, seconds_between
 from reid_sparse.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)

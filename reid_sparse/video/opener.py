@@ -14,8 +14,8 @@ from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.extras import require_trackers
 from reid_sparse.index import Recording
 from reid_sparse.tracking import DEFAULT_DETECTOR, BoxFile, Detector, Footage, Kit
+from reid_sparse.video.footage_progress import bytes_of
 from reid_sparse.video.mot_text import read_rows
-from reid_sparse.video.progress import bytes_of
 from reid_sparse.video.settings import Tracking, TrackingSettings, open_footage
 from reid_sparse.workers import Task, WorkerLostError, Workers
 

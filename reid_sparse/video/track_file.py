@@ -14,8 +14,8 @@ import numpy as np
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_json
 from reid_sparse.tracking import FOUND, Boxes, Journal, Segment, Stretch, Tracker, boxes_in_gaps, scan, smoothed
+from reid_sparse.video.footage_progress import Progress
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.progress import Progress
 from reid_sparse.video.settings import Tracking
 from reid_sparse.workers import Workers
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes, are_apart
 from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.tracking.linking.pace import Pace, pairs_apart
+from reid_sparse.tracking.linking.sample_rate import Pace, pairs_apart
 from reid_sparse.tracking.linking.visibility import embedding_weights, hidden_shares_of
 
 _LAGS_SECONDS = (0.9, 2.9, 7.9)  # at which one person's cosines are measured; they fall as the view changes

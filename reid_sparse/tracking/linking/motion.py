@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.tracking.linking.pace import Pace, pairs_apart
+from reid_sparse.tracking.linking.sample_rate import Pace, pairs_apart
 
 SURE_SCORE = 0.4  # a box with a lower score can go on with a track, but starts none
 

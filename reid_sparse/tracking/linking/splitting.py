@@ -4,7 +4,7 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import MOST_COVERED
 from reid_sparse.tracking.linking.appearance import Appearance
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.sample_rate import Pace
 
 _COMPARED_BOXES = 6  # on each side of a cut, at a quick pace; at a slow one they might be several people
 

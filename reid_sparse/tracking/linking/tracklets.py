@@ -9,14 +9,14 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes
 from reid_sparse.tracking.linking.appearance import Appearance
-from reid_sparse.tracking.linking.camera import steadied
+from reid_sparse.tracking.linking.association import follow_quick_looks, match_slow_looks
+from reid_sparse.tracking.linking.camera_motion import steadied
 from reid_sparse.tracking.linking.duplicates import without_duplicates
-from reid_sparse.tracking.linking.following import follow_quick_looks, match_slow_looks
-from reid_sparse.tracking.linking.held import HeldBoxes
 from reid_sparse.tracking.linking.joining import Joiner
 from reid_sparse.tracking.linking.motion import SURE_SCORE, Motion, edge_margins
-from reid_sparse.tracking.linking.pace import Pace, context_seconds, longest_gap
+from reid_sparse.tracking.linking.sample_rate import Pace, context_seconds, longest_gap
 from reid_sparse.tracking.linking.splitting import split_at_changes, split_at_crossings, split_at_gaps
+from reid_sparse.tracking.linking.stationary_chains import HeldBoxes
 
 __all__ = ["context_seconds", "link", "longest_gap"]
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.table import MOST_COVERED, Boxes, covered_shares
 from reid_sparse.tracking.linking.motion import SURE_SCORE, edge_margins
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.sample_rate import Pace
 
 _COVERED_WEIGHT = 0.25  # of a box that may show either of two people
 _HIDDEN_WEIGHT = 0.1  # of a box that is wholly behind another

@@ -16,8 +16,8 @@ from reid_sparse.search import Time, checked_label, checked_time
 from reid_sparse.tables import abbreviate
 from reid_sparse.times import LAST_DATE, is_date, local_zone, moment_in, offset_of, readings, zone_called, zone_of
 from reid_sparse.tracking import Layout, Naming, naming_of, stated_start
-from reid_sparse.video.cameras import NUMBERED_SEGMENTS, as_segments, cameras_of, kept_camera, series_of
-from reid_sparse.video.sources import Sources
+from reid_sparse.video.camera_names import NUMBERED_SEGMENTS, as_segments, cameras_of, kept_camera, series_of
+from reid_sparse.video.discovery import Sources
 
 GIVEN_LAYOUT = "--layout"  # the name of the user's
 

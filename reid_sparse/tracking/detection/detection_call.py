@@ -11,14 +11,14 @@ from PIL import Image
 
 from reid_sparse.tracking.activity.change import cells_of, changed_cells
 from reid_sparse.tracking.activity.mosaic import Mosaic
-from reid_sparse.tracking.activity.watcher import Reference
+from reid_sparse.tracking.activity.motion_gate import Reference
 from reid_sparse.tracking.boxes.detector import Detector
 from reid_sparse.tracking.boxes.network import Detections
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, Part, Size
-from reid_sparse.tracking.kit import Kit
+from reid_sparse.tracking.frame_samples import Look, Viewer
 from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.tracking.looks import Look, Viewer
+from reid_sparse.tracking.worker_models import Kit
 
 _ROUNDS = 3  # of detecting; each further one takes in more around somebody who was cut off
 

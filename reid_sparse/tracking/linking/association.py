@@ -8,7 +8,7 @@ import numpy as np
 from reid_sparse.extras import require, require_trackers
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.sample_rate import Pace
 
 _MIN_IOU = 0.2  # between a box and the one that the tracker expects
 

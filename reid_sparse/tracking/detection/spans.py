@@ -11,9 +11,9 @@ from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.detector import Detector
 from reid_sparse.tracking.boxes.journal import FOUND, Journal
 from reid_sparse.tracking.boxes.table import HELD_SCORE, Boxes
-from reid_sparse.tracking.cadence import Cadence
+from reid_sparse.tracking.detection.detection_call import Findings, Request, Search
 from reid_sparse.tracking.footage.frames import Size
-from reid_sparse.tracking.searching.search import Findings, Request, Search
+from reid_sparse.tracking.sampling import Cadence
 from reid_sparse.tracking.segments import Segment
 from reid_sparse.workers import Task
 

@@ -12,7 +12,7 @@ import numpy as np
 from reid_sparse.index import Advance, Recording
 from reid_sparse.search import Gallery, embed_sighting
 from reid_sparse.tracking import FOUND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
-from reid_sparse.video.recall import recall
+from reid_sparse.video.open_tracks import recall
 from reid_sparse.video.settings import Tracking
 from reid_sparse.video.stills import sightings_of
 from reid_sparse.workers import Workers

@@ -17,7 +17,7 @@ from reid_sparse.embedding import Extractor
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, Size
-from reid_sparse.tracking.kit import Kit
+from reid_sparse.tracking.worker_models import Kit
 from reid_sparse.workers import Workers
 
 _VIEWS_A_SECOND = 8  # looks whose boxes are cut out and embedded; those in between would add little

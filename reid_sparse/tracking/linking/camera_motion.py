@@ -13,7 +13,7 @@ from scipy.sparse.linalg import spsolve
 
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.linking.motion import USUAL_SPEED
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.sample_rate import Pace
 
 _X, _Y, _HEIGHT = _AXES = range(3)  # of a box's place
 _ZOOM = _HEIGHT  # a move has the same axes, since a zoom is what changes heights

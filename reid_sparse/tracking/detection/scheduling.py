@@ -13,12 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_sparse.errors import UnreadableFootageError
-from reid_sparse.tracking.activity.watcher import Reference, Watcher
+from reid_sparse.tracking.activity.motion_gate import Reference, Watcher
 from reid_sparse.tracking.boxes.box_file import BoxFile
+from reid_sparse.tracking.detection.detection_call import Request
+from reid_sparse.tracking.detection.spans import Reading, Span, spans_of
 from reid_sparse.tracking.footage.frames import Part
-from reid_sparse.tracking.kit import Kit
-from reid_sparse.tracking.searching.search import Request
-from reid_sparse.tracking.searching.spans import Reading, Span, spans_of
+from reid_sparse.tracking.worker_models import Kit
 from reid_sparse.workers import WorkerLostError, Workers
 
 _USUAL_PROBES = 32  # in one call, which then ends at the next keyframe

@@ -8,8 +8,8 @@ from PIL import Image
 
 from benchmarks.reid.sighting_scores import SightingScores, read_truth, score_sightings, write_moving_copy
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.tracking.linking.camera import steadied
-from reid_sparse.tracking.linking.pace import Pace
+from reid_sparse.tracking.linking.camera_motion import steadied
+from reid_sparse.tracking.linking.sample_rate import Pace
 from reid_sparse.tracking.linking.tracklets import context_seconds, link, longest_gap
 
 DIRECTIONS = 8 * np.linalg.qr(np.random.default_rng(1).normal(size=(64, 20)))[0].T  # at right angles to each other

@@ -3,13 +3,13 @@
 import time
 from collections.abc import Iterable, Iterator
 
-from reid_sparse.tracking.activity.holding import Holder
+from reid_sparse.tracking.activity.stationary import Holder
 from reid_sparse.tracking.boxes.journal import FOUND
 from reid_sparse.tracking.boxes.table import Boxes
+from reid_sparse.tracking.detection.detection_call import Findings
+from reid_sparse.tracking.detection.spans import Span, needs_picture
 from reid_sparse.tracking.footage.frames import Size
-from reid_sparse.tracking.looks import Look
-from reid_sparse.tracking.searching.search import Findings
-from reid_sparse.tracking.searching.spans import Span, needs_picture
+from reid_sparse.tracking.frame_samples import Look
 
 _SAVE_SECONDS = 15  # of work
 _LEAST_SAVE_SECONDS = 1  # at the end of a segment
