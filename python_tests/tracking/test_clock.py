@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from reid_sparse.tracking.footage.clock import mended_clock
+from reid_sparse.tracking.footage.clock import repaired_clock
 
 TRUE = np.arange(300) / 10
 
@@ -51,7 +51,7 @@ STAMPS = {
 
 @pytest.mark.parametrize("name", STAMPS)
 def test_the_true_times_come_back(name):
-    assert mended_clock(STAMPS[name]).times == pytest.approx(TRUE, abs=0.06)
+    assert repaired_clock(STAMPS[name]).times == pytest.approx(TRUE, abs=0.06)
 
 
 @pytest.mark.parametrize(
@@ -66,22 +66,22 @@ def test_the_true_times_come_back(name):
     ids=["a pause", "a still start", "faster on motion", "slower when idle", "one an hour"],
 )
 def test_true_pauses_and_changes_of_rate_stay(times):
-    clock = mended_clock(times)
+    clock = repaired_clock(times)
     assert clock.times == pytest.approx(times) and not clock.jumps
 
 
 def test_jitter_does_not_add_up():
     stamps = TRUE + np.random.default_rng(0).uniform(-0.15, 0.15, len(TRUE))
-    assert mended_clock(stamps).times == pytest.approx(TRUE, abs=0.4)
+    assert repaired_clock(stamps).times == pytest.approx(TRUE, abs=0.4)
 
 
 @pytest.mark.parametrize("stamps", [[5.0], [np.nan] * 9, [3.0] * 9])
 def test_stamps_that_do_not_tell_the_time(stamps):
-    assert mended_clock(np.array(stamps)) is None
+    assert repaired_clock(np.array(stamps)) is None
 
 
 @settings(derandomize=True, max_examples=300)
 @given(st.lists(st.floats(-1e10, 1e10) | st.floats(0, 3) | st.just(np.nan), min_size=1, max_size=40))
 def test_any_stamps_give_times_that_rise(stamps):
-    clock = mended_clock(np.array(stamps))
+    clock = repaired_clock(np.array(stamps))
     assert clock is None or (clock.times[0] == 0 and (np.diff(clock.times) > 0).all() and clock.period > 0)

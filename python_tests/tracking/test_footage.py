@@ -58,7 +58,7 @@ def write(path, count=30, codec="libx264", size=(64, 48), stamps=None, turn=(), 
 
 def shown(footage, after=0):
     """Returns the number that each frame shows, its own number and its time."""
-    return [(number_in(one.image), one.number, footage.times[one.number - 1]) for one in footage.frames(after)]
+    return [(number_in(frame.image), frame.number, footage.times[frame.number - 1]) for frame in footage.frames(after)]
 
 
 def regular(first, last, rate=10):
@@ -242,7 +242,9 @@ def test_an_odd_size_and_one_that_changes(tmp_path):
     parts = [write(tmp_path / "a.h264", 2, size=size, pixels="yuv444p").read_bytes() for size in ((67, 45), (96, 64))]
     (tmp_path / "a.h264").write_bytes(b"".join(parts))
     footage = open_footage(tmp_path / "a.h264")
-    assert [(one.image.size, one.size) for one in footage.frames()] == 2 * [2 * ((67, 45),)] + 2 * [2 * ((96, 64),)]
+    assert [(frame.image.size, frame.size) for frame in footage.frames()] == 2 * [2 * ((67, 45),)] + 2 * [
+        2 * ((96, 64),)
+    ]
     assert (footage.size, footage.largest_size()) == ((67, 45), (96, 64))
 
 

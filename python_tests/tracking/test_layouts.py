@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from reid_sparse.errors import InputError
-from reid_sparse.tracking import Layout, naming_of
+from reid_sparse.tracking import Layout, parse_path
 
 LOCAL = "2026-05-01T09:30:05"
 
@@ -35,9 +35,9 @@ LOCAL = "2026-05-01T09:30:05"
     ],
 )
 def test_the_paths_of_recorders(path, camera, start):
-    naming = naming_of(Path("/site", path))
-    assert (naming.camera, naming.clock and naming.clock.isoformat()) == (camera, start)
-    assert naming.home == Path("/site")
+    parsed_path = parse_path(Path("/site", path))
+    assert (parsed_path.camera, parsed_path.clock and parsed_path.clock.isoformat()) == (camera, start)
+    assert parsed_path.recorder_folder == Path("/site")
 
 
 @pytest.mark.parametrize(
@@ -50,8 +50,12 @@ def test_the_paths_of_recorders(path, camera, start):
     ],
 )
 def test_a_layout_of_ones_own(pattern, path, start):
-    naming = naming_of(Path("/site", path), [Layout.of(pattern, "given")])
-    assert (naming.layout, naming.camera, naming.clock and naming.clock.isoformat()) == ("given", "door", start)
+    parsed_path = parse_path(Path("/site", path), [Layout.of(pattern, "given")])
+    assert (parsed_path.layout, parsed_path.camera, parsed_path.clock and parsed_path.clock.isoformat()) == (
+        "given",
+        "door",
+        start,
+    )
 
 
 @pytest.mark.parametrize(

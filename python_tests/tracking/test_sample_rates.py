@@ -1,4 +1,4 @@
-"""Linking at slow paces, of people who are alone, under a moving camera, and of doubled boxes. All is generated."""
+"""Linking at low rates, of people who are alone, under a moving camera, and of doubled boxes. All is generated."""
 
 from dataclasses import replace
 
@@ -8,8 +8,8 @@ from PIL import Image
 
 from benchmarks.reid.sighting_scores import SightingScores, read_truth, score_sightings, write_moving_copy
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.tracking.linking.camera_motion import steadied
-from reid_sparse.tracking.linking.sample_rate import Pace
+from reid_sparse.tracking.linking.camera_motion import compensate_camera_motion
+from reid_sparse.tracking.linking.sample_rate import SampleRate
 from reid_sparse.tracking.linking.tracklets import context_seconds, link, longest_gap
 
 DIRECTIONS = 8 * np.linalg.qr(np.random.default_rng(1).normal(size=(64, 20)))[0].T  # at right angles to each other
@@ -57,20 +57,20 @@ def assert_one_track_each(truth, tracked):
 
 
 @pytest.mark.parametrize("interval", [0.2, 0.5, 1, 2, 5, 10])
-def test_each_walker_is_one_track_at_any_pace(interval):
+def test_each_walker_is_one_track_at_any_rate(interval):
     times = np.arange(0, 24, interval)
     truth = film(WALKERS, times)
     assert_one_track_each(truth, linked(truth, times))
 
 
-def test_the_pace_may_change_and_the_clock_may_start_anywhere():
+def test_the_rate_may_change_and_the_clock_may_start_anywhere():
     times = np.concatenate([np.arange(0, 5, 0.1), np.arange(5, 15), np.arange(15, 24, 0.2)])
     truth = film(WALKERS, times)
     truth = replace(truth, times=truth.times + 1.8e9)
     assert_one_track_each(truth, linked(truth, times + 1.8e9))
 
 
-def test_boxes_on_only_every_twentieth_look():
+def test_boxes_on_only_every_twentieth_sample():
     times = np.arange(240) / 10
     truth = film(WALKERS, times[::20])
     assert_one_track_each(truth, linked(truth, times))
@@ -89,7 +89,7 @@ def test_an_unsure_box_goes_on_with_a_slow_track_but_starts_none():
     assert_one_track_each(truth[truth.tracks == 0], linked(replace(truth, scores=scores), times))
 
 
-def test_gaps_and_context_follow_the_pace_and_not_a_pause():
+def test_gaps_and_context_follow_the_rate_and_not_a_pause():
     with_pause = np.concatenate([np.arange(50), np.arange(9000, 9050)]) / 10
     assert (longest_gap(with_pause), context_seconds(with_pause)) == (3, 6)
     assert (longest_gap(np.arange(0, 100, 10.0)), context_seconds(np.arange(0, 100, 10.0))) == (35, 50)
@@ -143,13 +143,13 @@ def test_the_moves_of_a_camera_are_taken_out_and_a_fixed_one_is_left_alone():
     shifts = np.tile(np.random.default_rng(0).normal(0, 50, (len(times), 2)), 2)[truth.frames - 1]
     shaken = replace(truth, corners=truth.corners * (1 + 0.2 * np.sin(truth.times / 2))[:, None] + shifts)
     tracks = list(truth.by_track())
-    pace = Pace.measure(truth.times, times)
+    sample_rate = SampleRate.measure(truth.times, times)
 
     def mean_step(boxes):
-        return np.mean([abs(np.diff(boxes.middles[rows], axis=0)) / boxes.heights[rows[1:], None] for rows in tracks])
+        return np.mean([abs(np.diff(boxes.centres[rows], axis=0)) / boxes.heights[rows[1:], None] for rows in tracks])
 
-    assert mean_step(steadied(shaken, tracks, pace)) < 0.1 * mean_step(shaken)
-    assert np.array_equal(steadied(truth, tracks, pace).corners, truth.corners)
+    assert mean_step(compensate_camera_motion(shaken, tracks, sample_rate)) < 0.1 * mean_step(shaken)
+    assert np.array_equal(compensate_camera_motion(truth, tracks, sample_rate).corners, truth.corners)
     assert_one_track_each(shaken, linked(shaken, times))
 
 
@@ -189,7 +189,7 @@ def test_the_boxes_of_a_moving_copy_stay_on_their_pixels(tmp_path):
     write_moving_copy(sequence, tmp_path / "moving")
     truth = read_truth(tmp_path / "moving")
     assert len(truth) == 5
-    assert np.ptp(truth.middles[:, 0]) > 20
+    assert np.ptp(truth.centres[:, 0]) > 20
     for frame, corners in zip(truth.frames, truth.corners, strict=True):
         with Image.open(tmp_path / "moving" / "img1" / f"{frame}.png") as view:
             assert view.point(lambda level: 255 if level > 127 else 0).getbbox() == pytest.approx(corners, abs=1)

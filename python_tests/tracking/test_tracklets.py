@@ -12,7 +12,7 @@ from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.tracking.linking.tracklets import link
 
 RATE = 10
-LOOK_TIMES = np.arange(6 * RATE) / RATE
+SAMPLE_TIMES = np.arange(6 * RATE) / RATE
 BYSTANDERS = {8: lambda second: 900, 9: lambda second: 1100}
 
 
@@ -24,10 +24,10 @@ def scene(paths, seconds=6, shared=0.0):
         second = (frame - 1) / RATE
         places = {person: x for person, path in (paths | BYSTANDERS).items() if (x := path(second)) is not None}
         corners = rng.normal([(x, 100, x + 40, 200) for x in places.values()], 1)
-        looks = np.eye(16)[list(places)] + rng.normal(shared, 0.1, (len(places), 16))
-        looks /= np.linalg.norm(looks, axis=1, keepdims=True)
+        embeddings = np.eye(16)[list(places)] + rng.normal(shared, 0.1, (len(places), 16))
+        embeddings /= np.linalg.norm(embeddings, axis=1, keepdims=True)
         boxes = Boxes.of_frame(frame, second, corners, np.ones(len(places)), np.array(list(places)))
-        tables.append(replace(boxes, embeddings=looks.astype(np.float16)))
+        tables.append(replace(boxes, embeddings=embeddings.astype(np.float16)))
     return Boxes.concatenated(tables)
 
 
@@ -42,9 +42,9 @@ def people_of_tracks(truth, tracked):
     return sorted(in_track for in_track in people if in_track not in ([8], [9]))
 
 
-def linked(truth, by_looks=True):
-    boxes = unnumbered(truth if by_looks else truth.without_embeddings())
-    return people_of_tracks(truth, link(Boxes.empty(), boxes, LOOK_TIMES, next_track=1))
+def linked(truth, by_appearance=True):
+    boxes = unnumbered(truth if by_appearance else truth.without_embeddings())
+    return people_of_tracks(truth, link(Boxes.empty(), boxes, SAMPLE_TIMES, next_track=1))
 
 
 @pytest.mark.parametrize("shared", [0, 1])
@@ -58,7 +58,7 @@ def test_two_people_who_meet_unseen_and_turn_back_keep_their_tracks(shared):
     }
     truth = scene(paths, shared=shared)
     assert linked(truth) == [[1], [2]]
-    assert linked(truth, by_looks=False) == [[1, 2], [1, 2]]
+    assert linked(truth, by_appearance=False) == [[1, 2], [1, 2]]
 
 
 @pytest.mark.parametrize("shared", [0, 1])
@@ -69,7 +69,7 @@ def test_a_track_that_changes_person_is_split(shared):
     }
     truth = scene(paths, shared=shared)
     assert linked(truth) == [[1], [2]]
-    assert linked(truth, by_looks=False) == [[1, 2]]
+    assert linked(truth, by_appearance=False) == [[1, 2]]
 
 
 def test_a_person_who_comes_back_much_later_gets_a_new_track():
@@ -90,11 +90,11 @@ def test_detections_in_every_fifth_frame():
     assert linked(truth[truth.frames % 5 == 1]) == [[1], [2]]
 
 
-def test_tracks_go_on_in_the_next_stretch():
+def test_tracks_go_on_in_the_next_chunk():
     truth = scene({1: lambda second: None if 2.5 < second < 3.5 else 50 * second, 2: lambda s: 600 if s > 4 else None})
     boxes = unnumbered(truth)
-    first = link(Boxes.empty(), boxes[boxes.times < 3], LOOK_TIMES, next_track=1)
-    second = link(first, boxes[boxes.times >= 3], LOOK_TIMES, next_track=4)
+    first = link(Boxes.empty(), boxes[boxes.times < 3], SAMPLE_TIMES, next_track=1)
+    second = link(first, boxes[boxes.times >= 3], SAMPLE_TIMES, next_track=4)
     assert people_of_tracks(truth, Boxes.concatenated([first, second])) == [[1], [2]]
     assert set(second.tracks) == {1, 2, 3, 4}
 
@@ -116,8 +116,8 @@ def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path):
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
 from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.linking.association import follow
+from reid_sparse.tracking.linking.association import run_bytetrack
 boxes = Boxes.concatenated([Boxes.of_frame(n, n / 10, [(n, 0, n + 40, 100)], [1]) for n in range(1, 5)])
-print(*follow(boxes, 10), "cv2" in sys.modules)
+print(*run_bytetrack(boxes, 10), "cv2" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["-1", "0", "0", "0", "False"]

@@ -27,11 +27,11 @@ class Passage(NamedTuple):
 def passages(tape):
     """Two people in each lane. Nobody comes soon after another has left, so any model keeps them apart."""
     rng = np.random.default_rng(tape)
-    found = []
+    all_passages = []
     for left in LANES:
         first, last, return_time = (STEP * int(rng.choice(steps)) for steps in ((0, 1), (2, 3), (5, 6, 7)))
-        found += [Passage(left, first + 1, last), Passage(left, return_time + 1, FRAMES)]
-    return sorted(found)
+        all_passages += [Passage(left, first + 1, last), Passage(left, return_time + 1, FRAMES)]
+    return sorted(all_passages)
 
 
 @cache
@@ -92,7 +92,7 @@ def passage_of(hit, skip=0):
     return Passage(int(hit.box[0]), hit.sighting.first_frame + skip, -(-hit.sighting.last_frame // STEP) * STEP + skip)
 
 
-def held(gallery, skip=0, **filters):
+def indexed_passages(gallery, skip=0, **filters):
     return sorted(passage_of(hit, skip) for hit in gallery.items(**filters))
 
 

@@ -26,7 +26,7 @@ from .tapes import FRAMES, STEP
 choices = st.integers(0, 99)
 containers = st.sampled_from([".mp4", ".mkv", ".ts"])
 lengths = st.integers(1, FRAMES // STEP).map(lambda steps: steps * STEP)
-# `every`; `overwrite`; after how many stretches the command is killed, within a transaction; and whom to erase then
+# `every`; `overwrite`; after how many chunks the command is killed, within a transaction; and whom to erase then
 commands = st.tuples(st.sampled_from([1, 1, 2]), st.booleans(), st.none() | st.integers(0, 7), st.none() | choices)
 
 
@@ -117,36 +117,36 @@ class Site(RuleBasedStateMachine):
     def known_at(self, path):
         """Returns what the file was tracked as, here or where it was before."""
         file = self.files[path]
-        fitting = [one for one in self.tracked if one.fits(file) and not one.is_draft]
-        if here := [one for one in fitting if one.path == path]:
+        fitting = [video for video in self.tracked if video.fits(file) and not video.is_draft]
+        if here := [video for video in fitting if video.path == path]:
             return here[0]
-        moved = [one for one in fitting if not one.fits(self.files.get(one.path))]
+        moved = [video for video in fitting if not video.fits(self.files.get(video.path))]
         if len(moved) > 1:  # any of them is right
-            left = {video.path for camera in self.gallery.info().cameras for video in camera.videos}
-            moved = [one for one in moved if one.path not in left]
+            left = {info.path for camera in self.gallery.info().cameras for info in camera.videos}
+            moved = [video for video in moved if video.path not in left]
         for draft in self.tracked if moved else ():
             if draft.is_draft and draft.path == moved[0].path and draft.fits(file):
                 draft.path = path
-        for one in moved:
-            one.path = path
+        for video in moved:
+            video.path = path
         return moved[0] if moved else None
 
     def expected_work(self, path, every, overwrite):
         """Returns what is tracked now, and whether the command must fail to keep sightings."""
         file = self.files[path]
         known = self.known_at(path)
-        here = [one for one in self.tracked if one.path == path]
-        drafts = [one for one in here if one.is_draft and one.fits(file) and one.every == every]
+        here = [video for video in self.tracked if video.path == path]
+        drafts = [video for video in here if video.is_draft and video.fits(file) and video.every == every]
         if overwrite and drafts:
             return drafts[0], False
         if known and known.every == every:
             return known, False
         if file in self.erased_files:
             return None, False
-        has_sightings = any(self.people_in(one) for one in here if not one.is_draft)
+        has_sightings = any(self.people_in(video) for video in here if not video.is_draft)
         if has_sightings and not overwrite:
             return None, True
-        self.tracked = [one for one in self.tracked if one not in here or (has_sightings and not one.is_draft)]
+        self.tracked = [video for video in self.tracked if video not in here or (has_sightings and not video.is_draft)]
         self.tracked.append(Tracked(path, file, every, is_draft=has_sightings))
         return self.tracked[-1], False
 
@@ -155,13 +155,13 @@ class Site(RuleBasedStateMachine):
             return
         every, overwrite, kill_after, to_erase = command
         file = self.files[path]
-        stretches_done = count()
+        chunks_done = count()
         put = Transaction.put_recording
 
         def put_or_die(transaction, recording):
             before = transaction.recording(recording.run)
             put(transaction, recording)
-            if before and recording.frames_done > before.frames_done and next(stretches_done) == kill_after:
+            if before and recording.frames_done > before.frames_done and next(chunks_done) == kill_after:
                 raise Killed
 
         error = None
@@ -179,10 +179,12 @@ class Site(RuleBasedStateMachine):
             tracked.file = file
             tracked.done = tracked.done + kill_after * STEP if error else file.length
             if tracked.is_draft and not error:
-                self.tracked = [one for one in self.tracked if one.path != path or one is tracked]
+                self.tracked = [video for video in self.tracked if video.path != path or video is tracked]
                 tracked.is_draft = False
         is_covered = path not in [gap.path for gap in self.gallery.info().not_covered]
-        assert not (is_covered and error) or any(one.fits(file) and one.done == file.length for one in self.tracked)
+        assert not (is_covered and error) or any(
+            video.fits(file) and video.done == file.length for video in self.tracked
+        )
         assert is_covered or error
         if to_erase is not None and len(self.gallery):
             self.nothing_erased_is_in_the_folder()  # which notes the traces
@@ -201,31 +203,31 @@ class Site(RuleBasedStateMachine):
     def erase_a_video_and_its_copies(self, choice):
         paths = {self.tracked[choice % len(self.tracked)].path}
         for _ in self.tracked:  # a path may have had two tapes
-            its_tapes = {one.file.tape for one in self.tracked if one.path in paths}
-            its_tapes |= {file.tape for path, file in self.files.items() if path in paths}
-            paths |= {one.path for one in self.tracked if one.file.tape in its_tapes}
-        gone = [one for one in self.tracked if one.path in paths]
-        assert self.gallery.erase(*paths) == sum(len(self.people_in(one)) for one in gone if not one.is_draft)
-        self.erased |= {(one.file.tape, *passage[:2]) for one in gone for passage in self.people_in(one)}
-        self.erased_files |= {one.file for one in gone}
-        self.tracked = [one for one in self.tracked if one not in gone]
+            tapes_at_paths = {video.file.tape for video in self.tracked if video.path in paths}
+            tapes_at_paths |= {file.tape for path, file in self.files.items() if path in paths}
+            paths |= {video.path for video in self.tracked if video.file.tape in tapes_at_paths}
+        gone = [video for video in self.tracked if video.path in paths]
+        assert self.gallery.erase(*paths) == sum(len(self.people_in(video)) for video in gone if not video.is_draft)
+        self.erased |= {(video.file.tape, *passage[:2]) for video in gone for passage in self.people_in(video)}
+        self.erased_files |= {video.file for video in gone}
+        self.tracked = [video for video in self.tracked if video not in gone]
 
     @rule()
     def erase_missing(self):
         self.gallery.erase_missing(confirmed=True)
-        self.tracked = [one for one in self.tracked if one.fits(self.files.get(one.path))]
+        self.tracked = [video for video in self.tracked if video.fits(self.files.get(video.path))]
 
     @invariant()
     def it_holds_what_it_should(self):
-        shown = [one for one in self.tracked if not one.is_draft]
+        shown = [video for video in self.tracked if not video.is_draft]
         expected = [
-            (one.path, one.file.tape, passage._replace(last=min(passage.last, one.done)))
-            for one in shown
-            for passage in self.people_in(one)
+            (video.path, video.file.tape, passage._replace(last=min(passage.last, video.done)))
+            for video in shown
+            for passage in self.people_in(video)
         ]
         listed = self.gallery.items()
-        found = self.gallery.search(tapes.pictures(0)[0, :, :32], top=999).hits
-        for hits in (listed, found):
+        searched = self.gallery.search(tapes.pictures(0)[0, :, :32], top=999).hits
+        for hits in (listed, searched):
             assert sorted((hit.path, hit.camera, tapes.passage_of(hit)) for hit in hits) == sorted(expected)
 
     @invariant()
@@ -245,6 +247,6 @@ class Site(RuleBasedStateMachine):
 
 
 def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", STEP)
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", STEP)
     limits = settings(max_examples=15, stateful_step_count=25, phases=[Phase.generate])
     run_machine(lambda: Site(tmp_path_factory.mktemp("site"), model), settings=limits)

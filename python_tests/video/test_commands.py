@@ -22,8 +22,8 @@ from reid_sparse.tracking import tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.detector import Detector
 from reid_sparse.tracking.boxes.hub_network import _config_in
-from reid_sparse.tracking.linking.motion import SURE_SCORE
 from reid_sparse.training.adaptation import adapting, gain
+from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
 from reid_sparse.video.mot_text import lines_of
 
 from ..tracking.test_footage import X265, number_in, write
@@ -68,19 +68,19 @@ def test_track_writes_each_person_through_the_gaps(every, track, clip, tmp_path)
 
 
 def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", 24)
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", 24)
     monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
     assert track() == 0
     whole = (tmp_path / "out.txt").read_text()
     keys = [tuple(map(int, line.split(",")[:2])) for line in whole.splitlines()]
     assert keys == sorted(set(keys)) and {number for _, number in keys} == {1, 2, 3, 4}
     assert track() == 1 and "--overwrite" in capsys.readouterr().err
-    looked_at = []
+    sampled_frames = []
     find = BoxFile.find
 
     def find_until_killed(file, frame):
-        looked_at.append(frame.number)
-        if looked_at.count(50) == 1 and frame.number == 50:
+        sampled_frames.append(frame.number)
+        if sampled_frames.count(50) == 1 and frame.number == 50:
             raise KeyboardInterrupt
         return find(file, frame)
 
@@ -88,7 +88,7 @@ def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monk
     assert track("--overwrite") == 130
     assert (tmp_path / ".out.txt.unfinished").stat().st_mode & 0o777 == 0o700
     assert track("--overwrite") == 0
-    assert looked_at.count(24) == 1 and (tmp_path / "out.txt").read_text() == whole
+    assert sampled_frames.count(24) == 1 and (tmp_path / "out.txt").read_text() == whole
     assert not (tmp_path / ".out.txt.unfinished").exists()
 
 
@@ -158,10 +158,10 @@ def test_query_and_erase_by_track(door, model, tmp_path, capsys):
 
     page = Page(tmp_path / "a.html")
     assert f"{video.name}:2" in page.text and "2026-05-01 09:30:0" in page.text and str(tmp_path) not in page.text
-    assert not any(tag in ("u", "script", "link") or "onclick" in own for tag, own in page.tags)
-    assert all(own["src"].startswith("data:image/jpeg") for tag, own in page.tags if tag == "img")
-    cards = [own["id"] for tag, own in page.tags if tag == "article"]
-    bars = [own for tag, own in page.tags if tag == "a"]
+    assert not any(tag in ("u", "script", "link") or "onclick" in attributes for tag, attributes in page.tags)
+    assert all(attributes["src"].startswith("data:image/jpeg") for tag, attributes in page.tags if tag == "img")
+    cards = [attributes["id"] for tag, attributes in page.tags if tag == "article"]
+    bars = [attributes for tag, attributes in page.tags if tag == "a"]
     assert len(cards) == 4 and sorted(bar["href"] for bar in bars) == [f"#{card}" for card in cards]
     lefts = {bar["href"]: float(re.search(r"left: ([\d.]+)", bar["style"])[1]) for bar in bars}
     by_time = sorted(range(1, 4), key=lambda rank: results[rank - 1]["first_time"])
@@ -243,7 +243,7 @@ def test_unsure_boxes_of_a_detector_only_go_on_with_tracks(detector, clip):
     network.class_labels_classifier.layers[-1].bias.copy_(torch.tensor([0.1, 0.45, 0.45]).log())
     network.save_pretrained(detector)
     (score,) = Detector(str(detector), "cpu").detect([clip.shots[0].image])[0].scores
-    assert 0 < score < SURE_SCORE
+    assert 0 < score < CONFIDENT_SCORE
 
 
 def test_a_folder_that_only_names_its_backbone_needs_no_hub(tmp_path, monkeypatch):

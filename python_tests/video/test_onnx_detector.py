@@ -50,9 +50,9 @@ GOOD = {
 @pytest.mark.parametrize("form", GOOD)
 def test_each_common_form_gives_the_boxes(form, picture, tmp_path):
     module, options = GOOD[form]
-    found = Detector(export(module, tmp_path / "A.ONNX", **options), "cpu").detect([picture] * 3)
-    assert len(found) == 3
-    for corners, scores in found:
+    detections = Detector(export(module, tmp_path / "A.ONNX", **options), "cpu").detect([picture] * 3)
+    assert len(detections) == 3
+    for corners, scores in detections:
         assert corners * np.tile(picture.size, 2) == pytest.approx(BOXES, abs=2) and (scores > 0.8).all()
 
 

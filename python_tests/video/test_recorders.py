@@ -23,11 +23,11 @@ DOOR = "2026/05/01/door_01_20260501093000.mp4"
 def run(capsys):
     def run(*words, status=0):
         try:
-            found = main(["search", *map(str, words)])
+            exit_status = main(["search", *map(str, words)])
         except SystemExit as stop:
-            found = stop.code
+            exit_status = stop.code
         printed = capsys.readouterr()
-        assert found == status, printed.err
+        assert exit_status == status, printed.err
         return printed.out + printed.err
 
     return run

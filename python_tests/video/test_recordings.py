@@ -19,7 +19,7 @@ from reid_sparse.tracking import tracker
 from reid_sparse.video import TrackingSettings, add_videos
 
 from . import tapes
-from .tapes import address, held, passages
+from .tapes import address, indexed_passages, passages
 
 EVERYONE = passages(0)
 EARLY = [passage for passage in EVERYONE if passage.last <= 24]
@@ -27,10 +27,10 @@ KINDS = ["door.mp4", "door.ts", "door"]
 
 
 @pytest.fixture
-def after_stretches(monkeypatch):
-    """Calls a function after so many short stretches have been stored."""
+def after_chunks(monkeypatch):
+    """Calls a function after so many short chunks have been stored."""
 
-    def after_stretches(number, action):
+    def after_chunks(number, action):
         stored = count(1)
         put = Videos.put_sightings
 
@@ -40,10 +40,10 @@ def after_stretches(monkeypatch):
                 action()
             return outcomes
 
-        monkeypatch.setattr(tracker, "_MOST_FRAMES", tapes.STEP)
+        monkeypatch.setattr(tracker, "_MAX_FRAMES", tapes.STEP)
         monkeypatch.setattr(Videos, "put_sightings", put_and_act)
 
-    return after_stretches
+    return after_chunks
 
 
 def kill():
@@ -73,7 +73,7 @@ def test_a_recording_that_grows_and_moves_keeps_its_labels_and_its_tracks(galler
     tapes.write(path, 0)
     assert gallery.erase_missing() == 0
     assert tapes.index(gallery, path.rename(path.with_stem("monday")), 0) == 3
-    assert held(gallery, camera="front", after=start) == EVERYONE
+    assert indexed_passages(gallery, camera="front", after=start) == EVERYONE
     (video,) = gallery.info().cameras[0].videos
     assert (video.path.stem, video.zone, video.covered) == ("monday", "+0200", [(0, 16)])
 
@@ -95,7 +95,7 @@ def test_a_frame_that_is_still_being_written_shifts_no_later_boxes(gallery, tmp_
     assert gaps(gallery) == ["door.mp4 is cut short after 5 s"]
     path.write_bytes(content)
     tapes.index(gallery, path, 0)
-    assert held(gallery) == EVERYONE and not gaps(gallery)
+    assert indexed_passages(gallery) == EVERYONE and not gaps(gallery)
 
 
 def test_a_file_that_was_cut_within_a_frame_goes_on(gallery, tmp_path):
@@ -105,7 +105,7 @@ def test_a_file_that_was_cut_within_a_frame_goes_on(gallery, tmp_path):
     tapes.index(gallery, path, 0, length=len(Fingerprint(path).frame_hashes))
     path.write_bytes(content)
     tapes.index(gallery, path, 0)
-    assert held(gallery) == EVERYONE and not gaps(gallery)
+    assert indexed_passages(gallery) == EVERYONE and not gaps(gallery)
 
 
 @pytest.mark.parametrize("name", ["cut.mkv", "cut"])
@@ -115,48 +115,48 @@ def test_an_erased_person_is_left_out_of_a_cut_copy(gallery, tmp_path, name):
     erased, *others = [passage for passage in EVERYONE if passage.first > 32]
     gallery.erase_sightings(address(gallery, erased))
     tapes.index(gallery, tapes.write(tmp_path / name, 0, skip=32), 0, skip=32, every=2)
-    assert held(gallery, skip=32, camera="cut") == others
+    assert indexed_passages(gallery, skip=32, camera="cut") == others
 
 
 @pytest.mark.parametrize("as_tracks", [False, True])
 @pytest.mark.parametrize("is_killed", [False, True])
-def test_somebody_who_is_erased_while_in_view_stays_erased(gallery, tmp_path, after_stretches, as_tracks, is_killed):
+def test_somebody_who_is_erased_while_in_view_stays_erased(gallery, tmp_path, after_chunks, as_tracks, is_killed):
     path = tapes.write(tmp_path / "door.mp4", 0)
     erased = next(passage for passage in EVERYONE if passage.first == 41)
 
     def erase():
         Gallery(gallery.folder).erase_sightings(address(gallery, erased))
 
-    after_stretches(6, kill if is_killed else erase)
+    after_chunks(6, kill if is_killed else erase)
     if is_killed:
         with pytest.raises(KeyboardInterrupt):
             tapes.index(gallery, path, 0, as_tracks=as_tracks)
         erase()
         assert not list(gallery.folder.glob("unfinished/*"))
     tapes.index(gallery, path, 0, as_tracks=as_tracks)
-    assert held(gallery) == [passage for passage in EVERYONE if passage != erased]
+    assert indexed_passages(gallery) == [passage for passage in EVERYONE if passage != erased]
     tapes.index(gallery, tapes.write(tmp_path / "end.mp4", 0, skip=56), 0, skip=56)
-    assert erased.left not in [passage.left for passage in held(gallery, camera="end")]
+    assert erased.left not in [passage.left for passage in indexed_passages(gallery, camera="end")]
 
 
-def test_a_video_that_is_erased_while_it_is_indexed_stops(gallery, tmp_path, after_stretches):
+def test_a_video_that_is_erased_while_it_is_indexed_stops(gallery, tmp_path, after_chunks):
     path = tapes.write(tmp_path / "door.mp4", 0)
-    after_stretches(2, lambda: gallery.erase(path))
+    after_chunks(2, lambda: gallery.erase(path))
     with pytest.raises(InputError, match="has erased or replaced"):
         tapes.index(gallery, path, 0)
     assert not len(gallery) and not gaps(gallery) and not list(gallery.folder.glob("unfinished/*"))
 
 
-def test_a_video_that_is_erased_before_its_turn_is_not_indexed(gallery, tmp_path, after_stretches):
+def test_a_video_that_is_erased_before_its_turn_is_not_indexed(gallery, tmp_path, after_chunks):
     videos = [tapes.write(tmp_path / f"{tape}.mp4", tape) for tape in (0, 1)]
     settings = TrackingSettings([tapes.settings(tmp_path, tape).detections[0] for tape in (0, 1)])
-    after_stretches(1, lambda: gallery.erase(videos[1]))
+    after_chunks(1, lambda: gallery.erase(videos[1]))
     assert add_videos(gallery, videos, settings) == 6 and not gaps(gallery)
 
 
-def test_one_video_is_indexed_by_one_process(gallery, tmp_path, after_stretches):
+def test_one_video_is_indexed_by_one_process(gallery, tmp_path, after_chunks):
     path = tapes.write(tmp_path / "door.mp4", 0)
-    after_stretches(1, lambda: tapes.index(Gallery(gallery.folder), path, 0))
+    after_chunks(1, lambda: tapes.index(Gallery(gallery.folder), path, 0))
     with pytest.raises(InputError, match="another process is indexing"):
         tapes.index(gallery, path, 0)
 
@@ -167,7 +167,7 @@ def test_a_sighting_is_erased_from_copies_and_a_video_names_them(gallery, tmp_pa
     tapes.index(gallery, shutil.copy(door, tmp_path / "backup.mp4"), 0)
     tapes.index(gallery, tapes.write(tmp_path / "short.ts", 0, length=32), 0, length=32, every=2)
     assert gallery.erase_sightings(address(gallery, EARLY[0])) == 3
-    assert held(gallery) == sorted(2 * EVERYONE[1:] + EARLY[1:])
+    assert indexed_passages(gallery) == sorted(2 * EVERYONE[1:] + EARLY[1:])
     assert gallery.erase("door") == 5 and "backup.mp4, " in caplog.text and "short.ts" in caplog.text
 
 
@@ -186,7 +186,7 @@ def test_a_video_is_erased_by_its_name_only_if_that_is_clear(gallery, tmp_path, 
 
 
 @pytest.mark.parametrize("change", ["footage", "options", "empty boxes"])
-def test_sightings_are_replaced_only_on_request_and_only_by_whole_ones(gallery, tmp_path, after_stretches, change):
+def test_sightings_are_replaced_only_on_request_and_only_by_whole_ones(gallery, tmp_path, after_chunks, change):
     path = tapes.write(tmp_path / "door.mp4", 0)
     tapes.index(gallery, path, 0)
     tape = 1 if change == "footage" else 0
@@ -194,13 +194,13 @@ def test_sightings_are_replaced_only_on_request_and_only_by_whole_ones(gallery, 
     options = {"options": {"every": 2}, "empty boxes": {"length": 0}}.get(change, {})
     with pytest.raises(InputError, match=r"Its 6 sighting.* are kept; --overwrite"):
         tapes.index(gallery, path, tape, **options)
-    after_stretches(7, kill)
+    after_chunks(7, kill)
     with pytest.raises(KeyboardInterrupt):
         tapes.index(gallery, path, tape, overwrite=True, **options)
-    assert held(gallery) == EVERYONE and len(gallery) == 6 and bool(gaps(gallery)) == (change == "footage")
+    assert indexed_passages(gallery) == EVERYONE and len(gallery) == 6 and bool(gaps(gallery)) == (change == "footage")
     tapes.index(gallery, path, tape, overwrite=True, **options)
-    assert held(gallery) == ([] if change == "empty boxes" else passages(tape)) and not gaps(gallery)
-    assert len(gallery) == len(held(gallery))
+    assert indexed_passages(gallery) == ([] if change == "empty boxes" else passages(tape)) and not gaps(gallery)
+    assert len(gallery) == len(indexed_passages(gallery))
 
 
 def test_files_that_are_rotated_keep_their_sightings(gallery, tmp_path):
@@ -209,7 +209,7 @@ def test_files_that_are_rotated_keep_their_sightings(gallery, tmp_path):
     old = door.rename(tmp_path / "door.1.mp4")
     boxes = [tapes.settings(tmp_path, tape).detections[0] for tape in (1, 0)]
     assert add_videos(gallery, [tapes.write(door, 1), old, door], TrackingSettings([*boxes, boxes[0]])) == 6
-    assert held(gallery) == sorted(EVERYONE + passages(1)) and not gaps(gallery)
+    assert indexed_passages(gallery) == sorted(EVERYONE + passages(1)) and not gaps(gallery)
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -228,11 +228,11 @@ def test_missing_sees_one_changed_frame_and_no_mere_touch(gallery, tmp_path, nam
     assert gallery.erase_missing() == 6
 
 
-def test_nobody_is_absent_while_a_video_is_unfinished_waiting_or_broken(gallery, tmp_path, after_stretches):
+def test_nobody_is_absent_while_a_video_is_unfinished_waiting_or_broken(gallery, tmp_path, after_chunks):
     videos = [tmp_path / "broken.mp4", *(tapes.write(tmp_path / f"{tape}.mp4", tape) for tape in (0, 1))]
     videos[0].write_bytes(b"no video")
     settings = TrackingSettings([tapes.settings(tmp_path, tape).detections[0] for tape in (0, 0, 1)])
-    after_stretches(2, kill)
+    after_chunks(2, kill)
     with pytest.raises(KeyboardInterrupt):
         add_videos(gallery, videos, settings)
     assert gaps(gallery)[:2] == ["0.mp4 is only partly indexed (4 of 16 s)", "1.mp4 is not yet indexed"]
@@ -274,4 +274,4 @@ def test_another_index_leaves_out_what_this_one_has_erased(gallery, model, tmp_p
     tapes.index(gallery, tapes.write(tmp_path / "door.mp4", 0), 0)
     gallery.erase_sightings(address(gallery, EVERYONE[0]))
     assert gallery.add_index(other.folder) == (5, [])
-    assert held(gallery, camera="copy") == EVERYONE[1:] and not gaps(gallery)
+    assert indexed_passages(gallery, camera="copy") == EVERYONE[1:] and not gaps(gallery)

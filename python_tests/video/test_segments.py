@@ -131,23 +131,23 @@ def test_the_same_people_come_out_at_the_same_times(
         videos.append(record(folder, tape, range(first, end, kept_frames), codec, stamping)[0])
         if day_by_day or end == FRAMES:
             add(gallery, videos, every)
-    between_looks = kept_frames * every / RATE
+    between_samples = kept_frames * every / RATE
     assert len(gallery) == len(expected(tape))
-    assert np.abs(np.subtract(seen(gallery), expected(tape))).max() < between_looks
+    assert np.abs(np.subtract(seen(gallery), expected(tape))).max() < between_samples
     assert not gallery.info().not_covered
     assert gallery.info().cameras[0].hours_covered * 3600 == pytest.approx(FRAMES / RATE, abs=0.1)
 
 
 @pytest.mark.parametrize("every", [1, 3])
-@pytest.mark.parametrize("stretch_frames", [12, 3000])
-def test_segments_give_the_very_sightings_of_the_whole(gallery, model, tmp_path, monkeypatch, every, stretch_frames):
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", stretch_frames)
+@pytest.mark.parametrize("chunk_frames", [12, 3000])
+def test_segments_give_the_very_sightings_of_the_whole(gallery, model, tmp_path, monkeypatch, every, chunk_frames):
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", chunk_frames)
     add(gallery, cut(tmp_path / "a", 0, [8, 16, 48]), every)
     whole = Gallery(tmp_path / "whole", model, "cpu")
     add(whole, cut(tmp_path / "b", 0, []), every)
     assert described(gallery) == described(whole) and len(whole) == 6
-    with gallery.index.store.transaction() as one, whole.index.store.transaction() as other:
-        assert len(one.slots_seen_together()) == len(other.slots_seen_together()) > 0
+    with gallery.index.store.transaction() as first, whole.index.store.transaction() as second:
+        assert len(first.slots_seen_together()) == len(second.slots_seen_together()) > 0
 
 
 def test_a_segment_with_only_unsure_boxes_is_judged_on_the_cameras_scale(gallery, tmp_path):
@@ -159,7 +159,7 @@ def test_a_segment_with_only_unsure_boxes_is_judged_on_the_cameras_scale(gallery
 
 def test_a_video_is_decoded_once(gallery, tmp_path, monkeypatch):
     videos = cut(tmp_path, 0, [])
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", 12)
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", 12)
     packets = []
     decode = decoding.decode
     monkeypatch.setattr(decoding, "decode", lambda *call: packets.append(1) or decode(*call))
@@ -167,17 +167,17 @@ def test_a_video_is_decoded_once(gallery, tmp_path, monkeypatch):
     assert FRAMES < len(packets) < FRAMES + 20  # the first frame is decoded beforehand, to check the file
 
 
-@pytest.mark.parametrize("stretches", range(1, 5))
-def test_a_kill_changes_nothing(gallery, model, tmp_path, monkeypatch, stretches):
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", 12)
+@pytest.mark.parametrize("chunks", range(1, 5))
+def test_a_kill_changes_nothing(gallery, model, tmp_path, monkeypatch, chunks):
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", 12)
     videos = cut(tmp_path, 0, [8, 24, 32, 48])
     undisturbed = Gallery(tmp_path / "undisturbed", model, "cpu")
     add(undisturbed, videos)
-    calls = iter(range(stretches + 1))
+    calls = iter(range(chunks + 1))
     put = Videos.put_sightings
 
     def put_or_die(*arguments):
-        if next(calls, None) == stretches:
+        if next(calls, None) == chunks:
             raise KeyboardInterrupt
         return put(*arguments)
 
@@ -197,7 +197,7 @@ def segments(gallery, tmp_path):
     assert add(gallery, videos) == 6
     assert (
         sum(len(hit.later_videos) for hit in gallery.items())
-        == len([one for one in passages(0) if 32 < one.first < 57])
+        == len([passage for passage in passages(0) if 32 < passage.first < 57])
         > 1
     )
     return videos
@@ -221,7 +221,7 @@ def test_somebody_who_is_erased_stays_out_of_the_next_segment_and_of_the_whole(g
     erased = next(hit for hit in gallery.items() if hit.sighting.last_frame == 56)
     gallery.erase_sightings(f"{erased.path}:{erased.track}")
     add(gallery, videos[1:])
-    others = [one for one in expected(0) if one[:2] != (erased.box[0], erased.sighting.first_second)]
+    others = [passage for passage in expected(0) if passage[:2] != (erased.box[0], erased.sighting.first_second)]
     assert seen(gallery) == others and len(others) == 5
     add(gallery, cut(tmp_path / "b", 0, []))
     assert seen(gallery) == sorted(2 * others)
@@ -277,8 +277,8 @@ def test_a_segment_that_grows_after_the_next_has_begun(gallery, tmp_path):
     add(gallery, videos)
     add(gallery, cut(tmp_path, 0, [48]))
     for left, first, last in expected(0):
-        parts = [one for one in seen(gallery) if one[0] == left and first <= one[1] <= last]
-        assert (parts[0][1], max(one[2] for one in parts)) == (first, last)
+        parts = [passage for passage in seen(gallery) if passage[0] == left and first <= passage[1] <= last]
+        assert (parts[0][1], max(passage[2] for passage in parts)) == (first, last)
 
 
 def test_a_broken_segment_leaves_the_later_ones_their_times(gallery, tmp_path):

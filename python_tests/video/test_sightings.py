@@ -36,21 +36,21 @@ def picture(jpeg):
 
 
 @pytest.fixture
-def short_stretches(monkeypatch):
-    monkeypatch.setattr(tracker, "_MOST_FRAMES", 30)
+def short_chunks(monkeypatch):
+    monkeypatch.setattr(tracker, "_MAX_FRAMES", 30)
     monkeypatch.setattr(tracker, "context_seconds", lambda times: 1.5)
     monkeypatch.setattr(frame_samples, "_BATCH_CROPS", 12)
 
 
 @pytest.fixture
-def killed(gallery, door, detected, short_stretches, monkeypatch):
-    """Indexes the clip, and is stopped at frame 50. Returns the frames that are looked at from then on."""
-    looked_at = []
+def killed(gallery, door, detected, short_chunks, monkeypatch):
+    """Indexes the clip, and is stopped at frame 50. Returns the frames that are sampled from then on."""
+    sampled_frames = []
     kills = []
     find = BoxFile.find
 
     def find_until_killed(file, frame):
-        looked_at.append(frame.number)
+        sampled_frames.append(frame.number)
         if frame.number == 50 and not kills:
             kills.append(frame.number)
             raise KeyboardInterrupt
@@ -59,13 +59,13 @@ def killed(gallery, door, detected, short_stretches, monkeypatch):
     monkeypatch.setattr(BoxFile, "find", find_until_killed)
     with pytest.raises(KeyboardInterrupt):
         add_videos(gallery, [door], detected)
-    looked_at.clear()
-    return looked_at
+    sampled_frames.clear()
+    return sampled_frames
 
 
 def true_spans(clip):
-    frames = [clip.boxes.frames[rows] for rows in clip.boxes.by_track()]
-    return [(track, own[0], own[-1]) for track, own in enumerate(frames, start=1)]
+    tracks = [clip.boxes[rows] for rows in clip.boxes.by_track()]
+    return [(boxes.tracks[0], boxes.frames[0], boxes.frames[-1]) for boxes in tracks]
 
 
 def test_a_sighting_holds_one_passage(people, clip, door):
@@ -137,7 +137,7 @@ def test_any_part_of_its_time_passes_a_filter(people, door):
     assert [hit.track for hit in hits_of(people, before=hits[1].time - 0.05)] == [1]
 
 
-def test_given_tracks_keep_their_numbers(gallery, door, clip, short_stretches):
+def test_given_tracks_keep_their_numbers(gallery, door, clip, short_chunks):
     rows = [line.split(",") for line in clip.text.splitlines()]
     door.with_suffix(".txt").write_text(
         "\n".join(",".join([frame, f"{track}0", *rest]) for frame, track, *rest in rows)

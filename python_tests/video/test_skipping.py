@@ -12,7 +12,7 @@ from reid_sparse.index.videos import Videos
 from reid_sparse.inference import Gallery
 from reid_sparse.tracking import Detector, tracker
 from reid_sparse.tracking.activity.mosaic import Mosaic
-from reid_sparse.tracking.activity.motion_gate import Watcher
+from reid_sparse.tracking.activity.motion_gate import MotionGate
 from reid_sparse.tracking.detection import collector
 from reid_sparse.tracking.footage import decoding
 from reid_sparse.tracking.footage.probes import choose_probes
@@ -42,7 +42,9 @@ def detected(monkeypatch):
     """The pictures that the detector is given."""
     given = []
     detect = Detector.detect
-    monkeypatch.setattr(Detector, "detect", lambda self, some, *more: given.extend(some) or detect(self, some, *more))
+    monkeypatch.setattr(
+        Detector, "detect", lambda self, batch, *more: given.extend(batch) or detect(self, batch, *more)
+    )
     return given
 
 
@@ -50,7 +52,9 @@ def detected(monkeypatch):
 def decoded(monkeypatch):
     packets = []
     decode = decoding.decode
-    monkeypatch.setattr(decoding, "decode", lambda stream, one: (one and packets.append(1)) or decode(stream, one))
+    monkeypatch.setattr(
+        decoding, "decode", lambda stream, packet: (packet and packets.append(1)) or decode(stream, packet)
+    )
     return packets
 
 
@@ -110,30 +114,30 @@ def infrared(pixels, second):
     return pixels if second < 30.5 else (200 - pixels[..., 1:2]) * np.linspace(0.5, 1.2, SIZE[0])[:, None] * [1, 1, 1]
 
 
-@pytest.mark.parametrize(("light", "most_looks"), [(None, 0), (fading, 0), (infrared, 7)])
-def test_noise_a_clock_and_light_do_not_keep_it_busy(light, most_looks, add, detected, decoded, gallery, tmp_path):
+@pytest.mark.parametrize(("light", "max_samples"), [(None, 0), (fading, 0), (infrared, 7)])
+def test_noise_a_clock_and_light_do_not_keep_it_busy(light, max_samples, add, detected, decoded, gallery, tmp_path):
     add(
         write(tmp_path / "start.mp4", pictures(14, light=light)),
         into=Gallery(tmp_path / "b", gallery.folder / "index-model.safetensors"),
     )
-    looks_at_start, packets_at_start = len(detected), len(decoded)
+    samples_at_start, packets_at_start = len(detected), len(decoded)
     assert not add(write(tmp_path / "a.mp4", pictures(70, light=light)))
-    assert len(detected) - 2 * looks_at_start <= most_looks
-    assert len(decoded) - 2 * packets_at_start <= (70 - 14) / 2 + RATE * most_looks
+    assert len(detected) - 2 * samples_at_start <= max_samples
+    assert len(decoded) - 2 * packets_at_start <= (70 - 14) / 2 + RATE * max_samples
     (recording,) = gallery.index.videos.all()
     assert recording.covered == ((0, 70),)
 
 
 def test_a_clock_is_learned_while_the_light_changes():
-    watcher = Watcher()
-    is_searched = []
+    gate = MotionGate()
+    needs_detector = []
     for number in range(10):
         thumbnail = np.full((3, 135, 240), 128, np.uint8)
         thumbnail[0] = 200 - 12 * number
         thumbnail[0, 4:9, 50:53] = 60 * (number % 2)
-        watcher.add(2 * number, thumbnail)
-        is_searched.append(watcher.reference_for(2 * number) is not None)
-    assert is_searched == [True] * 5 + [False] * 5
+        gate.add(2 * number, thumbnail)
+        needs_detector.append(gate.reference_for(2 * number) is not None)
+    assert needs_detector == [True] * 5 + [False] * 5
 
 
 def test_probes_far_from_a_keyframe_do_not_drift_from_their_frames(tmp_path):
@@ -142,7 +146,9 @@ def test_probes_far_from_a_keyframe_do_not_drift_from_their_frames(tmp_path):
     numbers = footage.probes().tolist()
     whole = (0, footage.frame_count)
     assert len(numbers) >= 6
-    assert np.array_equal(footage.probed_part(*whole).thumbnails(numbers), footage.part(*whole).thumbnails(numbers))
+    assert np.array_equal(
+        footage.probed_range(*whole).thumbnails(numbers), footage.frame_range(*whole).thumbnails(numbers)
+    )
 
 
 def test_a_detector_is_shown_few_sizes_and_people_keep_their_shape():
@@ -177,12 +183,12 @@ STANDING = [
 
 @pytest.mark.parametrize("options", [{}, {"every": 1}, {"looks_per_second": 1}])
 def test_somebody_who_stands_still_stays_one_sighting(options, add, detected, tmp_path, monkeypatch):
-    monkeypatch.setattr(tracker, "_MOST_SECONDS", 15)
+    monkeypatch.setattr(tracker, "_MAX_SECONDS", 15)
     hits = add(write(tmp_path / "a.mp4", pictures(64, STANDING, fading, has_clock=False)), **options)
     assert [(round(hit.time), round(hit.last_time, -1)) for hit in hits] == [(10, 60), (30, 30)]
     assert len(hits[0].sighting.boxes) >= 47
-    looks = 64 * options.get("looks_per_second", RATE if options else 2)
-    assert len(detected) < looks / 3
+    samples = 64 * options.get("looks_per_second", RATE if options else 2)
+    assert len(detected) < samples / 3
 
 
 def test_somebody_who_is_there_from_the_start_is_found_and_let_go(add, tmp_path):
@@ -209,7 +215,7 @@ def test_skipping_goes_on_across_segments(add, decoded, tmp_path):
 
 
 @pytest.mark.parametrize("rate", [3, 10, 30])
-def test_looks_are_counted_in_seconds(rate, add, detected, tmp_path):
+def test_samples_are_counted_in_seconds(rate, add, detected, tmp_path):
     video = write(tmp_path / "a.mp4", pictures(6, rate=rate), rate=rate)
     add(video, whole_frames=True)
     assert [picture.size for picture in detected] == [SIZE] * 12
@@ -224,7 +230,7 @@ def test_a_gpus_batches_give_the_same_sightings(brief, add, model, tmp_path, mon
 
 def test_after_a_kill_nothing_is_detected_twice(brief, add, detected, tmp_path, monkeypatch):
     video = write(tmp_path / "a.mp4", brief)
-    monkeypatch.setattr(collector, "_LEAST_SAVE_SECONDS", 0)
+    monkeypatch.setattr(collector, "_MIN_SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(Videos, "put_sightings", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
@@ -253,14 +259,14 @@ def test_a_file_that_goes_while_it_waits_does_not_stop_the_others(add, gallery, 
     walks = [Walk((3, 6), (20, 200)), Walk((23, 26), (300, 100))]
     frames = pictures(30, walks)
     videos = [write(tmp_path / f"door/20260501_2200{start:02}.mp4", islice(frames, 100)) for start in (0, 10, 20)]
-    thumbnails = decoding.ProbedVideoPart.thumbnails
+    thumbnails = decoding.ProbedVideoRange.thumbnails
 
-    def remove_the_second(part, numbers):
-        if part.path == videos[1]:
+    def remove_the_second(frame_range, numbers):
+        if frame_range.path == videos[1]:
             videos[1].unlink()
-        return thumbnails(part, numbers)
+        return thumbnails(frame_range, numbers)
 
-    monkeypatch.setattr(decoding.ProbedVideoPart, "thumbnails", remove_the_second)
+    monkeypatch.setattr(decoding.ProbedVideoRange, "thumbnails", remove_the_second)
     with pytest.raises(InputError, match="1 video"):
         add(tmp_path / "door")
     assert sorted(hit.path for hit in gallery.items()) == [videos[0], videos[2]]

@@ -33,9 +33,9 @@ def names(paths, root):
     return sorted(str(path.relative_to(root)) for path in paths)
 
 
-def planned(root, *sources, indexed=(), **options):
-    found = sort_sources([root / source for source in sources or ["."]])
-    return [video for videos in plan_videos(found, Labelling(**options), indexed) for video in videos]
+def labelled(root, *sources, indexed=(), **options):
+    discovered = sort_sources([root / source for source in sources or ["."]])
+    return [video for videos in plan_videos(discovered, Labelling(**options), indexed) for video in videos]
 
 
 def seconds(text):
@@ -59,11 +59,11 @@ def test_each_file_of_a_tree_is_judged_by_itself(tmp_path):
     write(tmp_path, *(f"snaps/ch01_202605010930{second}.jpg" for second in range(10, 22)), size=(320, 240))
     (tmp_path / "loop").symlink_to(tmp_path)
     (tmp_path / "disk").symlink_to(tmp_path / ".trash")
-    found = sort_sources([tmp_path])
-    assert names(found.footage, tmp_path) == [".trash/3.mp4", "2.dav_", "a/b/1.MOV", "frames", "mot"]
-    assert names(found.crops, tmp_path) == ["a/b/crop.jpg", "crops/1.jpg"]
-    assert names(found.other_files, tmp_path) == ["a/b/1.idx"]
-    assert len(found.snapshots) == 15 and "15 snapshot(s)" in found.left_out()[0]
+    discovered = sort_sources([tmp_path])
+    assert names(discovered.footage, tmp_path) == [".trash/3.mp4", "2.dav_", "a/b/1.MOV", "frames", "mot"]
+    assert names(discovered.crops, tmp_path) == ["a/b/crop.jpg", "crops/1.jpg"]
+    assert names(discovered.other_files, tmp_path) == ["a/b/1.idx"]
+    assert len(discovered.snapshots) == 15 and "15 snapshot(s)" in discovered.left_out()[0]
 
 
 def test_a_folder_of_images_is_frames_or_crops_by_its_images(tmp_path):
@@ -71,9 +71,9 @@ def test_a_folder_of_images_is_frames_or_crops_by_its_images(tmp_path):
     write(tmp_path, "large/a.jpg", "snapshots/monday/a.jpg", size=FRAME)
     write(tmp_path, "crops/1.jpg", "crops/2.jpg", "crop.jfif", size=CROP)
     write(tmp_path, "video.bin")
-    found = sort_sources([tmp_path / name for name in ("small", "large", "crops", "crop.jfif", "video.bin")])
-    assert names(found.footage, tmp_path) == ["large", "small", "video.bin"]
-    assert names(found.crops, tmp_path) == ["crop.jfif", "crops"]
+    discovered = sort_sources([tmp_path / name for name in ("small", "large", "crops", "crop.jfif", "video.bin")])
+    assert names(discovered.footage, tmp_path) == ["large", "small", "video.bin"]
+    assert names(discovered.crops, tmp_path) == ["crop.jfif", "crops"]
     assert sort_sources([tmp_path / "crops"], is_footage=lambda folder: True).footage == [tmp_path / "crops"]
     with pytest.raises(InputError, match=r"holds whole frames.*--frames"):
         sort_sources([tmp_path / "snapshots"])
@@ -82,29 +82,29 @@ def test_a_folder_of_images_is_frames_or_crops_by_its_images(tmp_path):
 def test_cameras_of_one_name_are_told_apart_and_days_are_not(tmp_path):
     write(tmp_path, *(f"{site}/2026-05-0{day}/ch01_2026050{day}093000.mp4" for site in "ab" for day in (1, 2)))
     write(tmp_path, "north/east/video.mp4", "south/east/video.mp4", "door.mp4")
-    cameras = sorted(video.camera for video in planned(tmp_path))
+    cameras = sorted(video.camera for video in labelled(tmp_path))
     assert cameras == ["a/ch01", "a/ch01", "b/ch01", "b/ch01", "door", "north/east/video", "south/east/video"]
 
 
 def test_a_new_video_gets_the_camera_and_the_zone_of_the_others(tmp_path):
     write(tmp_path, "ch01_20260501093000.mp4", "ch01_20260502093000.mp4", "other/ch01_20260502093000.mp4")
     first = Recording("run", tmp_path / "ch01_20260501093000.mp4", "gate", 1.777e9, "Asia/Tokyo")
-    (video,) = planned(tmp_path, "ch01_20260502093000.mp4", indexed=[first])
+    (video,) = labelled(tmp_path, "ch01_20260502093000.mp4", indexed=[first])
     assert (video.camera, video.start) == ("gate", seconds("2026-05-02T09:30+09:00"))
-    assert planned(tmp_path, "other", indexed=[first])[0].camera == "other/ch01"
+    assert labelled(tmp_path, "other", indexed=[first])[0].camera == "other/ch01"
 
 
 def test_the_name_wins_over_the_container_and_says_so(tmp_path):
     write(tmp_path, "ch01_20260501093000.mp4", "door.mp4", made="2026-05-01T07:30:00Z")
     write(tmp_path, "unset.mp4", made="1970-01-02T00:00:00Z")
-    named, stated, unset = planned(tmp_path, zone="UTC")
+    named, stated, unset = labelled(tmp_path, zone="UTC")
     assert [named.start, stated.start, unset.start] == [
         seconds("2026-05-01T09:30Z"),
         seconds("2026-05-01T07:30Z"),
         None,
     ]
     assert "2:00:00 earlier" in named.doubt()
-    assert planned(tmp_path, zone="Europe/Berlin")[0].doubt() is None
+    assert labelled(tmp_path, zone="Europe/Berlin")[0].doubt() is None
 
 
 @pytest.mark.parametrize("offset", ["+02:00", "+01:00"])
@@ -113,7 +113,7 @@ def test_the_hour_that_the_clocks_show_twice(offset, tmp_path):
     write(tmp_path, "a_20261025023000.mp4", made=start.replace("30", "30:00"))
     write(tmp_path, "b_20261025023000.mp4")
     os.utime(tmp_path / "b_20261025023000.mp4", 2 * (seconds(start) + 600,))
-    stated, written = planned(tmp_path, zone="Europe/Berlin")
+    stated, written = labelled(tmp_path, zone="Europe/Berlin")
     assert stated.start == written.start == seconds(start)
     assert stated.doubt() is None and "clocks were changed" in written.doubt()
 
@@ -121,8 +121,10 @@ def test_the_hour_that_the_clocks_show_twice(offset, tmp_path):
 def test_a_given_time_is_that_of_each_cameras_first_video(tmp_path):
     write(tmp_path, "door/1.mp4", "door/10.mp4", "door/2.mp4", "cam1.mp4", "cam2.mp4")
     write(tmp_path, "gate_20000101000000.mp4", "gate_20000101000100.mp4")
-    found = [(video.camera, video.path.stem[-4:], video.start, video.follows) for video in planned(tmp_path, time=1000)]
-    assert found == [
+    starts = [
+        (video.camera, video.path.stem[-4:], video.start, video.follows) for video in labelled(tmp_path, time=1000)
+    ]
+    assert starts == [
         ("cam1", "cam1", 1000, False),
         ("cam2", "cam2", 1000, False),
         ("door", "1", 1000, False),
@@ -135,7 +137,7 @@ def test_a_given_time_is_that_of_each_cameras_first_video(tmp_path):
 
 def test_numbered_segments_that_all_state_one_start_follow_each_other(tmp_path):
     write(tmp_path, "out000.mp4", "out001.mp4", made="2026-05-01T07:30:00Z")
-    first, second = planned(tmp_path, camera="door")
+    first, second = labelled(tmp_path, camera="door")
     assert (first.start, second.follows) == (seconds("2026-05-01T07:30Z"), True)
 
 
@@ -150,4 +152,4 @@ def test_numbered_segments_that_all_state_one_start_follow_each_other(tmp_path):
 def test_labels_that_cannot_be_right_are_refused(options, message, tmp_path):
     write(tmp_path, "door.mp4")
     with pytest.raises(InputError, match=message):
-        planned(tmp_path, **options)
+        labelled(tmp_path, **options)

@@ -40,11 +40,16 @@ def track(number, box, frames=FRAMES, rate=10):
 
 
 def sightings(image_at, *tracks):
-    found = Boxes.concatenated(tracks)
-    tracked = found[found.tracks != NO_TRACK]
-    views = {frame: View.of(image_at(frame), found.corners[found.frames == frame], SIZE) for frame in set(found.frames)}
+    detections = Boxes.concatenated(tracks)
+    tracked = detections[detections.tracks != NO_TRACK]
+    crops = {
+        frame: View.of(image_at(frame), detections.corners[detections.frames == frame], SIZE)
+        for frame in set(detections.frames)
+    }
     nobody = Boxes.empty()
-    return sightings_of(Stretch(40, found, tracked, nobody, nobody, nobody, np.unique(found.times), views, 3), SIZE, {})
+    return sightings_of(
+        Stretch(40, detections, tracked, nobody, nobody, nobody, np.unique(detections.times), crops, 3), SIZE, {}
+    )
 
 
 def pixels(picture):
@@ -97,8 +102,8 @@ def test_somebody_who_was_never_detected_leaves_neither_colour_nor_pattern():
     ],
 )
 def test_a_bystander_who_is_always_there_is_in_no_picture(box, number, frames, rate):
-    found = sightings(lambda _: with_bystander(box), track(1, SUBJECT, rate=rate), track(number, box, frames, rate))
-    assert_shows_only_the_subject(found[1], min_share={FAR: 0.99, BEHIND: 0.7}.get(box, 0.45))
+    by_track = sightings(lambda _: with_bystander(box), track(1, SUBJECT, rate=rate), track(number, box, frames, rate))
+    assert_shows_only_the_subject(by_track[1], min_share={FAR: 0.99, BEHIND: 0.7}.get(box, 0.45))
 
 
 def test_a_missed_bystander_is_masked_where_they_have_walked_to():
@@ -112,40 +117,40 @@ def test_a_missed_bystander_is_masked_where_they_have_walked_to():
 
 def test_frames_in_which_somebody_is_in_front_are_passed_over():
     covering = (215, 110, 275, 280)
-    found = sightings(
+    by_track = sightings(
         lambda frame: with_bystander(covering if frame <= 12 else FAR),
         track(1, SUBJECT),
         track(2, covering, FRAMES[:12]),
         track(2, FAR, FRAMES[12:]),
     )
-    assert len(found[1].stills) == STILLS
-    assert_shows_only_the_subject(found[1], min_share=0.99)
+    assert len(by_track[1].stills) == STILLS
+    assert_shows_only_the_subject(by_track[1], min_share=0.99)
 
 
 @pytest.mark.parametrize("box", [(195, 95, 268, 275), (205, 100, 255, 170)], ids=["larger", "upper body"])
 def test_a_second_box_on_the_subject_hides_nothing(box):
-    found = sightings(lambda _: drawn((SUBJECT, RED)), track(1, SUBJECT), track(NO_TRACK, box))
-    assert_shows_only_the_subject(found[1], min_share=0.99)
+    by_track = sightings(lambda _: drawn((SUBJECT, RED)), track(1, SUBJECT), track(NO_TRACK, box))
+    assert_shows_only_the_subject(by_track[1], min_share=0.99)
 
 
 def test_a_person_with_two_tracks_keeps_a_picture():
-    found = sightings(lambda _: drawn((SUBJECT, RED)), track(1, SUBJECT), track(2, SUBJECT))
-    assert_shows_only_the_subject(found[1], min_share=0.35)
+    by_track = sightings(lambda _: drawn((SUBJECT, RED)), track(1, SUBJECT), track(2, SUBJECT))
+    assert_shows_only_the_subject(by_track[1], min_share=0.35)
 
 
 def test_a_carried_child_and_the_adult_each_have_their_own_picture():
     child = (215, 140, 245, 200)
-    found = sightings(lambda _: with_bystander(child), track(1, SUBJECT), track(2, child))
-    assert_shows_only_the_subject(found[1], min_share=0.7)
-    assert share_of(RED, found[2].best.jpeg) == 0 and share_of(MAGENTA, found[2].best.jpeg) > 0.4
+    by_track = sightings(lambda _: with_bystander(child), track(1, SUBJECT), track(2, child))
+    assert_shows_only_the_subject(by_track[1], min_share=0.7)
+    assert share_of(RED, by_track[2].best.jpeg) == 0 and share_of(MAGENTA, by_track[2].best.jpeg) > 0.4
 
 
 def test_boxes_beyond_the_frame_do_no_harm():
     cut_off = (-20, 250, 40, 410)
     outside = track(2, (700, 0, 760, 160))
-    found = sightings(lambda _: drawn((cut_off, RED)), track(1, cut_off), outside)
-    assert list(found) == [1]
-    assert_shows_only_the_subject(found[1], min_share=0.99)
+    by_track = sightings(lambda _: drawn((cut_off, RED)), track(1, cut_off), outside)
+    assert list(by_track) == [1]
+    assert_shows_only_the_subject(by_track[1], min_share=0.99)
 
 
 @pytest.mark.parametrize(

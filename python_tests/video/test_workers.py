@@ -12,7 +12,7 @@ import torch
 
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
-from reid_sparse.tracking.detection.detection_call import Search
+from reid_sparse.tracking.detection.detection_call import DetectionCall
 from reid_sparse.video import TrackingSettings, add_videos, opener
 from reid_sparse.workers import Workers, pool
 
@@ -62,22 +62,22 @@ def test_the_sightings_are_the_same_though_a_worker_is_killed(
     alone = index([site], settings, workers=1)
     assert len(alone) == 2 * len(WALKS)
     send = Workers.send
-    searches = []
+    detection_calls = []
 
     marker = tmp_path / "killed"
 
-    def die_once(call, kit):
+    def die_once(call, models):
         try:
             marker.touch(exist_ok=False)
         except FileExistsError:
-            return call(kit)
+            return call(models)
         os.kill(os.getpid(), signal.SIGKILL)
 
-    def send_a_deadly_search(workers, call):
-        searches.extend([call] if isinstance(call, Search) else [])
-        return send(workers, partial(die_once, call) if len(searches) == 3 else call)
+    def send_a_deadly_call(workers, call):
+        detection_calls.extend([call] if isinstance(call, DetectionCall) else [])
+        return send(workers, partial(die_once, call) if len(detection_calls) == 3 else call)
 
-    monkeypatch.setattr(Workers, "send", send_a_deadly_search)
+    monkeypatch.setattr(Workers, "send", send_a_deadly_call)
     workers = {"workers": 2} if kind == "processes" else {"cluster": request.getfixturevalue("cluster")}
     assert index([site], settings, **workers) == alone
     assert marker.exists()

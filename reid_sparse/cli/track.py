@@ -38,9 +38,12 @@ def run(args: argparse.Namespace) -> None:
     model = imagenet_model() if args.model is None else load_model(args.model)
     extractor = Extractor(model, args.device)
     video = args.video.absolute()  # a worker may be in another folder
-    opener = Opener(settings, [video], extractor.device)
-    tracking = opener.open(Fingerprint(video))
-    stamps = {video: tracking.fingerprint.stamp}
-    with closing(Workers(args.workers, args.cluster)) as workers, opener.equip(workers, lambda: extractor, stamps):
-        count = write_tracks(tracking, workers, weights_hash(model), args.out, overwrite=args.overwrite)
-    print(printable(f"Wrote {count} track(s) in {tracking.footage.frame_count} frames to {args.out}."))
+    loader = Opener(settings, [video], extractor.device)
+    opened = loader.open(Fingerprint(video))
+    stamps = {video: opened.fingerprint.stamp}
+    with (
+        closing(Workers(args.workers, args.cluster)) as workers,
+        loader.start_workers(workers, lambda: extractor, stamps),
+    ):
+        count = write_tracks(opened, workers, weights_hash(model), args.out, overwrite=args.overwrite)
+    print(printable(f"Wrote {count} track(s) in {opened.footage.frame_count} frames to {args.out}."))

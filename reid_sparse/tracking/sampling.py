@@ -1,4 +1,4 @@
-"""How often footage is looked at. Its frames are dealt into groups, and each group gets one look."""
+"""How often footage is sampled. Its frames are split into groups, and each group gives one sample."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ _SLACK_SECONDS = 0.002  # for the rounding of times
 
 
 @dataclass(frozen=True)
-class Cadence:
+class FrameSampling:
     """Groups of `every` frames; or with a `rate`, so many groups in each second. Both count from the stream's start."""
 
     every: int = 1

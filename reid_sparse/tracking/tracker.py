@@ -1,6 +1,6 @@
-"""Tracks a stream one stretch after another, so that memory does not grow with its length.
+"""Tracks a stream one chunk after another, so that memory does not grow with its length.
 
-Tracks go on from one stretch to the next. Where one ends does not depend on how the stream is cut into files.
+Tracks go on from one chunk to the next. Where one ends does not depend on how the stream is cut into files.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -10,20 +10,20 @@ import numpy as np
 
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.table import Boxes
-from reid_sparse.tracking.detection.collector import Gatherer
+from reid_sparse.tracking.detection.collector import SpanCollector
 from reid_sparse.tracking.detection.spans import Span
 from reid_sparse.tracking.footage.frames import Frame, Size
-from reid_sparse.tracking.frame_samples import Look, View, Viewer
+from reid_sparse.tracking.frame_samples import CropEmbedder, FrameSample, View
 from reid_sparse.tracking.linking.tracklets import context_seconds, link
-from reid_sparse.tracking.sampling import Cadence
+from reid_sparse.tracking.sampling import FrameSampling
 from reid_sparse.tracking.segments import Segment
 from reid_sparse.workers import Workers
 
-# A stretch is full with any of these. It is the work that a kill can lose, besides what a detector has not saved.
-_MOST_SECONDS = 120
-_MOST_FRAMES = 3000
-_MOST_CROPS = 2500  # that are embedded
-_MOST_BOXES = 10_000
+# A chunk is full with any of these. It is the work that a kill can lose, besides what a detector has not saved.
+_MAX_SECONDS = 120
+_MAX_FRAMES = 3000
+_MAX_CROPS = 2500  # that are embedded
+_MAX_BOXES = 10_000
 
 
 @dataclass(frozen=True)
@@ -34,215 +34,218 @@ class Stretch:
     found: Boxes  # all its boxes
     tracked: Boxes  # those that are in a track
     earlier: Boxes  # the last tracked boxes before it
-    recent: Boxes  # the last tracked boxes up to its end, which the next stretch goes on from
+    recent: Boxes  # the last tracked boxes up to its end, which the next chunk goes on from
     ahead: Boxes  # the first boxes after it, with the tracks that they will probably have
-    look_times: np.ndarray
+    sample_times: np.ndarray
     views: dict[int, View]  # by frame
     next_track: int
 
 
 @dataclass
-class _Load:
-    """Counts some looks in a row."""
+class _Tally:
+    """Counts the crops and the boxes of consecutive samples."""
 
-    first: Look
+    first: FrameSample
     crops: int = 0
     boxes: int = 0
 
-    def is_full_before(self, look: Look) -> bool:
-        is_long = look.time - self.first.time >= _MOST_SECONDS or look.frame - self.first.frame >= _MOST_FRAMES
+    def is_full_before(self, sample: FrameSample) -> bool:
+        is_long = sample.time - self.first.time >= _MAX_SECONDS or sample.frame - self.first.frame >= _MAX_FRAMES
         return is_long or self.is_crowded
 
     @property
     def is_crowded(self) -> bool:
-        return self.crops >= _MOST_CROPS or self.boxes >= _MOST_BOXES
+        return self.crops >= _MAX_CROPS or self.boxes >= _MAX_BOXES
 
-    def add(self, look: Look) -> None:
-        self.crops += look.crop_count
-        self.boxes += len(look.boxes)
+    def add(self, sample: FrameSample) -> None:
+        self.crops += sample.embedded_count
+        self.boxes += len(sample.boxes)
 
 
-def _in_stream(look: Look, segment: Segment, group_start: int) -> Look:
-    """Returns a segment's look with the number and the time that its frame has in the stream."""
-    number = segment.frames_before + look.frame
-    time = float(segment.times[look.frame - 1])
-    boxes = look.boxes.at(number, time)
-    return Look(number, time, boxes, look.view, look.crop_count, group_start)
+def _in_stream(sample: FrameSample, segment: Segment, group_start: int) -> FrameSample:
+    """Returns a segment's sample with the number and the time that its frame has in the stream."""
+    number = segment.frames_before + sample.frame
+    time = float(segment.times[sample.frame - 1])
+    boxes = sample.boxes.at(number, time)
+    return FrameSample(number, time, boxes, sample.crops, sample.embedded_count, group_start)
 
 
 class Tracker:
     """Tracks the frames of one stream that follow `frames_done`. Boxes are measured in frames of `size`.
 
-    The `workers` have a `Kit`. Without them, the boxes come with their tracks.
+    The `workers` have a `Kit`. Without workers, the boxes come with their tracks.
     """
 
     def __init__(
-        self, workers: Workers | None, size: Size, cadence: Cadence, frames_done: int = 0, next_track: int = 1
+        self, workers: Workers | None, size: Size, sampling: FrameSampling, frames_done: int = 0, next_track: int = 1
     ) -> None:
-        self._links = workers is not None
-        self._viewer = Viewer(size, workers.kit.extractor if workers else None, workers)
-        self._gatherer = Gatherer(size)
+        self._must_link = workers is not None
+        self._embedder = CropEmbedder(size, workers.state.extractor if workers else None, workers)
+        self._collector = SpanCollector(size)
         self._size = size
-        self._cadence = cadence
+        self._sampling = sampling
         self._frames_done = frames_done
         self._frames_read = frames_done
         self._next_track = next_track
         self._group_start = 0  # of the last frame that was read
-        self._is_group_done = True  # whether a frame of that group has been looked at
+        self._is_group_done = True  # whether a frame of that group has been sampled
         self._earlier = Boxes.empty()
         self._earlier_times = np.zeros(0)
-        self._looks: list[Look] = []  # that follow `frames_done`
-        self._counted = 0  # of these, how many are in the two loads
-        self._stretch_length = 0  # in looks, once it is known
-        self._load: _Load | None = None  # of the stretch; and once that is full, of the looks ahead of it
-        self._ahead_until = 0.0
+        self._samples: list[FrameSample] = []  # that follow `frames_done`
+        self._tallied_count = 0  # of these, how many are in the two tallies
+        self._chunk_length = 0  # in samples, once it is known
+        self._tally: _Tally | None = None  # of the chunk; and once that is full, of the samples ahead of it
+        self._lookahead_end = 0.0
 
-    def _looked_times(self, segments: Sequence[Segment]) -> np.ndarray:
-        """Returns the times of these segments' looks, up to `frames_done`."""
+    def _sample_times(self, segments: Sequence[Segment]) -> np.ndarray:
+        """Returns the times of these segments' samples, up to `frames_done`."""
         times = []
         for segment in segments:
-            numbers = self._cadence.group_starts(segment)
+            numbers = self._sampling.group_starts(segment)
             times.append(segment.times[numbers[segment.frames_before + numbers <= self._frames_done] - 1])
         return np.concatenate(times)
 
     def context_start(self, segments: Sequence[Segment]) -> float:
-        """Returns the time after which `recall` needs boxes. The segments are the last up to `frames_done`."""
-        times = self._looked_times(segments)
-        return float(times[-1]) - context_seconds(times[-_MOST_FRAMES:]) if len(times) else -np.inf
+        """Returns the time after which `resume_tracks` needs boxes. The segments are the last up to `frames_done`."""
+        times = self._sample_times(segments)
+        return float(times[-1]) - context_seconds(times[-_MAX_FRAMES:]) if len(times) else -np.inf
 
-    def recall(self, segments: Sequence[Segment], boxes: Boxes) -> None:
-        """Goes on with the tracks of earlier boxes, which lie in these segments. It embeds them again."""
-        looks = []
+    def resume_tracks(self, segments: Sequence[Segment], boxes: Boxes) -> None:
+        """Resumes the tracks of earlier boxes, which lie in these segments. It embeds them again."""
+        samples = []
         for segment in segments:
-            inside = boxes[(boxes.frames > segment.frames_before) & (boxes.frames <= segment.last_frame)]
-            numbers = inside.frames - segment.frames_before
-            for frame in segment.footage.part(numbers.min() - 1, numbers.max()).frames() if len(inside) else ():
+            segment_boxes = boxes[(boxes.frames > segment.frames_before) & (boxes.frames <= segment.last_frame)]
+            numbers = segment_boxes.frames - segment.frames_before
+            for frame in (
+                segment.footage.frame_range(numbers.min() - 1, numbers.max()).frames() if len(segment_boxes) else ()
+            ):
                 if (numbers == frame.number).any():
-                    looks.append(self._viewed(segment, frame, inside[numbers == frame.number]))
-        self._viewer.flush()
-        self._earlier = Boxes.concatenated([look.boxes for look in looks])
-        times = self._looked_times(segments)
+                    samples.append(self._sample_of(segment, frame, segment_boxes[numbers == frame.number]))
+        self._embedder.flush()
+        self._earlier = Boxes.concatenated([sample.boxes for sample in samples])
+        times = self._sample_times(segments)
         self._earlier_times = np.union1d(times[times > self.context_start(segments)], self._earlier.times)
 
-    def _viewed(self, segment: Segment, frame: Frame, boxes: Boxes) -> Look:
-        look = _in_stream(Look(frame.number, 0, boxes), segment, self._group_start)
-        self._viewer.view(look, frame)
-        return look
+    def _sample_of(self, segment: Segment, frame: Frame, boxes: Boxes) -> FrameSample:
+        sample = _in_stream(FrameSample(frame.number, 0, boxes), segment, self._group_start)
+        self._embedder.take_crops(sample, frame)
+        return sample
 
-    def _look_at(self, segment: Segment, frame: Frame, file: BoxFile) -> None:
-        """Looks at the first frame of each group that has boxes, and until then notes an empty look."""
-        has_empty_look = bool(self._looks) and self._looks[-1].group_start == self._group_start
-        if not file.has_looked_at(frame):
-            if not has_empty_look:
-                self._looks.append(self._viewed(segment, frame, Boxes.empty()))
+    def _sample_frame(self, segment: Segment, frame: Frame, box_file: BoxFile) -> None:
+        """Samples the first frame of each group that has boxes, and until then notes an empty sample."""
+        has_empty_sample = bool(self._samples) and self._samples[-1].group_start == self._group_start
+        if not box_file.has_boxes_in(frame):
+            if not has_empty_sample:
+                self._samples.append(self._sample_of(segment, frame, Boxes.empty()))
             return
-        boxes = file.find(frame)
+        boxes = box_file.find(frame)
         if frame.size is None:
             segment.lost_frames.append(frame.number)
             return
-        if has_empty_look:
-            self._looks.pop()
-        self._looks.append(self._viewed(segment, frame, boxes.resized(frame.size, self._size)))
+        if has_empty_sample:
+            self._samples.pop()
+        self._samples.append(self._sample_of(segment, frame, boxes.resized(frame.size, self._size)))
         self._is_group_done = True
 
-    def _read_file(self, segment: Segment, file: BoxFile, lost_before: int) -> Iterator[int]:
+    def _read_file(self, segment: Segment, box_file: BoxFile, lost_before: int) -> Iterator[int]:
         """Takes the boxes of each frame that can be decoded, and yields its number."""
-        done = self._frames_read - segment.frames_before
-        starts = self._cadence.group_starts(segment)
-        for frame in segment.footage.frames(done, lost_before):
-            segment.lost_frames.extend(range(done + 1, frame.number))
-            first, end = starts.searchsorted([done, frame.number], side="right")
+        last_number = self._frames_read - segment.frames_before
+        starts = self._sampling.group_starts(segment)
+        for frame in segment.footage.frames(last_number, lost_before):
+            segment.lost_frames.extend(range(last_number + 1, frame.number))
+            first, end = starts.searchsorted([last_number, frame.number], side="right")
             if first < end:
                 self._group_start = segment.frames_before + int(starts[end - 1])
                 self._is_group_done = False
             if not self._is_group_done:
-                self._look_at(segment, frame, file)
-            done = frame.number
-            yield done
-        segment.lost_frames.extend(range(done + 1, segment.footage.frame_count + 1))
+                self._sample_frame(segment, frame, box_file)
+            last_number = frame.number
+            yield last_number
+        segment.lost_frames.extend(range(last_number + 1, segment.footage.frame_count + 1))
 
     def _read_spans(self, segment: Segment, spans: Iterable[Span]) -> Iterator[int]:
-        """Takes the looks of each span, and yields the number of its last frame."""
-        for span, looks, lost_frames in self._gatherer.gather(spans):
-            self._looks += [_in_stream(look, segment, segment.frames_before + look.frame) for look in looks]
+        """Takes the samples of each span, and yields the number of its last frame."""
+        for span, samples, lost_frames in self._collector.collect(spans):
+            self._samples += [_in_stream(sample, segment, segment.frames_before + sample.frame) for sample in samples]
             segment.lost_frames.extend(lost_frames)
             yield span.last_frame
 
     def read(
         self,
         segment: Segment,
-        source: BoxFile | Iterable[Span],
+        box_source: BoxFile | Iterable[Span],
         lost_before: int = 0,
         on_frame: Callable[[int], None] = lambda number: None,
     ) -> Iterator[Stretch]:
-        """Reads what is left of the stream's next segment, and yields the stretches that become ready.
+        """Reads what is left of the stream's next segment, and yields the chunks that become ready.
 
-        The caller stores each, and then goes on. `source` is what `scan` gives for the segment. `lost_before` of its
-        frames that are done were dropped by the decoder. `on_frame` is told the number of the last that is read.
+        The caller stores each, and then goes on. `box_source` is the segment's result of `scan`.
+        `lost_before` of its frames that are done were dropped by the decoder. `on_frame` is told how far it has read.
         """
-        if isinstance(source, BoxFile):
-            numbers = self._read_file(segment, source, lost_before)
+        if isinstance(box_source, BoxFile):
+            numbers = self._read_file(segment, box_source, lost_before)
         else:
-            numbers = self._read_spans(segment, source)
+            numbers = self._read_spans(segment, box_source)
         for number in numbers:
             self._frames_read = segment.frames_before + number
             on_frame(number)
-            while self._is_ready(len(self._looks) - 1):  # the last may still be replaced
-                yield self._take(self._stretch_length)
+            while self._is_ready(len(self._samples) - 1):  # the last may still be replaced
+                yield self._take_chunk(self._chunk_length)
         self._frames_read = segment.last_frame
 
-    def _is_ready(self, look_count: int) -> bool:
-        """Returns whether so many looks fill a stretch, with enough after it to tell who is who at its end."""
-        while self._counted < look_count:
-            look = self._looks[self._counted]
-            self._load = self._load or _Load(look)
-            if not self._stretch_length and self._load.is_full_before(look):
-                self._stretch_length = self._counted
-                self._load = _Load(look)
-                times = np.array([one.time for one in self._looks[: self._counted + 1]])
-                self._ahead_until = look.time + context_seconds(times)
-            if self._stretch_length and (look.time >= self._ahead_until or self._load.is_crowded):
+    def _is_ready(self, sample_count: int) -> bool:
+        """Returns whether so many samples fill a chunk, with enough after it to tell who is who at its end."""
+        while self._tallied_count < sample_count:
+            sample = self._samples[self._tallied_count]
+            self._tally = self._tally or _Tally(sample)
+            if not self._chunk_length and self._tally.is_full_before(sample):
+                self._chunk_length = self._tallied_count
+                self._tally = _Tally(sample)
+                times = np.array([tallied.time for tallied in self._samples[: self._tallied_count + 1]])
+                self._lookahead_end = sample.time + context_seconds(times)
+            if self._chunk_length and (sample.time >= self._lookahead_end or self._tally.is_crowded):
                 return True
-            self._load.add(look)
-            self._counted += 1
+            self._tally.add(sample)
+            self._tallied_count += 1
         return False
 
     def finish(self) -> Iterator[Stretch]:
         """Yields the rest of what has been read."""
         while self._frames_read > self._frames_done:
-            self._is_ready(len(self._looks))
-            yield self._take(self._stretch_length or len(self._looks))
+            self._is_ready(len(self._samples))
+            yield self._take_chunk(self._chunk_length or len(self._samples))
 
-    def _take(self, length: int) -> Stretch:
-        """Links the looks that are counted, and returns the first `length` of them as a stretch."""
-        self._viewer.flush()
-        looks = self._looks[: self._counted]
+    def _take_chunk(self, length: int) -> Stretch:
+        """Links the samples that are counted, and returns the first `length` of them as a chunk."""
+        self._embedder.flush()
+        samples = self._samples[: self._tallied_count]
         last_frame = self._frames_read
-        if length < len(self._looks):
-            last_frame = max(looks[length - 1].frame, self._looks[length].group_start - 1)
-        found = Boxes.concatenated([look.boxes for look in looks if len(look.boxes)])
-        times = np.r_[self._earlier_times, [look.time for look in looks]]
-        linked = link(self._earlier, found, times, self._next_track) if self._links and len(found) else found
+        if length < len(self._samples):
+            last_frame = max(samples[length - 1].frame, self._samples[length].group_start - 1)
+        detections = Boxes.concatenated([sample.boxes for sample in samples if len(sample.boxes)])
+        times = np.r_[self._earlier_times, [sample.time for sample in samples]]
+        linked = link(self._earlier, detections, times, self._next_track) if self._must_link else detections
         tracked = linked[linked.frames <= last_frame]
         times = times[: len(self._earlier_times) + length]
         start = times[-1] - context_seconds(times) if len(times) else 0
         recent = Boxes.concatenated([self._earlier, tracked])
-        stretch = Stretch(
+        chunk = Stretch(
             last_frame=last_frame,
-            found=found[found.frames <= last_frame],
+            found=detections[detections.frames <= last_frame],
             tracked=tracked,
             earlier=self._earlier,
             recent=recent[recent.times > start],
             ahead=linked[linked.frames > last_frame],
-            look_times=times,
-            views={look.frame: look.view for look in looks[:length] if look.view},
+            sample_times=times,
+            views={sample.frame: sample.crops for sample in samples[:length] if sample.crops},
             next_track=max(self._next_track, int(tracked.tracks.max(initial=0)) + 1),
         )
-        self._earlier = stretch.recent
+        self._earlier = chunk.recent
         self._earlier_times = times[times > start]
-        self._next_track = stretch.next_track
+        self._next_track = chunk.next_track
         self._frames_done = last_frame
-        self._looks = self._looks[length:]
-        self._counted = self._stretch_length = 0
-        self._load = None
-        return stretch
+        self._samples = self._samples[length:]
+        self._tallied_count = 0
+        self._chunk_length = 0
+        self._tally = None
+        return chunk

@@ -1,4 +1,4 @@
-"""What each worker is given once."""
+"""The networks that each worker is sent once."""
 
 from typing import NamedTuple
 

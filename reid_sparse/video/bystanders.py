@@ -9,7 +9,7 @@ from reid_sparse.data.masking import hidden_share
 from reid_sparse.index import Box
 from reid_sparse.tracking import NO_TRACK, Boxes, covered_shares
 
-_LINGER_SECONDS = 1.0  # for which a person is taken to be where their track begins or ends
+_EXTRAPOLATION_SECONDS = 1.0  # for which a person is taken to be where their track begins or ends
 _MAX_MISSED_FRAMES = 2  # a gap of so few is filled however long they last, as in a time lapse
 # A box in no track is a second box on a tracked person if it is much the same as theirs, or lies mostly inside it.
 _SECOND_BOX_MIN_IOU = 0.5
@@ -27,32 +27,34 @@ def _missed_boxes(tracked: Boxes, longest_gap: float) -> Iterator[Boxes]:
         missed_frames = np.diff(frames.searchsorted(tracked.frames[rows])) - 1
         was_away = (np.diff(tracked.times[rows]) > longest_gap) & (missed_frames > _MAX_MISSED_FRAMES)
         for run in np.split(rows, np.flatnonzero(was_away) + 1):
-            seen = tracked[run]
-            start = times.searchsorted(seen.times[0] - _LINGER_SECONDS)
-            end = times.searchsorted(seen.times[-1] + _LINGER_SECONDS, side="right")
-            missed = start + np.flatnonzero(~np.isin(frames[start:end], seen.frames))
-            is_in_gap = (seen.frames[0] < frames[missed]) & (frames[missed] < seen.frames[-1])
+            run_boxes = tracked[run]
+            start = times.searchsorted(run_boxes.times[0] - _EXTRAPOLATION_SECONDS)
+            end = times.searchsorted(run_boxes.times[-1] + _EXTRAPOLATION_SECONDS, side="right")
+            missed = start + np.flatnonzero(~np.isin(frames[start:end], run_boxes.frames))
+            is_in_gap = (run_boxes.frames[0] < frames[missed]) & (frames[missed] < run_boxes.frames[-1])
             yield Boxes(
                 frames=frames[missed],
                 times=times[missed],
-                corners=np.column_stack([np.interp(frames[missed], seen.frames, edge) for edge in seen.corners.T]),
+                corners=np.column_stack(
+                    [np.interp(frames[missed], run_boxes.frames, edge) for edge in run_boxes.corners.T]
+                ),
                 scores=np.zeros(len(missed)),
-                tracks=np.where(is_in_gap, seen.tracks[0], NO_TRACK),
+                tracks=np.where(is_in_gap, run_boxes.tracks[0], NO_TRACK),
                 embeddings=np.zeros((len(missed), 0), np.float16),
             )
 
 
 class Bystanders:
-    """The people in the frames of `tracked`. `found` is all boxes of these frames, in a track or not.
+    """The people in the frames of `tracked`. `detections` is all boxes of these frames, in a track or not.
 
-    `beyond` is tracked boxes just before and after. Somebody who is unseen for over `longest_gap` seconds was away.
+    `adjacent` is tracked boxes just before and after. Somebody who is unseen for over `longest_gap` seconds was away.
     """
 
-    def __init__(self, tracked: Boxes, found: Boxes, beyond: Boxes, longest_gap: float) -> None:
+    def __init__(self, tracked: Boxes, detections: Boxes, adjacent: Boxes, longest_gap: float) -> None:
         tracked = tracked.without_embeddings()
-        unnumbered = replace(found.without_embeddings(), tracks=np.full(len(found), NO_TRACK))
+        unnumbered = replace(detections.without_embeddings(), tracks=np.full(len(detections), NO_TRACK))
         self._tracked_count = len(tracked)
-        missed = _missed_boxes(Boxes.concatenated([tracked, beyond]), longest_gap)
+        missed = _missed_boxes(Boxes.concatenated([tracked, adjacent]), longest_gap)
         self._everyone = Boxes.concatenated([tracked, unnumbered, *missed])
         self._rows_by_frame = {int(self._everyone.frames[rows[0]]): rows for rows in self._everyone.by_frame()}
 
@@ -65,8 +67,8 @@ class Bystanders:
         is_second_box = (iou >= _SECOND_BOX_MIN_IOU) | (covered.T >= _SECOND_BOX_MIN_INSIDE_SHARE)
         is_other = np.where(tracks == NO_TRACK, ~is_second_box, tracks != tracks[:, None])
         is_overlapping = is_other & (covered > 0)
-        for place in np.flatnonzero(rows < self._tracked_count):
-            yield rows[place], rows[is_other[place]], rows[is_overlapping[place]]
+        for index in np.flatnonzero(rows < self._tracked_count):
+            yield rows[index], rows[is_other[index]], rows[is_overlapping[index]]
 
     def hidden_shares(self) -> np.ndarray:
         """Returns for each tracked box the most that masking one other person hides of it, from 0 to 1."""

@@ -1,4 +1,4 @@
-"""Tracks the recordings that follow each other on one camera as one stream, and stores one stretch after another."""
+"""Tracks the recordings that follow each other on one camera as one stream, and stores one chunk after another."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -11,18 +11,18 @@ import numpy as np
 
 from reid_sparse.index import Advance, Recording
 from reid_sparse.search import Gallery, embed_sighting
-from reid_sparse.tracking import FOUND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
-from reid_sparse.video.open_tracks import recall
+from reid_sparse.tracking import DETECTIONS_KIND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
+from reid_sparse.video.open_tracks import resume_tracks
 from reid_sparse.video.settings import Tracking
 from reid_sparse.video.stills import sightings_of
 from reid_sparse.workers import Workers
 
 _LONGEST_BREAK_SECONDS = 10  # between two recordings of one stream; and between two frames, for it to be covered
 _LONGEST_OVERLAP_SECONDS = 5  # a recorder may begin a file with the last keyframe of the one before
-_LEAST_HOLE_SECONDS = 1  # of lost frames in a row; nobody passes unseen in less
+_MIN_HOLE_SECONDS = 1  # of lost frames in a row; nobody passes unseen in less
 
 
-class After(NamedTuple):
+class Predecessor(NamedTuple):
     """What a recording follows in its stream."""
 
     previous: Recording
@@ -42,11 +42,13 @@ def seconds_between(previous: Recording, recording: Recording, is_next_in_series
     return seconds if -longest_overlap <= seconds - previous.length <= _LONGEST_BREAK_SECONDS else None
 
 
-def placed(recording: Recording, footage: Footage, after: After | None) -> tuple[Recording, Segment]:
+def place_in_stream(
+    recording: Recording, footage: Footage, predecessor: Predecessor | None
+) -> tuple[Recording, Segment]:
     """Returns a recording at its place in a stream, and its footage there."""
     overlap = 0.0
-    if after:
-        previous, seconds = after
+    if predecessor:
+        previous, seconds = predecessor
         overlap = max(0, previous.length - seconds)
         recording = replace(
             recording,
@@ -58,7 +60,7 @@ def placed(recording: Recording, footage: Footage, after: After | None) -> tuple
     return recording, Segment(footage, recording.frames_before, recording.seconds_before, overlap)
 
 
-def _coverage(recording: Recording, footage: Footage, lost_frames: list[int], last_frame: int) -> dict[str, Any]:
+def _coverage_fields(recording: Recording, footage: Footage, lost_frames: list[int], last_frame: int) -> dict[str, Any]:
     """Returns the fields that say what is covered of a recording, once it is done up to `last_frame`."""
     done = recording.frames_done
     edges = np.r_[footage.times[done : last_frame + 1], footage.seconds][: last_frame - done + 1].round(6)
@@ -69,7 +71,7 @@ def _coverage(recording: Recording, footage: Footage, lost_frames: list[int], la
     is_covered = np.diff(edges) <= max(_LONGEST_BREAK_SECONDS, 2 * footage.clock.period)
     is_damaged = recording.is_damaged
     for hole in holes:
-        if edges[hole[-1] + 1] - edges[hole[0]] >= _LEAST_HOLE_SECONDS:
+        if edges[hole[-1] + 1] - edges[hole[0]] >= _MIN_HOLE_SECONDS:
             is_covered[hole] = False
             is_damaged = True
     covered = list(recording.covered)
@@ -82,34 +84,34 @@ def _coverage(recording: Recording, footage: Footage, lost_frames: list[int], la
 
 
 @dataclass(eq=False)
-class _Open:
+class _OpenRecording:
     """A recording that is read, and not yet wholly stored."""
 
-    recording: Recording  # at its place in the stream, which is stored with its first stretch
+    recording: Recording  # at its place in the stream, which is stored with its first chunk
     follows: Recording | None  # until then
     segment: Segment
     frame_hashes: np.ndarray
     journal: Journal
-    work: ExitStack  # keeps other processes out
+    lock: ExitStack  # keeps other processes out
 
-    def advance(self, stretch: Stretch) -> Advance:
+    def advance(self, chunk: Stretch) -> Advance:
         recording = self.recording
         footage = self.segment.footage
-        frames_done = min(stretch.last_frame - recording.frames_before, footage.frame_count)
-        fields = _coverage(recording, footage, self.segment.lost_frames, frames_done)
+        frames_done = min(chunk.last_frame - recording.frames_before, footage.frame_count)
+        fields = _coverage_fields(recording, footage, self.segment.lost_frames, frames_done)
         fields |= {name: getattr(recording, name) for name in ("first_run", "frames_before", "seconds_before")}
-        fields |= {"frames_done": frames_done, "next_track": stretch.next_track}
+        fields |= {"frames_done": frames_done, "next_track": chunk.next_track}
         return Advance(
             recording, self.frame_hashes, fields | {"is_finished": frames_done == footage.frame_count}, self.follows
         )
 
 
 def _kind_of_recent(recording: Recording) -> str:
-    """Returns what the journal files the last tracks of a stretch under. Their numbers are those of one stream."""
+    """Returns what the journal files the last tracks of a chunk under. Their numbers are those of one stream."""
     return f"recent{recording.first_run}"
 
 
-class Stream:
+class CameraStream:
     """Takes recordings one by one. Until `finish`, the end of what it has read is not stored."""
 
     def __init__(self, gallery: Gallery, workers: Workers) -> None:
@@ -117,66 +119,72 @@ class Stream:
         self._gallery = gallery
         self._videos = gallery.index.videos
         self._tracker: Tracker | None = None
-        self._open: list[_Open] = []
+        self._open: list[_OpenRecording] = []
         self.last: Recording | None = None  # that it has read to its end
         self.outcomes: Counter = Counter()
 
     def add(
         self,
         recording: Recording,
-        tracking: Tracking,
-        after: After | None,
-        source: BoxFile | Iterable[Span],
+        opened: Tracking,
+        predecessor: Predecessor | None,
+        box_source: BoxFile | Iterable[Span],
         on_frame: Callable[[int], None],
     ) -> None:
-        """Reads what is left of a recording. `source` is what `scan` gives for it."""
-        recording, segment = placed(recording, tracking.footage, after)
-        previous = after.previous if after else None
-        work = ExitStack()
-        journal = Journal(work.enter_context(self._videos.working_on(recording)))
-        self._open.append(_Open(recording, previous, segment, tracking.fingerprint.frame_hashes, journal, work))
+        """Reads what is left of a recording. `box_source` is what `scan` gives for it."""
+        recording, segment = place_in_stream(recording, opened.footage, predecessor)
+        previous = predecessor.previous if predecessor else None
+        lock = ExitStack()
+        journal = Journal(lock.enter_context(self._videos.working_on(recording)))
+        self._open.append(_OpenRecording(recording, previous, segment, opened.fingerprint.frame_hashes, journal, lock))
         self.last = None
-        self._tracker = self._tracker or self._new_tracker(self._open[-1], tracking)
-        for stretch in self._tracker.read(segment, source, recording.frames_lost, on_frame):
-            self._store(stretch)
+        self._tracker = self._tracker or self._new_tracker(self._open[-1], opened)
+        for chunk in self._tracker.read(segment, box_source, recording.frames_lost, on_frame):
+            self._store(chunk)
         self.last = recording
 
-    def _new_tracker(self, first: _Open, tracking: Tracking) -> Tracker:
+    def _new_tracker(self, first: _OpenRecording, opened: Tracking) -> Tracker:
         recording = first.recording
         frames_done = recording.frames_before + recording.frames_done
-        workers = None if tracking.source.has_tracks else self._workers
-        tracker = Tracker(workers, recording.frame_size, tracking.settings.cadence, frames_done, recording.next_track)
+        workers = None if opened.source.has_tracks else self._workers
+        tracker = Tracker(workers, recording.frame_size, opened.settings.cadence, frames_done, recording.next_track)
         if frames_done and workers:
             saved = first.journal.read(_kind_of_recent(recording), frames_done)
-            recall(self._gallery.index, tracker, recording, first.segment, tracking, saved[0] if saved else None)
+            resume_tracks(
+                self._gallery.index, tracker, recording, first.segment, opened, saved.boxes if saved else None
+            )
         return tracker
 
-    def _store(self, stretch: Stretch) -> None:
+    def _store(self, chunk: Stretch) -> None:
         first = self._open[0].recording
-        going_on = next((one for one in self._open if one.segment.last_frame > stretch.last_frame), None)
-        if going_on:
-            going_on.journal.write(_kind_of_recent(going_on.recording), stretch.last_frame, stretch.recent)
-        stored = self._videos.sightings(first.stream, set(stretch.tracked.tracks.tolist()))
-        sightings = sightings_of(stretch, first.frame_size, stored)
-        advanced = [one for one in self._open if one.segment.frames_before < stretch.last_frame]
+        continuing = next(
+            (unfinished for unfinished in self._open if unfinished.segment.last_frame > chunk.last_frame), None
+        )
+        if continuing:
+            continuing.journal.write(_kind_of_recent(continuing.recording), chunk.last_frame, chunk.recent)
+        stored = self._videos.sightings(first.stream, set(chunk.tracked.tracks.tolist()))
+        sightings = sightings_of(chunk, first.frame_size, stored)
+        advanced = [unfinished for unfinished in self._open if unfinished.segment.frames_before < chunk.last_frame]
         embed = partial(embed_sighting, self._gallery.extractor)
-        recordings, outcomes = self._videos.put_sightings([one.advance(stretch) for one in advanced], sightings, embed)
+        recordings, outcomes = self._videos.put_sightings(
+            [unfinished.advance(chunk) for unfinished in advanced], sightings, embed
+        )
         self.outcomes += outcomes
-        for one, recording in zip(advanced, recordings, strict=True):
-            one.recording = recording
-            one.follows = None
-            one.journal.forget(FOUND, recording.frames_done)
-            one.journal.forget(_kind_of_recent(recording), stretch.last_frame)
+        for unfinished, recording in zip(advanced, recordings, strict=True):
+            unfinished.recording = recording
+            unfinished.follows = None
+            unfinished.journal.forget(DETECTIONS_KIND, recording.frames_done)
+            unfinished.journal.forget(_kind_of_recent(recording), chunk.last_frame)
             if recording.is_finished:
-                self._open.remove(one)
-                one.work.close()
+                self._open.remove(unfinished)
+                unfinished.lock.close()
 
     def finish(self) -> None:
         """Stores all that it has read."""
-        for stretch in self._tracker.finish() if self._tracker else ():
-            self._store(stretch)
+        for chunk in self._tracker.finish() if self._tracker else ():
+            self._store(chunk)
 
     def close(self) -> None:
         """Lets other processes at the recordings that are not finished."""
         while self._open:
-            self._open.pop().work.close()
+            self._open.pop().lock.close()

@@ -18,11 +18,11 @@ from reid_sparse.video.mot_text import lines_of
 FRAME_RATE = 10
 
 _CAMERAS = ("door", "hall")
-_PEOPLE = 12  # they all pass both cameras
-_SECONDS = 24
+_PEOPLE_COUNT = 12  # they all pass both cameras
+_CLIP_SECONDS = 24
 _SECONDS_APART = 1.5  # between two people's coming in
-_MISSED = 0.05  # the share of boxes that the pretended detector misses
-_JITTER = 1.5  # pixels
+_MISSED_SHARE = 0.05  # the share of boxes that the pretended detector misses
+_JITTER_PIXELS = 1.5
 
 
 def random_walks(people: Sequence[Person], rng: np.random.Generator) -> list[Walk]:
@@ -46,10 +46,10 @@ def record(shots: Iterable[Shot], rng: np.random.Generator) -> tuple[bytes, Boxe
             if number == 1:
                 stream.width, stream.height = shot.image.size
             container.mux(stream.encode(av.VideoFrame.from_ndarray(np.asarray(shot.image), format="rgb24")))
-            found = [walk for walk in shot.boxes if rng.random() > _MISSED]
-            corners = rng.normal([shot.boxes[walk] for walk in found], _JITTER)
-            scores = rng.uniform(0.7, 1, len(found))
-            tables.append(Boxes.of_frame(number, (number - 1) / FRAME_RATE, corners, scores, np.array(found) + 1))
+            detected = [walk for walk in shot.boxes if rng.random() > _MISSED_SHARE]
+            corners = rng.normal([shot.boxes[walk] for walk in detected], _JITTER_PIXELS)
+            scores = rng.uniform(0.7, 1, len(detected))
+            tables.append(Boxes.of_frame(number, (number - 1) / FRAME_RATE, corners, scores, np.array(detected) + 1))
         container.mux(stream.encode())
     return content.getvalue(), Boxes.concatenated(tables)
 
@@ -67,8 +67,8 @@ def write_demo(folder: Path, overwrite: bool = False) -> list[Path]:
     for path in paths:
         check_output(path, overwrite)
     rng = np.random.default_rng(1)
-    people = [Person.random(rng) for _ in range(_PEOPLE)]
-    seconds = [number / FRAME_RATE for number in range(_SECONDS * FRAME_RATE)]
+    people = [Person.random(rng) for _ in range(_PEOPLE_COUNT)]
+    seconds = [number / FRAME_RATE for number in range(_CLIP_SECONDS * FRAME_RATE)]
     for name in _CAMERAS:
         video, boxes = record(film(random_walks(people, rng), Camera.random(rng), seconds), rng)
         write_atomically(folder / f"{name}.mp4", video, overwrite=overwrite)

@@ -12,11 +12,11 @@ from reid_sparse.data.listing import SUFFIXES, images_in, is_litter
 from reid_sparse.errors import InputError
 from reid_sparse.search import is_index
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking import naming_of
+from reid_sparse.tracking import parse_path
 
 _ADDRESS = re.compile(r"[a-z][a-z0-9+.-]+:", re.IGNORECASE)
-_COUNTED_NAME = re.compile(r"(.*?)\d+")
-_LEAST_INNER_FRAMES = 10  # of a folder that is only found, and not given
+_NUMBERED_NAME = re.compile(r"(.*?)\d+")
+_MIN_INNER_FRAMES = 10  # of a folder that is only found, and not given
 
 
 def check_local(path: Path) -> None:
@@ -34,8 +34,8 @@ def _is_sequence(folder: Path) -> bool:
     return frames.name == "img1" and (frames.parent / "seqinfo.ini").is_file()
 
 
-def _samples(images: Sequence[Path]) -> list[Path]:
-    return [images[place] for place in (0, len(images) // 2, -1)]
+def _first_middle_last(images: Sequence[Path]) -> list[Path]:
+    return [images[index] for index in (0, len(images) // 2, -1)]
 
 
 def _looks_like_a_frame(image: Path) -> bool:
@@ -43,22 +43,22 @@ def _looks_like_a_frame(image: Path) -> bool:
     return size is not None and has_shape_of_a_frame(*size)
 
 
-def _are_counted(images: Sequence[Path]) -> bool:
+def _are_numbered(images: Sequence[Path]) -> bool:
     """Returns whether their names differ only in a number at the end, which is no time."""
-    matches = [_COUNTED_NAME.fullmatch(image.stem) for image in images]
+    matches = [_NUMBERED_NAME.fullmatch(image.stem) for image in images]
     has_one_prefix = all(matches) and len({match[1] for match in matches if match}) == 1
-    return has_one_prefix and naming_of(Path(images[0].name)).clock is None
+    return has_one_prefix and parse_path(Path(images[0].name)).clock is None
 
 
 def _are_frames(images: Sequence[Path], is_all_that_was_given: bool) -> bool:
     """Returns whether the images of one folder are the frames of a video, and neither crops nor snapshots."""
-    sizes = [size for size in map(image_size, _samples(images)) if size and has_shape_of_a_frame(*size)]
+    sizes = [size for size in map(image_size, _first_middle_last(images)) if size and has_shape_of_a_frame(*size)]
     if len(sizes) < 3:
         return False
-    if is_all_that_was_given and all(map(is_whole_frame, _samples(images))):
+    if is_all_that_was_given and all(map(is_whole_frame, _first_middle_last(images))):
         return True
-    least = 2 if is_all_that_was_given else _LEAST_INNER_FRAMES
-    return len(images) >= least and len(set(sizes)) == 1 and _are_counted(images)
+    min_count = 2 if is_all_that_was_given else _MIN_INNER_FRAMES
+    return len(images) >= min_count and len(set(sizes)) == 1 and _are_numbered(images)
 
 
 @dataclass
@@ -90,28 +90,30 @@ class Sources:
             "image(s) are left out, since they are no footage": self.crops if with_crops else [],
             "other file(s) are left out": self.other_files,
         }
-        return [f"{len(paths)} {words}: {abbreviate(paths, 3)}." for words, paths in kinds.items() if paths]
+        return [f"{len(paths)} {description}: {abbreviate(paths, 3)}." for description, paths in kinds.items() if paths]
 
 
-class _Walk:
+class _FolderWalk:
     """Sorts all that lies under one folder. `is_footage` says of a folder whether it is known to hold frames."""
 
     def __init__(self, root: Path, is_footage: Callable[[Path], bool]) -> None:
         self._root = root
         self._is_footage = is_footage
-        self.found = Sources()
+        self.sources = Sources()
         self._visit(root)
 
     def _visit(self, folder: Path) -> None:
         try:
             with os.scandir(folder) as listing:
-                entries = sorted((one for one in listing if not is_litter(one.name)), key=lambda one: one.name)
+                entries = sorted(
+                    (entry for entry in listing if not is_litter(entry.name)), key=lambda entry: entry.name
+                )
         except OSError as error:
-            self.found.unreadable[folder] = error
+            self.sources.unreadable[folder] = error
             return
-        self.found.folders.add(folder)
+        self.sources.folders.add(folder)
         if any(entry.name == "img1" for entry in entries) and self._holds_sequence(folder):
-            self.found.footage.append(folder)
+            self.sources.footage.append(folder)
             return
         videos, images, folders = [], [], []
         for entry in entries:
@@ -123,14 +125,14 @@ class _Walk:
             elif entry.name.lower().endswith(SUFFIXES):
                 images.append(path)
             elif entry.name != "seqinfo.ini":
-                self.found.other_files.append(path)
-        self.found.footage += videos
+                self.sources.other_files.append(path)
+        self.sources.footage += videos
         if images:
             self._sort_images(folder, images, videos)
         for inner in folders:
             if inner in self._root.parents:  # a link leads there
-                self.found.other_files.append(inner)
-            elif inner not in self.found.folders:
+                self.sources.other_files.append(inner)
+            elif inner not in self.sources.folders:
                 self._visit(inner)
 
     def _holds_sequence(self, folder: Path) -> bool:
@@ -140,14 +142,14 @@ class _Walk:
     def _sort_images(self, folder: Path, images: list[Path], videos: list[Path]) -> None:
         is_given = folder == self._root and not videos
         if _are_frames(images, is_given) or (not videos and self._is_footage(recording_path(folder))):
-            self.found.footage.append(recording_path(folder))
-        elif videos or any(map(_looks_like_a_frame, _samples(images))):
+            self.sources.footage.append(recording_path(folder))
+        elif videos or any(map(_looks_like_a_frame, _first_middle_last(images))):
             video_stems = {video.stem for video in videos}
             for image in images:
                 is_snapshot = image.stem in video_stems or _looks_like_a_frame(image)
-                (self.found.snapshots if is_snapshot else self.found.crops).append(image)
+                (self.sources.snapshots if is_snapshot else self.sources.crops).append(image)
         else:
-            self.found.crops += images
+            self.sources.crops += images
 
 
 def sort_sources(paths: Sequence[Path], is_footage: Callable[[Path], bool] = lambda folder: False) -> Sources:
@@ -166,12 +168,12 @@ def sort_sources(paths: Sequence[Path], is_footage: Callable[[Path], bool] = lam
         elif _is_sequence(path) and images_in(frames_folder(path)):
             sources.footage.append(recording_path(path))
         else:
-            found = _Walk(path.resolve(), is_footage).found
-            if not (found.footage or found.crops) and found.snapshots and is_whole_frame(found.snapshots[0]):
+            walked = _FolderWalk(path.resolve(), is_footage).sources
+            if not (walked.footage or walked.crops) and walked.snapshots and is_whole_frame(walked.snapshots[0]):
                 raise InputError(
                     f"{path} holds whole frames, and no video or crop; if they follow each other, add --frames"
                 )
-            found.footage.sort(key=lambda video: video.parts)
-            found.found_in_folders.update(found.footage)
-            sources.extend(found if found.footage or found.unreadable else Sources(crops=[path]))
+            walked.footage.sort(key=lambda video: video.parts)
+            walked.found_in_folders.update(walked.footage)
+            sources.extend(walked if walked.footage or walked.unreadable else Sources(crops=[path]))
     return sources

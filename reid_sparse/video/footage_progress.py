@@ -22,7 +22,7 @@ def bytes_of(path: Path, stamp: Stamp) -> int:
     return stamp[0] * (_FRAME_BYTES if path.is_dir() else 1)
 
 
-class Progress:
+class FootageProgress:
     """Counts the work on videos that have these stamps. The length of those not yet opened is judged by their bytes."""
 
     def __init__(self, stamps: Mapping[Path, Stamp]) -> None:
@@ -36,7 +36,7 @@ class Progress:
         self._next_line: float | None = None  # it counts from the first frame, since workers take a while to start
         self._bar = tqdm(total=1, bar_format="{desc} |{bar}|", disable=None, delay=1)
 
-    def pass_over(self, path: Path) -> None:
+    def skip(self, path: Path) -> None:
         """Takes a video off the list, if it is still there."""
         self._waiting_bytes -= self._waiting.pop(path, 0)
 
@@ -44,7 +44,7 @@ class Progress:
         """Returns what to call with the number of each further frame of this video."""
         self._opened_bytes += self._waiting.get(footage.path, 0)
         self._opened_seconds += footage.seconds
-        self.pass_over(footage.path)
+        self.skip(footage.path)
 
         def left_after(number: int) -> float:
             return footage.seconds - float(footage.times[number]) if number < footage.frame_count else 0
@@ -57,23 +57,23 @@ class Progress:
         self._left_in_video_seconds = left_after(frames_done)
         return count
 
-    def _words(self) -> tuple[str, float]:
+    def _status(self) -> tuple[str, float]:
         """Returns a sentence on the progress, and the share that is done."""
         left = self._left_in_video_seconds + self._waiting_bytes * self._opened_seconds / max(1, self._opened_bytes)
         done = max(self._done_seconds, 1e-9)
         time_left = tqdm.format_interval((time.monotonic() - self._began) * left / done)
-        return f"{done / 3600:.2f} of {(done + left) / 3600:.2f} hours of footage done, {time_left} left", done / (
-            done + left
-        )
+        total = done + left
+        return f"{done / 3600:.2f} of {total / 3600:.2f} hours of footage done, {time_left} left", done / total
 
     def _show(self) -> None:
         self._next_line = self._next_line or time.monotonic() + _FIRST_LINE_SECONDS
         if not self._bar.disable:
-            words, share = self._words()
-            self._bar.set_description_str(words, refresh=False)
+            text, share = self._status()
+            self._bar.set_description_str(text, refresh=False)
             self._bar.update(share - self._bar.n)
         elif time.monotonic() >= self._next_line:
-            log.info("%s.", self._words()[0])
+            text, _ = self._status()
+            log.info("%s.", text)
             self._next_line = time.monotonic() + _LINE_SECONDS
 
     def close(self) -> None:

@@ -16,29 +16,29 @@ from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.index import Gap, Index, Label, Recording, identify, label_key
 from reid_sparse.search import Gallery, Time
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking import BoxFile, Journal, Reading, Span, scan
-from reid_sparse.video.camera_stream import After, Stream, placed, seconds_between
+from reid_sparse.tracking import BoxFile, Journal, PendingSegment, Span, scan
+from reid_sparse.video.camera_stream import CameraStream, Predecessor, place_in_stream, seconds_between
 from reid_sparse.video.discovery import Sources, sort_sources
-from reid_sparse.video.footage_progress import Progress
-from reid_sparse.video.job import VideoJob, WouldReplaceError
-from reid_sparse.video.labelling import Labelling, Planned, plan_videos, reasons_in_words
+from reid_sparse.video.footage_progress import FootageProgress
+from reid_sparse.video.job import RecordingResolver, WouldReplaceError
+from reid_sparse.video.labelling import Labelling, Planned, describe_reasons, plan_videos
 from reid_sparse.video.opener import Opener
 from reid_sparse.video.settings import Tracking, TrackingSettings
 from reid_sparse.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)
 
-_FAULTS_OF_ONE_FILE = (UnreadableFootageError, WouldReplaceError, WorkerLostError, PermissionError, FileNotFoundError)
-_NAMED_FAULTS = 20
-_NAMED_DOUBTS = 3
+_FILE_ERRORS = (UnreadableFootageError, WouldReplaceError, WorkerLostError, PermissionError, FileNotFoundError)
+_MAX_LISTED_ERRORS = 20
+_MAX_LISTED_CONFLICTS = 3
 
 
-class _Begun(NamedTuple):
-    """A video whose reading is planned. The workers get to it before the tracker does."""
+class _ScheduledVideo(NamedTuple):
+    """A video that is scheduled. The workers get to it before the tracker does."""
 
     recording: Recording
-    tracking: Tracking
-    after: After | None
+    opened: Tracking
+    predecessor: Predecessor | None
 
 
 class Indexing:
@@ -51,48 +51,50 @@ class Indexing:
         self,
         gallery: Gallery,
         sources: Sources,
-        opener: Opener,
+        loader: Opener,
         workers: Workers,
-        labelling: Labelling,
+        label_options: Labelling,
         overwrite: bool,
         restore: bool,
     ) -> None:
         self._gallery = gallery
         self._index: Index = gallery.index
-        self._opener = opener
+        self._loader = loader
         self._workers = workers
         self._overwrite = overwrite
         self._restore = restore
         self._recordings = self._index.videos.all()
-        self._cameras = plan_videos(sources, labelling, self._recordings)
-        self._faults = {
+        self._videos_by_camera = plan_videos(sources, label_options, self._recordings)
+        self._errors = {
             folder: f"cannot read {folder}: {error.strerror}" for folder, error in sources.unreadable.items()
         }
-        self._doubts: list[str] = []
+        self._start_conflicts: list[str] = []
         self._outcomes: Counter = Counter()
-        self._stream = Stream(gallery, workers)
-        self._begun: dict[Reading, _Begun] = {}
-        self._last_begun: Recording | None = None  # at its place in its stream
+        self._stream = CameraStream(gallery, workers)
+        self._scheduled: dict[PendingSegment, _ScheduledVideo] = {}
+        self._last_scheduled: Recording | None = None  # at its place in its stream
         self._stamps: dict[Path, Stamp] = {}
         for path in dict.fromkeys(sources.footage):
             with suppress(FileNotFoundError, PermissionError):  # it is reported at its turn
                 self._stamps[path] = stamp_of(path)
         self._unchanged = {
-            one.path: one for one in self._recordings if one.stamp == self._stamps.get(one.path) and not one.is_draft
+            recording.path: recording
+            for recording in self._recordings
+            if recording.stamp == self._stamps.get(recording.path) and not recording.is_draft
         }
         self._done = {path for path, recording in self._unchanged.items() if self._is_done(recording)}
-        if opener.settings.has_files:  # all are checked before any work
-            opener.check([path for path in self._stamps if path not in self._done])
-        self._record_gaps(sources, labelling)
+        if loader.settings.has_files:  # all are checked before any work
+            loader.check([path for path in self._stamps if path not in self._done])
+        self._record_gaps(sources, label_options)
 
-    def _record_gaps(self, sources: Sources, labelling: Labelling) -> None:
+    def _record_gaps(self, sources: Sources, label_options: Labelling) -> None:
         """Names what is not yet covered, and takes off the list what is no longer a gap."""
         gaps: dict[Path, str | None] = {
             path: "is not yet indexed" for path in self._stamps if path not in self._unchanged
         }
-        dated = {video.naming for videos in self._cameras for video in videos if video.naming.clock}
+        dated = {video.parsed_path for videos in self._videos_by_camera for video in videos if video.parsed_path.clock}
         for gap in self._index.gaps():
-            is_renamed = not gap.path.exists() and labelling.naming_of(gap.path) in dated  # once it was written
+            is_renamed = not gap.path.exists() and label_options.parse_path(gap.path) in dated  # once it was written
             is_readable_now = gap.reason.startswith("was skipped") and gap.path in sources.folders
             if gap.path in self._done or is_readable_now or is_renamed:
                 gaps.setdefault(gap.path, None)
@@ -102,22 +104,23 @@ class Indexing:
         """Returns whether it is sure, without opening its video, that nothing is left to do for a recording."""
         if not (recording.is_finished and recording.identity) or self._restore:
             return False
-        if self._opener.settings == TrackingSettings() and not self._overwrite:
+        if self._loader.settings == TrackingSettings() and not self._overwrite:
             return True
-        return self._opener.has_settings_of(recording)
+        return self._loader.has_settings_of(recording)
 
     @contextmanager
-    def _attempt(self, path: Path) -> Iterator[None]:
+    def _catching_file_errors(self, path: Path) -> Iterator[None]:
         try:
             yield
-        except _FAULTS_OF_ONE_FILE as error:
-            is_known = any(one.stamp == self._stamps.get(path) for one in self._index.videos.at([path])[path])
+        except _FILE_ERRORS as error:
+            recordings = self._index.videos.at([path])[path]
+            is_known = any(recording.stamp == self._stamps.get(path) for recording in recordings)
             is_erased = False
             with suppress(OSError):
                 is_erased = not is_known and self._index.videos.is_erased([Fingerprint(path).digest])
             if not is_erased:
-                self._faults[path] = f"{path}: {error}" if isinstance(error, WorkerLostError) else str(error)
-                log.warning("Not indexed: %s.", self._faults[path])
+                self._errors[path] = f"{path}: {error}" if isinstance(error, WorkerLostError) else str(error)
+                log.warning("Not indexed: %s.", self._errors[path])
             # A recording says itself how much of it is covered.
             self._index.set_gaps({path: None if is_known or is_erased else Gap.skipped(path, error).reason})
 
@@ -125,133 +128,136 @@ class Indexing:
         return identify(self._index.store, fingerprint, self._index.videos.at([fingerprint.path])[fingerprint.path])
 
     def _follow_rotations(self) -> None:
-        """If a path holds other footage now, looks for that under the other paths before it is taken for replaced."""
+        """If a path holds other footage now, searches the other paths for the old before it counts as replaced."""
         changed = [path for path in self._stamps if path not in self._unchanged]
         was_written_over = (
             recording.path in self._stamps and recording.path not in self._unchanged and recording.is_missing()
             for recording in self._recordings
         )
         for path in changed if any(was_written_over) else ():
-            with suppress(*_FAULTS_OF_ONE_FILE):
-                self._identify(self._opener.fingerprint(path))
+            with suppress(*_FILE_ERRORS):
+                self._identify(self._loader.fingerprint(path))
 
     def _end_stream(self) -> None:
         with closing(self._stream):
             self._stream.finish()
         self._outcomes += self._stream.outcomes
-        self._stream = Stream(self._gallery, self._workers)
+        self._stream = CameraStream(self._gallery, self._workers)
 
-    def _relabelled(self, recording: Recording, planned: Planned, start: float | None) -> Recording:
-        labels = planned.labels(recording, start)
+    def _relabelled(self, recording: Recording, video: Planned, start: float | None) -> Recording:
+        labels = video.labels(recording, start)
         if all(getattr(recording, name) == value for name, value in labels.items()):
             return recording
         return self._index.videos.change(recording, partial(replace, **labels))
 
     def _begin(
-        self, planned: Planned, start: float | None, previous: Recording | None
-    ) -> tuple[Recording | None, Reading | None]:
-        """Returns a video's recording, unless it was erased; and its reading, if anything is left to do."""
-        fingerprint = self._opener.fingerprint(planned.path)
+        self, video: Planned, start: float | None, previous: Recording | None
+    ) -> tuple[Recording | None, PendingSegment | None]:
+        """Returns a video's recording, unless it was erased; and what is left to read of it, if anything is."""
+        fingerprint = self._loader.fingerprint(video.path)
         known = self._identify(fingerprint)
         if known:
-            known = self._relabelled(known, planned, start)
+            known = self._relabelled(known, video, start)
             if self._is_done(known):
                 return known, None
-        elif doubt := planned.doubt():
-            self._doubts.append(f"{planned.path}: {doubt}")
-        tracking = self._opener.open(fingerprint)
-        job = VideoJob(self._index, tracking, known)
-        recording = job.begin(planned.labels(known, start), self._overwrite, self._restore)
+        elif conflict := video.doubt():
+            self._start_conflicts.append(f"{video.path}: {conflict}")
+        opened = self._loader.open(fingerprint)
+        resolver = RecordingResolver(self._index, opened, known)
+        recording = resolver.begin(video.labels(known, start), self._overwrite, self._restore)
         if recording is None or recording.is_finished:
             return recording, None
-        after = None
-        goes_on = False
-        if previous and (seconds := seconds_between(previous, recording, planned.follows)):
-            goes_on = previous is self._last_begun
-            after = After(previous, seconds) if goes_on or previous.is_finished else None
-        self._last_begun, segment = placed(recording, tracking.footage, after)
+        predecessor = None
+        continues_stream = False
+        if previous and (seconds := seconds_between(previous, recording, video.follows)):
+            continues_stream = previous is self._last_scheduled
+            predecessor = Predecessor(previous, seconds) if continues_stream or previous.is_finished else None
+        self._last_scheduled, segment = place_in_stream(recording, opened.footage, predecessor)
         journal = Journal(self._index.videos.work_folder(recording))
-        reading = tracking.reading(segment, journal, recording.frames_done, goes_on)
-        self._begun[reading] = _Begun(recording, tracking, after)
-        return self._last_begun, reading
+        pending = opened.reading(segment, journal, recording.frames_done, continues_stream)
+        self._scheduled[pending] = _ScheduledVideo(recording, opened, predecessor)
+        return self._last_scheduled, pending
 
-    def _track(self, reading: Reading, source: BoxFile | Iterable[Span]) -> None:
-        recording, tracking, after = self._begun.pop(reading)
+    def _track(self, pending: PendingSegment, box_source: BoxFile | Iterable[Span]) -> None:
+        recording, opened, predecessor = self._scheduled.pop(pending)
         last = self._stream.last
-        if reading.goes_on and after and last and last.run == after.previous.run:
-            after = after._replace(previous=last)
+        if pending.continues_stream and predecessor and last and last.run == predecessor.previous.run:
+            predecessor = predecessor._replace(previous=last)
         else:
             self._end_stream()
-            after = None if reading.goes_on else after  # what it was to follow has failed
-        on_frame = self._progress.counter(tracking.footage, recording.frames_done)
-        self._stream.add(recording, tracking, after, source, on_frame)
+            predecessor = None if pending.continues_stream else predecessor  # what it was to follow has failed
+        on_frame = self._progress.counter(opened.footage, recording.frames_done)
+        self._stream.add(recording, opened, predecessor, box_source, on_frame)
 
-    def _camera_readings(
+    def _camera_segments(
         self, videos: list[Planned], others: list[Recording], read_ahead: Iterator[None]
-    ) -> Iterator[Reading]:
+    ) -> Iterator[PendingSegment]:
         """Begins the videos of one camera. `others` are its dated recordings that are not among them."""
-        self._opener.share_scale([video.path for video in videos])
+        self._loader.share_scale([video.path for video in videos])
         others = sorted(others, key=lambda recording: recording.start or 0, reverse=True)
         previous = None
-        for planned in videos:
-            while others and planned.start is not None and (others[-1].start or 0) < planned.start:
+        for labelled_video in videos:
+            while others and labelled_video.start is not None and (others[-1].start or 0) < labelled_video.start:
                 other = others.pop()
                 if previous is None or (other.start or 0) > (previous.start or 0):
                     previous = other
-            start = planned.start_after(previous)
-            recording = reading = None
-            if planned.path in self._done:
-                recording = self._relabelled(self._unchanged[planned.path], planned, start)
+            start = labelled_video.start_after(previous)
+            recording = None
+            pending = None
+            if labelled_video.path in self._done:
+                recording = self._relabelled(self._unchanged[labelled_video.path], labelled_video, start)
             else:
                 next(read_ahead)
-                with self._attempt(planned.path):
-                    recording, reading = self._begin(planned, start, previous)
-                    if reading is None:
-                        self._index.set_gaps({planned.path: None})
-                if reading:
-                    yield reading
+                with self._catching_file_errors(labelled_video.path):
+                    recording, pending = self._begin(labelled_video, start, previous)
+                    if pending is None:
+                        self._index.set_gaps({labelled_video.path: None})
+                if pending:
+                    yield pending
                 else:
-                    self._progress.pass_over(planned.path)
-            if recording is None and planned is not videos[-1] and videos[-1].follows:
-                recording = self._stand_in(planned, start, previous, videos)
+                    self._progress.skip(labelled_video.path)
+            if recording is None and labelled_video is not videos[-1] and videos[-1].follows:
+                recording = self._placeholder(labelled_video, start, previous, videos)
             previous = recording or previous
 
-    def _readings(self) -> Iterator[Reading]:
+    def _pending_segments(self) -> Iterator[PendingSegment]:
         others = defaultdict(list)
         for recording in self._recordings:
             if recording.path not in self._stamps and recording.start is not None and not recording.is_draft:
                 others[label_key(recording.camera)].append(recording)
-        paths = [video.path for videos in self._cameras for video in videos if video.path not in self._done]
-        read_ahead = self._opener.read_ahead(paths, self._workers)
-        for videos in self._cameras:
-            yield from self._camera_readings(videos, others[label_key(videos[0].camera)], read_ahead)
+        paths = [video.path for videos in self._videos_by_camera for video in videos if video.path not in self._done]
+        read_ahead = self._loader.read_ahead(paths, self._workers)
+        for videos in self._videos_by_camera:
+            yield from self._camera_segments(videos, others[label_key(videos[0].camera)], read_ahead)
 
-    def _stand_in(
-        self, planned: Planned, start: float | None, previous: Recording | None, videos: list[Planned]
+    def _placeholder(
+        self, labelled_video: Planned, start: float | None, previous: Recording | None, videos: list[Planned]
     ) -> Recording:
         """Returns a recording with the start and the length of a video that is not indexed, for those that follow."""
-        length = 0 if start is None else self._opener.seconds_of(planned.path)
+        length = 0 if start is None else self._loader.seconds_of(labelled_video.path)
         if length is None:
-            neighbours = (self._opener.seconds_of(video.path) for video in videos)
+            neighbours = (self._loader.seconds_of(video.path) for video in videos)
             length = previous.length if previous else next(filter(None, neighbours), 0)
             log.warning(
-                "For the times of later videos, %s is taken to last %.0f s like the others.", planned.path, length
+                "For the times of later videos, %s is taken to last %.0f s like the others.",
+                labelled_video.path,
+                length,
             )
-        return Recording("", planned.path, planned.camera, start, length=length, is_followed=True)
+        return Recording("", labelled_video.path, labelled_video.camera, start, length=length, is_followed=True)
 
     def run(self) -> int:
         """Indexes all videos. Returns the number of new sightings, or raises InputError if any video has failed."""
-        new = [video for videos in self._cameras for video in videos if video.path not in self._unchanged]
-        for sentence in reasons_in_words(new):
+        new = [video for videos in self._videos_by_camera for video in videos if video.path not in self._unchanged]
+        for sentence in describe_reasons(new):
             log.info("%s", sentence)
         self._follow_rotations()
         stamps = {path: stamp for path, stamp in self._stamps.items() if path not in self._done}
-        self._progress = Progress(stamps)
+        self._progress = FootageProgress(stamps)
         try:
-            with self._opener.equip(self._workers, lambda: self._gallery.extractor, stamps):
-                for reading, source in scan(self._readings(), self._workers):
-                    with self._attempt(reading.segment.footage.path):
-                        self._track(reading, source)
+            with self._loader.start_workers(self._workers, lambda: self._gallery.extractor, stamps):
+                for pending, box_source in scan(self._pending_segments(), self._workers):
+                    with self._catching_file_errors(pending.segment.footage.path):
+                        self._track(pending, box_source)
                 self._end_stream()
         finally:
             self._stream.close()
@@ -261,15 +267,15 @@ class Indexing:
 
     def _report(self) -> int:
         added = self._outcomes["added"]
-        if self._doubts:
-            log.warning("%s.", abbreviate(self._doubts, _NAMED_DOUBTS, separator="; "))
+        if self._start_conflicts:
+            log.warning("%s.", abbreviate(self._start_conflicts, _MAX_LISTED_CONFLICTS, separator="; "))
         if erased := self._outcomes["erased"]:
             log.warning("%d sighting(s) were erased before, and are left out; --restore adds them.", erased)
-        if self._faults:
-            summary = f"{len(self._faults)} video(s) are not indexed"
-            if self._stamps.keys() - self._faults.keys():
+        if self._errors:
+            summary = f"{len(self._errors)} video(s) are not indexed"
+            if self._stamps.keys() - self._errors.keys():
                 summary += f"; the others are, with {added} new sighting(s)"
-            raise InputError(f"{abbreviate(self._faults.values(), _NAMED_FAULTS, separator='; ')}. {summary}")
+            raise InputError(f"{abbreviate(self._errors.values(), _MAX_LISTED_ERRORS, separator='; ')}. {summary}")
         return added
 
 
@@ -300,14 +306,14 @@ def add_videos(
     A video that cannot be indexed is recorded as not covered. The others are indexed, and then InputError is raised.
     """
     gallery.check_writable()
-    labelling = Labelling(camera, time, zone, layout)
+    label_options = Labelling(camera, time, zone, layout)
     sources = Sources()
     for video in videos:
         path = Path(video).expanduser()
-        found = sort_sources([path])
-        sources.extend(found if found.footage or found.unreadable else Sources([recording_path(path)]))
+        discovered = sort_sources([path])
+        sources.extend(discovered if discovered.footage or discovered.unreadable else Sources([recording_path(path)]))
     for sentence in sources.left_out(with_crops=True):
         log.warning("%s", sentence)
-    opener = Opener(settings or TrackingSettings(), sources.footage, gallery.device)
+    loader = Opener(settings or TrackingSettings(), sources.footage, gallery.device)
     with closing(Workers(workers, cluster)) as pool:
-        return Indexing(gallery, sources, opener, pool, labelling, overwrite, restore).run()
+        return Indexing(gallery, sources, loader, pool, label_options, overwrite, restore).run()

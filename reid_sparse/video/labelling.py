@@ -15,8 +15,8 @@ from reid_sparse.index import Label, Recording, label_key
 from reid_sparse.search import Time, checked_label, checked_time
 from reid_sparse.tables import abbreviate
 from reid_sparse.times import LAST_DATE, is_date, local_zone, moment_in, offset_of, readings, zone_called, zone_of
-from reid_sparse.tracking import Layout, Naming, naming_of, stated_start
-from reid_sparse.video.camera_names import NUMBERED_SEGMENTS, as_segments, cameras_of, kept_camera, series_of
+from reid_sparse.tracking import Layout, ParsedPath, parse_path, stated_start
+from reid_sparse.video.camera_names import NUMBERED_SEGMENTS, as_segments, cameras_of, indexed_camera, series_of
 from reid_sparse.video.discovery import Sources
 
 GIVEN_LAYOUT = "--layout"  # the name of the user's
@@ -56,15 +56,15 @@ class Labelling:
 
     def check(self, videos: Sequence[Path]) -> None:
         """Raises InputError if there is a layout, and it fits none of these videos."""
-        if self.layouts and videos and not any(self.naming_of(video).layout == GIVEN_LAYOUT for video in videos):
+        if self.layouts and videos and not any(self.parse_path(video).layout == GIVEN_LAYOUT for video in videos):
             raise InputError(f"the layout {self.layout!r} fits the end of no video's path, such as {videos[0]}")
 
-    def naming_of(self, path: Path) -> Naming:
+    def parse_path(self, path: Path) -> ParsedPath:
         """Reads a path by the user's layout, and by those of recorders where that does not tell."""
         is_folder = not has_video_suffix(path) and path.is_dir()
-        usual = naming_of(path, is_folder=is_folder)
-        given = naming_of(path, self.layouts, is_folder) if self.layouts else usual
-        return given._replace(clock=given.clock or usual.clock) if given.layout else usual
+        by_recorder = parse_path(path, is_folder=is_folder)
+        given = parse_path(path, self.layouts, is_folder) if self.layouts else by_recorder
+        return given._replace(clock=given.clock or by_recorder.clock) if given.layout else by_recorder
 
 
 def _is_in_second_of(time: float, named_time: float) -> bool:
@@ -76,7 +76,7 @@ class Planned:
     """One video, with its labels and where they come from."""
 
     path: Path
-    naming: Naming
+    parsed_path: ParsedPath
     camera: Label
     camera_reason: str
     zone: str | None  # None if it is this machine's, and that has no name
@@ -91,7 +91,7 @@ class Planned:
     @property
     def reasons(self) -> str:
         """Where its camera and its start come from, in words."""
-        layout = f"Layout: {self.naming.layout}. " if self.naming.layout else ""
+        layout = f"Layout: {self.parsed_path.layout}. " if self.parsed_path.layout else ""
         return f"{layout}Camera: {self.camera_reason}. Start: {self.start_reason}."
 
     def start_after(self, previous: Recording | None) -> float | None:
@@ -110,7 +110,7 @@ class Planned:
             labels["zone"] = self.zone or offset_of(moment_in(start, None))
         if known is None:
             return labels
-        if not self.sets_camera and (camera := kept_camera(known, self.naming)) is not None:
+        if not self.sets_camera and (camera := indexed_camera(known, self.parsed_path)) is not None:
             labels["camera"] = camera
         is_as_named = self.is_start_from_name and _is_in_second_of(known.start or 0, self.start or 0)
         if known.start is not None and (start is None or is_as_named or not self.sets_start):
@@ -128,16 +128,16 @@ class Planned:
 
     def doubt(self) -> str | None:
         """Returns what speaks against the start that its name gives, if anything does. It opens the video."""
-        if not self.is_start_from_name or self.start is None or self.naming.clock is None:
+        if not self.is_start_from_name or self.start is None or self.parsed_path.clock is None:
             return None
         stated = stated_start(self.path)
         if stated is None:
-            is_unsure = self.naming.clock.tzinfo is None and len(readings(self.naming.clock, self.zone)) > 1
-            return (
-                f"the clocks were changed in that hour; {moment_in(self.start, self.zone)} is taken"
-                if is_unsure
-                else None
+            is_ambiguous = (
+                self.parsed_path.clock.tzinfo is None and len(readings(self.parsed_path.clock, self.zone)) > 1
             )
+            if not is_ambiguous:
+                return None
+            return f"the clocks were changed in that hour; {moment_in(self.start, self.zone)} is taken"
         difference = stated.timestamp() - self.start
         if abs(difference) <= _DISAGREEMENT_SECONDS:
             return None
@@ -145,35 +145,33 @@ class Planned:
         return f"its container says {amount} than its name, which is used; if the zone is wrong, give --zone"
 
 
-def _start_in_name(planned: Planned, clock: datetime, known: Recording | None) -> float:
+def _start_in_name(video: Planned, clock: datetime, known: Recording | None) -> float:
     """Returns the time of a name. Of an hour that the clocks show twice, it is the one nearest to other evidence."""
     if clock.tzinfo:
         return clock.timestamp()
-    times = readings(clock, planned.zone)
+    times = readings(clock, video.zone)
     if len(times) == 1:
         return times[0]
     if known and known.start is not None:
         hint = known.start
     else:
-        hint = (stated_start(planned.path) or datetime.fromtimestamp(planned.path.stat().st_mtime, UTC)).timestamp()
+        hint = (stated_start(video.path) or datetime.fromtimestamp(video.path.stat().st_mtime, UTC)).timestamp()
     is_near = times[0] - 3600 <= hint <= times[1] + 3600
     return max((time for time in times if is_near and time <= hint + _DISAGREEMENT_SECONDS), default=times[0])
 
 
-def _with_own_start(planned: Planned, known: Recording | None, zone_reason: str) -> Planned:
+def _with_stated_start(video: Planned, known: Recording | None, zone_reason: str) -> Planned:
     """Takes the start from the name; or else from the index or the container."""
-    if clock := planned.naming.clock:
+    if clock := video.parsed_path.clock:
         reason = f"its path, in {clock.tzinfo or zone_reason}"
-        return replace(
-            planned, start=_start_in_name(planned, clock, known), start_reason=reason, is_start_from_name=True
-        )
+        return replace(video, start=_start_in_name(video, clock, known), start_reason=reason, is_start_from_name=True)
     if known and known.start is not None:
-        return replace(planned, start=known.start, start_reason="as it is indexed")
-    stated = None if known or planned.path.is_dir() else stated_start(planned.path)
+        return replace(video, start=known.start, start_reason="as it is indexed")
+    stated = None if known or video.path.is_dir() else stated_start(video.path)
     if stated is None:
-        return planned
-    zone = zone_of(stated) if stated.utcoffset() and not planned.sets_zone else planned.zone
-    return replace(planned, start=stated.timestamp(), start_reason="its container", zone=zone, sets_start=False)
+        return video
+    zone = zone_of(stated) if stated.utcoffset() and not video.sets_zone else video.zone
+    return replace(video, start=stated.timestamp(), start_reason="its container", zone=zone, sets_start=False)
 
 
 def _following(video: Planned) -> Planned:
@@ -183,9 +181,9 @@ def _following(video: Planned) -> Planned:
 def _from_given_time(videos: list[Planned], time: float) -> list[Planned]:
     """Lets the first video start at `time`. The others keep their distances if they have starts, or else follow."""
     starts = [video.start for video in videos if video.start is not None]
-    has_own_starts = len(starts) == len(videos) and (len(set(starts)) == len(videos) or videos[0].is_start_from_name)
+    has_stated_starts = len(starts) == len(videos) and (len(set(starts)) == len(videos) or videos[0].is_start_from_name)
     videos = [replace(video, start_reason="--time", is_start_from_name=False, sets_start=True) for video in videos]
-    if not has_own_starts:
+    if not has_stated_starts:
         return [replace(videos[0], start=time), *map(_following, videos[1:])]
     earliest = min(starts)
     moved = (replace(video, start=time + (start - earliest)) for video, start in zip(videos, starts, strict=True))
@@ -213,45 +211,49 @@ def _zones_of(recordings: Collection[Recording], machine_zone: str | None) -> di
     return {key: zone for key, zone in zones.items() if machine_zone or zone[0] not in "+-"}
 
 
-def plan_videos(sources: Sources, labelling: Labelling, recordings: Sequence[Recording]) -> list[list[Planned]]:
+def plan_videos(sources: Sources, label_options: Labelling, recordings: Sequence[Recording]) -> list[list[Planned]]:
     """Returns the videos of each camera, in order. `recordings` are those that the index holds."""
     paths = list(dict.fromkeys(sources.footage))
-    labelling.check(paths)
+    label_options.check(paths)
     known = {recording.path: recording for recording in recordings if not recording.is_draft}
-    namings = {path: labelling.naming_of(path) for path in {*known, *paths}}
-    indexed = [(recording, namings[path]) for path, recording in known.items()]
-    if labelling.time is not None and labelling.camera is None:
-        namings |= as_segments({path: namings[path] for path in sources.found_in_folders})
-    cameras = cameras_of([namings[path] for path in paths], indexed)
+    parsed_paths = {path: label_options.parse_path(path) for path in {*known, *paths}}
+    indexed = [(recording, parsed_paths[path]) for path, recording in known.items()]
+    if label_options.time is not None and label_options.camera is None:
+        parsed_paths |= as_segments({path: parsed_paths[path] for path in sources.found_in_folders})
+    cameras = cameras_of([parsed_paths[path] for path in paths], indexed)
     machine_zone = local_zone()
     zones = _zones_of(known.values(), machine_zone)
     by_camera = defaultdict(list)
     for path in paths:
-        naming = namings[path]
+        parsed_path = parsed_paths[path]
         recording = known.get(path)
-        camera, reason = cameras[naming.home, naming.camera]
-        sets_camera = labelling.camera is not None or naming.layout in (GIVEN_LAYOUT, NUMBERED_SEGMENTS)
-        if labelling.camera is not None:
-            camera, reason = labelling.camera, "--camera"
-        elif recording and not sets_camera and (kept := kept_camera(recording, naming)) is not None:
-            camera = kept
-        zone = labelling.given_zone or zones.get(label_key(camera))
-        planned = Planned(
+        camera, reason = cameras[parsed_path.recorder_folder, parsed_path.camera]
+        sets_camera = label_options.camera is not None or parsed_path.layout in (GIVEN_LAYOUT, NUMBERED_SEGMENTS)
+        if label_options.camera is not None:
+            camera, reason = label_options.camera, "--camera"
+        elif (
+            recording
+            and not sets_camera
+            and (indexed_camera_label := indexed_camera(recording, parsed_path)) is not None
+        ):
+            camera = indexed_camera_label
+        zone = label_options.given_zone or zones.get(label_key(camera))
+        video = Planned(
             path,
-            naming,
+            parsed_path,
             camera,
             reason,
             zone or machine_zone,
             sets_camera=sets_camera,
-            sets_start=bool(labelling.zone or labelling.layout),
-            sets_zone=labelling.given_zone is not None,
+            sets_start=bool(label_options.zone or label_options.layout),
+            sets_zone=label_options.given_zone is not None,
         )
         zone_reason = zone or f"this machine's zone, {machine_zone or 'which has no name'} (--zone gives another)"
-        by_camera[label_key(camera)].append(_with_own_start(planned, recording, zone_reason))
-    return [_in_order(videos, checked_time("time", labelling.time)) for videos in by_camera.values()]
+        by_camera[label_key(camera)].append(_with_stated_start(video, recording, zone_reason))
+    return [_in_order(videos, checked_time("time", label_options.time)) for videos in by_camera.values()]
 
 
-def reasons_in_words(videos: Sequence[Planned]) -> list[str]:
+def describe_reasons(videos: Sequence[Planned]) -> list[str]:
     """Returns a sentence for each group of videos whose cameras and starts were found in one way."""
     groups = defaultdict(list)
     for video in videos:

@@ -14,19 +14,19 @@ from pathlib import Path
 
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking import PERSON_LABELS, Boxes, Row
+from reid_sparse.tracking import PERSON_LABELS, Boxes, MotRow
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 2 << 30
 MAX_LINE_LENGTH = 1 << 16  # a row may end with an embedding
 
-Columns = dict[str, int]  # the place of each, by its meaning
+Columns = dict[str, int]  # the index of each, by its meaning
 
-_LAYOUT = "frame, track, left, top, width, height, score"
-_USUAL_COLUMNS: Columns = {name: place for place, name in enumerate([*_LAYOUT.split(", "), "class"])}
-_LEAST_COLUMNS = 6  # the score may be left out
-_LARGEST = 1e15
+_ROW_LAYOUT = "frame, track, left, top, width, height, score"
+_DEFAULT_COLUMNS: Columns = {name: index for index, name in enumerate([*_ROW_LAYOUT.split(", "), "class"])}
+_MIN_COLUMNS = 6  # the score may be left out
+_MAX_MAGNITUDE = 1e15
 # The titles of each column, in lower case and with only letters and digits. The first that a file has counts.
 _TITLES = {
     "frame": r"frame(id|no|num|number|idx|index)?|fr",
@@ -35,19 +35,18 @@ _TITLES = {
     "top": r"(bb|bbox|box)?(top|y1|ymin|ytl|tly)|(bb|bbox|box)y",
     "right": r"(bb|bbox|box)?(right|x2|xmax|xbr)",
     "bottom": r"(bb|bbox|box)?(bottom|y2|ymax|ybr)",
-    "middle x": r"cx|xc|xcent(er|re)|cent(er|re)x",
-    "middle y": r"cy|yc|ycent(er|re)|cent(er|re)y",
+    "centre x": r"cx|xc|xcent(er|re)|cent(er|re)x",
+    "centre y": r"cy|yc|ycent(er|re)|cent(er|re)y",
     "width": r"(bb|bbox|box)?w(idth)?",
     "height": r"(bb|bbox|box)?h(eight)?",
     "score": r"(det|detection)?(conf|confidence|score|prob|probability)|notignored",
     "class name": r"(class|category|label)name|name",
     "class": r"(class|cls|category|label)(id)?",
 }
-_BOX_FORMS = (
-    {"left", "top", "width", "height"},
-    {"left", "top", "right", "bottom"},
-    {"middle x", "middle y", "width", "height"},
-)
+_XYWH = {"left", "top", "width", "height"}
+_XYXY = {"left", "top", "right", "bottom"}
+_CXCYWH = {"centre x", "centre y", "width", "height"}
+_BOX_FORMS = (_XYWH, _XYXY, _CXCYWH)
 
 
 def _cells(line: str) -> list[str]:
@@ -55,8 +54,8 @@ def _cells(line: str) -> list[str]:
     words = line.split()
     if ";" in line:
         cells = line.replace(",", ".").split(";")
-    elif len(words) >= _LEAST_COLUMNS and not any(word.startswith(",") or word.endswith(",") for word in words):
-        cells = line.replace(",", ".").split("\t" if line.count("\t") >= _LEAST_COLUMNS - 1 else None)
+    elif len(words) >= _MIN_COLUMNS and not any(word.startswith(",") or word.endswith(",") for word in words):
+        cells = line.replace(",", ".").split("\t" if line.count("\t") >= _MIN_COLUMNS - 1 else None)
     else:
         cells = line.split(",")
     cells = [cell.strip().strip("\"'") for cell in cells]
@@ -73,50 +72,50 @@ def _titled_columns(cells: list[str]) -> Columns:
     """Returns the columns that a title row names. Where it names too few, they must be in their usual places."""
     titles = [re.sub(r"[\W_]", "", cell.lower()) for cell in cells]
     columns: Columns = {}
-    for place, title in enumerate(titles):
+    for index, title in enumerate(titles):
         for name, pattern in _TITLES.items():
             if re.fullmatch(pattern, title):
-                columns.setdefault(name, place)
+                columns.setdefault(name, index)
     if not any(form <= columns.keys() for form in _BOX_FORMS):  # else x and y are MOTChallenge's place in the world
         columns = {
             name: titles.index(title) for name, title in (("left", "x"), ("top", "y")) if title in titles
         } | columns
     if "frame" in columns and any(form <= columns.keys() for form in _BOX_FORMS):
         return columns
-    for name, place in columns.items():
-        if place < _USUAL_COLUMNS["class"] and _USUAL_COLUMNS.get(name) != place:
-            raise ValueError(f"column {place + 1} has the title {cells[place]!r}")
-    return {name: place for name, place in _USUAL_COLUMNS.items() if name != "class"} | columns
+    for name, index in columns.items():
+        if index < _DEFAULT_COLUMNS["class"] and _DEFAULT_COLUMNS.get(name) != index:
+            raise ValueError(f"column {index + 1} has the title {cells[index]!r}")
+    return {name: index for name, index in _DEFAULT_COLUMNS.items() if name != "class"} | columns
 
 
 def _number(cell: str) -> float:
     number = float(cell)
-    if not math.fabs(number) < _LARGEST:
+    if not math.fabs(number) < _MAX_MAGNITUDE:
         raise ValueError("a number is NaN or is too large")
     return number
 
 
 def _box(cells: dict[str, str]) -> tuple[float, float, float, float]:
     """Returns left, top, width and height."""
-    if _BOX_FORMS[0] <= cells.keys():
+    if cells.keys() >= _XYWH:
         return _number(cells["left"]), _number(cells["top"]), _number(cells["width"]), _number(cells["height"])
-    if _BOX_FORMS[1] <= cells.keys():
+    if cells.keys() >= _XYXY:
         left, top, right, bottom = (_number(cells[name]) for name in ("left", "top", "right", "bottom"))
         return left, top, right - left, bottom - top
-    x, y, width, height = (_number(cells[name]) for name in ("middle x", "middle y", "width", "height"))
+    x, y, width, height = (_number(cells[name]) for name in ("centre x", "centre y", "width", "height"))
     return x - width / 2, y - height / 2, width, height
 
 
-def _row(cells: list[str], columns: Columns, labels: list[str]) -> tuple[Row, str]:
+def _row(cells: list[str], columns: Columns, labels: list[str]) -> tuple[MotRow, str]:
     """Returns a row, and the name of its class if it has one. `labels` has the names of the classes from 1 on."""
-    named = {name: cells[place] for name, place in columns.items() if place < len(cells)}
+    named = {name: cells[index] for name, index in columns.items() if index < len(cells)}
     if "frame" not in named or not any(form <= named.keys() for form in _BOX_FORMS):
         raise ValueError(f"it has {len(cells)} column(s)")
     frame = _number(named["frame"])
     track = _number(named.get("track") or "-1")
     if not (frame.is_integer() and track.is_integer()):
         raise ValueError("its frame or its track is no whole number")
-    row = Row(int(frame), int(track), *_box(named), _number(named["score"]) if "score" in named else 1)
+    row = MotRow(int(frame), int(track), *_box(named), _number(named["score"]) if "score" in named else 1)
     category = named.get("class name") or named.get("class") or "-1"
     try:
         number = float(category)
@@ -141,8 +140,8 @@ def _encoding(path: Path) -> str:
         return "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
 
 
-def read_rows(path: Path) -> Iterator[Row]:
-    """Yields the rows of a file. Empty rows and comments are passed over, and so are classes with another's name."""
+def read_rows(path: Path) -> Iterator[MotRow]:
+    """Yields the rows of a file. Empty rows and comments are skipped, and so are classes with another's name."""
     if not path.is_file():
         raise InputError(f"cannot read {path}: there is no such file")
     if path.stat().st_size > MAX_BYTES:
@@ -158,13 +157,15 @@ def read_rows(path: Path) -> Iterator[Row]:
             try:
                 if len(line) == MAX_LINE_LENGTH:
                     raise ValueError(f"it passes the limit of {MAX_LINE_LENGTH} characters")
-                if columns is None and len(cells) >= _LEAST_COLUMNS - 1 and _is_title(cells):
+                if columns is None and len(cells) >= _MIN_COLUMNS - 1 and _is_title(cells):
                     columns = _titled_columns(cells)
                     continue
-                columns = columns or _USUAL_COLUMNS
+                columns = columns or _DEFAULT_COLUMNS
                 row, class_name = _row(cells, columns, labels)
             except ValueError as error:
-                raise InputError(f"cannot read line {number} of {path}: {error}. A row must be: {_LAYOUT}") from error
+                raise InputError(
+                    f"cannot read line {number} of {path}: {error}. A row must be: {_ROW_LAYOUT}"
+                ) from error
             if class_name in ("", *PERSON_LABELS):
                 yield row
             else:

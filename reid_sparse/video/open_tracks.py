@@ -8,11 +8,11 @@ import numpy as np
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
-from reid_sparse.tracking import Boxes, Cadence, Segment, Tracker
+from reid_sparse.tracking import Boxes, FrameSampling, Segment, Tracker
 from reid_sparse.video.settings import Tracking, open_footage
 
 
-def _opened(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fingerprint] | None:
+def _reopen(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fingerprint] | None:
     """Returns an earlier recording at its place in its stream, if its file is still there."""
     with suppress(InputError, OSError):
         fingerprint = Fingerprint(recording.path)
@@ -22,43 +22,47 @@ def _opened(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fi
     return None
 
 
-def _in_footprints(
-    index: Index, recording: Recording, opened: Sequence[tuple[Segment, Fingerprint]], after: float, cadence: Cadence
+def _boxes_from_routes(
+    index: Index,
+    recording: Recording,
+    segments: Sequence[tuple[Segment, Fingerprint]],
+    after: float,
+    sampling: FrameSampling,
 ) -> Boxes:
     """Returns the boxes of the stream's tracks after this time. An erased one is among them, and so stays erased."""
     hashes = {}
-    looks = set()
-    for segment, fingerprint in opened:
-        looks.update((segment.frames_before + cadence.group_starts(segment)).tolist())
-        for place in np.flatnonzero(segment.times > after).tolist():
-            if segment.frames_before + place < recording.frames_before + recording.frames_done:
-                hashes[segment.frames_before + place + 1] = int(fingerprint.frame_hashes[place])
+    sampled_frames = set()
+    for segment, fingerprint in segments:
+        sampled_frames.update((segment.frames_before + sampling.group_starts(segment)).tolist())
+        for frame_index in np.flatnonzero(segment.times > after).tolist():
+            if segment.frames_before + frame_index < recording.frames_before + recording.frames_done:
+                hashes[segment.frames_before + frame_index + 1] = int(fingerprint.frame_hashes[frame_index])
             else:
                 break
     tables = []
     for track, route in index.videos.routes(recording.stream, hashes).items():
-        known = sorted(route)
-        edges = np.array([route[frame] for frame in known]).T * np.tile(recording.frame_size, 2)[:, None]
-        for frame in range(known[0], known[-1] + 1):
-            if frame in looks or frame == known[-1]:
-                corners = np.array([[np.interp(frame, known, edge) for edge in edges]])
+        route_frames = sorted(route)
+        edges = np.array([route[frame] for frame in route_frames]).T * np.tile(recording.frame_size, 2)[:, None]
+        for frame in range(route_frames[0], route_frames[-1] + 1):
+            if frame in sampled_frames or frame == route_frames[-1]:
+                corners = np.array([[np.interp(frame, route_frames, edge) for edge in edges]])
                 tables.append(Boxes.of_frame(frame, 0, corners, scores=np.ones(1), tracks=np.array([track])))
     return Boxes.concatenated(tables)
 
 
-def recall(
-    index: Index, tracker: Tracker, recording: Recording, segment: Segment, tracking: Tracking, saved: Boxes | None
+def resume_tracks(
+    index: Index, tracker: Tracker, recording: Recording, segment: Segment, opened: Tracking, saved: Boxes | None
 ) -> None:
-    """Gives the tracker the tracks that may go on: those `saved`, or else those that the index has footprints of."""
-    opened = [(segment, tracking.fingerprint)]
+    """Gives the tracker the tracks that may go on: those `saved`, or else those that the index has routes of."""
+    segments = [(segment, opened.fingerprint)]
     earliest: Recording | None = recording
     start = tracker.context_start([segment])
     while earliest and earliest.seconds_before > start and (earliest := index.videos.before(earliest)):
-        earlier = _opened(earliest, tracking.settings.frame_rate)
+        earlier = _reopen(earliest, opened.settings.frame_rate)
         if earlier is None:
             break
-        opened.insert(0, earlier)
-        start = tracker.context_start([one for one, _ in opened])
+        segments.insert(0, earlier)
+        start = tracker.context_start([earlier_segment for earlier_segment, _ in segments])
     if saved is None:
-        saved = _in_footprints(index, recording, opened, start, tracking.settings.cadence)
-    tracker.recall([one for one, _ in opened], saved)
+        saved = _boxes_from_routes(index, recording, segments, start, opened.settings.cadence)
+    tracker.resume_tracks([earlier_segment for earlier_segment, _ in segments], saved)

@@ -1,4 +1,4 @@
-"""Opens videos and their boxes, and equips the workers for them."""
+"""Opens videos and their boxes, and sends the workers their networks."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
@@ -17,44 +17,44 @@ from reid_sparse.tracking import DEFAULT_DETECTOR, BoxFile, Detector, Footage, K
 from reid_sparse.video.footage_progress import bytes_of
 from reid_sparse.video.mot_text import read_rows
 from reid_sparse.video.settings import Tracking, TrackingSettings, open_footage
-from reid_sparse.workers import Task, WorkerLostError, Workers
+from reid_sparse.workers import WorkerLostError, Workers, WorkerTask
 
-_FAULTS = (UnreadableFootageError, FileNotFoundError, PermissionError)
-_LEAST_BYTES_FOR_A_WORKER = 2_000_000  # of footage; less is done before a new process has started
+_READ_ERRORS = (UnreadableFootageError, FileNotFoundError, PermissionError)
+_MIN_BYTES_PER_WORKER = 2_000_000  # of footage; less is done before a new process has started
 
 
-class Opened(NamedTuple):
+class _ParsedVideo(NamedTuple):
     """A video whose packets and first frame are read."""
 
     fingerprint: Fingerprint
     footage: Footage
 
 
-def _opened(fingerprint: Fingerprint, frame_rate: float | None) -> Opened:
+def _parse(fingerprint: Fingerprint, frame_rate: float | None) -> _ParsedVideo:
     footage = open_footage(fingerprint, frame_rate)
     _ = footage.size  # it shows that a frame can be decoded
-    return Opened(fingerprint, footage)
+    return _ParsedVideo(fingerprint, footage)
 
 
-def _open_in_worker(video: Path, frame_rate: float | None, kit: Kit) -> Opened:
+def _parse_in_worker(video: Path, frame_rate: float | None, models: Kit) -> _ParsedVideo:
     fingerprint = Fingerprint(video)
     _ = fingerprint.digest, fingerprint.frame_hashes
-    return _opened(fingerprint, frame_rate)
+    return _parse(fingerprint, frame_rate)
 
 
-def _result_of(task: Task[Opened]) -> Opened | None:
+def _result_of(task: WorkerTask[_ParsedVideo]) -> _ParsedVideo | None:
     """Returns None for a video that fails. The error is raised at its turn, where it is known what it means."""
-    with suppress(*_FAULTS, WorkerLostError):
+    with suppress(*_READ_ERRORS, WorkerLostError):
         return task.result()
     return None
 
 
-def _check_worker(videos: Sequence[Path], detector_fingerprint: str, kit: Kit) -> None:
+def _check_worker(videos: Sequence[Path], detector_fingerprint: str, models: Kit) -> None:
     """Raises InputError unless this worker sees the videos, and has the same detector."""
     for video in videos:
         if not video.exists():
             raise InputError(f"it does not find {video}")
-    if kit.detector.fingerprint() != detector_fingerprint:
+    if models.detector.fingerprint() != detector_fingerprint:
         raise InputError("its detector has other weights")
 
 
@@ -66,7 +66,7 @@ class Opener:
         self._box_files = settings.box_files(videos)
         self._detector = Detector(settings.detector or DEFAULT_DETECTOR, device, settings.min_score)
         self._device = device
-        self._read_ahead: dict[Path, Opened] = {}
+        self._read_ahead: dict[Path, _ParsedVideo] = {}
         self._checked: dict[Path, Tracking] = {}
 
     def has_settings_of(self, recording: Recording) -> bool:
@@ -86,7 +86,7 @@ class Opener:
         settings = self.settings
         if not settings.tracks:
             require_trackers()
-        _, footage = self._read_ahead.get(path) or _opened(fingerprint, settings.frame_rate)
+        _, footage = self._read_ahead.get(path) or _parse(fingerprint, settings.frame_rate)
         if path not in self._box_files:
             self._detector.check()
             return Tracking(fingerprint, footage, self._detector, settings)
@@ -104,7 +104,7 @@ class Opener:
         for video in videos:
             try:
                 self._checked[video] = self._checked.get(video) or self.open(Fingerprint(video))
-            except _FAULTS as error:
+            except _READ_ERRORS as error:
                 errors.append(error)
                 continue
             if not self._box_files:
@@ -128,28 +128,28 @@ class Opener:
         known = self._checked.get(video) or self._read_ahead.get(video)
         return known.fingerprint if known else Fingerprint(video)
 
-    def equip(
+    def start_workers(
         self, workers: Workers, extractor: Callable[[], Extractor], stamps: Mapping[Path, Stamp]
     ) -> AbstractContextManager[None]:
         """Returns a context in which the workers can track the videos that have these stamps."""
-        most_useful = sum(bytes_of(path, stamp) for path, stamp in stamps.items()) // _LEAST_BYTES_FOR_A_WORKER
+        max_useful = sum(bytes_of(path, stamp) for path, stamp in stamps.items()) // _MIN_BYTES_PER_WORKER
 
         def make_check() -> Callable[[Kit], None]:
-            one_of_each_folder = {path.parent: path for path in stamps if path.exists()}
-            return partial(_check_worker, list(one_of_each_folder.values()), self._detector.fingerprint())
+            video_by_folder = {path.parent: path for path in stamps if path.exists()}
+            return partial(_check_worker, list(video_by_folder.values()), self._detector.fingerprint())
 
-        def make_kit() -> Kit:
+        def make_models() -> Kit:
             return Kit(extractor(), self._detector)
 
-        return workers.equipped(make_kit, self._device, most_useful, None if self._box_files else make_check)
+        return workers.equipped(make_models, self._device, max_useful, None if self._box_files else make_check)
 
     def read_ahead(self, videos: Sequence[Path], workers: Workers) -> Iterator[None]:
         """Has the workers read these videos. Each step waits for the next one, which `open` then need not read."""
 
-        def call_for(video: Path) -> Callable[[Kit], Opened] | None:
+        def call_for(video: Path) -> Callable[[Kit], _ParsedVideo] | None:
             is_needed = workers.count > 1 and video not in self._checked and not self._box_files
-            return partial(_open_in_worker, video, self.settings.frame_rate) if is_needed else None
+            return partial(_parse_in_worker, video, self.settings.frame_rate) if is_needed else None
 
         for video, task in workers.in_order((video, call_for(video)) for video in videos):
-            self._read_ahead = {video: opened} if task and (opened := _result_of(task)) else {}
+            self._read_ahead = {video: parsed} if task and (parsed := _result_of(task)) else {}
             yield

@@ -14,12 +14,12 @@ from reid_sparse.tracking import (
     MAX_FRAME_RATE,
     MIN_FRAME_RATE,
     BoxFile,
-    Cadence,
     Detector,
     Footage,
     FrameFolder,
+    FrameSampling,
     Journal,
-    Reading,
+    PendingSegment,
     Segment,
     VideoFile,
 )
@@ -27,7 +27,7 @@ from reid_sparse.tracking import (
 log = logging.getLogger(__name__)
 
 MAX_EVERY = 1_000_000
-DEFAULT_LOOKS_PER_SECOND = 2.0  # of a detector
+DEFAULT_SAMPLES_PER_SECOND = 2.0  # of a detector
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,8 @@ class TrackingSettings:
     in them. Boxes under `min_score` are left out, and all others then count as sure. `frame_rate` replaces the times
     that the footage states.
 
-    One frame in `every` is looked at, or `looks_per_second` frames. By default a detector looks twice a second, and a
-    file's boxes are taken from every frame. A detector searches only where the picture changes, unless `whole_frames`.
+    One frame in `every` is sampled, or `looks_per_second` frames. By default a detector runs twice a second, and a
+    file's boxes are taken from every frame. A detector runs only where the picture changes, unless `whole_frames`.
     """
 
     detections: Sequence[str | Path] = ()
@@ -59,7 +59,7 @@ class TrackingSettings:
             object.__setattr__(self, name, (files,) if isinstance(files, str | Path) else tuple(files))
         if sum(map(bool, (self.detections, self.tracks, self.detector))) > 1:
             raise InputError("give only one of detections, tracks and a detector")
-        self._check_cadence()
+        self._check_sampling()
         if self.min_score is not None and not math.isfinite(self.min_score):
             raise InputError(f"the least score must be a number; got {self.min_score}")
         if self.frame_rate is not None and not MIN_FRAME_RATE <= self.frame_rate <= MAX_FRAME_RATE:
@@ -69,7 +69,7 @@ class TrackingSettings:
         if self.person_class is not None and not self.has_files:
             raise InputError("--person-class is for a file of detections or tracks; a detector names its classes")
 
-    def _check_cadence(self) -> None:
+    def _check_sampling(self) -> None:
         if self.every is not None and self.looks_per_second is not None:
             raise InputError("give --every or --looks, not both")
         if self.every is not None:
@@ -87,10 +87,10 @@ class TrackingSettings:
         return bool(self.detections or self.tracks)
 
     @property
-    def cadence(self) -> Cadence:
+    def cadence(self) -> FrameSampling:
         if self.looks_per_second is None and (self.every or self.has_files):
-            return Cadence(every=self.every or 1)
-        return Cadence(rate=self.looks_per_second or DEFAULT_LOOKS_PER_SECOND)
+            return FrameSampling(every=self.every or 1)
+        return FrameSampling(rate=self.looks_per_second or DEFAULT_SAMPLES_PER_SECOND)
 
     def box_files(self, videos: Sequence[Path]) -> dict[Path, Path]:
         """Returns each video's file of boxes, if there are any: that of its name if each has one, or else in order."""
@@ -111,10 +111,10 @@ class TrackingSettings:
 
         `boxes` is the fingerprint of their source, and `frame_rate` is the mean of the footage.
         """
-        cadence = self.cadence
-        looks = cadence.every if cadence.rate is None else f"{cadence.rate:g}/s"
+        sampling = self.cadence
+        sampling_text = sampling.every if sampling.rate is None else f"{sampling.rate:g}/s"
         extent = " whole" if self.whole_frames else ""
-        return digest_of(f"{boxes} {looks}{extent} {self.frame_rate or frame_rate:.3f}".encode())
+        return digest_of(f"{boxes} {sampling_text}{extent} {self.frame_rate or frame_rate:.3f}".encode())
 
 
 def open_footage(fingerprint: Fingerprint, frame_rate: float | None = None) -> Footage:
@@ -148,7 +148,11 @@ class Tracking:
             digests.append(as_in_version_3.digest(boxes, frame_rate))
         return stored in digests
 
-    def reading(self, segment: Segment, journal: Journal, frames_done: int = 0, goes_on: bool = False) -> Reading:
+    def reading(
+        self, segment: Segment, journal: Journal, frames_done: int = 0, continues_stream: bool = False
+    ) -> PendingSegment:
         """Returns the work on the frames after `frames_done`. The segment is the video at its place in a stream."""
-        cadence, whole_frames = self.settings.cadence, self.settings.whole_frames
-        return Reading(segment, self.source, self.footage.size, cadence, whole_frames, journal, frames_done, goes_on)
+        sampling, whole_frames = self.settings.cadence, self.settings.whole_frames
+        return PendingSegment(
+            segment, self.source, self.footage.size, sampling, whole_frames, journal, frames_done, continues_stream
+        )

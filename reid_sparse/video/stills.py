@@ -30,28 +30,28 @@ def _box(corners: np.ndarray) -> Box:
 
 
 def _qualities(boxes: Boxes, hidden_shares: np.ndarray, frame_size: Size) -> np.ndarray:
-    """Rates each box as a view of its person: sure, not covered by another, and not cut off by the frame."""
+    """Rates each box as a picture of its person: sure, not covered by another, and not cut off by the frame."""
     margins = np.hstack([boxes.corners[:, :2], frame_size - boxes.corners[:, 2:]])
-    whole = np.where(margins.min(1) < _EDGE_PIXELS, _EDGE_FACTOR, 1)
-    clear = 1.05 - hidden_shares  # above 0, so that a track which is always covered still has a best box
+    edge_factors = np.where(margins.min(1) < _EDGE_PIXELS, _EDGE_FACTOR, 1)
+    visibilities = 1.05 - hidden_shares  # above 0, so that a track which is always covered still has a best box
     is_in_frame = (boxes.corners[:, 2:] > 0).all(1) & (boxes.corners[:, :2] < frame_size).all(1)
-    return np.where(is_in_frame, (1 + boxes.scores) * clear * whole, 0)
+    return np.where(is_in_frame, (1 + boxes.scores) * visibilities * edge_factors, 0)
 
 
-def _by_size(track: Boxes) -> np.ndarray:
+def _size_ratings(track: Boxes) -> np.ndarray:
     """Rates the boxes of one track by their size. One of an unusual height holds two people, or a part of one."""
-    usual = median_filter(track.heights, size=_NEIGHBOUR_BOXES, mode="reflect")
-    steadiness = np.minimum(track.heights, usual) / np.maximum(track.heights, usual)
-    return usual**0.25 * steadiness**2
+    median_heights = median_filter(track.heights, size=_NEIGHBOUR_BOXES, mode="reflect")
+    steadiness = np.minimum(track.heights, median_heights) / np.maximum(track.heights, median_heights)
+    return median_heights**0.25 * steadiness**2
 
 
-def _by_looks(track: Boxes) -> np.ndarray:
-    """Rates the boxes of one track from 0.5 to 1, by how like its other boxes they look. A hidden person does not."""
+def _typicality(track: Boxes) -> np.ndarray:
+    """Rates the boxes of one track from 0.5 to 1, by their likeness to its other boxes. An occluded one is unlike."""
     is_embedded = track.is_embedded
-    looks = track.embeddings[is_embedded].astype(np.float32)
-    if len(looks) < 2:
+    embeddings = track.embeddings[is_embedded].astype(np.float32)
+    if len(embeddings) < 2:
         return np.ones(len(track))
-    ranks = rankdata(looks @ looks.mean(0)) / len(looks)
+    ranks = rankdata(embeddings @ embeddings.mean(0)) / len(embeddings)
     return 0.5 + 0.5 * np.interp(track.times, track.times[is_embedded], ranks)
 
 
@@ -94,10 +94,10 @@ def _continued(before: Sighting, later: Sighting) -> Sighting:
 
 
 def _drafts(
-    stretch: Stretch, hidden_shares: np.ndarray, frame_size: Size, stored: Mapping[int, Sighting]
+    chunk: Stretch, hidden_shares: np.ndarray, frame_size: Size, stored: Mapping[int, Sighting]
 ) -> Iterator[tuple[int, Sighting]]:
     """Yields the number and the sighting of each track that has a picture. Its new stills are not yet masked."""
-    tracked = stretch.tracked
+    tracked = chunk.tracked
     qualities = _qualities(tracked, hidden_shares, frame_size)
     seen_together = _seen_together(tracked)
     for rows in tracked.by_track():
@@ -105,11 +105,11 @@ def _drafts(
         track = int(boxes.tracks[0])
         frames = boxes.frames.tolist()
         seconds = boxes.times.tolist()
-        ratings = (qualities[rows] * _by_size(boxes) * _by_looks(boxes)).tolist()
+        ratings = (qualities[rows] * _size_ratings(boxes) * _typicality(boxes)).tolist()
         candidates = [
             Still(frame, second, _box(corners), rating, jpeg)
             for frame, second, corners, rating in zip(frames, seconds, boxes.corners, ratings, strict=True)
-            if frame in stretch.views and (jpeg := stretch.views[frame].crop(corners))
+            if frame in chunk.views and (jpeg := chunk.views[frame].crop(corners))
         ]
         draft = Sighting(
             first_frame=frames[0],
@@ -133,30 +133,30 @@ def _masked(still: Still, others: list[Box], frame_size: Size) -> Still:
     return replace(still, jpeg=jpeg_of(masked, CROP_QUALITY))
 
 
-def _scene(view: View, still: Still, others: list[Box], frame_size: Size) -> bytes:
-    scale = min(1, _SCENE_PIXELS / max(view.shown_size))
-    width, height = (max(1, round(side * scale)) for side in view.shown_size)
-    backdrop = view.backdrop.resize((width, height), Image.Resampling.BOX)
+def _scene(crops: View, still: Still, others: list[Box], frame_size: Size) -> bytes:
+    scale = min(1, _SCENE_PIXELS / max(crops.shown_size))
+    width, height = (max(1, round(side * scale)) for side in crops.shown_size)
+    backdrop = crops.backdrop.resize((width, height), Image.Resampling.BOX)
     return scene_of(backdrop, still.jpeg, still.box, others, frame_size)
 
 
-def sightings_of(stretch: Stretch, frame_size: Size, stored: Mapping[int, Sighting]) -> dict[int, Sighting]:
+def sightings_of(chunk: Stretch, frame_size: Size, stored: Mapping[int, Sighting]) -> dict[int, Sighting]:
     """Returns a sighting for each track that has a picture, by its number.
 
     `stored` has the sightings that some tracks go on with. All are counted from the start of the stream.
     """
-    if not len(stretch.tracked):
+    if not len(chunk.tracked):
         return {}
-    beyond = Boxes.concatenated([stretch.earlier.without_embeddings(), stretch.ahead.without_embeddings()])
-    bystanders = Bystanders(stretch.tracked, stretch.found, beyond, longest_gap(stretch.look_times))
+    adjacent = Boxes.concatenated([chunk.earlier.without_embeddings(), chunk.ahead.without_embeddings()])
+    bystanders = Bystanders(chunk.tracked, chunk.found, adjacent, longest_gap(chunk.sample_times))
     around = cache(bystanders.around)
     sightings = {}
-    for track, draft in _drafts(stretch, bystanders.hidden_shares(), frame_size, stored):
-        others = {still: around(still.frame)[track] for still in draft.stills if still.frame in stretch.views}
+    for track, draft in _drafts(chunk, bystanders.hidden_shares(), frame_size, stored):
+        others = {still: around(still.frame)[track] for still in draft.stills if still.frame in chunk.views}
         stills = tuple(
             _masked(still, others[still], frame_size) if still in others else still for still in draft.stills
         )
         best = draft.best
-        scene = _scene(stretch.views[best.frame], best, others[best], frame_size) if best in others else draft.scene
+        scene = _scene(chunk.views[best.frame], best, others[best], frame_size) if best in others else draft.scene
         sightings[track] = replace(draft, stills=stills, scene=scene)
     return sightings

@@ -14,21 +14,21 @@ from reid_sparse.workers import remote
 log = logging.getLogger(__name__)
 
 _CONNECT_SECONDS = 10
-_LEAST_THREADS = 4  # that are reckoned with, since a cluster may grow
+_MIN_THREADS = 4  # that are reckoned with, since a cluster may grow
 
 
-class _KitPlugin(WorkerPlugin):
-    """Gives a kit to each worker, also to those that join later."""
+class _StatePlugin(WorkerPlugin):
+    """Gives a state to each worker, also to those that join later."""
 
-    def __init__(self, name: str, pickled_kit: bytes) -> None:
+    def __init__(self, name: str, pickled_state: bytes) -> None:
         self.name = name
-        self._pickled_kit = pickled_kit
+        self._pickled_state = pickled_state
 
     def setup(self, worker: Any) -> None:
-        remote.install_kit(self.name, self._pickled_kit)
+        remote.install_state(self.name, self._pickled_state)
 
     def teardown(self, worker: Any) -> None:
-        remote.remove_kit(self.name)
+        remote.remove_state(self.name)
 
 
 class Cluster:
@@ -42,19 +42,19 @@ class Cluster:
         except (OSError, ValueError, RuntimeError) as error:
             raise InputError(f"cannot reach a Dask scheduler at {address}: {error}") from error
         self._address = address
-        self._kit_name: str | None = None
+        self._state_name: str | None = None
         threads = sum(self._client.nthreads().values())
         if not threads:
             log.warning("The cluster at %s has no workers yet. The work waits for them.", address)
-        self.threads = max(threads, _LEAST_THREADS)
+        self.threads = max(threads, _MIN_THREADS)
 
-    def start(self, kit_name: str, pickled_kit: bytes, check: Callable[[Any], None] | None) -> Executor:
-        """Gives the workers a kit, and has each of them `check` it. Returns an executor."""
-        self._kit_name = kit_name
+    def start(self, state_name: str, pickled_state: bytes, check: Callable[[Any], None] | None) -> Executor:
+        """Gives the workers a state, and has each of them `check` it. Returns an executor."""
+        self._state_name = state_name
         try:
-            self._client.register_plugin(_KitPlugin(kit_name, pickled_kit))
+            self._client.register_plugin(_StatePlugin(state_name, pickled_state))
             if check:
-                self._client.run(remote.run, kit_name, check)
+                self._client.run(remote.run_call, state_name, check)
         except Exception as error:  # it may be any error of another machine
             raise InputError(
                 f"a worker of {self._address} cannot do the work: {error}. Each needs this version of "
@@ -63,7 +63,7 @@ class Cluster:
         return self._client.get_executor(pure=False)
 
     def close(self) -> None:
-        if self._kit_name and self._client.status == "running":
+        if self._state_name and self._client.status == "running":
             with suppress(OSError, ValueError):
-                self._client.unregister_worker_plugin(self._kit_name)
+                self._client.unregister_worker_plugin(self._state_name)
         self._client.close()

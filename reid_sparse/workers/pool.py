@@ -1,7 +1,7 @@
 """Hands calls to a `concurrent.futures` executor, and gives their results back in order.
 
-Each call takes one argument, the kit: what is too large to send with every call, such as networks. A call runs on one
-thread wherever it runs, so that its result does not depend on the number of workers.
+Each call takes one argument, the workers' state: what is too large to send with every call, such as networks. A call
+runs on one thread wherever it runs, so that its result does not depend on the number of workers.
 """
 
 import logging
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 MAX_WORKERS = 256
 
 _WORKER_BYTES = 2_000_000_000  # of memory
-_MOST_WORKERS_ON_A_GPU = 4
+_MAX_WORKERS_ON_A_GPU = 4
 _CALLS_AHEAD = 3  # for each worker, so that none waits while a slow call holds up the results
-_MOST_ITEMS_AHEAD = 150  # each may keep a file open
+_MAX_ITEMS_AHEAD = 150  # each may keep a file open
 _ATTEMPTS = 3  # at a call whose worker dies
 
 Item = TypeVar("Item")
@@ -55,15 +55,15 @@ def _check_choice(count: int | None, cluster: str | None) -> None:
         raise InputError("the cluster's address is empty; it is that of a Dask scheduler, such as tcp://host:8786")
 
 
-def _usual_count(device: torch.device) -> int:
+def _default_count(device: torch.device) -> int:
     """Returns one worker for each core, as far as the memory allows."""
     if multiprocessing.current_process().daemon:
         return 1
     count = min(require("loky").cpu_count(), psutil.virtual_memory().available // _WORKER_BYTES, MAX_WORKERS)
-    return max(1, min(count, _MOST_WORKERS_ON_A_GPU) if device.type == "cuda" else count)
+    return max(1, min(count, _MAX_WORKERS_ON_A_GPU) if device.type == "cuda" else count)
 
 
-class Task(Generic[Result]):
+class WorkerTask(Generic[Result]):
     """A call that was handed to the workers. If this process is the only one, it is made when its result is needed."""
 
     def __init__(self, workers: "Workers", call: Callable[[Any], Result]) -> None:
@@ -81,7 +81,7 @@ class Task(Generic[Result]):
         for attempt in range(_ATTEMPTS):
             future = self._workers.send(self._call) if attempt else self._future
             if future is None:
-                return self._call(self._workers.kit)
+                return self._call(self._workers.state)
             try:
                 result, lines = future.result()
             except BrokenExecutor:
@@ -112,7 +112,7 @@ class Workers:
             count = self._cluster.threads
         self._wanted_count = count
         self.count = 1
-        self._kit_name = f"reid-sparse-{secrets.token_hex(8)}"
+        self._state_name = f"reid-sparse-{secrets.token_hex(8)}"
         self._executor: Executor | None = None
 
     def close(self) -> None:
@@ -123,17 +123,17 @@ class Workers:
     @contextmanager
     def equipped(
         self,
-        make_kit: Callable[[], Any],
+        make_state: Callable[[], Any],
         device: torch.device,
-        most_useful: int = MAX_WORKERS,
+        max_useful: int = MAX_WORKERS,
         make_check: Callable[[], Callable[[Any], None]] | None = None,
     ) -> Iterator[None]:
-        """Lets calls be made with a kit. Processes are started at the first, and by default `most_useful` at most.
+        """Lets calls be made with a state. Processes are started at the first, and by default `max_useful` at most.
 
         Each worker of a cluster first runs the call from `make_check`. Meanwhile this process keeps to one thread too.
         """
-        self.count = int(self._wanted_count or (min(_usual_count(device), most_useful) if most_useful > 1 else 1))
-        self._make_kit = cache(make_kit)
+        self.count = int(self._wanted_count or (min(_default_count(device), max_useful) if max_useful > 1 else 1))
+        self._make_state = cache(make_state)
         self._make_check = make_check
         threads = torch.get_num_threads()
         torch.set_num_threads(1)
@@ -146,18 +146,20 @@ class Workers:
             self._executor = None
 
     @property
-    def kit(self) -> Any:
-        return self._make_kit()
+    def state(self) -> Any:
+        return self._make_state()
 
     def _start(self) -> Executor:
-        pickled_kit = require("cloudpickle").dumps(self.kit)  # a backbone may be defined in the user's script
+        pickled_state = require("cloudpickle").dumps(self.state)  # a backbone may be defined in the user's script
         if self._cluster:
-            return self._cluster.start(self._kit_name, pickled_kit, self._make_check() if self._make_check else None)
+            return self._cluster.start(
+                self._state_name, pickled_state, self._make_check() if self._make_check else None
+            )
         # Unlike Python's own processes, loky's do not run the user's script again.
         return require("loky").ProcessPoolExecutor(
             self.count,
             initializer=remote.start_local_worker,
-            initargs=(os.getpid(), self._kit_name, pickled_kit),
+            initargs=(os.getpid(), self._state_name, pickled_state),
             env={"OMP_NUM_THREADS": "1", "LOKY_MAX_MEMORY_LEAK_SIZE": str(_WORKER_BYTES)},
         )
 
@@ -167,25 +169,25 @@ class Workers:
             return None
         self._executor = self._executor or self._start()
         try:
-            return self._executor.submit(remote.run, self._kit_name, call)
+            return self._executor.submit(remote.run_call, self._state_name, call)
         except BrokenExecutor:
             log.warning("A worker has died. New ones do its work again.")
             self._executor = self._start()
-            return self._executor.submit(remote.run, self._kit_name, call)
+            return self._executor.submit(remote.run_call, self._state_name, call)
 
-    def submit(self, call: Callable[[Any], Result]) -> Task[Result]:
-        return Task(self, call)
+    def submit(self, call: Callable[[Any], Result]) -> WorkerTask[Result]:
+        return WorkerTask(self, call)
 
     def in_order(
         self, work: Iterable[tuple[Item, Callable[[Any], Result] | None]]
-    ) -> Iterator[tuple[Item, Task[Result] | None]]:
+    ) -> Iterator[tuple[Item, WorkerTask[Result] | None]]:
         """Yields each item with the task of its call, if it has one. The calls of later items are submitted ahead."""
-        queue: deque[tuple[Item, Task[Result] | None]] = deque()
+        queue: deque[tuple[Item, WorkerTask[Result] | None]] = deque()
 
         def is_due() -> bool:
             tasks = [task for _, task in queue if task]
             first = queue[0][1]
-            is_full = len(tasks) >= _CALLS_AHEAD * self.count or len(queue) >= _MOST_ITEMS_AHEAD
+            is_full = len(tasks) >= _CALLS_AHEAD * self.count or len(queue) >= _MAX_ITEMS_AHEAD
             return is_full or first is None or not first.is_pending
 
         for item, call in work:

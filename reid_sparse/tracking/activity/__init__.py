@@ -1,1 +1,1 @@
-"""Where and when the picture changes, so that no work is done elsewhere."""
+"""Motion detection: where and when the picture changes, so that no work is done elsewhere."""

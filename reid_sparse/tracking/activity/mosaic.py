@@ -11,21 +11,21 @@ from reid_sparse.tracking.footage.frames import Size
 
 _JOINED_CELLS = 3  # changes that lie so near to each other are one patch
 _MARGIN_HEIGHTS = 0.3  # of a patch, on each side
-_LEAST_MARGIN_PIXELS = 40
+_MIN_MARGIN_PIXELS = 40
 _SMALLEST_PERSON_PIXELS = 48
 _PERSON_PIXELS = 96  # the height at which the smallest patch is shown, as far as the picture's size allows
-_MOST_PIXELS = 400 * 712  # of the picture, for a detector that takes any size
+_MAX_PIXELS = 400 * 712  # of the picture, for a detector that takes any size
 _SIDE_RATIO = 1.125  # from one length of its sides to the next; each new size costs such a detector time and memory
 _GAP_PIXELS = 16  # between two regions
-_LEAST_SAVING = 1.15  # in zoom, for which regions are torn out of their surroundings
+_MIN_ZOOM_GAIN = 1.15  # in zoom, for which regions are torn out of their surroundings
 _EDGE_PIXELS = 3  # of the picture; a box that comes so near to a region's edge is cut off by it
 
 
 def _patches(changed: np.ndarray, size: Size) -> np.ndarray:
     """Returns the corners of each patch of changed cells, in pixels: [n, 4]."""
     labels, _ = ndimage.label(ndimage.maximum_filter(changed, _JOINED_CELLS))
-    places = ndimage.find_objects(labels * changed)
-    cells = np.array([[columns.start, rows.start, columns.stop, rows.stop] for rows, columns in places])
+    slices = ndimage.find_objects(labels * changed)
+    cells = np.array([[columns.start, rows.start, columns.stop, rows.stop] for rows, columns in slices])
     return cells * np.tile(np.divide(size, changed.shape[::-1]), 2)
 
 
@@ -35,31 +35,31 @@ def _hull(corners: np.ndarray) -> np.ndarray:
 
 def _merged(regions: np.ndarray) -> np.ndarray:
     """Replaces regions that overlap by the rectangle around them, until none do."""
-    apart = np.zeros((0, 4), int)
+    disjoint = np.zeros((0, 4), int)
     for region in regions:
-        while (overlaps := ((apart[:, :2] < region[2:]) & (region[:2] < apart[:, 2:])).all(1)).any():
-            region = _hull(np.vstack([apart[overlaps], region]))
-            apart = apart[~overlaps]
-        apart = np.vstack([apart, region])
-    return apart
+        while (overlaps := ((disjoint[:, :2] < region[2:]) & (region[:2] < disjoint[:, 2:])).all(1)).any():
+            region = _hull(np.vstack([disjoint[overlaps], region]))
+            disjoint = disjoint[~overlaps]
+        disjoint = np.vstack([disjoint, region])
+    return disjoint
 
 
-def _on_shelves(sizes: np.ndarray, width: float) -> np.ndarray:
+def _shelf_pack(sizes: np.ndarray, width: float) -> np.ndarray:
     """Returns the top left corner of each rectangle, when they are laid in rows of this width, the tallest first."""
-    places = np.zeros_like(sizes)
+    origins = np.zeros_like(sizes)
     left = top = bottom = 0
     for row in np.argsort(-sizes[:, 1], kind="stable"):
         if left and left + sizes[row, 0] > width:
             left, top = 0, bottom + _GAP_PIXELS
-        places[row] = left, top
+        origins[row] = left, top
         left += sizes[row, 0] + _GAP_PIXELS
         bottom = max(bottom, top + sizes[row, 1])
-    return places
+    return origins
 
 
 def _fitting_zoom(extent: np.ndarray | Size, input_size: Size | None) -> float:
     """Returns the zoom at which so much fills a detector's input."""
-    return float(np.divide(input_size, extent).min()) if input_size else math.sqrt(_MOST_PIXELS / np.prod(extent))
+    return float(np.divide(input_size, extent).min()) if input_size else math.sqrt(_MAX_PIXELS / np.prod(extent))
 
 
 @dataclass(frozen=True)
@@ -81,21 +81,27 @@ class Mosaic:
         """Returns the surroundings of the changed cells. `input_size` is the detector's, if it takes only one."""
         patches = _patches(changed, size)
         heights = patches[:, 3] - patches[:, 1]
-        margins = np.maximum(_LEAST_MARGIN_PIXELS, _MARGIN_HEIGHTS * heights)[:, None] * [-1, -1, 1, 1]
+        margins = np.maximum(_MIN_MARGIN_PIXELS, _MARGIN_HEIGHTS * heights)[:, None] * [-1, -1, 1, 1]
         regions = _merged((patches + margins).clip(0, np.tile(size, 2)).round().astype(int))
         sizes = regions[:, 2:] - regions[:, :2]
-        layouts = [_on_shelves(sizes, side * math.sqrt(sizes.prod(1).sum())) for side in (1, 1.3, 1.7, 2.2)]
-        zooms = [_fitting_zoom((places + sizes).max(0), input_size) for places in layouts]
-        places, zoom = layouts[np.argmax(zooms)], max(zooms)
+        layouts = [_shelf_pack(sizes, side * math.sqrt(sizes.prod(1).sum())) for side in (1, 1.3, 1.7, 2.2)]
+        zooms = [_fitting_zoom((origins + sizes).max(0), input_size) for origins in layouts]
+        origins = layouts[np.argmax(zooms)]
+        zoom = max(zooms)
         hull = _hull(regions)
-        if zoom < _LEAST_SAVING * (hull_zoom := _fitting_zoom(hull[2:] - hull[:2], input_size)):
-            regions, sizes, places, zoom = hull[None], (hull[2:] - hull[:2])[None], np.zeros((1, 2)), hull_zoom
-        corners = np.hstack([places, places + sizes])
+        hull_size = hull[2:] - hull[:2]
+        hull_zoom = _fitting_zoom(hull_size, input_size)
+        if zoom < _MIN_ZOOM_GAIN * hull_zoom:
+            regions = hull[None]
+            sizes = hull_size[None]
+            origins = np.zeros((1, 2))
+            zoom = hull_zoom
+        corners = np.hstack([origins, origins + sizes])
         extent = corners[:, 2:].max(0)
         if input_size is None:
-            enough = _PERSON_PIXELS / max(_SMALLEST_PERSON_PIXELS, heights.min())
-            least = _fitting_zoom(size, None)  # a tall patch may be a crowd
-            zoom = min(zoom, max(enough, least), _PERSON_PIXELS / _SMALLEST_PERSON_PIXELS)
+            person_zoom = _PERSON_PIXELS / max(_SMALLEST_PERSON_PIXELS, heights.min())
+            frame_zoom = _fitting_zoom(size, None)  # a tall patch may be a crowd
+            zoom = min(zoom, max(person_zoom, frame_zoom), _PERSON_PIXELS / _SMALLEST_PERSON_PIXELS)
             picture_size = _SIDE_RATIO ** np.round(np.emath.logn(_SIDE_RATIO, extent * zoom))
         else:
             picture_size = extent * zoom
@@ -122,9 +128,9 @@ class Mosaic:
         """
         corners = shares * np.tile(self.tiles[:, 2:].max(0), 2)
         clipped = corners[:, None].clip(np.tile(self.tiles[:, :2], 2), np.tile(self.tiles[:, 2:], 2))
-        numbers = (clipped[..., 2:] - clipped[..., :2]).prod(2).argmax(1)
-        tiles, regions = self.tiles[numbers], self.regions[numbers]
-        corners = clipped[np.arange(len(corners)), numbers]
+        tile_indices = (clipped[..., 2:] - clipped[..., :2]).prod(2).argmax(1)
+        tiles, regions = self.tiles[tile_indices], self.regions[tile_indices]
+        corners = clipped[np.arange(len(corners)), tile_indices]
         is_inner_edge = regions != [0, 0, *self.frame_size]
         is_cut = (is_inner_edge & (np.abs(corners - tiles) < _EDGE_PIXELS)).any(1)
         scale = (regions[:, 2:] - regions[:, :2]) / (tiles[:, 2:] - tiles[:, :2])

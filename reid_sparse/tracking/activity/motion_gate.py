@@ -1,4 +1,4 @@
-"""Goes through the probes of a stream, and says which looks are needed. A probe is the thumbnail of one frame."""
+"""Decides by the probes of a stream which samples need the detector. A probe is the thumbnail of one frame."""
 
 from collections import deque
 from typing import NamedTuple
@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 from scipy import ndimage
 
-from reid_sparse.tracking.activity.change import TOUCHING, changed_cells, differing_cells, relit
+from reid_sparse.tracking.activity.change import EIGHT_NEIGHBOURS, changed_cells, differing_cells, match_lighting
 
 _REMEMBERED_PROBES = 16
-_LINGER_SECONDS = 1.0  # for which a change is still searched, so that somebody who stops is found twice
+_LINGER_SECONDS = 1.0  # for which the detector still runs after a change, so that somebody who stops is found twice
 
 # The seconds of a burnt-in clock are a small patch that differs in nearly every probe.
-_LEAST_CLOCK_PROBES = 4
+_MIN_CLOCK_PROBES = 4
 _CLOCK_SHARE = 0.75  # of the remembered probes
 _CLOCK_RIM_SHARE = 0.3  # for the cells that only some digits reach
 _CALM_SHARE = 0.1  # of all cells; if more differ in the same light, a probe tells nothing about a clock
@@ -22,14 +22,19 @@ _WIDEST_CLOCK_HEIGHTS = 2
 _MINUTES_HEIGHTS = 1.5  # how far to the left of the seconds the last digit of the minutes may begin
 
 
-class Reference(NamedTuple):
-    """What a look is compared with, to find where it has changed."""
+class ReferenceThumbnail(NamedTuple):
+    """What a sample is compared with, to find where it has changed."""
 
     thumbnail: np.ndarray | None = None  # without one, all of it has
     ignored: np.ndarray | None = None  # cells
 
 
-def _with_neighbours(cells: np.ndarray) -> np.ndarray:
+class _Probe(NamedTuple):
+    time: float
+    reference: ReferenceThumbnail
+
+
+def _dilated(cells: np.ndarray) -> np.ndarray:
     """Dilates a mask by one cell. SciPy takes five times as long, and this is done for every probe."""
     padded = np.pad(cells, 1)
     rows = padded[:-2] | padded[1:-1] | padded[2:]
@@ -40,7 +45,7 @@ def _clock_cells(shares: np.ndarray) -> np.ndarray:
     """Returns the cells of a clock's last digits. `shares` says how often each cell has differed."""
     clock = np.zeros(shares.shape, bool)
     tallest = max(_TALLEST_CLOCK_CELLS, _TALLEST_CLOCK_SHARE * len(shares))
-    for rows, columns in ndimage.find_objects(ndimage.label(shares > _CLOCK_RIM_SHARE, TOUCHING)[0]):
+    for rows, columns in ndimage.find_objects(ndimage.label(shares > _CLOCK_RIM_SHARE, EIGHT_NEIGHBOURS)[0]):
         height = rows.stop - rows.start
         is_small = height <= tallest and columns.stop - columns.start <= _WIDEST_CLOCK_HEIGHTS * tallest
         if is_small and shares[rows, columns].max() >= _CLOCK_SHARE:
@@ -48,45 +53,45 @@ def _clock_cells(shares: np.ndarray) -> np.ndarray:
     return clock
 
 
-class Watcher:
-    """Takes probes in the order of time. Each look is asked about as soon as a probe at or after it is added."""
+class MotionGate:
+    """Takes probes in the order of time. Each sample is asked about as soon as a probe at or after it is added."""
 
     def __init__(self) -> None:
-        self._probes: deque[tuple[float, Reference]] = deque(maxlen=_REMEMBERED_PROBES)
+        self._probes: deque[_Probe] = deque(maxlen=_REMEMBERED_PROBES)
         self._differences: deque[np.ndarray] = deque(maxlen=_REMEMBERED_PROBES)
-        self._clock: np.ndarray | None = None
-        self._last_change = np.inf  # the time of the last probe that showed one
-        self._last_look = -np.inf
+        self._clock_mask: np.ndarray | None = None
+        self._last_change_time = np.inf  # the time of the last probe that showed one
+        self._last_sample_time = -np.inf
 
     def _learn_clock(self, before: np.ndarray | None, after: np.ndarray) -> None:
         if before is None or before.shape != after.shape:
             self._differences.clear()
-            self._clock = None
+            self._clock_mask = None
             return
         differing = differing_cells(before, after)
         if differing.mean() > _CALM_SHARE:
-            differing &= differing_cells(relit(before, after), after)
+            differing &= differing_cells(match_lighting(before, after), after)
         if differing.mean() > _CALM_SHARE:
             return
-        self._differences.append(_with_neighbours(differing))
-        if len(self._differences) >= _LEAST_CLOCK_PROBES:
+        self._differences.append(_dilated(differing))
+        if len(self._differences) >= _MIN_CLOCK_PROBES:
             counts = np.array(self._differences).sum(0, np.uint8)
-            self._clock = _clock_cells(counts / np.float32(len(self._differences)))
+            self._clock_mask = _clock_cells(counts / np.float32(len(self._differences)))
 
     def add(self, time: float, thumbnail: np.ndarray | None) -> None:
         """Takes the next probe. With no thumbnail, anything may have happened up to this time."""
-        before = self._probes[-1][1].thumbnail if self._probes else None
-        if thumbnail is None or changed_cells(before, thumbnail, self._clock).any():
-            self._last_change = time
+        before = self._probes[-1].reference.thumbnail if self._probes else None
+        if thumbnail is None or changed_cells(before, thumbnail, self._clock_mask).any():
+            self._last_change_time = time
         if thumbnail is not None:
             self._learn_clock(before, thumbnail)
-        self._probes.append((time, Reference(thumbnail, self._clock)))
+        self._probes.append(_Probe(time, ReferenceThumbnail(thumbnail, self._clock_mask)))
 
-    def reference_for(self, time: float) -> Reference | None:
-        """Returns what the next look is to be compared with, or None if nothing has changed for it to see."""
-        since = min(self._last_look, time - _LINGER_SECONDS)
-        self._last_look = time
-        if self._last_change <= since:
+    def reference_for(self, time: float) -> ReferenceThumbnail | None:
+        """Returns what the next sample is to be compared with, or None if nothing has changed for it to see."""
+        since = min(self._last_sample_time, time - _LINGER_SECONDS)
+        self._last_sample_time = time
+        if self._last_change_time <= since:
             return None
-        earlier = (probe for taken, probe in reversed(self._probes) if taken <= since and probe.thumbnail is not None)
-        return next(earlier, Reference())
+        earlier = (probe.reference for probe in reversed(self._probes) if probe.time <= since)
+        return next((reference for reference in earlier if reference.thumbnail is not None), ReferenceThumbnail())

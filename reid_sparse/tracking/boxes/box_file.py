@@ -20,16 +20,17 @@ from reid_sparse.tracking.footage.frames import Footage, Frame, Size
 log = logging.getLogger(__name__)
 
 _TOP_SHARE = 0.05  # of the scores, which count as 1; the very highest may be far above all others
-_MAX_OUTSIDE_SHARE = 0.2  # of the boxes, whose middle may lie outside the frame
+_MAX_OUTSIDE_SHARE = 0.2  # of the boxes, whose centre may lie outside the frame
 _BLOCK_ROWS = 10_000  # that are in memory at a time
-_KEY = ["frame", "left", "top", "width", "height", "score", "track"]  # it sorts the rows, and tells those that repeat
+_SORT_KEY = ["frame", "left", "top", "width", "height", "score", "track"]  # it also tells the rows that repeat
 # The fingerprint writes a score that the file did not give as 1, and one that it gave as 1.0.
-_ROW = np.dtype({"names": [*_KEY, "is_score_implied", "category"], "formats": list("qdddddq?f")}, align=True)
-_USUAL_PERSON_CLASSES = (0, 1)  # in COCO's classes as YOLO and boxmot count them; in MOTChallenge, CVAT and torchvision
+_ROW_DTYPE = np.dtype({"names": [*_SORT_KEY, "is_score_implied", "category"], "formats": list("qdddddq?f")}, align=True)
+# 0 in COCO's classes as YOLO and boxmot count them; 1 in MOTChallenge, CVAT and torchvision.
+_COMMON_PERSON_CLASSES = (0, 1)
 _MAX_CLASS = 999
 
 
-class Row(NamedTuple):
+class MotRow(NamedTuple):
     """One box, as a file gives it."""
 
     frame: int
@@ -42,13 +43,13 @@ class Row(NamedTuple):
     category: float = -1  # what may be the number of its class
 
 
-def _read_blocks(rows: Iterable[Row], has_tracks: bool) -> Iterator[np.ndarray]:
+def _read_blocks(rows: Iterable[MotRow], has_tracks: bool) -> Iterator[np.ndarray]:
     records = (
         (frame, *box, score, track if has_tracks else NO_TRACK, isinstance(score, int), category)
         for frame, track, *box, score, category in rows
     )
     while block := list(islice(records, _BLOCK_ROWS)):
-        yield np.array(block, _ROW)
+        yield np.array(block, _ROW_DTYPE)
 
 
 def _blocks(array: np.ndarray) -> Iterator[np.ndarray]:
@@ -61,10 +62,10 @@ def _memory_mapped(blocks: Iterable[np.ndarray]) -> np.ndarray:
         file.writelines(block.tobytes() for block in blocks)
         file.flush()
         if not file.tell():
-            return np.zeros(0, _ROW)
+            return np.zeros(0, _ROW_DTYPE)
         # np.memmap would keep a file descriptor open, and a job may have thousands of box files.
         content = torch.from_file(f"/dev/fd/{file.fileno()}", shared=True, size=file.tell(), dtype=torch.uint8)
-    return content.numpy().view(_ROW)
+    return content.numpy().view(_ROW_DTYPE)
 
 
 def _take(rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -76,9 +77,9 @@ def _where(rows: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
 
 
 def _sorted_unique(rows: np.ndarray) -> np.ndarray:
-    rows = _take(rows, np.lexsort([rows[column] for column in reversed(_KEY)]))
+    rows = _take(rows, np.lexsort([rows[column] for column in reversed(_SORT_KEY)]))
     is_first = np.ones(len(rows), bool)
-    is_first[1:] = rows[_KEY][1:] != rows[_KEY][:-1]
+    is_first[1:] = rows[_SORT_KEY][1:] != rows[_SORT_KEY][:-1]
     return _where(rows, is_first)
 
 
@@ -89,15 +90,15 @@ def _people_among(rows: np.ndarray, path: Path, person_class: int | None) -> np.
         if person_class is not None:
             raise InputError(f"--person-class is given, but {path} has no column with the numbers of classes")
         return rows
-    listed = abbreviate([int(number) for number in classes], 8)
+    class_list = abbreviate([int(number) for number in classes], 8)
     if person_class is None and classes:
-        person_class = next((number for number in _USUAL_PERSON_CLASSES if number in classes), None)
+        person_class = next((number for number in _COMMON_PERSON_CLASSES if number in classes), None)
         if person_class is None:
-            raise InputError(f"{path} has the classes {listed}; say which is that of people with --person-class")
+            raise InputError(f"{path} has the classes {class_list}; say which is that of people with --person-class")
     is_person = rows["category"] == person_class
     if not is_person.all():
         message = "Of the classes %s in %s, %d is taken for people (--person-class). %d other box(es) are left out."
-        log.info(message, listed, path, person_class, np.count_nonzero(~is_person))
+        log.info(message, class_list, path, person_class, np.count_nonzero(~is_person))
     return _where(rows, is_person)
 
 
@@ -112,8 +113,8 @@ def _check_crowding(rows: np.ndarray, path: Path) -> None:
         )
 
 
-def _outside(rows: np.ndarray, size: Size) -> int:
-    """Returns the number of boxes whose middle lies outside a frame of this size."""
+def _count_outside(rows: np.ndarray, size: Size) -> int:
+    """Returns the number of boxes whose centre lies outside a frame of this size."""
     x = rows["left"] + rows["width"] / 2
     y = rows["top"] + rows["height"] / 2
     return int(np.count_nonzero((x < 0) | (x > size[0]) | (y < 0) | (y > size[1])))
@@ -154,7 +155,7 @@ class BoxFile:
     def __init__(
         self,
         path: Path,
-        rows: Iterable[Row],
+        rows: Iterable[MotRow],
         has_tracks: bool = False,
         min_score: float | None = None,
         person_class: int | None = None,
@@ -202,10 +203,10 @@ class BoxFile:
             )
         if rows["width"].max() <= 1 and rows["height"].max() <= 1:
             raise InputError(f"the boxes in {self.path} are at most 1 wide and high; they must be in pixels")
-        if _outside(rows, footage.size) <= _MAX_OUTSIDE_SHARE * len(rows):
+        if _count_outside(rows, footage.size) <= _MAX_OUTSIDE_SHARE * len(rows):
             return
         size = footage.largest_size()
-        if (outside := _outside(rows, size)) > _MAX_OUTSIDE_SHARE * len(rows):
+        if (outside := _count_outside(rows, size)) > _MAX_OUTSIDE_SHARE * len(rows):
             raise InputError(
                 f"{outside} of the {len(rows)} boxes in {self.path} lie outside the upright frames of "
                 f"{footage.path}, which are {size[0]} x {size[1]}. A box must be left, top, width, height"
@@ -225,8 +226,8 @@ class BoxFile:
         start, end = (bisect_left(self._rows["frame"], edge) for edge in (number, number + 1))
         return self._rows[start:end]
 
-    def has_looked_at(self, frame: Frame) -> bool:
-        """Returns whether the frame has boxes. One that has none may have been passed over by the user's detector."""
+    def has_boxes_in(self, frame: Frame) -> bool:
+        """Returns whether the frame has boxes. One that has none may have been skipped by the user's detector."""
         return len(self._rows_of(frame)) > 0
 
     def find(self, frame: Frame) -> Boxes:
@@ -234,6 +235,6 @@ class BoxFile:
         corners = np.column_stack(
             [rows["left"], rows["top"], rows["left"] + rows["width"], rows["top"] + rows["height"]]
         )
-        span = self._top_score - self._lowest_score
-        scores = (rows["score"] - self._lowest_score) / span if span else np.ones(len(rows))
+        score_span = self._top_score - self._lowest_score
+        scores = (rows["score"] - self._lowest_score) / score_span if score_span else np.ones(len(rows))
         return Boxes.of_frame(frame.number, 0, corners, scores.clip(0, 1), tracks=rows["track"].copy())

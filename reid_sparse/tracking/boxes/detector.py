@@ -15,11 +15,11 @@ from reid_sparse.tracking.boxes.onnx_network import OnnxNetwork
 from reid_sparse.tracking.boxes.table import MAX_BOXES
 from reid_sparse.tracking.footage.frames import Size
 from reid_sparse.tracking.linking.duplicates import distinct_rows
-from reid_sparse.tracking.linking.motion import SURE_SCORE
+from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
 
 DEFAULT_DETECTOR = "facebook/detr-resnet-50"  # Apache-2.0
 
-_GPU_BATCH = 16  # pictures; on a CPU a batch is no faster
+_GPU_BATCH_PICTURES = 16  # on a CPU a batch is no faster
 
 
 class Detector:
@@ -59,21 +59,23 @@ class Detector:
 
     @property
     def batch_size(self) -> int:
-        return _GPU_BATCH if self.device.type == "cuda" else 1
+        return _GPU_BATCH_PICTURES if self.device.type == "cuda" else 1
 
-    def _scored(self, found: Detections) -> Detections:
-        corners = found.corners.astype(np.float64).clip(0, 1)
-        kept = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(1))
-        kept = kept[distinct_rows(corners[kept], found.scores[kept].astype(np.float64))[:MAX_BOXES]]
+    def _rescored(self, detections: Detections) -> Detections:
+        corners = detections.corners.astype(np.float64).clip(0, 1)
+        rows = np.flatnonzero((corners[:, 2:] > corners[:, :2]).all(1))
+        rows = rows[distinct_rows(corners[rows], detections.scores[rows].astype(np.float64))[:MAX_BOXES]]
         if self._min_score is not None:
-            return Detections(corners[kept], np.ones(len(kept)))
-        scores = np.interp(found.scores[kept], [0, self._network.thresholds.sure, 1], [0, SURE_SCORE, 1])
-        return Detections(corners[kept], scores)
+            return Detections(corners[rows], np.ones(len(rows)))
+        scores = np.interp(detections.scores[rows], [0, self._network.thresholds.high, 1], [0, CONFIDENT_SCORE, 1])
+        return Detections(corners[rows], scores)
 
-    def detect(self, pictures: Sequence[Image.Image], at_own_size: bool = False) -> list[Detections]:
+    def detect(self, pictures: Sequence[Image.Image], at_native_size: bool = False) -> list[Detections]:
         """Returns the people in each picture, with scores on the tracker's scale.
 
-        A network that takes any size gets the pictures as they are, or `at_own_size`, as its makers would resize them.
+        A network that takes any size gets the pictures as they are. `at_native_size` resizes them as its makers would.
         """
-        least = self._network.thresholds.least if self._min_score is None else self._min_score
-        return [self._scored(found) for found in self._network.detect(pictures, least, at_own_size)]
+        min_probability = self._network.thresholds.low if self._min_score is None else self._min_score
+        return [
+            self._rescored(detections) for detections in self._network.detect(pictures, min_probability, at_native_size)
+        ]

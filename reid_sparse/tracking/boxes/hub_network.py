@@ -19,11 +19,11 @@ from reid_sparse.extras import require
 from reid_sparse.hub import download
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking.boxes.network import Detections, Network, Thresholds, padded
+from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, padded
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
 
-_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")  # no code, and nothing that is pickled
+_MODEL_FILES = ("config.json", "preprocessor_config.json", "model.safetensors")  # no code, and nothing that is pickled
 _NORM_AFTER = {"conv1": "bn1", "conv2": "bn2", "conv3": "bn3", "0": "1", "convolution": "normalization"}  # in ResNets
 _NORM_EPSILON = 1e-5  # of `transformers`' frozen batch norms
 _CALLS_BETWEEN_TRIMS = 16
@@ -37,10 +37,10 @@ def _folder_of(name: str) -> Path:
     if folder.is_dir():
         return folder
     try:
-        paths = [download(name, file) for file in _FILES]
+        paths = [download(name, file) for file in _MODEL_FILES]
     except Exception as error:  # the hub's errors have no common base
         raise InputError(
-            f"cannot download the detector {name} ({type(error).__name__}). It needs {', '.join(_FILES)}; "
+            f"cannot download the detector {name} ({type(error).__name__}). It needs {', '.join(_MODEL_FILES)}; "
             "fetch them elsewhere and give their folder as --detector, or give --detections"
         ) from error
     return paths[0].parent
@@ -61,23 +61,28 @@ def _config_in(folder: Path) -> Any:
 def _pretrained(name: str, folder: Path) -> tuple[Any, Any]:
     """Returns a detector's preprocessing, and its network in float32."""
     transformers = require("transformers")
-    safely = {"local_files_only": True, "trust_remote_code": False}
+    offline_options = {"local_files_only": True, "trust_remote_code": False}
     verbosity = transformers.logging.get_verbosity()
     transformers.logging.set_verbosity_error()  # it lists unused tensors at length
     transformers.logging.disable_progress_bar()
     try:
         config = _config_in(folder)
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, config=config, **safely)
-        model, loaded = transformers.AutoModelForObjectDetection.from_pretrained(
-            folder, config=config, dtype=torch.float32, use_safetensors=True, output_loading_info=True, **safely
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, config=config, **offline_options)
+        model, loading_info = transformers.AutoModelForObjectDetection.from_pretrained(
+            folder,
+            config=config,
+            dtype=torch.float32,
+            use_safetensors=True,
+            output_loading_info=True,
+            **offline_options,
         )
     except Exception as error:  # the loaders' errors have no common base
         reason, _, _ = str(error).partition("\n")
         raise InputError(f"cannot load the detector {name}: {reason}") from error
     finally:
         transformers.logging.set_verbosity(verbosity)
-    if loaded["missing_keys"]:
-        raise InputError(f"the detector {name} lacks the tensors {abbreviate(sorted(loaded['missing_keys']), 3)}")
+    if loading_info["missing_keys"]:
+        raise InputError(f"the detector {name} lacks the tensors {abbreviate(sorted(loading_info['missing_keys']), 3)}")
     return processor, model
 
 
@@ -122,10 +127,10 @@ def _trim_heap_now_and_then() -> None:
         ctypes.CDLL(None).malloc_trim(0)
 
 
-class _Loaded(NamedTuple):
+class _LoadedModel(NamedTuple):
     processor: Any
     model: nn.Module
-    people: list[int]  # their labels
+    person_classes: list[int]
 
 
 class HubNetwork(Network):
@@ -149,12 +154,14 @@ class HubNetwork(Network):
         """A worker reads its own files, which may differ."""
         return {"_name": self._name, "_device": self._device}
 
-    def _load(self) -> _Loaded:
+    def _load(self) -> _LoadedModel:
         processor, model = _pretrained(self._name, _folder_of(self._name))
-        people = [int(label) for label, word in model.config.id2label.items() if word.lower() in PERSON_LABELS]
-        if not people:
+        person_classes = [int(label) for label, word in model.config.id2label.items() if word.lower() in PERSON_LABELS]
+        if not person_classes:
             raise InputError(f"the detector {self._name} has no class named {' or '.join(PERSON_LABELS)}")
-        return _Loaded(processor, _for_inference(model, fastest_dtype(self._device)).to(self._device), people)
+        return _LoadedModel(
+            processor, _for_inference(model, fastest_dtype(self._device)).to(self._device), person_classes
+        )
 
     @property
     def input_size(self) -> Size | None:
@@ -164,36 +171,36 @@ class HubNetwork(Network):
         return size.get("width") or size.get("max_width"), size.get("height") or size.get("max_height")
 
     @property
-    def thresholds(self) -> Thresholds:
+    def thresholds(self) -> ScoreThresholds:
         is_overconfident = self.loaded.model.config.model_type == "detr"
-        return Thresholds(least=0.4, sure=0.8) if is_overconfident else Thresholds(least=0.1, sure=0.5)
+        return ScoreThresholds(low=0.4, high=0.8) if is_overconfident else ScoreThresholds(low=0.1, high=0.5)
 
-    def _inputs(self, pictures: Sequence[Image.Image], at_own_size: bool) -> tuple[Any, np.ndarray]:
+    def _inputs(self, pictures: Sequence[Image.Image], at_native_size: bool) -> tuple[Any, np.ndarray]:
         """Returns the network's inputs, and the share of its input's width and height that each picture fills."""
         processor = self.loaded.processor
         sizes = np.array([picture.size for picture in pictures])
         if self.input_size:
             return processor(images=list(pictures), return_tensors="pt"), np.ones(sizes.shape)
-        common = sizes.max(0)
-        canvases = [padded(picture, tuple(common.tolist())) for picture in pictures]
-        is_too_large = common.min() > processor.size.get("shortest_edge")
-        inputs = processor(images=canvases, do_resize=at_own_size or bool(is_too_large), return_tensors="pt")
-        return inputs, sizes / common
+        canvas_size = sizes.max(0)
+        canvases = [padded(picture, tuple(canvas_size.tolist())) for picture in pictures]
+        is_too_large = canvas_size.min() > processor.size.get("shortest_edge")
+        inputs = processor(images=canvases, do_resize=at_native_size or bool(is_too_large), return_tensors="pt")
+        return inputs, sizes / canvas_size
 
     @torch.no_grad()
-    def detect(self, pictures: Sequence[Image.Image], least_probability: float, at_own_size: bool) -> list[Detections]:
-        processor, model, people = self.loaded
-        inputs, filled_shares = self._inputs(pictures, at_own_size)
+    def detect(self, pictures: Sequence[Image.Image], min_probability: float, at_native_size: bool) -> list[Detections]:
+        processor, model, person_classes = self.loaded
+        inputs, filled_shares = self._inputs(pictures, at_native_size)
         inputs["pixel_values"] = inputs["pixel_values"].contiguous(memory_format=torch.channels_last)
         dtype = fastest_dtype(self._device)
         with torch.autocast(self._device.type, dtype, enabled=dtype != torch.float32):
             outputs = model(**inputs.to(self._device))
         outputs.logits = outputs.logits.float()
-        all_found = processor.post_process_object_detection(outputs, threshold=least_probability)
+        results = processor.post_process_object_detection(outputs, threshold=min_probability)
         detections = []
-        for found, filled in zip(all_found, filled_shares, strict=True):
-            corners, scores, labels = (found[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
-            is_person = np.isin(labels, people)
+        for result, filled in zip(results, filled_shares, strict=True):
+            corners, scores, labels = (result[name].float().cpu().numpy() for name in ("boxes", "scores", "labels"))
+            is_person = np.isin(labels, person_classes)
             detections.append(Detections(corners[is_person] / np.tile(filled, 2), scores[is_person]))
         _trim_heap_now_and_then()
         return detections

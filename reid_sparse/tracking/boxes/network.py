@@ -18,9 +18,9 @@ class Detections(NamedTuple):
     scores: np.ndarray  # [n]
 
 
-class Thresholds(NamedTuple):
-    least: float  # the probability from which a box can go on with a track
-    sure: float  # and from which it can start one
+class ScoreThresholds(NamedTuple):
+    low: float  # the probability from which a box can go on with a track
+    high: float  # and from which it can start one
 
 
 def padded(picture: Image.Image, size: Size, colour: tuple[int, int, int] = (0, 0, 0)) -> Image.Image:
@@ -56,9 +56,9 @@ class Network(ABC):
 
     @property
     @abstractmethod
-    def thresholds(self) -> Thresholds:
+    def thresholds(self) -> ScoreThresholds:
         """Those that suit its probabilities."""
 
     @abstractmethod
-    def detect(self, pictures: Sequence[Image.Image], least_probability: float, at_own_size: bool) -> list[Detections]:
+    def detect(self, pictures: Sequence[Image.Image], min_probability: float, at_native_size: bool) -> list[Detections]:
         """Returns the people in each picture, with their probabilities."""

@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 NO_TRACK = -1
-HELD_SCORE = 0.0  # of a box that is repeated from the look before, since nothing has changed in it
+STATIONARY_SCORE = 0.0  # of a box that is repeated from the sample before, since nothing has changed in it
 MAX_BOXES = 500  # in one frame
 PERSON_LABELS = ("person", "pedestrian", "people", "human")  # names of a class
-MOST_COVERED = 0.3  # the share of a box that another may cover; beyond it, the box may show either person
+MAX_COVERED_SHARE = 0.3  # the share of a box that another may cover; beyond it, the box may show either person
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Boxes:
         return Boxes(*(column[rows] for column in self.columns().values()))
 
     @cached_property
-    def middles(self) -> np.ndarray:
+    def centres(self) -> np.ndarray:
         return (self.corners[:, :2] + self.corners[:, 2:]) / 2
 
     @cached_property
@@ -128,4 +128,4 @@ def covered_shares(corners: np.ndarray) -> np.ndarray:
 def are_apart(corners: np.ndarray) -> np.ndarray:
     """Returns whether boxes i and j of one frame overlap so little that they surely show two people: [n, n]."""
     covered = covered_shares(corners)
-    return np.maximum(covered, covered.T) < MOST_COVERED
+    return np.maximum(covered, covered.T) < MAX_COVERED_SHARE

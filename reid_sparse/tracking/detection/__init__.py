@@ -1,1 +1,1 @@
-"""Searches footage with a detector: it plans spans, has workers search them, and gathers their looks in order."""
+"""Runs a detector over footage: it schedules spans for the workers, and collects their samples in order."""

@@ -1,4 +1,4 @@
-"""The way of footage through the workers: probes are decoded, looks are planned by them, and spans are searched.
+"""Schedules the workers: they decode probes, these decide which samples need the detector, and it runs on spans.
 
 Each step runs ahead of the next, also into later files and cameras, so that no worker waits.
 """
@@ -13,115 +13,123 @@ from typing import NamedTuple
 import numpy as np
 
 from reid_sparse.errors import UnreadableFootageError
-from reid_sparse.tracking.activity.motion_gate import Reference, Watcher
+from reid_sparse.tracking.activity.motion_gate import MotionGate, ReferenceThumbnail
 from reid_sparse.tracking.boxes.box_file import BoxFile
-from reid_sparse.tracking.detection.detection_call import Request
-from reid_sparse.tracking.detection.spans import Reading, Span, spans_of
-from reid_sparse.tracking.footage.frames import Part
+from reid_sparse.tracking.detection.detection_call import SampleRequest
+from reid_sparse.tracking.detection.spans import PendingSegment, Span, spans_of
+from reid_sparse.tracking.footage.frames import FrameRange
 from reid_sparse.tracking.worker_models import Kit
 from reid_sparse.workers import WorkerLostError, Workers
 
-_USUAL_PROBES = 32  # in one call, which then ends at the next keyframe
-_MOST_PROBES = 256  # after which it ends anywhere; this bounds a worker's memory
+_TARGET_PROBES = 32  # in one call, which then ends at the next keyframe
+_MAX_PROBES = 256  # after which it ends anywhere; this bounds a worker's memory
 
 Thumbnails = Sequence[np.ndarray | None]
 
 
-class _Planned(NamedTuple):
-    reading: Reading
-    request: Request | None  # None after the reading's last
+class _Scheduled(NamedTuple):
+    pending: PendingSegment
+    request: SampleRequest | None  # None after the segment's last
 
 
-def _thumbnails(part: Part, numbers: list[int], kit: Kit) -> Thumbnails:
-    return part.thumbnails(numbers)
+class _ProbeBatch(NamedTuple):
+    pending: PendingSegment
+    frames: list[int]
+    thumbnails: Thumbnails
 
 
-def _probe_batches(reading: Reading) -> Iterator[list[int]]:
-    """Yields the probes that are left of a reading. There is at least one list, which may be empty."""
-    footage = reading.segment.footage
-    numbers = np.zeros(0, int) if reading.whole_frames else footage.probes()
-    numbers = numbers[numbers > reading.saved[1]]
+def _thumbnails(frame_range: FrameRange, numbers: list[int], models: Kit) -> Thumbnails:
+    return frame_range.thumbnails(numbers)
+
+
+def _probe_batches(pending: PendingSegment) -> Iterator[list[int]]:
+    """Yields the probes that are left of a segment. There is at least one list, which may be empty."""
+    footage = pending.segment.footage
+    numbers = np.zeros(0, int) if pending.whole_frames else footage.probes()
+    numbers = numbers[numbers > pending.saved.last_frame]
     batch: list[int] = []
     for number, is_keyframe in zip(numbers.tolist(), np.isin(numbers - 1, footage.keyframes), strict=True):
-        if len(batch) >= (_USUAL_PROBES if is_keyframe else _MOST_PROBES):
+        if len(batch) >= (_TARGET_PROBES if is_keyframe else _MAX_PROBES):
             yield batch
             batch = []
         batch.append(number)
     yield batch
 
 
-def _probed(readings: Iterable[Reading], workers: Workers) -> Iterator[tuple[Reading, list[int], Thumbnails]]:
-    """Yields batches of probes. Where they cannot be read, all is searched, and that reports the cause."""
+def _decode_probes(pending_segments: Iterable[PendingSegment], workers: Workers) -> Iterator[_ProbeBatch]:
+    """Yields batches of probes. Where they cannot be read, nothing is skipped, and detection reports the cause."""
 
-    def call_for(reading: Reading, numbers: list[int]) -> partial[Thumbnails] | None:
+    def call_for(pending: PendingSegment, numbers: list[int]) -> partial[Thumbnails] | None:
         if not numbers:
             return None
-        return partial(_thumbnails, reading.segment.footage.probed_part(numbers[0] - 1, numbers[-1]), numbers)
+        return partial(_thumbnails, pending.segment.footage.probed_range(numbers[0] - 1, numbers[-1]), numbers)
 
-    batches = ((reading, numbers) for reading in readings for numbers in _probe_batches(reading))
-    for (reading, numbers), task in workers.in_order((batch, call_for(*batch)) for batch in batches):
+    batches = ((pending, numbers) for pending in pending_segments for numbers in _probe_batches(pending))
+    for (pending, numbers), task in workers.in_order((batch, call_for(*batch)) for batch in batches):
         thumbnails: Thumbnails = [None] * len(numbers)
         with suppress(UnreadableFootageError, OSError, WorkerLostError):
             thumbnails = task.result() if task else thumbnails
-        yield reading, numbers, thumbnails
+        yield _ProbeBatch(pending, numbers, thumbnails)
 
 
-def _looks_of(reading: Reading) -> Iterator[_Planned]:
-    boxes, saved_until = reading.saved
-    numbers = reading.cadence.group_starts(reading.segment)
-    for number in numbers[numbers > reading.frames_done].tolist():
+def _samples_of(pending: PendingSegment) -> Iterator[_Scheduled]:
+    boxes, saved_until = pending.saved
+    numbers = pending.sampling.group_starts(pending.segment)
+    for number in numbers[numbers > pending.frames_done].tolist():
         saved = boxes[boxes.frames == number] if number <= saved_until else None
-        yield _Planned(reading, Request(number, float(reading.segment.times[number - 1]), saved=saved))
-    yield _Planned(reading, None)
+        yield _Scheduled(pending, SampleRequest(number, float(pending.segment.times[number - 1]), saved=saved))
+    yield _Scheduled(pending, None)
 
 
-class _Planner:
-    """Decides the looks of one stream. Each waits for the first probe at or after it, which may be in the next file."""
+class _Scheduler:
+    """Decides the samples of one stream. Each waits for the first probe at or after it, perhaps in the next file."""
 
     def __init__(self) -> None:
-        self.watcher = Watcher()
-        self.waiting: deque[_Planned] = deque()
+        self.gate = MotionGate()
+        self.waiting: deque[_Scheduled] = deque()
 
-    def decided(self, until: float) -> Iterator[_Planned]:
+    def decided(self, until: float) -> Iterator[_Scheduled]:
         while self.waiting and (self.waiting[0].request is None or self.waiting[0].request.time <= until):
-            reading, request = self.waiting.popleft()
+            pending, request = self.waiting.popleft()
             if request and request.saved is None:
-                reference = Reference() if reading.whole_frames else self.watcher.reference_for(request.time)
+                reference = ReferenceThumbnail() if pending.whole_frames else self.gate.reference_for(request.time)
                 request = request._replace(reference=reference)
-            yield _Planned(reading, request)
+            yield _Scheduled(pending, request)
 
-    def rest(self) -> Iterator[_Planned]:
-        """Yields the looks after the last probe, of which nothing is known."""
-        self.watcher.add(np.inf, None)
+    def flush(self) -> Iterator[_Scheduled]:
+        """Yields the samples after the last probe, of which nothing is known."""
+        self.gate.add(np.inf, None)
         yield from self.decided(np.inf)
 
 
-def _planned(probed: Iterable[tuple[Reading, list[int], Thumbnails]]) -> Iterator[_Planned]:
-    planner = _Planner()
-    for reading, batches in groupby(probed, key=lambda batch: batch[0]):
-        if not reading.goes_on:
-            yield from planner.rest()
-            planner = _Planner()
-        planner.waiting.extend(_looks_of(reading))
+def _schedule(probed: Iterable[_ProbeBatch]) -> Iterator[_Scheduled]:
+    scheduler = _Scheduler()
+    for pending, batches in groupby(probed, key=lambda batch: batch.pending):
+        if not pending.continues_stream:
+            yield from scheduler.flush()
+            scheduler = _Scheduler()
+        scheduler.waiting.extend(_samples_of(pending))
         for _, numbers, thumbnails in batches:
-            for time, thumbnail in zip(reading.segment.times[np.array(numbers, int) - 1], thumbnails, strict=True):
-                planner.watcher.add(time, thumbnail)
-                yield from planner.decided(until=time)
-        if reading.whole_frames:
-            yield from planner.rest()
-    yield from planner.rest()
+            for time, thumbnail in zip(pending.segment.times[np.array(numbers, int) - 1], thumbnails, strict=True):
+                scheduler.gate.add(time, thumbnail)
+                yield from scheduler.decided(until=time)
+        if pending.whole_frames:
+            yield from scheduler.flush()
+    yield from scheduler.flush()
 
 
-def _spans(readings: Iterable[Reading], workers: Workers) -> Iterator[Span]:
-    by_reading = groupby(_planned(_probed(readings, workers)), key=lambda planned: planned.reading)
-    work = (spans_of(reading, (request for _, request in looks if request)) for reading, looks in by_reading)
-    return (span._replace(task=task) for span, task in workers.in_order(chain.from_iterable(work)))
+def _spans(pending_segments: Iterable[PendingSegment], workers: Workers) -> Iterator[Span]:
+    by_segment = groupby(_schedule(_decode_probes(pending_segments, workers)), key=lambda scheduled: scheduled.pending)
+    calls = (spans_of(pending, (request for _, request in samples if request)) for pending, samples in by_segment)
+    return (span._replace(task=task) for span, task in workers.in_order(chain.from_iterable(calls)))
 
 
-def scan(readings: Iterable[Reading], workers: Workers) -> Iterator[tuple[Reading, BoxFile | Iterable[Span]]]:
-    """Yields each reading with what `Tracker.read` takes its boxes from. That is valid until the next is asked for."""
-    for has_files, alike in groupby(readings, key=lambda reading: isinstance(reading.source, BoxFile)):
+def scan(
+    pending_segments: Iterable[PendingSegment], workers: Workers
+) -> Iterator[tuple[PendingSegment, BoxFile | Iterable[Span]]]:
+    """Yields each segment with what `Tracker.read` takes its boxes from. That is valid until the next is asked for."""
+    for has_files, group in groupby(pending_segments, key=lambda pending: isinstance(pending.box_source, BoxFile)):
         if has_files:
-            yield from ((reading, reading.source) for reading in alike if isinstance(reading.source, BoxFile))
+            yield from ((pending, pending.box_source) for pending in group if isinstance(pending.box_source, BoxFile))
         else:
-            yield from groupby(_spans(alike, workers), key=lambda span: span.reading)
+            yield from groupby(_spans(group, workers), key=lambda span: span.pending)

@@ -1,1 +1,1 @@
-"""Video files and folders of frames, read as a player shows them and on a mended clock."""
+"""Video files and folders of frames, read as a player shows them and on a repaired clock."""

@@ -18,7 +18,7 @@ _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
 _TO_SRGB = "out_transfer=iec61966-2-1:out_primaries=bt709:intent=relative_colorimetric"
 _MAX_PIXEL_ASPECT = 8  # a larger one is taken for a mistake
 # For the signs of a display matrix's first two rows, the filters that `ffmpeg` applies.
-_TURNS = {
+_ROTATION_FILTERS = {
     (0, 1, -1, 0): ["transpose=clock"],
     (0, -1, 1, 0): ["transpose=cclock"],
     (0, 1, 1, 0): ["transpose=cclock_flip"],
@@ -29,14 +29,14 @@ _TURNS = {
 }
 
 
-def _turns_of(frame: "VideoFrame") -> list[str]:
+def _rotation_filters(frame: "VideoFrame") -> list[str]:
     """Returns the filters that make a frame upright. A phone stores its frames as its sensor lies."""
     matrix = frame.side_data.get("DISPLAYMATRIX")
     if matrix is None:
         return []
     corner = np.frombuffer(bytes(matrix), np.int32)[[0, 1, 3, 4]].astype(float)
     signs = np.sign(corner) * (np.abs(corner) > np.abs(corner).max() / 2)
-    return _TURNS.get(tuple(signs.astype(int).tolist()), [])
+    return _ROTATION_FILTERS.get(tuple(signs.astype(int).tolist()), [])
 
 
 def upright_size(frame: "VideoFrame") -> Size:
@@ -45,7 +45,7 @@ def upright_size(frame: "VideoFrame") -> Size:
     return (frame.height, frame.width) if is_on_its_side else (frame.width, frame.height)
 
 
-class _Chain(NamedTuple):
+class _FilterChain(NamedTuple):
     source: str  # the options of FFmpeg's `buffer`
     filters: tuple[str, ...]
 
@@ -55,14 +55,14 @@ def _source_of(frame: "VideoFrame") -> str:
     return f"{source}:colorspace={int(frame.colorspace)}:range={int(frame.color_range)}"
 
 
-class _Filter:
+class _FilterGraph:
     """Runs frames through a chain of filters, which is built again only when it changes."""
 
     def __init__(self) -> None:
-        self._chain: _Chain | None = None
+        self._chain: _FilterChain | None = None
         self._graph: Graph
 
-    def _build(self, chain: _Chain) -> None:
+    def _build(self, chain: _FilterChain) -> None:
         graph = require("av").filter.Graph()
         graph.threads = 1  # a forked process would wait for threads that it does not have
         nodes = [graph.add(*text.split("=", 1)) for text in (f"buffer={chain.source}", *chain.filters, "buffersink")]
@@ -70,7 +70,7 @@ class _Filter:
         self._graph = graph
         self._chain = chain
 
-    def apply(self, chain: _Chain, frame: "VideoFrame", waits_for_next_frame: bool = False) -> np.ndarray:
+    def apply(self, chain: _FilterChain, frame: "VideoFrame", waits_for_next_frame: bool = False) -> np.ndarray:
         if chain != self._chain:
             self._build(chain)
         self._graph.vpush(frame)
@@ -86,20 +86,20 @@ class Display:
     def __init__(self, pixel_aspect: Fraction | None) -> None:
         is_sane = pixel_aspect and 1 / _MAX_PIXEL_ASPECT <= pixel_aspect <= _MAX_PIXEL_ASPECT
         self._pixel_aspect = pixel_aspect if pixel_aspect and is_sane else Fraction(1)
-        self._showing = _Filter()
-        self._shrinking = _Filter()
+        self._picture_graph = _FilterGraph()
+        self._thumbnail_graph = _FilterGraph()
 
     def show(self, frame: "VideoFrame") -> Image.Image:
         """Returns the RGB picture: upright, with square pixels, with no combing, and in the colours of sRGB."""
         scale = f"scale={round(frame.width * self._pixel_aspect)}:{frame.height}"
         filters = ["estdif=mode=frame"] if frame.interlaced_frame else []
         filters += [f"{scale}:{_TO_SRGB}" if frame.color_trc in _HDR_TRANSFERS else scale, "format=rgb24"]
-        chain = _Chain(_source_of(frame), (*filters, *_turns_of(frame)))
-        return Image.fromarray(self._showing.apply(chain, frame, waits_for_next_frame=frame.interlaced_frame))
+        chain = _FilterChain(_source_of(frame), (*filters, *_rotation_filters(frame)))
+        return Image.fromarray(self._picture_graph.apply(chain, frame, waits_for_next_frame=frame.interlaced_frame))
 
     def thumbnail(self, frame: "VideoFrame") -> np.ndarray:
         """Returns the upright `Frame.thumbnail`."""
         width, height = thumbnail_size((frame.width, frame.height))
         scale = f"scale={width}:{height}:flags=area:out_range=full"
-        chain = _Chain(_source_of(frame), (scale, "format=yuv444p", *_turns_of(frame)))
-        return np.ascontiguousarray(self._shrinking.apply(chain, frame))  # PyAV interleaves the planes
+        chain = _FilterChain(_source_of(frame), (scale, "format=yuv444p", *_rotation_filters(frame)))
+        return np.ascontiguousarray(self._thumbnail_graph.apply(chain, frame))  # PyAV interleaves the planes

@@ -13,9 +13,9 @@ from PIL import Image
 from reid_sparse.data.footage import frames_folder
 from reid_sparse.data.images import open_image
 from reid_sparse.errors import InputError, UnreadableFootageError
-from reid_sparse.tracking.footage.clock import Clock, mended_clock, regular_clock
-from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, Part, Size
-from reid_sparse.tracking.footage.layouts import naming_of
+from reid_sparse.tracking.footage.clock import Clock, regular_clock, repaired_clock
+from reid_sparse.tracking.footage.frames import ASSUMED_FRAME_RATE, Footage, Frame, FrameRange, Size
+from reid_sparse.tracking.footage.layouts import parse_path
 
 log = logging.getLogger(__name__)
 
@@ -41,13 +41,13 @@ def _stated_frame_rate(folder: Path) -> float | None:
 
 def _clock_in_names(files: Sequence[Path]) -> Clock | None:
     """Returns the clock of a time lapse, whose frames are named by their times."""
-    stamps = []
+    timestamps = []
     for file in files:
-        naming = naming_of(Path(file.name))
-        if naming.clock is None:
+        parsed_path = parse_path(Path(file.name))
+        if parsed_path.clock is None:
             return None
-        stamps.append(naming.seconds_on_clock)
-    return mended_clock(np.array(stamps))
+        timestamps.append(parsed_path.seconds_on_clock)
+    return repaired_clock(np.array(timestamps))
 
 
 def _load(file: Path, number: int) -> Image.Image | None:
@@ -59,7 +59,7 @@ def _load(file: Path, number: int) -> Image.Image | None:
 
 
 @dataclass(frozen=True)
-class _FolderPart(Part):
+class _FolderRange(FrameRange):
     files: Sequence[Path]
     after: int
 
@@ -85,8 +85,8 @@ class FrameFolder(Footage):
             log.warning("%s is taken to have %g frames a second; --fps gives another rate.", path, ASSUMED_FRAME_RATE)
             self.clock = regular_clock(len(files), ASSUMED_FRAME_RATE)
 
-    def part(self, after: int, last: int) -> Part:
-        return _FolderPart(self._files[after:last], after)
+    def frame_range(self, after: int, last: int) -> FrameRange:
+        return _FolderRange(self._files[after:last], after)
 
     def largest_size(self) -> Size:
         numbers = range(1, self.frame_count + 1, max(1, self.frame_count // 16))

@@ -32,7 +32,7 @@ class Frame:
     load: Callable[[], Image.Image | None]
     stored_size: Size | None = None  # upright; None if it is that of the picture
     lost_before: int = 0  # frames that the decoder has dropped, and that other programs therefore do not count
-    shrink: Callable[[], np.ndarray] | None = None  # makes the thumbnail, if that can be done without the picture
+    make_thumbnail: Callable[[], np.ndarray] | None = None  # if that can be done without the picture
 
     @cached_property
     def image(self) -> Image.Image | None:
@@ -42,8 +42,8 @@ class Frame:
     @cached_property
     def thumbnail(self) -> np.ndarray | None:
         """The brightness and the two differences of colour in each cell: uint8 [3, rows, columns]. None if damaged."""
-        if self.shrink:
-            return self.shrink()
+        if self.make_thumbnail:
+            return self.make_thumbnail()
         if self.image is None:
             return None
         small = self.image.resize(thumbnail_size(self.image.size), Image.Resampling.BOX)
@@ -55,8 +55,8 @@ class Frame:
         return self.stored_size or (self.image.size if self.image else None)
 
 
-class Part(ABC):
-    """Some frames in a row. It holds no file open, and is small enough to be sent to a worker."""
+class FrameRange(ABC):
+    """Consecutive frames. It holds no file open, and is small enough to be sent to a worker."""
 
     @abstractmethod
     def frames(self) -> Iterator[Frame]:
@@ -65,8 +65,8 @@ class Part(ABC):
     def thumbnails(self, numbers: Sequence[int]) -> list[np.ndarray | None]:
         """Returns the thumbnails of these frames, with None for one that is lost."""
         wanted = set(numbers)
-        found = {frame.number: frame.thumbnail for frame in self.frames() if frame.number in wanted}
-        return [found.get(number) for number in numbers]
+        by_number = {frame.number: frame.thumbnail for frame in self.frames() if frame.number in wanted}
+        return [by_number.get(number) for number in numbers]
 
 
 class Footage(ABC):
@@ -74,24 +74,24 @@ class Footage(ABC):
 
     path: Path
     clock: Clock
-    keyframes: np.ndarray  # the places, from 0, of the frames that need no other to be decoded
+    keyframes: np.ndarray  # the indices, from 0, of the frames that need no other to be decoded
     is_cut_short = False  # whether the file should hold more frames than it does
 
     @abstractmethod
-    def part(self, after: int, last: int) -> Part:
+    def frame_range(self, after: int, last: int) -> FrameRange:
         """Returns the frames that follow frame `after`, up to frame `last`."""
 
     def frames(self, after: int = 0, lost_before: int = 0) -> Iterator[Frame]:
         """Yields the frames that follow frame `after`, but for lost ones. Up to there, `lost_before` were lost."""
-        return self.part(after, self.frame_count).frames()
+        return self.frame_range(after, self.frame_count).frames()
 
     def probes(self) -> np.ndarray:
         """Returns the numbers of the frames whose thumbnails show where anything happens."""
         return choose_probes(self.times, self.clock.period, self.keyframes) + 1
 
-    def probed_part(self, after: int, last: int) -> Part:
-        """Returns a `part` of which only the thumbnails of `probes` are needed."""
-        return self.part(after, last)
+    def probed_range(self, after: int, last: int) -> FrameRange:
+        """Returns a `frame_range`, of which only the thumbnails of `probes` are needed."""
+        return self.frame_range(after, last)
 
     @abstractmethod
     def largest_size(self) -> Size:
@@ -121,7 +121,7 @@ class Footage(ABC):
     @cached_property
     def size(self) -> Size:
         """That of the first frame that can be read."""
-        for frame in self.part(0, self.frame_count).frames():
+        for frame in self.frame_range(0, self.frame_count).frames():
             if frame.size:
                 return frame.size
         raise UnreadableFootageError(f"cannot read {self.path}: none of its frames can be decoded")

@@ -28,7 +28,7 @@ _FIELDS = {
     "%z": r"(?P<offset>Z|[-+]\d\d:?\d\d)",
     "{camera}": r"(?P<camera>[^/]+?)",
 }
-_SIGNS = {"*": r"[^/]*?", "**/": r"(?:[^/]+/)*?", "%%": "%"}
+_WILDCARDS = {"*": r"[^/]*?", "**/": r"(?:[^/]+/)*?", "%%": "%"}
 _TOKEN = re.compile(r"(%.|\{[^}]*\}|\*\*/|\*)")
 _DATE_FOLDER = re.compile(r"(19|20)\d\d([-_.]?\d\d){0,3}")
 
@@ -50,11 +50,11 @@ class Layout:
             raise InputError(f"a layout has at most {MAX_PATTERN_LENGTH} characters and {MAX_WILDCARDS} stars")
         expression = ""
         used = set()
-        for place, part in enumerate(_TOKEN.split(re.sub(r"\.(\*|[a-zA-Z]\w{1,3}|26[45])$", "", pattern))):
-            if place % 2 == 0:
+        for index, part in enumerate(_TOKEN.split(re.sub(r"\.(\*|[a-zA-Z]\w{1,3}|26[45])$", "", pattern))):
+            if index % 2 == 0:
                 expression += re.escape(part)
-            elif part in _SIGNS:
-                expression += _SIGNS[part]
+            elif part in _WILDCARDS:
+                expression += _WILDCARDS[part]
             elif part in _FIELDS:  # where one stands twice, as in a start and an end, the first counts
                 expression += re.sub(r"\?P<\w+>", "?:", _FIELDS[part]) if part in used else _FIELDS[part]
                 used.add(part)
@@ -91,12 +91,12 @@ RECORDERS = (
 )
 
 
-class Naming(NamedTuple):
+class ParsedPath(NamedTuple):
     """What a path says of its recording."""
 
     layout: str | None  # the name of the one that fits
     camera: str
-    home: Path  # the folder of the camera's recorder; two cameras of one name have different ones
+    recorder_folder: Path  # the folder of the camera's recorder; two cameras of one name have different ones
     clock: datetime | None = None  # its start; with no zone, it is on the camera's clock
 
     @property
@@ -137,7 +137,7 @@ def _without_dates(folder: str, day: tuple[int, ...]) -> Path:
     return Path(*parts)
 
 
-def naming_of(path: Path, layouts: Sequence[Layout] = RECORDERS, is_folder: bool = False) -> Naming:
+def parse_path(path: Path, layouts: Sequence[Layout] = RECORDERS, is_folder: bool = False) -> ParsedPath:
     """Reads a path by the first layout that fits. If none does, the camera is its name, and it has no start.
 
     If the layout has no camera, that is the name of the folder above the dates.
@@ -148,8 +148,10 @@ def naming_of(path: Path, layouts: Sequence[Layout] = RECORDERS, is_folder: bool
             fields = {name: value for name, value in match.groupdict().items() if value is not None}
             with suppress(ValueError):
                 clock = _clock_of(fields, layout.is_utc)
-                home = _without_dates(text[: match.start()], (clock.month, clock.day, clock.hour) if clock else ())
+                recorder_folder = _without_dates(
+                    text[: match.start()], (clock.month, clock.day, clock.hour) if clock else ()
+                )
                 if "camera" in fields:
-                    return Naming(layout.name, fields["camera"], home, clock)
-                return Naming(layout.name, home.name or path.stem, home.parent, clock)
-    return Naming(None, path.name if is_folder else path.stem, path.parent)
+                    return ParsedPath(layout.name, fields["camera"], recorder_folder, clock)
+                return ParsedPath(layout.name, recorder_folder.name or path.stem, recorder_folder.parent, clock)
+    return ParsedPath(None, path.name if is_folder else path.stem, path.parent)

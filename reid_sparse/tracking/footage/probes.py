@@ -6,7 +6,7 @@ PROBE_SECONDS = 2.0  # from one to the next, at most
 
 
 def choose_probes(times: np.ndarray, period: float, keyframes: np.ndarray, slack_frames: int = 0) -> np.ndarray:
-    """Returns the places of the probes among frames with these times, from 0. The first frame is one.
+    """Returns the indices of the probes among frames with these times, from 0. The first frame is one.
 
     A keyframe is cheap, and any other frame costs all that lie between it and its keyframe. So it goes backwards from
     the end, where the next file may begin, and takes each probe as early as it can. What stands in for a frame that is

@@ -2,7 +2,7 @@
 
 Two boxes in one frame show two people, and two boxes of one track show one. So the cosines of both kinds are known with
 no labels, whatever the model. A model that cannot tell the kinds apart gives little evidence, and leaves the decision
-to motion. Where the footage has few pairs of a kind, as when people are alone, what is usual for models fills in.
+to motion. Where the footage has few pairs of a kind, as when people are alone, a prior fills in.
 """
 
 from dataclasses import dataclass
@@ -10,22 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import MOST_COVERED, NO_TRACK, Boxes, are_apart
-from reid_sparse.tracking.linking.motion import SURE_SCORE
-from reid_sparse.tracking.linking.sample_rate import Pace, pairs_apart
-from reid_sparse.tracking.linking.visibility import embedding_weights, hidden_shares_of
+from reid_sparse.tracking.boxes.table import MAX_COVERED_SHARE, NO_TRACK, Boxes, are_apart
+from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
+from reid_sparse.tracking.linking.sample_rate import SampleRate, pairs_apart
+from reid_sparse.tracking.linking.visibility import embedding_weights, occluded_shares_of
 
 _LAGS_SECONDS = (0.9, 2.9, 7.9)  # at which one person's cosines are measured; they fall as the view changes
-_USUAL_WEIGHT_PEOPLE = 2.0  # so many measured people, or pairs of people, count as much as the usual values
+_PRIOR_WEIGHT_PEOPLE = 2.0  # so many measured people, or pairs of people, count as much as the prior
 _MAX_BOXES_PAIRED = 20  # of one frame
 _MAX_PAIRS = 4000
-_QUICK_CENTRING_SHARE = 0.5  # of the mean embedding that is taken out at a quick pace, where more joined worse
+_HIGH_RATE_CENTRING_SHARE = 0.5  # of the mean embedding that is taken out at a high rate, where more joined worse
 
 _POOLING_GAIN = 3.0  # the mean cosine of two tracklets varies less than that of two boxes
 _UNDECIDED_SHARES = (0.35, 0.55)  # the bounds of the undecided cosine, on the way from two people's to one person's
 _HALF_TRUST_BOXES = 1.0  # so many boxes count for half of what very many do
-_HIDDEN_SHARE = 0.5
-_MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of looks always splits a track
+_OCCLUDED_SHARE = 0.5
+_MAX_LOG_ODDS = 20.0  # more than motion ever gives, so a clear change of appearance always splits a track
 _MAX_LOG_ODDS_AGAINST_A_BOX = 5.0  # since any one crop may be spoilt, as by a pillar
 
 # A total is a weighted sum over some boxes: of their embeddings, their times, their squared times, and 1.
@@ -54,27 +54,27 @@ class _Distances(NamedTuple):
 
 
 # As shares of the distance between unrelated embeddings.
-_USUAL_OF_ONE_PERSON = _Distances(0.15, 0.12)
-_USUAL_OF_TWO_PEOPLE = _Distances(0.75, 0.15)
+_SAME_PERSON_PRIOR = _Distances(0.15, 0.12)
+_DIFFERENT_PEOPLE_PRIOR = _Distances(0.75, 0.15)
 
 
-def _dot(one: np.ndarray, other: np.ndarray) -> np.ndarray:
-    return np.einsum("...d,...d->...", one, other)
+def _dot(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    return np.einsum("...d,...d->...", first, second)
 
 
 def _measured_share(pairs_of_people: np.ndarray) -> float:
-    """Returns how much some pairs count beside the usual values, from 0 to 1. Those of the same people count once."""
+    """Returns how much some pairs count beside the prior, from 0 to 1. Those of the same people count once."""
     count = len(np.unique(np.sort(pairs_of_people), axis=0))
-    return count / (count + _USUAL_WEIGHT_PEOPLE)
+    return count / (count + _PRIOR_WEIGHT_PEOPLE)
 
 
 def _pairs_of_two_people(boxes: Boxes, is_usable: np.ndarray) -> np.ndarray:
     """Returns pairs of rows that are in one frame and apart: [pairs, 2]."""
-    each_frame = []
+    frame_pairs = []
     for rows in boxes.by_frame():
         rows = rows[is_usable[rows]][:_MAX_BOXES_PAIRED]
-        each_frame.append(rows[np.argwhere(np.triu(are_apart(boxes.corners[rows])))])
-    pairs = np.concatenate(each_frame)
+        frame_pairs.append(rows[np.argwhere(np.triu(are_apart(boxes.corners[rows])))])
+    pairs = np.concatenate(frame_pairs)
     return pairs[:: 1 + len(pairs) // _MAX_PAIRS]
 
 
@@ -83,7 +83,7 @@ def _unrelated_distance(embeddings: np.ndarray) -> float:
     return 1 - np.square(embeddings.sum(1)).mean() / embeddings.shape[1]
 
 
-def _line(same: _Distances, different: _Distances) -> tuple[float, float]:
+def _log_odds_line(same: _Distances, different: _Distances) -> tuple[float, float]:
     """Returns the slope of the log-odds in the cosine, and the cosine at which they are 0."""
     separation = max(0, different.mean - same.mean)
     variance = (same.deviation**2 + different.deviation**2) / 2 + 1e-6
@@ -96,65 +96,71 @@ class Appearance:
     """The embeddings of some boxes, and the lines that take their cosines to log-odds."""
 
     terms: np.ndarray  # [n, d + 3]: each box's total; zeros where it was not embedded
-    is_hidden: np.ndarray  # [n]: whether a box of a slow look shows mostly somebody in front
+    is_occluded: np.ndarray  # [n]: whether a box at a low sample rate shows mostly somebody in front
     slopes: np.ndarray  # one for each of the lags
     undecided_cosines: np.ndarray
 
     @classmethod
-    def measure(cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray, pace: Pace) -> "Appearance":
+    def measure(
+        cls, boxes: Boxes, tracks: list[np.ndarray], overlaps: np.ndarray, sample_rate: SampleRate
+    ) -> "Appearance":
         """Measures both kinds of cosine. Each track is the rows of what is probably one person."""
         is_embedded = boxes.is_embedded
-        hidden_shares = hidden_shares_of(boxes)
-        is_hidden = ~pace.is_quick & (hidden_shares > _HIDDEN_SHARE)
+        occluded_shares = occluded_shares_of(boxes)
+        is_occluded = ~sample_rate.is_high & (occluded_shares > _OCCLUDED_SHARE)
         if not is_embedded.any():
-            return cls(np.zeros((len(boxes), 3)), is_hidden, np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS)))
-        is_clear = is_embedded & (pace.is_quick | (hidden_shares <= MOST_COVERED))
+            return cls(
+                np.zeros((len(boxes), 3)), is_occluded, np.zeros(len(_LAGS_SECONDS)), np.zeros(len(_LAGS_SECONDS))
+            )
+        is_clear = is_embedded & (sample_rate.is_high | (occluded_shares <= MAX_COVERED_SHARE))
         tracks = [rows[is_clear[rows]] for rows in tracks]
         people = np.full(len(boxes), NO_TRACK)
         for person, rows in enumerate(tracks):
             people[rows] = person
-        different_pairs = _pairs_of_two_people(boxes, (people != NO_TRACK) & (boxes.scores >= SURE_SCORE))
+        different_pairs = _pairs_of_two_people(boxes, (people != NO_TRACK) & (boxes.scores >= CONFIDENT_SCORE))
 
         # What all people on this camera share says nothing, so it is taken out, as far as enough people show it.
         embeddings = boxes.embeddings.astype(np.float32)
         unrelated = _unrelated_distance(embeddings[is_embedded])
         if len(different_pairs):
             share = _measured_share(people[different_pairs])
-            if pace.is_quick.all():
-                share *= _QUICK_CENTRING_SHARE
+            if sample_rate.is_high.all():
+                share *= _HIGH_RATE_CENTRING_SHARE
             embeddings -= share * embeddings[np.unique(different_pairs)].mean(0)
             lengths = np.linalg.norm(embeddings, axis=1, keepdims=True)
             embeddings /= lengths
             unrelated /= np.square(lengths[is_embedded]).mean()
 
-        different = _USUAL_OF_TWO_PEOPLE.scaled(unrelated).updated(embeddings, different_pairs, people)
-        same = _USUAL_OF_ONE_PERSON.scaled(unrelated)
+        different = _DIFFERENT_PEOPLE_PRIOR.scaled(unrelated).updated(embeddings, different_pairs, people)
+        same = _SAME_PERSON_PRIOR.scaled(unrelated)
         lines = []
         for lag in _LAGS_SECONDS:
             same = same.updated(embeddings, pairs_apart(boxes.times, tracks, lag), people)
-            lines.append(_line(same, different))
+            lines.append(_log_odds_line(same, different))
 
         times = boxes.times - boxes.times[0]
         terms = np.column_stack([embeddings, times, times**2, np.ones(len(boxes))])
-        terms *= embedding_weights(boxes, overlaps, hidden_shares, pace)[:, None]
+        terms *= embedding_weights(boxes, overlaps, occluded_shares, sample_rate)[:, None]
         terms[~is_embedded] = 0
-        return cls(terms, is_hidden, *np.transpose(lines))
+        return cls(terms, is_occluded, *np.transpose(lines))
 
     def has_embedding(self, rows: np.ndarray) -> np.ndarray:
         return self.terms[rows, _WEIGHT] > 0
 
-    def evidence(self, one: np.ndarray, other: np.ndarray) -> np.ndarray:
+    def evidence(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """Returns the log-odds that two totals, which are sums of `terms`, are of one person. They broadcast."""
-        pair_weight = np.maximum(one[..., _WEIGHT] * other[..., _WEIGHT], 1e-6)
-        mean_cosine = _dot(one[..., _EMBEDDING], other[..., _EMBEDDING]) / pair_weight
-        squared_times = one[..., _SQUARED_TIME] * other[..., _WEIGHT] + other[..., _SQUARED_TIME] * one[..., _WEIGHT]
-        lag = np.sqrt(abs(squared_times - 2 * one[..., _TIME] * other[..., _TIME]) / pair_weight)  # root mean square
+        pair_weight = np.maximum(first[..., _WEIGHT] * second[..., _WEIGHT], 1e-6)
+        mean_cosine = _dot(first[..., _EMBEDDING], second[..., _EMBEDDING]) / pair_weight
+        squared_times = (
+            first[..., _SQUARED_TIME] * second[..., _WEIGHT] + second[..., _SQUARED_TIME] * first[..., _WEIGHT]
+        )
+        lag = np.sqrt(abs(squared_times - 2 * first[..., _TIME] * second[..., _TIME]) / pair_weight)  # root mean square
         slope = np.interp(lag, _LAGS_SECONDS, self.slopes)
         undecided_cosine = np.interp(lag, _LAGS_SECONDS, self.undecided_cosines)
-        least_weight = np.minimum(one[..., _WEIGHT], other[..., _WEIGHT])
-        trust = least_weight / (least_weight + _HALF_TRUST_BOXES)
+        min_weight = np.minimum(first[..., _WEIGHT], second[..., _WEIGHT])
+        trust = min_weight / (min_weight + _HALF_TRUST_BOXES)
         log_odds = trust * slope * (mean_cosine - undecided_cosine)
 
-        limit_against = np.minimum(_MAX_LOG_ODDS, _MAX_LOG_ODDS_AGAINST_A_BOX * least_weight + 1e-6)
+        limit_against = np.minimum(_MAX_LOG_ODDS, _MAX_LOG_ODDS_AGAINST_A_BOX * min_weight + 1e-6)
         limit = np.where(log_odds > 0, _MAX_LOG_ODDS, limit_against)
         return limit * np.tanh(log_odds / limit)

@@ -1,4 +1,4 @@
-"""Mends the boxes of finished tracks: it takes out the detector's jitter, and fills short gaps."""
+"""Post-processes finished tracks: it smooths the detector's jitter, and interpolates over short gaps."""
 
 from dataclasses import replace
 
@@ -7,12 +7,12 @@ import numpy as np
 from reid_sparse.tracking.boxes.table import Boxes
 
 # On each side of a box.
-_PLACE_SECONDS = 0.3  # more would smooth away the shaking of a camera too
+_POSITION_SECONDS = 0.3  # more would smooth away the shaking of a camera too
 _SIZE_SECONDS = 1.0
-_LONGEST_FILLED_GAP = 3.0  # seconds
+_MAX_FILLED_GAP_SECONDS = 3.0
 
 
-def _on_local_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> np.ndarray:
+def _local_linear_fit(times: np.ndarray, values: np.ndarray, seconds: float) -> np.ndarray:
     """Returns each row of values as a straight line gives it, which is fitted to those within so many seconds."""
     firsts = np.searchsorted(times, times - seconds)
     ends = np.searchsorted(times, times + seconds, side="right")
@@ -26,13 +26,13 @@ def _on_local_lines(times: np.ndarray, values: np.ndarray, seconds: float) -> np
 
 
 def smoothed(boxes: Boxes) -> Boxes:
-    """Returns the boxes, with the middle and the size of each fitted to its track around it."""
+    """Returns the boxes, with the centre and the size of each fitted to its track around it."""
     corners = boxes.corners.copy()
     log_sizes = np.log(corners[:, 2:] - corners[:, :2])
     for rows in boxes.by_track():
-        middles = _on_local_lines(boxes.times[rows], boxes.middles[rows], _PLACE_SECONDS)
-        sizes = np.exp(_on_local_lines(boxes.times[rows], log_sizes[rows], _SIZE_SECONDS))
-        corners[rows] = np.hstack([middles - sizes / 2, middles + sizes / 2])
+        centres = _local_linear_fit(boxes.times[rows], boxes.centres[rows], _POSITION_SECONDS)
+        sizes = np.exp(_local_linear_fit(boxes.times[rows], log_sizes[rows], _SIZE_SECONDS))
+        corners[rows] = np.hstack([centres - sizes / 2, centres + sizes / 2])
     return replace(boxes, corners=corners)
 
 
@@ -44,7 +44,7 @@ def boxes_in_gaps(boxes: Boxes, after_frame: int = 0) -> Boxes:
     filled = []
     for rows in boxes.by_track():
         frames = boxes.frames[rows]
-        is_filled = (np.diff(boxes.times[rows]) <= _LONGEST_FILLED_GAP) & (frames[1:] > after_frame)
+        is_filled = (np.diff(boxes.times[rows]) <= _MAX_FILLED_GAP_SECONDS) & (frames[1:] > after_frame)
         missed = np.setdiff1d(np.arange(frames[0], frames[-1]), frames)
         missed = missed[is_filled[np.searchsorted(frames, missed) - 1]]
         edges = [np.interp(missed, frames, edge) for edge in boxes.corners[rows].T]

@@ -1,4 +1,4 @@
-"""Links held boxes. Such a box repeats one of the look before, whose person has not moved since.
+"""Links the boxes of stationary people. Such a box repeats one of the sample before, whose person has not moved since.
 
 It has no embedding, and hours of them would teach that people never move. So only the last of each chain is linked,
 and its track is then made one with that of the box which the chain repeats.
@@ -8,42 +8,42 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from reid_sparse.tracking.boxes.table import HELD_SCORE, NO_TRACK, Boxes
-from reid_sparse.tracking.linking.motion import SURE_SCORE
+from reid_sparse.tracking.boxes.table import NO_TRACK, STATIONARY_SCORE, Boxes
+from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
 
 
 def _chains(boxes: Boxes) -> list[list[int]]:
     """Returns the rows of each box that is repeated, with those of its repeats."""
-    is_held = boxes.scores == HELD_SCORE
+    is_stationary = boxes.scores == STATIONARY_SCORE
     chains = []
-    going_on: dict[bytes, list[int]] = {}
-    for rows in boxes.by_frame() if is_held.any() else ():
-        before, going_on = going_on, {}
+    open_chains: dict[bytes, list[int]] = {}
+    for rows in boxes.by_frame() if is_stationary.any() else ():
+        previous_chains, open_chains = open_chains, {}
         for row in rows.tolist():
             corners = boxes.corners[row].tobytes()
-            chain = before.get(corners, []) if is_held[row] else []
+            chain = previous_chains.get(corners, []) if is_stationary[row] else []
             chain.append(row)
-            going_on[corners] = chain
+            open_chains[corners] = chain
             if len(chain) == 2:
                 chains.append(chain)
     return chains
 
 
 @dataclass(frozen=True)
-class HeldBoxes:
-    boxes: Boxes  # held or not
+class StationaryChains:
+    boxes: Boxes  # stationary or not
     chains: list[list[int]]
 
     @classmethod
-    def among(cls, boxes: Boxes) -> "HeldBoxes":
+    def among(cls, boxes: Boxes) -> "StationaryChains":
         return cls(boxes, _chains(boxes))
 
     @property
-    def is_held(self) -> np.ndarray:
-        is_held = np.zeros(len(self.boxes), bool)
+    def is_stationary(self) -> np.ndarray:
+        is_stationary = np.zeros(len(self.boxes), bool)
         for _, *repeats in self.chains:
-            is_held[repeats] = True
-        return is_held
+            is_stationary[repeats] = True
+        return is_stationary
 
     def to_link(self) -> tuple[Boxes, np.ndarray]:
         """Returns the boxes without the new insides of the chains, and their rows. A chain's end counts as sure."""
@@ -51,7 +51,7 @@ class HeldBoxes:
         scores = self.boxes.scores.copy()
         for _, *inside, last in self.chains:
             is_kept[inside] = False
-            scores[last] = SURE_SCORE
+            scores[last] = CONFIDENT_SCORE
         is_kept |= self.boxes.tracks != NO_TRACK
         return replace(self.boxes, scores=scores)[is_kept], np.flatnonzero(is_kept)
 
