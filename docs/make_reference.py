@@ -3,6 +3,7 @@
 import argparse
 import inspect
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from typing import Any
 from reid_sparse.cli.main import make_parser
 from reid_sparse.setting import as_typed
 from reid_sparse.training import RECIPES
-from reid_sparse.training.recipe.overrides import explained_settings
+from reid_sparse.training.recipe.overrides import flat_settings
+from reid_sparse.training.recipe.recipes import SETTINGS
+from reid_sparse.training.recipe.scope import explanation
 
 DOCS = Path(__file__).parent
 GENERATED_MARKER = "<!-- made by docs/make_reference.py from here on -->\n"
@@ -54,11 +57,11 @@ def _code(text: str) -> str:
 def settings() -> str:
     """Returns a table for each part of a recipe. A recipe's cell is empty where it has the default's value."""
     rows: dict[str, list[list[str]]] = {part: [] for part in _PART_TITLES}
-    for default, *others in zip(*map(explained_settings, RECIPES.values()), strict=True):
-        differing = ["" if other.value == default.value else _code(as_typed(other.value)) for other in others]
-        rows[default.part].append(
-            [_code(default.name), default.explanation, _code(as_typed(default.value)), *differing]
-        )
+    recipes = [flat_settings(asdict(recipe)) for recipe in RECIPES.values()]
+    for name, setting in SETTINGS.items():
+        default, *others = (values[name] for values in recipes)
+        differing = ["" if value == default else _code(as_typed(value)) for value in others]
+        rows[setting.part].append([_code(name), explanation(name), _code(as_typed(default)), *differing])
     header = ["Setting", "Meaning", *map(_code, RECIPES)]
     return "\n\n".join(f"## {title}\n\n{_table(header, rows[part])}" for part, title in _PART_TITLES.items())
 

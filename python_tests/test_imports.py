@@ -39,10 +39,10 @@ MAY_IMPORT = {
 OPENERS = {
     "model/file.py",
     "search/folder.py",
-    "training/adaptation/adapting.py",
     "training/engine/checkpoint.py",
     "training/config.py",
     "training/resuming.py",
+    "training/run_folder.py",
     "video/job.py",
     "video/settings.py",
 }

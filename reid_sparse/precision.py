@@ -12,13 +12,21 @@ from reid_sparse.ops.torch_internals import has_avx512_bfloat16
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """The half-precision dtype that the hardware multiplies, or float32 if there is none."""
+    """Returns the half-precision dtype that the hardware multiplies, or float32 if there is none."""
     if device.type == "cuda":
         major, _ = torch.cuda.get_device_capability(device)
         if major >= 8:
             return torch.bfloat16
         return torch.float16 if major == 7 else torch.float32
     return torch.bfloat16 if device.type == "cpu" and has_avx512_bfloat16() else torch.float32
+
+
+def parameters_of(optimizer: Optimizer) -> list[Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+def _has_gradients(optimizer: Optimizer) -> bool:
+    return any(parameter.grad is not None for parameter in parameters_of(optimizer))
 
 
 class MixedPrecision:
@@ -35,17 +43,18 @@ class MixedPrecision:
     def autocast(self) -> AbstractContextManager:
         return nullcontext() if self.dtype == torch.float32 else torch.autocast(self._device.type, self.dtype)
 
-    def descend(self, loss: Tensor, optimizers: Sequence[Optimizer], clip: float = 0) -> None:
+    def backward_and_step(self, loss: Tensor, optimizers: Sequence[Optimizer], clip: float = 0) -> None:
         """Computes the gradients of `loss`, and takes a step with each optimizer.
 
         If `clip` is not 0, the gradients are first scaled down together to at most that norm.
         """
         self.scaler.scale(loss).backward()
+        optimizers = list(filter(_has_gradients, optimizers))  # the scaler refuses one whose weights are all frozen
         if clip:
             for optimizer in optimizers:
                 self.scaler.unscale_(optimizer)
-            groups = [group for optimizer in optimizers for group in optimizer.param_groups]
-            torch.nn.utils.clip_grad_norm_([parameter for group in groups for parameter in group["params"]], clip)
+            parameters = [parameter for optimizer in optimizers for parameter in parameters_of(optimizer)]
+            torch.nn.utils.clip_grad_norm_(parameters, clip)
         for optimizer in optimizers:
             self.scaler.step(optimizer)
         self.scaler.update()

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from reid_sparse.cli import options, train
+from reid_sparse.cli import options, recipe_options, train
 from reid_sparse.cli.data_options import DataSource
 from reid_sparse.data.store import ImageStore
 from reid_sparse.devices import pick_device
@@ -16,7 +16,7 @@ from reid_sparse.files import write_json
 from reid_sparse.processes import World
 from reid_sparse.training.engine.compiling import should_compile
 from reid_sparse.training.engine.loop import Trainer
-from reid_sparse.training.initialization import start_model
+from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks.base import Batch
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
@@ -25,7 +25,7 @@ _WINDOWS = 4  # the first holds the compiling, and others may be slowed by what 
 
 def _make_trainer(args: argparse.Namespace, device: torch.device) -> Trainer:
     dataset = DataSource.of(args).open()
-    recipe = options.make_recipe(args, generated=False, on_gpu=device.type == "cuda")
+    recipe = recipe_options.make_recipe(args, generated=False, on_gpu=device.type == "cuda")
     recipe, model = start_model(recipe, dataset)
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     images = ImageStore([sample.path for sample in dataset.train], recipe.architecture.image_size)

@@ -17,7 +17,7 @@ from benchmarks.publishing.measurements import FigureRow, file_label
 from benchmarks.reid import linear_heads  # noqa: F401
 from benchmarks.reid.figure_rows import report_rows
 from benchmarks.reid.inputs import load_test_set
-from reid_sparse.cli import options
+from reid_sparse.cli import options, recipe_options
 from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
@@ -25,8 +25,9 @@ from reid_sparse.processes import World
 from reid_sparse.studies import Lab
 from reid_sparse.studies.lab import Trial
 from reid_sparse.training import Recipe, override
-from reid_sparse.training.initialization import adapt_recipe, new_model
+from reid_sparse.training.initialization import new_model
 from reid_sparse.training.side_scores import OtherSet
+from reid_sparse.training.start import fit_to_data
 
 WHOLE_MODEL = "the whole model"
 RIVALS = {"both streams, linear": "linear", "identity stream, linear": "linear_identity"}
@@ -87,7 +88,7 @@ def score_run(trial: Trial, other_sets: Sequence[Dataset], device: torch.device)
 
 
 def train_and_score(lab: Lab, other_sets: Sequence[Dataset], with_sparsities: bool) -> ScoresByModel:
-    as_run = adapt_recipe(lab.recipe, lab.dataset)
+    as_run = fit_to_data(lab.recipe, lab.dataset)
     settings: dict[str, dict[str, Any]] = {WHOLE_MODEL: {}}
     settings |= {name: rival_settings(as_run, fusion) for name, fusion in RIVALS.items()}
     if with_sparsities:
@@ -136,11 +137,11 @@ def main() -> None:
     add("--out", type=options.user_path, default=Path("runs/accuracy"), help="runs here are reused")
     add("--seeds", type=options.positive, default=1, metavar="N", help="default: 1")
     add("--sparsities", action="store_true", help="also train with nothing dead, and with 50%% dead")
-    options.add_recipe(parser)
+    recipe_options.add_recipe(parser)
     args = parser.parse_args()
     options.log_to_console()
     try:
-        recipe = options.make_recipe(args, args.data is None, args.device.type == "cuda")
+        recipe = recipe_options.make_recipe(args, args.data is None, args.device.type == "cuda")
         dataset = DataSource.of(args).open(args.out)
         other_sets = [load_test_set(path) for path in args.test]
         lab = Lab(dataset, recipe, args.out, str(args.device), args.seeds)

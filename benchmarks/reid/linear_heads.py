@@ -13,7 +13,7 @@ from torch import Tensor
 
 from reid_sparse.model import Architecture
 from reid_sparse.model.heads import HEADS, TuckerHead
-from reid_sparse.model.heads.base import IDENTITY, CoreTraining
+from reid_sparse.model.heads.base import IDENTITY
 
 
 class LinearHead(TuckerHead):
@@ -29,7 +29,7 @@ class LinearHead(TuckerHead):
         head.attribute_weight = architecture.concat_weight
         return head
 
-    def fitted(self, architecture: Architecture) -> Architecture:
+    def actual_architecture(self, architecture: Architecture) -> Architecture:
         return architecture
 
     def _as_two_inputs(self, features: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
@@ -42,9 +42,6 @@ class LinearHead(TuckerHead):
 
     def refit(self, features: Sequence[Tensor], whiten: bool) -> None:
         super().refit(self._as_two_inputs(features), whiten)
-
-    def idle_settings(self, training: CoreTraining) -> dict[str, tuple[str, ...]]:
-        return {}
 
 
 class LinearIdentityHead(LinearHead):

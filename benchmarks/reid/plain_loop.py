@@ -14,7 +14,7 @@ from torchvision.transforms import v2
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.sampler import IdentitySampler
-from reid_sparse.model import TwoStreamModel
+from reid_sparse.model import TwoStreamModel, loss_terms
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.training import Recipe
 
@@ -68,5 +68,5 @@ class PlainLoop:
         with self._precision.autocast():
             outputs = self._model(images.contiguous(memory_format=self._layout))
         self._optimizer.zero_grad()
-        terms = self._recipe.objective.terms(self._model, outputs, identities, labels)
-        self._precision.descend(torch.stack(list(terms.values())).sum(), [self._optimizer])
+        terms = loss_terms(self._recipe.objective, self._model, outputs, identities, labels)
+        self._precision.backward_and_step(torch.stack(list(terms.values())).sum(), [self._optimizer])

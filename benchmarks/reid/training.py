@@ -21,7 +21,7 @@ from reid_sparse.data.store import ImageStore
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.engine.loop import Trainer
-from reid_sparse.training.initialization import start_model
+from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 PEOPLE = 260  # more than any recipe's r2

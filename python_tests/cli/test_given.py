@@ -40,7 +40,7 @@ def test_fine_tuning_refuses_what_its_weights_do_not_fit(finetune, capsys, setti
 
 def test_what_has_no_effect_is_named(finetune, caplog):
     assert main([*finetune, "--epochs", "2", "--weights", "imagenet", "--set", "threshold=0.5", "sparsity=0"]) == 0
-    for words in ("1 is left out", "its model's: weights", "steered: threshold", "stay dead: sparsity"):
+    for words in ("1 is left out", "fine-tunes a model: weights", "steered: threshold", "stay dead: sparsity"):
         assert words in caplog.text
 
 
@@ -68,13 +68,13 @@ def test_the_config_of_the_first_release_has_the_newer_settings_off():
 
 def test_moco_uses_its_settings_and_refuses_others(tiny_flags, tmp_path, monkeypatch, capsys):
     groups = []
-    set_rates = optimizers.RateSchedule.set
+    set_rates = optimizers.WarmupCosineSchedule.set
 
     def record(schedule, step):
         set_rates(schedule, step)
         groups.append(dict(schedule._peaks[0][0]))
 
-    monkeypatch.setattr(optimizers.RateSchedule, "set", record)
+    monkeypatch.setattr(optimizers.WarmupCosineSchedule, "set", record)
     moco = ["pretrain", "moco", *tiny_flags, "--batch", "48", "--out", str(tmp_path / "moco"), "--set", "epochs=1"]
     assert main([*moco, "triplet=1"]) == 1 and "no use for triplet" in capsys.readouterr().err
     assert main([*moco, "learning_rate=0.5", "weight_decay=0.25", "beta2=0.75", "cosine=false", "warmup=0"]) == 0

@@ -186,7 +186,7 @@ def test_the_frozen_front_stands_in_for_the_frozen_stages():
     images = torch.rand(4, 3, 32, 16)
     model(images)  # the batch norms' statistics leave their start
     model.freeze(1)
-    front = model.frozen_front()
+    front = model.frozen_trunk()
     assert len(front) == 1
     assert not any(isinstance(layer, torch.nn.BatchNorm2d) for layer in front[0].modules())
     torch.testing.assert_close(model.pooled_streams(images, front), model.pooled_streams(images), rtol=0, atol=1e-4)

@@ -7,7 +7,7 @@ from safetensors.torch import save_file
 from reid_sparse import LiveSlices
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
-from reid_sparse.model import Architecture, Objective, TwoStreamModel, load_model, losses
+from reid_sparse.model import Architecture, Objective, TwoStreamModel, load_model, loss_terms, losses
 from reid_sparse.model.heads.side_by_side import side_by_side
 from reid_sparse.retrieval import TwoPart, similarity
 from reid_sparse.training import RECIPES
@@ -35,7 +35,7 @@ def test_the_papers_terms_train_what_the_paper_says():
     paper = RECIPES["paper"]
     model = TwoStreamModel(replace(paper.architecture, **SMALL), 4, {"hat": ("no", "yes")})
     torch.nn.init.normal_(model.attribute_weight)
-    terms = paper.objective.terms(model, model(torch.rand(4, 3, 32, 16)), PEOPLE, PEOPLE[:, None])
+    terms = loss_terms(paper.objective, model, model(torch.rand(4, 3, 32, 16)), PEOPLE, PEOPLE[:, None])
     reached = {}
     for name, term in terms.items():
         model.zero_grad()
@@ -62,7 +62,7 @@ def test_dead_slices_do_not_soften_the_classifier(rescale):
     for half in (torch.ones(4, dtype=torch.bool), torch.arange(4) < 2):
         fusion.prune(LiveSlices.from_masks(half, half, fusion.live.masks[2]))
         z = fusion.fuse(torch.ones(4, 4), torch.ones(4, 2))
-        found.append(objective.terms(model, out._replace(z=z), PEOPLE, None)["classification"])
+        found.append(loss_terms(objective, model, out._replace(z=z), PEOPLE, None)["classification"])
     assert torch.isclose(*found) == rescale
 
 
@@ -80,7 +80,7 @@ def test_pair_losses_on_worked_examples():
 def test_duplicates_zeros_and_large_halves_give_finite_gradients():
     features = torch.full((4, 2048), 6.0, dtype=torch.float16)
     features[3] = 0
-    cosines = losses.pair_cosines(features.requires_grad_(), features)
+    cosines = losses.batch_cosines(features.requires_grad_(), features)
     total = losses.contrastive_loss(losses.unit_distances(cosines), PEOPLE)
     total += losses.triplet_loss(losses.euclidean_distances(features), PEOPLE)
     total += losses.softmax_pair_loss(cosines, PEOPLE, 0.1)

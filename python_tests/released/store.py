@@ -14,12 +14,12 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
-from reid_sparse.training.loop import Trainer
 
 from reid_sparse.data import load_dataset
 from reid_sparse.errors import Stopped
 from reid_sparse.inference import Gallery
 from reid_sparse.training import RECIPES, override, train
+from reid_sparse.training.engine.loop import Trainer
 
 SETTINGS = {"image_size": (16, 8), "last_stage": 1, "shared_stages": 1, "frozen_stages": 1, "ranks": (12, 8, 4)}
 SETTINGS |= {"epochs": 10, "batch_identities": 4, "sparsity": 0.25, "bfloat16": False}

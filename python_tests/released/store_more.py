@@ -15,7 +15,6 @@ from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
-from reid_sparse.training.loop import Trainer
 
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
@@ -50,6 +49,8 @@ def draw_unsplit(root, people=range(1, 16)):
 
 def store_stopped_run(out, scratch, flags):
     """Keeps a run as it was stopped. Returns its history once it has been finished."""
+    from reid_sparse.training.loop import Trainer  # where those releases had it
+
     step = Trainer.step
 
     def step_and_stop(trainer, batch):

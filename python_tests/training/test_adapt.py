@@ -1,7 +1,6 @@
 import itertools
 import json
 import signal
-import subprocess
 
 import numpy as np
 import pytest
@@ -18,26 +17,25 @@ from reid_sparse.training import override, run_files, train
 from reid_sparse.training.adaptation import adapting, gain
 from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT
 
+from .forked import run_forked
 from .test_kept_work import Killed, kill_at, state_of
-from .test_processes import TORCHRUN
 from .test_run import assert_same_weights, signal_after
 
 ONE_SHORT_EPOCH = ["--epochs", "1", "--device", "cpu", "--set", "bfloat16=false"]
-WITH_LOW_LIMITS = """
-from reid_sparse.cli.main import main
-from reid_sparse.training.adaptation import adapting, gain
-adapting.LEAST_CROPS = adapting.LEAST_FOR_THE_REFIT = 100
-gain.LEAST_PEOPLE = 2
-gain.HeldOutScores.require_gain = lambda scores: None
-raise SystemExit(main())
-"""
+
+
+def main_with_low_limits(words):
+    adapting.MIN_CROPS = adapting.MIN_REFIT_CROPS = 100
+    gain.MIN_HELD_OUT_PEOPLE = 2
+    gain.HeldOutScores.require_gain = lambda scores: None
+    return main(words)
 
 
 @pytest.fixture
 def checked_adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
     """Runs the command with the tiny model, on its own crops unless others are named."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(adapting, "LEAST_FOR_THE_REFIT", 100)
+    monkeypatch.setattr(adapting, "MIN_REFIT_CROPS", 100)
 
     def run(*options, data=tiny_data.train[0].path.parent, model=tiny_run[1] / "model.safetensors"):
         start = [model] if model else []
@@ -49,8 +47,8 @@ def checked_adapt(tiny_run, tiny_data, tmp_path, monkeypatch):
 @pytest.fixture
 def adapt(checked_adapt, monkeypatch):
     """The same for a short run on few crops, whose model is written whether or not it has gained."""
-    monkeypatch.setattr(adapting, "LEAST_CROPS", 100)
-    monkeypatch.setattr(gain, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(adapting, "MIN_CROPS", 100)
+    monkeypatch.setattr(gain, "MIN_HELD_OUT_PEOPLE", 2)
     monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     return checked_adapt
 
@@ -220,7 +218,7 @@ def test_a_run_that_diverges_leaves_the_old_one_and_nothing_of_its_own(adapt, tm
 
 def test_few_crops_get_no_refit(adapt, tiny_run, monkeypatch):
     assert adapt("--out", "refitted") == 0
-    monkeypatch.setattr(adapting, "LEAST_FOR_THE_REFIT", 145)
+    monkeypatch.setattr(adapting, "MIN_REFIT_CROPS", 145)
     assert adapt("--out", "plain") == 0
     refitted, plain = (read_model(f"{name}/model.safetensors")[0].fusion.core for name in ("refitted", "plain"))
     assert torch.equal(plain, tiny_run[0].model.fusion.core)
@@ -296,14 +294,11 @@ def test_bad_requests_are_refused_before_anything_is_written(adapt, tiny_data, t
     assert not (tmp_path / "new").exists()
 
 
-def test_two_processes_adapt_as_one_does(adapt, tiny_data, tiny_run, tmp_path, monkeypatch):
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    (tmp_path / "command.py").write_text(WITH_LOW_LIMITS)
+def test_two_processes_adapt_as_one_does(adapt, tiny_data, tiny_run, tmp_path):
     options = [tiny_run[1] / "model.safetensors", "--data", tiny_data.train[0].path.parent, *ONE_SHORT_EPOCH]
     small_batch = "--set", "batch_identities=24"  # so that batch norm is synchronised
-    command = [*TORCHRUN[:-2], "command.py", "adapt", *options, *small_batch, "--out", "two"]
-    done = subprocess.run(command, timeout=240, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    words = [*map(str, ["adapt", *options, *small_batch, "--out", "two"])]
+    assert run_forked(main_with_low_limits, words, processes=2) == [0, 0]
     assert adapt(*small_batch, "--out", "one") == 0
     one, two = (read_tensors(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
     torch.testing.assert_close(one["attribute_weight"], two["attribute_weight"], rtol=0, atol=1e-4)

@@ -12,8 +12,10 @@ from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.engine.compiling import CompiledStreams, should_compile
 from reid_sparse.training.engine.loop import Trainer
-from reid_sparse.training.initialization import start_model
+from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks import identities
+
+from .forked import run_forked
 
 COMPILE = torch.compile
 
@@ -60,7 +62,7 @@ def compile_with_a_fault(patch, fault):
     return runs
 
 
-def fitted(recipe, data):
+def trained(recipe, data):
     recipe, model = start_model(override(recipe, {"epochs": 1, "last_stage": 1, "shared_stages": 1}), data)
     images = ImageStore([sample.path for sample in data.train], recipe.architecture.image_size)
     task = identities.IdentityTask(model, recipe, World.current(), identities.TrainingSet.of(data, images))
@@ -76,9 +78,9 @@ def assert_same_losses(found, expected):
 
 @pytest.mark.parametrize("fault", ["compiling forward", "compiling backward", "recording backward"])
 def test_if_compiling_fails_the_run_says_so_and_goes_on(fault, tiny_data, tiny_recipe, monkeypatch, caplog):
-    expected = fitted(tiny_recipe, tiny_data)
+    expected = trained(tiny_recipe, tiny_data)
     compile_with_a_fault(monkeypatch, fault)
-    found = fitted(tiny_recipe, tiny_data)
+    found = trained(tiny_recipe, tiny_data)
     assert caplog.text.count("the run goes on uncompiled") == 1
     torch.testing.assert_close(found.task.state_dict(), expected.task.state_dict(), rtol=0, atol=0)
 
@@ -95,14 +97,14 @@ def test_the_trial_leaves_the_random_state_and_a_fault_of_the_model_is_raised(ti
         CompiledStreams(model)(images[:, :2], ())
 
 
-def train_on_large_shares(rank, folder, recipe, data):
-    torch.set_num_threads(1)
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
+def train_on_large_shares(folder, recipe, data):
+    torch.distributed.init_process_group("gloo")
+    rank = torch.distributed.get_rank()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("reid_sparse.processes._batch_norm_of_all", lambda *_, **__: pytest.fail("synchronised"))
-        eager = fitted(recipe, data)
+        eager = trained(recipe, data)
         runs = compile_with_a_fault(patch, "compiling backward" if rank else None)
-        compiled = fitted(recipe, data)
+        compiled = trained(recipe, data)
     assert_same_losses(compiled, eager)
     assert compiled.task.run_streams.has_failed == (rank == 1)
     assert runs.count("backward") == (0 if rank else 3 + compiled.steps)
@@ -110,9 +112,8 @@ def train_on_large_shares(rank, folder, recipe, data):
     torch.distributed.destroy_process_group()
 
 
-def test_two_processes_of_32_images_compile_and_end_with_one_model(tiny_data, tiny_recipe, tmp_path, monkeypatch):
+def test_two_processes_of_32_images_compile_and_end_with_one_model(tiny_data, tiny_recipe, tmp_path):
     """Batch norm is each one's own. Compiling fails in the second process alone."""
-    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     recipe = override(tiny_recipe, {"batch_images": 8})
-    torch.multiprocessing.start_processes(train_on_large_shares, (tmp_path, recipe, tiny_data), 2, start_method="spawn")
+    assert run_forked(train_on_large_shares, tmp_path, recipe, tiny_data, processes=2) == [0, 0]
     torch.testing.assert_close(*(torch.load(tmp_path / f"{rank}.pt") for rank in range(2)), rtol=0, atol=0)

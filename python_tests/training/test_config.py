@@ -8,9 +8,10 @@ import pytest
 
 from reid_sparse.errors import InputError
 from reid_sparse.training import RECIPES, override
-from reid_sparse.training.config import as_stored, lasting_settings, read_config
-from reid_sparse.training.initialization import adapt_recipe
-from reid_sparse.training.recipe.overrides import explained_settings, flat_settings
+from reid_sparse.training.config import json_round_trip, lasting_settings, read_config
+from reid_sparse.training.recipe.overrides import flat_settings
+from reid_sparse.training.recipe.recipes import SETTINGS
+from reid_sparse.training.start import fit_to_data
 
 FIRST_CONFIG = Path(__file__).parents[1] / "released/0.1.0/run/config.json"
 
@@ -18,19 +19,19 @@ FIRST_CONFIG = Path(__file__).parents[1] / "released/0.1.0/run/config.json"
 def test_every_setting_since_the_first_release_has_its_older_value():
     today = flat_settings(asdict(RECIPES["demo"]))
     assert flat_settings(read_config(FIRST_CONFIG)["recipe"]).keys() == today.keys(), "add it to SETTINGS_BEFORE"
-    assert {own.name for own in explained_settings(RECIPES["demo"])} == today.keys()
+    assert SETTINGS.keys() == today.keys()
 
 
 def test_a_study_knows_a_run_by_the_settings_that_do_something_new():
     stored = json.loads(FIRST_CONFIG.read_text())["recipe"]
     recipe = override(RECIPES["demo"], read_config(FIRST_CONFIG)["recipe"])
-    assert as_stored(lasting_settings(recipe)) == stored
+    assert json_round_trip(lasting_settings(recipe)) == stored
     assert lasting_settings(override(recipe, {"layer_decay": 0.9}))["layer_decay"] == 0.9
 
 
 def test_a_config_of_a_newer_version_is_refused(tmp_path):
-    (tmp_path / "config.json").write_text(json.dumps(json.loads(FIRST_CONFIG.read_text()) | {"version": 2}))
-    with pytest.raises(InputError, match="has format version 2"):
+    (tmp_path / "config.json").write_text(json.dumps(json.loads(FIRST_CONFIG.read_text()) | {"version": 3}))
+    with pytest.raises(InputError, match="has format version 3"):
         read_config(tmp_path / "config.json")
 
 
@@ -40,6 +41,10 @@ def test_a_config_of_a_newer_version_is_refused(tmp_path):
         ({"layer_decay": 0}, "layer_decay must be above 0 and at most 1; got 0.0"),
         ({"ranks": (8, 0, 8)}, r"ranks must be at least 1; got \(8, 0, 8\)"),
         ({"optimizer": "sgd"}, "optimizer must be one of adam, adamw"),
+        ({"epochs": True}, "epochs must be a whole number; got True"),
+        ({"learning_rate": float("nan")}, "learning_rate must be a finite number"),
+        ({"sparsity": "half"}, "sparsity takes finite numbers, or none"),
+        ({"fusion": "sum"}, "fusion must be one of tucker, full"),
         ({"flip": 2}, "flip must be at least 0 and at most 1"),
     ],
 )
@@ -55,6 +60,6 @@ def test_a_setting_past_its_limits(change, message):
 def test_a_large_set_gets_fewer_epochs_unless_they_are_set(tiny_data, copies, changes, epochs):
     data = replace(tiny_data, train=tiny_data.train[:64] * copies)
     recipe = override(RECIPES["cpu"], {"batch_identities": 2, "batch_images": 32}, changes)
-    as_run = adapt_recipe(recipe, data)
+    as_run = fit_to_data(recipe, data)
     assert as_run.epochs == epochs
-    assert adapt_recipe(as_run, replace(data, train=data.train[:64])) == as_run
+    assert fit_to_data(as_run, replace(data, train=data.train[:64])) == as_run

@@ -7,6 +7,7 @@ import signal
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -14,11 +15,13 @@ import torch
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.errors import InputError, Stopped
+from reid_sparse.files import write_atomically
 from reid_sparse.model import read_model
-from reid_sparse.processes import World
 from reid_sparse.report import summary
 from reid_sparse.retrieval import similarity
-from reid_sparse.training import override, run_files, train
+from reid_sparse.setting import Command
+from reid_sparse.training import RECIPES, override, run_files, run_folder, train
+from reid_sparse.training.run_folder import ActiveRun, RunFolder
 
 from .test_run import assert_same_weights, signal_after
 
@@ -51,16 +54,21 @@ def kill_at(number, root):
         yield
 
 
-def write_run(out, text, resume=False, overwrite=False):
-    with run_files.claimed(out, {"run": text}, World(), resume, overwrite) as work:
-        (work / run_files.BOARD).mkdir(exist_ok=True)
-        for name in (
-            f"{run_files.BOARD}/events.out.tfevents.{text}",
-            run_files.CHECKPOINT,
-            run_files.METRICS,
-            run_files.MODEL,
-        ):
-            (work / name).write_text(text)
+def write_run(out, text, overwrite=False):
+    """Takes a run of no steps through its life cycle. Each of its files holds `text`."""
+    recipe = replace(RECIPES["demo"], name=text)
+    run = ActiveRun(Command.TRAIN, recipe, out, overwrite=overwrite)
+    model = SimpleNamespace(backbone=None, state_dict=dict)
+    task = SimpleNamespace(recipe=recipe, model=model)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(run_folder, "Trainer", lambda task: SimpleNamespace(task=task, steps=0, history=[text]))
+        patch.setattr(run_folder, "save_model", lambda _, path, *__, **___: write_atomically(path, text))
+        with run.training(task, run.make_config(recipe, {})):
+            work = run.folder.latest()
+            (work / run_files.TENSORBOARD).mkdir(exist_ok=True)
+            for name in (f"{run_files.TENSORBOARD}/events.out.tfevents.{text}", run_files.CHECKPOINT):
+                (work / name).write_text(text)
+            run.finish({}, {})
 
 
 def test_a_kill_at_any_point_of_an_overwrite_leaves_one_whole_run(tmp_path):
@@ -75,7 +83,7 @@ def test_a_kill_at_any_point_of_an_overwrite_leaves_one_whole_run(tmp_path):
             break
         except Killed:
             assert (out / run_files.MODEL).exists()
-        run_files.last_started(out)
+        RunFolder(Command.TRAIN, out).latest()
         outcomes.append((out / run_files.MODEL).read_text())
         files = [path for path in state_of(out) if path.parent.name != run_files.REPLACEMENT]
         assert len(files) == {"old": 6, "new": 5}[outcomes[-1]]

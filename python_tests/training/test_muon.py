@@ -33,6 +33,15 @@ def test_its_steps_have_the_direction_of_torchs(monkeypatch):
     assert torch.cosine_similarity(ours.flatten(), theirs.flatten(), dim=0) > 0.995
 
 
+def test_weight_decay_shrinks_a_weight_by_its_rate_and_apart_from_the_step():
+    start, grad = torch.randn(2, 4, 9)
+    plain, decayed = start.clone(), start.clone()
+    plain.grad = decayed.grad = grad
+    groups = [{"params": [plain], "lr": 0.1}, {"params": [decayed], "lr": 0.1, "weight_decay": 0.5}]
+    Muon(groups, torch.float32).step()
+    torch.testing.assert_close(plain - decayed, 0.1 * 0.5 * start)
+
+
 def test_it_takes_no_depthwise_convolution_norm_or_bias():
     layers = [nn.Conv2d(4, 4, 3), nn.Linear(4, 4), nn.Conv2d(4, 4, 3, groups=4), nn.BatchNorm2d(4)]
     assert matrices_in([nn.Sequential(*layers)]) == {layers[0].weight, layers[1].weight}

@@ -2,8 +2,10 @@
 
 import json
 import signal
+from dataclasses import replace
 
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -13,6 +15,7 @@ from reid_sparse.embedding.export import export_onnx
 from reid_sparse.errors import InputError, Stopped
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model
+from reid_sparse.model.backbones.timm import TimmBackbone
 from reid_sparse.model.heads import HEADS, Head
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.training import override, train
@@ -65,6 +68,26 @@ def test_a_transformer_cannot_be_fine_tuned_at_another_size(tiny_data, tiny_reci
     larger = override(recipe, {"finetune": str(tmp_path / "first/model.safetensors"), "image_size": (64, 32)})
     with pytest.raises(InputError, match=r"pos_embed .* does not fit another image_size"):
         train(tiny_data, larger, tmp_path / "second", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("licence", "weights", "notice"),
+    [
+        ("cc-by-nc-4.0", "imagenet", "test_vit is cc-by-nc-4.0. It forbids commercial use."),
+        ("apple-amlr", "imagenet", "test_vit is apple-amlr. Check that"),
+        (None, "imagenet", "test_vit is unknown. Check that"),
+        ("cc-by-nc-4.0", "none", ""),
+        ("apache-2.0", "imagenet", ""),
+    ],
+)
+def test_a_run_names_a_licence_with_limits(licence, weights, notice, tiny_flags, tmp_path, monkeypatch, caplog):
+    config = replace(timm.get_pretrained_cfg("test_vit"), license=licence)
+    monkeypatch.setattr("reid_sparse.model.backbones.timm._pretrained_config", lambda _: config)
+    monkeypatch.setattr(TimmBackbone, "_download", lambda _, network: network.state_dict())
+    signal_after(monkeypatch, 1, signal.SIGTERM)
+    options = ["--weights", weights, "--set", "backbone=timm:test_vit", "--out", str(tmp_path)]
+    assert main(["train", *tiny_flags, *options]) == 128 + signal.SIGTERM
+    assert notice in caplog.text if notice else "licence" not in caplog.text
 
 
 def test_an_unknown_backbone_is_refused_before_any_work(tiny_flags, tmp_path, capsys):
@@ -156,5 +179,5 @@ def test_clipping_takes_the_gradients_of_all_optimizers_together(dtype, monkeypa
     monkeypatch.setattr("reid_sparse.precision.fastest_dtype", lambda _: dtype)
     first, second = (torch.zeros(1, requires_grad=True) for _ in range(2))
     optimizers = [torch.optim.SGD([weight], lr=1) for weight in (first, second)]
-    MixedPrecision(torch.device("cpu")).descend((3 * first + 4 * second).sum(), optimizers, clip=1)
+    MixedPrecision(torch.device("cpu")).backward_and_step((3 * first + 4 * second).sum(), optimizers, clip=1)
     assert [first.item(), second.item()] == pytest.approx([-0.6, -0.8])

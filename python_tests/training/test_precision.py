@@ -17,7 +17,7 @@ from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override, train
 from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT
 from reid_sparse.training.engine.loop import Trainer
-from reid_sparse.training.initialization import start_model
+from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 from .test_run import assert_same_weights, signal_after
@@ -47,6 +47,14 @@ def test_a_run_learns_and_resumes_exactly(tiny_data, tiny_recipe, tmp_path, monk
     assert bool(scaler) == (dtype == torch.float16)
     train(tiny_data, recipe, tmp_path / "stopped", "cpu", resume=True)
     assert_same_weights(tmp_path / "whole", tmp_path / "stopped")
+
+
+@pytest.mark.parametrize("clip", [0, 1])
+def test_float16_trains_when_an_optimizer_has_only_frozen_weights(clip, tiny_data, tiny_recipe, tmp_path, monkeypatch):
+    monkeypatch.setattr(precision, "fastest_dtype", lambda _: torch.float16)
+    changes = {"optimizer": "muon", "last_stage": 0, "frozen_stages": 1, "bfloat16": True, "clip_gradients": clip}
+    history = train(tiny_data, override(tiny_recipe, changes), tmp_path, "cpu").metrics["history"]
+    assert history[-1]["losses"]["classification"] < history[0]["losses"]["classification"] - 0.1
 
 
 def gradients_of_a_step(recipe, data, change=lambda task: None):
@@ -80,7 +88,7 @@ def test_compiled_streams_give_the_same_gradients(tiny_data, tiny_recipe):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_in_cuda_graphs_has_the_losses_of_an_eager_one(tiny_data, tiny_recipe, tmp_path, monkeypatch, caplog):
-    monkeypatch.setattr("reid_sparse.training.engine.compiling._LEAST_STEPS", 0)
+    monkeypatch.setattr("reid_sparse.training.engine.compiling._MIN_STEPS", 0)
     eager, compiled = (
         train(tiny_data, replace(tiny_recipe, compile=on), tmp_path / str(on), "cuda") for on in (False, True)
     )
@@ -95,7 +103,7 @@ def test_float16_keeps_gradients_that_it_could_not_hold(monkeypatch):
     weight = torch.zeros(1, 1, requires_grad=True)
     with mixed.autocast():
         output = torch.ones(1, 1) @ weight
-    mixed.descend(output.float().sum() * 1e-8, [torch.optim.SGD([weight], lr=1e8)])
+    mixed.backward_and_step(output.float().sum() * 1e-8, [torch.optim.SGD([weight], lr=1e8)])
     assert weight.item() == pytest.approx(-1, rel=1e-2)
 
 

@@ -13,10 +13,11 @@ from reid_sparse.evaluation.scoring import Evaluation, read_test_images
 from reid_sparse.files import read_tensors
 from reid_sparse.model import load_model, read_model
 from reid_sparse.processes import World
+from reid_sparse.setting import Command
 from reid_sparse.training.engine.loop import Trainer
 from reid_sparse.training.pretraining import attribute_model, finetune_stream
-from reid_sparse.training.stream_file import StreamFile
-from reid_sparse.training.tasks.moco import Moco, MocoTask
+from reid_sparse.training.run_folder import ActiveRun
+from reid_sparse.training.tasks.moco import MocoSettings, MocoTask
 
 from .test_run import signal_after
 
@@ -34,7 +35,7 @@ def test_views_vary_and_stay_in_range():
 
 def moco_task(recipe, data):
     images = ImageStore([sample.path for sample in data.train[:32]], recipe.architecture.image_size)
-    return MocoTask(attribute_model(recipe, CPU, {}), recipe, World(), images, Moco(batch=16, queue=40)).train()
+    return MocoTask(attribute_model(recipe, CPU, {}), recipe, World(), images, MocoSettings(batch=16, queue=40)).train()
 
 
 def test_a_query_and_its_key_see_other_batch_statistics(tiny_recipe, tiny_data):
@@ -63,7 +64,8 @@ def test_the_key_encoder_follows_by_momentum(tiny_recipe, tiny_data):
 
 def test_a_few_labels_teach_the_stream(crowd, tiny_recipe, tmp_path):
     labelled = replace(crowd, train=crowd.train[::3])
-    model = finetune_stream(labelled, replace(tiny_recipe, epochs=12), CPU, StreamFile(tmp_path / "stream"))
+    recipe = replace(tiny_recipe, epochs=12)
+    model = finetune_stream(labelled, recipe, CPU, ActiveRun(Command.FINETUNE, recipe, tmp_path / "stream"))
     scores = Evaluation(model, crowd, read_test_images(crowd, model, World()), World()).metrics()["attributes"]
     assert scores["balanced_accuracy"] > 0.6  # a guess, and the training set's frequencies, give 0.5
 

@@ -1,6 +1,7 @@
 """Real processes: two over gloo on loopback, and one that is killed."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -13,10 +14,15 @@ import torch
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
+from reid_sparse.processes import joined
+from reid_sparse.setting import Command
 from reid_sparse.training import override
+from reid_sparse.training.engine import loop
 from reid_sparse.training.pretraining import finetune_stream, pretrain_stream
-from reid_sparse.training.stream_file import StreamFile
-from reid_sparse.training.tasks.moco import Moco
+from reid_sparse.training.run_folder import ActiveRun
+from reid_sparse.training.tasks.moco import MocoSettings
+
+from .forked import run_forked
 
 TRAIN = ["-m", "reid_sparse.train"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
@@ -26,15 +32,6 @@ from reid_sparse.cli.main import main
 from reid_sparse.training.engine import loop
 loop._SAVE_SECONDS = 0.5
 raise SystemExit(main())
-"""
-DIE_IN_THE_THIRD_SAVE = """
-import os, sys
-from reid_sparse.cli.main import main
-from reid_sparse.training.engine import loop
-loop._SAVE_SECONDS = 0
-syncs = iter(range(3))  # the config, and two checkpoints
-os.fsync = lambda file: next(syncs, None) is None and (os.ftruncate(file, 1000), os.kill(os.getpid(), 9))
-main(sys.argv[1:])
 """
 
 
@@ -67,16 +64,9 @@ def test_two_processes_train_and_score_as_one_does(tiny_flags, tmp_path):
 
 
 def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
-    flags = [
-        *tiny_flags[2:],
-        "--data",
-        str(crowd.train[0].path.parents[1]),
-        "--epochs",
-        "1",
-        "--set",
-        "learning_rate=0",
-    ]
-    subprocess.run([*TORCHRUN, *flags, "--out", tmp_path / "two"], timeout=240, check=True)
+    data = str(crowd.train[0].path.parents[1])
+    flags = [*tiny_flags[2:], "--data", data, "--epochs", "1", "--set", "learning_rate=0"]
+    assert run_forked(main, ["train", *flags, "--out", str(tmp_path / "two")], processes=2) == [0, 0]
     assert main(["train", *flags, "--out", str(tmp_path / "one")]) == 0
     one, two = (read_tensors(tmp_path / name / "model.safetensors")[0] for name in ("one", "two"))
     trained = read_tensors(tmp_path / "two/checkpoint.safetensors")[0]
@@ -85,25 +75,21 @@ def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
         assert (two[name] - trained[f"model/{name}"]).abs().max() > 0.01
 
 
-def pretrain_and_compare(rank, folder, paths, labels, recipe):
-    def train_all(name):
-        file = folder / f"{name} moco"
-        pretrain_stream(paths, recipe, Moco(batch=32, queue=64), torch.device("cpu"), StreamFile(file))
-        finetune_stream(load_labels(labels), recipe, torch.device("cpu"), StreamFile(folder / f"{name} labels"))
-
-    train_all(f"alone {rank}")
-    torch.distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
-    train_all("together")
-    torch.distributed.destroy_process_group()
+def pretrain_both(out, paths, labels, recipe):
+    with joined(cpu := torch.device("cpu")):
+        moco = MocoSettings(batch=32, queue=64)
+        pretrain_stream(paths, recipe, moco, cpu, ActiveRun(Command.MOCO, recipe, f"{out} moco"))
+        finetune_stream(load_labels(labels), recipe, cpu, ActiveRun(Command.FINETUNE, recipe, f"{out} labels"))
 
 
 def test_two_processes_pretrain_as_one_does(tiny_data, tiny_recipe, label_table, tmp_path):
     """This backbone's batch norms hold an activation, which sharing their statistics must not lose."""
     recipe = override(tiny_recipe, {"backbone": "timm:test_efficientnet", "image_size": (64, 64), "epochs": 1})
-    arguments = tmp_path, [sample.path for sample in tiny_data.train], label_table, recipe
-    torch.multiprocessing.start_processes(pretrain_and_compare, arguments, nprocs=2, start_method="spawn")
+    arguments = [sample.path for sample in tiny_data.train], label_table, recipe
+    pretrain_both(tmp_path / "alone", *arguments)
+    assert run_forked(pretrain_both, tmp_path / "together", *arguments, processes=2) == [0, 0]
     for task in ("moco", "labels"):
-        alone, together = (metrics(tmp_path / f"{name} {task}.run")["history"] for name in ("alone 0", "together"))
+        alone, together = (metrics(tmp_path / f"{name} {task}.run")["history"] for name in ("alone", "together"))
         for expected, found in zip(alone[:3], together, strict=False):
             assert found["losses"] == pytest.approx(expected["losses"], rel=1e-3)
 
@@ -125,12 +111,25 @@ def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
     assert read_tensors(tmp_path / "checkpoint.safetensors")[0]
 
 
+def die_in_the_third_save(words):
+    def fsync(descriptor):
+        if next(syncs, None) is None:
+            os.ftruncate(descriptor, 1000)
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    syncs = iter(range(3))  # the config, and two checkpoints
+    os.fsync = fsync
+    loop._SAVE_SECONDS = 0
+    main(words)
+
+
 def test_a_kill_during_a_save_resumes_to_the_very_weights(tiny_flags, tmp_path):
-    command = [sys.executable, *TRAIN, *tiny_flags, "--epochs", "8", "--out"]
+    command = ["train", *tiny_flags, "--out"]
     out = tmp_path / "killed"
-    killed = subprocess.run([sys.executable, "-c", DIE_IN_THE_THIRD_SAVE, "train", *command[3:], out])
-    assert killed.returncode == -signal.SIGKILL and (out / ".checkpoint.safetensors.partial").exists()
-    for flags in ([out, "--resume"], [tmp_path / "whole"]):
-        subprocess.run([*command, *flags], check=True)
+    assert run_forked(die_in_the_third_save, [*command, str(out)]) == [-signal.SIGKILL]
+    assert list(out.glob(".checkpoint.safetensors*.partial"))
+    for flags in ([str(out), "--resume"], [str(tmp_path / "whole")]):
+        assert run_forked(main, [*command, *flags]) == [0]
+    assert not list(out.glob("*.partial"))
     resumed, whole = (read_tensors(folder / "model.safetensors")[0] for folder in (out, tmp_path / "whole"))
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)

@@ -74,7 +74,7 @@ def test_a_run_is_saved_every_two_minutes_and_at_its_end(tiny_data, tiny_recipe,
     monkeypatch.setattr(Trainer, "step", slow_step)
     monkeypatch.setattr("reid_sparse.training.engine.loop.time", clock)
     monkeypatch.setattr(
-        "reid_sparse.training.fitting.save_checkpoint", lambda _, trainer, *__: saved.append(trainer.steps)
+        "reid_sparse.training.run_folder.save_checkpoint", lambda _, trainer, *__: saved.append(trainer.steps)
     )
     train(tiny_data, replace(tiny_recipe, epochs=2, batch_identities=4), tmp_path, "cpu")
     assert saved == [5, 10, 15, 18]  # an epoch has 9 steps
@@ -133,7 +133,7 @@ def test_an_earlier_run_is_left_alone(tiny_run, tiny_data, tiny_recipe, tmp_path
 
 
 def test_a_non_finite_loss_stops_the_run(tiny_data, tiny_recipe, tmp_path):
-    recipe = replace(tiny_recipe, objective=replace(tiny_recipe.objective, attributes=float("inf")))
+    recipe = replace(tiny_recipe, objective=replace(tiny_recipe.objective, attributes=1e300))
     with pytest.raises(TrainingError, match="not finite"):
         train(tiny_data, recipe, tmp_path)
     assert not list(tmp_path.glob("*.safetensors"))

@@ -190,9 +190,9 @@ def test_with_no_model_it_starts_from_imagenet_and_says_so(door, model, tmp_path
 
 
 def test_adapt_learns_from_an_index_that_is_then_made_again(people, door, tmp_path, monkeypatch):
-    monkeypatch.setattr(adapting, "LEAST_TRACKS", 4)
-    monkeypatch.setattr(adapting, "LEAST_CROPS", 16)
-    monkeypatch.setattr(gain, "LEAST_PEOPLE", 2)
+    monkeypatch.setattr(adapting, "MIN_TRACKS", 4)
+    monkeypatch.setattr(adapting, "MIN_CROPS", 16)
+    monkeypatch.setattr(gain, "MIN_HELD_OUT_PEOPLE", 2)
     monkeypatch.setattr(gain, "_MOST_SHARE", 0.6)
     monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     door.unlink()

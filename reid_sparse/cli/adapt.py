@@ -5,30 +5,17 @@ import logging
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reid_sparse.cli import options
+from reid_sparse.cli import options, recipe_options, resume_options
 from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
     from reid_sparse.data.unlabelled import Unlabelled
     from reid_sparse.training import Recipe
+    from reid_sparse.training.config import Config
+    from reid_sparse.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
-
-# The settings that it uses.
-_OF_A_NEW_MODEL = (
-    "weights",
-    "backbone",
-    "image_size",
-    "last_stage",
-    "last_stride",
-    "shared_stages",
-    "stripes",
-    "ranks",
-)
-_OF_THE_RATE = ("epochs", "learning_rate", "head_rate", "layer_decay", "warmup", "cosine")
-_OF_THE_OPTIMIZER = ("optimizer", "beta2", "weight_decay", "clip_gradients", "frozen_stages", "bfloat16")
-_OF_A_BATCH = ("seed", "batch_identities", "batch_images", "temperature", "flip", "shift", "erase", "attributes")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,14 +30,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--data",
         type=options.user_path,
-        required=True,
         metavar="PATH",
-        help="a folder of crops; a CSV with the column path, and perhaps camera and track; or an index",
+        help="a folder of crops; a CSV with the column path, and perhaps camera and track; or an index. "
+        "Only --resume does without it",
     )
     add("--out", type=options.user_path, required=True, metavar="DIR", help="the run's folder")
-    again = parser.add_mutually_exclusive_group().add_argument
-    again("--resume", action="store_true", help="go on with a stopped run of the same options")
-    again("--overwrite", action="store_true", help="replace the run in --out")
+    resume_options.add_resume(parser)
     add("--epochs", type=options.positive, metavar="N", help="how often the crops are clustered and learned from")
     add("--seed", type=int, metavar="N", help="of the batches and augmentation (default: 0)")
     add("--weights", metavar="W", help="with no MODEL: imagenet (the default), none, or a safetensors file")
@@ -72,50 +57,62 @@ def _read_crops(path: Path) -> "Unlabelled":
     return Unlabelled.of(path.name, crops_in(path)) if is_index(path) else load_unlabelled(path)
 
 
-def _start_file(args: argparse.Namespace) -> Path | None:
-    """Returns None for a start from the backbone's pretrained weights."""
+def _start_file(args: argparse.Namespace, data: Path) -> Path | None:
+    """Returns the model that a new run starts from, or None for the backbone's pretrained weights."""
     from reid_sparse.embedding import is_untrained
     from reid_sparse.model import load_model
     from reid_sparse.search import MODEL, is_index
 
-    if args.model or args.weights or not is_index(args.data):
+    if args.model or args.weights or not is_index(data):
         return args.model
-    return None if is_untrained(load_model(args.data / MODEL)) else args.data / MODEL
+    return None if is_untrained(load_model(data / MODEL)) else data / MODEL
 
 
-def _make_recipe(args: argparse.Namespace, on_gpu: bool) -> "Recipe":
-    from reid_sparse.training import RECIPES, override, recipe_for_adapting
+def _base_recipe(args: argparse.Namespace, data: Path, stored: "Config | None", on_gpu: bool) -> "Recipe":
+    """Returns the recipe of the stored run, or of a new one, before the options change it."""
+    from reid_sparse.training import RECIPES, Recipe, override, recipe_for_adapting
 
-    start = _start_file(args)
-    used = (*_OF_THE_RATE, *_OF_THE_OPTIMIZER, *_OF_A_BATCH, *(() if start else _OF_A_NEW_MODEL))
-    options.refuse_unused(args, used, "adapt")
-    base = RECIPES["default" if on_gpu else "small"]
-    recipe = override(recipe_for_adapting(base, start), options.asked_settings(args))
-    log.info("Starting from %s.", start or f"the weights {recipe.weights} of {recipe.architecture.backbone}")
-    return recipe
+    if stored is None:
+        return recipe_for_adapting(RECIPES["default" if on_gpu else "small"], _start_file(args, data))
+    return override(Recipe(), stored["recipe"], {"finetune": str(args.model)} if args.model else {})
+
+
+def _read_request(args: argparse.Namespace, folder: "RunFolder", on_gpu: bool) -> tuple[Path, "Recipe"]:
+    """Returns the crops' path and the recipe. A stored run fills in what the options leave open."""
+    from reid_sparse.training import override
+    from reid_sparse.training.recipe.scope import backbone_conditions, warn_of_ignored
+
+    stored = resume_options.config_to_resume(folder, describes_a_run=bool(args.data)) if args.resume else None
+    data = resume_options.input_path(args.data, stored, "data")
+    if data is None:
+        raise resume_options.missing_input("--data", stored)
+    base = _base_recipe(args, data, stored, on_gpu)
+    recipe_options.refuse_unused(args, folder.command, has_start_model=bool(base.finetune))
+    recipe = recipe_options.with_absolute_files(override(base, recipe_options.asked_settings(args)))
+    warn_of_ignored(recipe_options.asked_names(args), folder.command, backbone_conditions(recipe.architecture))
+    log.info("Starting from %s.", recipe.finetune or f"the weights {recipe.weights} of {recipe.architecture.backbone}")
+    return data, recipe
 
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import joined
     from reid_sparse.search import is_index
-    from reid_sparse.training import adapt, run_files
+    from reid_sparse.setting import Command
+    from reid_sparse.training import adapt
+    from reid_sparse.training.run_folder import RunFolder
 
     if is_index(args.out):
         raise InputError(f"{args.out} is an index; name another --out")
     device = pick_device(args.device)
-    with joined(device) as world:
-        recipe = world.together(lambda: _make_recipe(args, on_gpu=device.type == "cuda"))
-        crops = world.together(lambda: _read_crops(args.data))
-        try:
-            result = adapt(crops, recipe, args.out, args.device, resume=args.resume, overwrite=args.overwrite)
-        except KeyboardInterrupt:
-            if (run_files.last_started(args.out) / run_files.CHECKPOINT).exists():
-                log.info("To go on from the last checkpoint, give the same command with --resume.")
-            raise
+    folder = RunFolder(Command.ADAPT, args.out)
+    with joined(device) as world, resume_options.telling_how_to_resume(folder):
+        data, recipe = world.by_leader(lambda: _read_request(args, folder, on_gpu=device.type == "cuda"))
+        crops = world.together(lambda: _read_crops(data))
+        result = adapt(crops, recipe, args.out, args.device, args.resume, args.overwrite, source={"data": str(data)})
     if world.leads:
         last = result.metrics["history"][-1]
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
         if scores := result.metrics.get("held_out"):
             print("The separation of {people} held-out people went from {before:.2f} to {after:.2f}.".format(**scores))
-        print(printable(f"Wrote {args.out / run_files.MODEL}. It has no calibration, and needs a new index."))
+        print(printable(f"Wrote {folder.model_file}. It has no calibration, and needs a new index."))

@@ -2,7 +2,7 @@
 
 import argparse
 import logging
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -65,7 +65,7 @@ class DataSource:
     def completed_by(self, stored: dict[str, Any]) -> "DataSource":
         """Returns these options, with a stored run's in place of those that were not given."""
         given = asdict(self)
-        options = {own.name: given[own.name] or stored.get(own.name, given[own.name]) for own in fields(self)}
+        options = {name: value or stored.get(name, value) for name, value in given.items()}
         if self.path:
             options["more_paths"] = self.more_paths
         return DataSource(**options)

@@ -11,42 +11,41 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from reid_sparse.cli import options
+from reid_sparse.cli import options, recipe_options, resume_options
 from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
-    import torch
-
+    from reid_sparse.setting import Command
     from reid_sparse.training import Recipe
+    from reid_sparse.training.config import Config
+    from reid_sparse.training.run_folder import RunFolder
 
 log = logging.getLogger(__name__)
 
 _EPOCHS = 20
-# The settings that the steps use.
-_OF_A_STREAM = ("backbone", "image_size", "last_stage", "last_stride", "stripes", "normalize", "drop_path", "weights")
-_OF_THE_RATE = ("epochs", "learning_rate", "layer_decay", "warmup", "cosine")
-_OF_TRAINING = (*_OF_THE_RATE, "optimizer", "beta2", "weight_decay", "clip_gradients", "frozen_stages", "bfloat16")
-_OF_LABELLED_TRAINING = ("head_rate", "flip", "shift", "erase")
 _COLUMNS = ["gender", "upper_length", "shoes", "boots", "hat", "backpack", "bag", "handbag", "upper", "lower"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     moco, pick, finetune = steps = options.add_steps(parser, {"moco": _moco, "pick": _pick, "finetune": _finetune})
     for step in (moco, pick):
-        source = step.add_mutually_exclusive_group(required=True).add_argument
+        source = step.add_mutually_exclusive_group(required=step is pick).add_argument
         source("--data", type=options.user_path, metavar="PATH", help="a dataset; only its training split is used")
         source("--crops", type=options.user_path, metavar="FOLDER", help="or every image in a folder, at any depth")
-    moco.add_argument("--batch", type=options.positive, default=128, metavar="N", help="images a step (default: 128)")
-    moco.add_argument("--queue", type=options.positive, default=16384, metavar="N", help="keys kept (default: 16384)")
+    moco.add_argument("--batch", type=options.positive, metavar="N", help="images a step (default: 128)")
+    moco.add_argument("--queue", type=options.positive, metavar="N", help="keys kept (default: 16384)")
     pick.add_argument("--count", type=options.positive, default=250, metavar="N", help="images to pick (default: 250)")
     pick.add_argument(
         "--columns", nargs="+", action="extend", metavar="NAME", help="the attributes (default: DukeMTMC-reID's)"
     )
-    finetune.add_argument("labels", type=options.user_path, metavar="CSV", help="path, and one column an attribute")
+    finetune.add_argument(
+        "labels", type=options.user_path, nargs="?", metavar="CSV", help="path, and one column an attribute"
+    )
     for step in (moco, finetune):
         step.add_argument("--epochs", type=options.positive, metavar="N", help="length of the run (default: 20)")
-        step.add_argument("--resume", action="store_true", help="go on with a stopped run of the same options")
+        resume_options.add_resume(step)
+    options.add_overwrite(pick)
     for step in (pick, finetune):
         step.add_argument(
             "--stream",
@@ -55,79 +54,101 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             help="from `moco` (default: the recipe's starting weights)",
         )
     for step in steps:
-        kind = "a CSV" if step is pick else "a .safetensors file"
+        kind = "a CSV" if step is pick else "a .safetensors file; with --resume, also its folder FILE.run"
         step.add_argument("--out", type=options.user_path, required=True, metavar="FILE", help=kind)
-        options.add_overwrite(step)
         options.add_device(step)
-        options.add_recipe(step, trains_fusion=False)
+        recipe_options.add_recipe(step, trains_fusion=False)
 
 
-def _setup(args: argparse.Namespace, name: str, used: tuple[str, ...]) -> tuple["Recipe", "torch.device"]:
-    """A setting that the step has no use for is refused on the command line, and is named if it is from a file."""
-    from reid_sparse.devices import pick_device
+def _open_folder(args: argparse.Namespace, command: "Command", has_data: bool) -> tuple["RunFolder", "Config | None"]:
+    """Returns the run's folder, and with --resume its config. Refuses an output that cannot or must not be written."""
     from reid_sparse.files import check_output
-    from reid_sparse.training.recipe.overrides import changed_settings
-    from reid_sparse.training.tasks.moco import RATE_SHARE
+    from reid_sparse.training.run_folder import FOLDER_SUFFIX, RunFolder
 
-    stream = getattr(args, "stream", None)
-    resume = getattr(args, "resume", False)
-    if resume and args.overwrite:
-        raise InputError("--resume goes on with a run, and --overwrite replaces it; choose one")
-    inputs = stream, getattr(args, "labels", None), getattr(args, "data", None)
-    check_output(args.out, overwrite=args.overwrite or resume, inputs=inputs)
-    device = pick_device(args.device)
-    recipe = options.make_recipe(args, generated=False, on_gpu=device.type == "cuda")
-    used = ("seed", *(() if stream else _OF_A_STREAM), *used)
-    options.refuse_unused(args, used, f"pretrain {name}")
+    names_the_folder = args.resume and args.out.suffix == FOLDER_SUFFIX and args.out.is_dir()
+    folder = RunFolder(command, args.out.with_suffix("") if names_the_folder else args.out)
+    inputs = [getattr(args, name, None) for name in ("stream", "labels", "data")]
+    check_output(folder.model_file, overwrite=args.overwrite or args.resume, inputs=inputs)
+    return folder, resume_options.config_to_resume(folder, has_data) if args.resume else None
+
+
+def _make_recipe(
+    args: argparse.Namespace, command: "Command", stored: "Config | None", has_stream: bool, on_gpu: bool
+) -> "Recipe":
+    """Returns a step's recipe. A setting that it does not use is refused as an option, and named if in a file."""
+    from reid_sparse.setting import Command
+    from reid_sparse.training.recipe.overrides import changed_settings
+    from reid_sparse.training.recipe.scope import backbone_conditions, warn_of_ignored
+    from reid_sparse.training.tasks.moco import MOCO_RATE_SHARE
+
+    recipe = recipe_options.make_recipe(args, generated=False, on_gpu=on_gpu, base=stored and stored["recipe"])
+    recipe_options.refuse_unused(args, command, has_stream)
+    if stored and args.recipe in (None, stored["recipe"]["name"]):
+        return recipe
     changed = changed_settings(recipe)
-    if unused := [setting for setting in changed if setting not in used]:
-        log.warning("Left out, since pretrain %s has no use for them: %s.", name, ", ".join(unused))
-    asked = {key.rpartition(".")[2] for key in options.asked_settings(args)}.union(changed)
+    warn_of_ignored(changed, command, backbone_conditions(recipe.architecture), has_stream)
+    asked = {*recipe_options.asked_names(args), *changed}
     if "epochs" not in asked:
         recipe = replace(recipe, epochs=_EPOCHS)
-    if name == "moco" and "learning_rate" not in asked:
-        recipe = replace(recipe, learning_rate=RATE_SHARE * recipe.learning_rate)
-    return recipe, device
+    if command == Command.MOCO and "learning_rate" not in asked:
+        recipe = replace(recipe, learning_rate=MOCO_RATE_SHARE * recipe.learning_rate)
+    return recipe
 
 
-def _crops(args: argparse.Namespace) -> list[Path]:
+def _crops_source(args: argparse.Namespace, stored: "Config | None") -> dict[str, str]:
+    """Returns {"data": path} or {"crops": path}: from the options, or else from the stored run."""
+    given = {option: str(path.absolute()) for option in ("data", "crops") if (path := getattr(args, option))}
+    source = given or (stored and stored["source"])
+    if not source:
+        raise resume_options.missing_input("--data or --crops", stored)
+    return source
+
+
+def _list_crops(source: dict[str, str]) -> list[Path]:
     from reid_sparse.data import load_dataset
     from reid_sparse.search import image_files
 
-    if args.crops:
-        return image_files(args.crops)
-    dataset = load_dataset(args.data, attributes=False)
+    if "crops" in source:
+        return image_files(Path(source["crops"]))
+    dataset = load_dataset(source["data"], attributes=False)
     for note in dataset.notes:
         log.info(note)
     if not dataset.train:
-        raise InputError(f"there are no images to train on in {args.data}")
+        raise InputError(f"there are no images to train on in {source['data']}")
     return [sample.path for sample in dataset.train]
 
 
 def _moco(args: argparse.Namespace) -> None:
     """Train the stream on unlabelled crops with MoCo v2. The file is written after each epoch."""
+    from reid_sparse.devices import pick_device
     from reid_sparse.model import read_model
     from reid_sparse.processes import joined
+    from reid_sparse.setting import Command
     from reid_sparse.training.pretraining import pretrain_stream
-    from reid_sparse.training.stream_file import StreamFile
-    from reid_sparse.training.tasks.moco import Moco
+    from reid_sparse.training.run_folder import ActiveRun
+    from reid_sparse.training.tasks.moco import MocoSettings
 
-    recipe, device = _setup(args, "moco", _OF_TRAINING)
-    moco = Moco(args.batch, args.queue)
+    device = pick_device(args.device)
     with joined(device) as world:
+        folder, stored = world.by_leader(lambda: _open_folder(args, Command.MOCO, bool(args.data or args.crops)))
+        source = _crops_source(args, stored)
+        recipe = _make_recipe(args, Command.MOCO, stored, has_stream=False, on_gpu=device.type == "cuda")
+        base = MocoSettings(**stored["moco"]) if stored else MocoSettings()
+        moco = MocoSettings(args.batch or base.batch, args.queue or base.queue)
+        run = ActiveRun(Command.MOCO, recipe, folder.out, args.resume, args.overwrite, source)
         log.info("MoCo for %d epochs, at a learning rate of %g.", recipe.epochs, recipe.learning_rate)
-        paths = world.together(lambda: _crops(args))
-        pretrain_stream(paths, recipe, moco, device, StreamFile(args.out, args.resume, args.overwrite))
+        paths = world.together(lambda: _list_crops(source))
+        with resume_options.telling_how_to_resume(folder):
+            pretrain_stream(paths, recipe, moco, device, run)
     if world.leads:
-        _, header = read_model(args.out)
+        _, header = read_model(folder.model_file)
         losses = header["moco"]["losses"]
-        print(
-            f"Wrote {args.out}. The loss went from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last."
-        )
+        course = f"from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last"
+        print(printable(f"Wrote {folder.model_file}. The loss went {course}."))
 
 
 def _header_cell(name: str) -> str:
-    """A spreadsheet would take some names for formulas, or for several cells."""
+    """Returns a column's name as a cell that a spreadsheet takes for text, and not for a formula or several cells."""
     from reid_sparse.data.table import SEPARATORS
 
     if not name.isprintable() or set(name) & set(f'{SEPARATORS}"'):
@@ -138,13 +159,17 @@ def _header_cell(name: str) -> str:
 def _pick(args: argparse.Namespace) -> None:
     """Choose varied images to label, and write the CSV to fill in."""
     from reid_sparse.data.table import path_cell
-    from reid_sparse.files import write_atomically
+    from reid_sparse.devices import pick_device
+    from reid_sparse.files import check_output, write_atomically
     from reid_sparse.model import load_model
+    from reid_sparse.setting import Command
     from reid_sparse.training.pretraining import attribute_model, pick_images
 
-    recipe, device = _setup(args, "pick", ())
+    check_output(args.out, args.overwrite, inputs=(args.stream, args.data))
+    device = pick_device(args.device)
+    recipe = _make_recipe(args, Command.PICK, None, has_stream=bool(args.stream), on_gpu=device.type == "cuda")
     columns = [_header_cell(name) for name in args.columns or _COLUMNS]
-    paths = _crops(args)
+    paths = _list_crops(_crops_source(args, None))
     model = attribute_model(recipe, device, {}, args.stream and load_model(args.stream))
     picked = pick_images(paths, model, args.count, recipe.seed)
     text = io.StringIO()
@@ -158,21 +183,34 @@ def _pick(args: argparse.Namespace) -> None:
 def _finetune(args: argparse.Namespace) -> None:
     """Teach the stream the attributes in a filled-in CSV."""
     from reid_sparse.data.csv_dataset import load_labels
+    from reid_sparse.devices import pick_device
     from reid_sparse.model import load_model
     from reid_sparse.processes import joined
+    from reid_sparse.setting import Command
     from reid_sparse.training.pretraining import finetune_stream
-    from reid_sparse.training.stream_file import StreamFile
+    from reid_sparse.training.run_folder import ActiveRun
 
-    recipe, device = _setup(args, "finetune", (*_OF_TRAINING, *_OF_LABELLED_TRAINING))
-    labelled = load_labels(args.labels)
-    start = load_model(args.stream) if args.stream else None
+    device = pick_device(args.device)
     with joined(device) as world:
+        folder, stored = world.by_leader(lambda: _open_folder(args, Command.FINETUNE, bool(args.labels)))
+        labels = resume_options.input_path(args.labels, stored, "labels")
+        stream = resume_options.input_path(args.stream, stored, "stream")
+        if labels is None:
+            raise resume_options.missing_input("the CSV of labels", stored)
+        recipe = _make_recipe(args, Command.FINETUNE, stored, has_stream=bool(stream), on_gpu=device.type == "cuda")
+        source = {"labels": str(labels), "stream": str(stream) if stream else None}
+        run = ActiveRun(Command.FINETUNE, recipe, folder.out, args.resume, args.overwrite, source)
+        labelled = load_labels(labels)
         for note in labelled.notes:
             log.info(note)
-        model = finetune_stream(labelled, recipe, device, StreamFile(args.out, args.resume, args.overwrite), start)
+        with resume_options.telling_how_to_resume(folder):
+            model = finetune_stream(labelled, recipe, device, run, load_model(stream) if stream else None)
     if world.leads:
-        print(printable(f"Wrote {args.out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
-        print(f"Train with it: reid-sparse train --data PATH --recipe {recipe.name} --attribute-weights {args.out}")
+        out = folder.model_file
+        print(printable(f"Wrote {out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
+        print(
+            printable(f"Train with it: reid-sparse train --data PATH --recipe {recipe.name} --attribute-weights {out}")
+        )
 
 
 def run(args: argparse.Namespace) -> None:

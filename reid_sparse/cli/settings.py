@@ -2,6 +2,7 @@
 
 import argparse
 import textwrap
+from dataclasses import asdict
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -15,9 +16,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.setting import as_typed
-    from reid_sparse.training.recipe.overrides import explained_settings
-    from reid_sparse.training.recipe.recipes import named_recipe
+    from reid_sparse.training.recipe.overrides import flat_settings
+    from reid_sparse.training.recipe.recipes import SETTINGS, named_recipe
+    from reid_sparse.training.recipe.scope import explanation
 
-    for _, name, value, explanation in explained_settings(named_recipe(args.recipe)):
-        print(f"{name}={as_typed(value)}")
-        print(textwrap.fill(explanation, width=100, initial_indent="    ", subsequent_indent="    "))
+    values = flat_settings(asdict(named_recipe(args.recipe)))
+    for name in SETTINGS:
+        print(f"{name}={as_typed(values[name])}")
+        print(textwrap.fill(explanation(name), width=100, initial_indent="    ", subsequent_indent="    "))

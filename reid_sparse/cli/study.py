@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from reid_sparse.cli import options
+from reid_sparse.cli import options, recipe_options
 from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.tables import format_table, printable
 
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=options.positive, default=1, metavar="N", help="runs of each model in a table (default: 1)")
     add("--labels", type=options.user_path, metavar="CSV", help="for few-labels, in place of the dataset's own")
     options.add_device(parser)
-    options.add_recipe(parser)
+    recipe_options.add_recipe(parser)
 
 
 def run(args: argparse.Namespace) -> None:
@@ -43,7 +43,9 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.report import data_name
     from reid_sparse.studies import Lab, run_studies
 
-    recipe = options.make_recipe(args, generated=args.data is None, on_gpu=pick_device(args.device).type == "cuda")
+    recipe = recipe_options.make_recipe(
+        args, generated=args.data is None, on_gpu=pick_device(args.device).type == "cuda"
+    )
     dataset = DataSource.of(args).open(args.out)
     lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels)
     for section in run_studies(list(NAMES) if "all" in args.names else args.names, lab):

@@ -1,22 +1,18 @@
 """Train a model, score it, and write a report. With no arguments: a demo on generated pedestrians."""
 
 import argparse
-import logging
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reid_sparse.cli import options
+from reid_sparse.cli import options, recipe_options, resume_options
 from reid_sparse.cli.data_options import DataSource, add_training_data
-from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
     from reid_sparse.data import Dataset
     from reid_sparse.training import Recipe, Run
-
-log = logging.getLogger(__name__)
 
 _RUNS = Path("runs")
 
@@ -24,14 +20,17 @@ _RUNS = Path("runs")
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add_training_data(parser)
-    add("--out", type=options.user_path, metavar="DIR", help="the run's folder (default: a new one, runs/RECIPE[-N])")
-    again = parser.add_mutually_exclusive_group().add_argument
-    again("--resume", action="store_true", help="go on with the run in --out (default: the latest) and its settings")
-    again("--overwrite", action="store_true", help="replace the run in --out")
+    add(
+        "--out",
+        type=options.user_path,
+        metavar="DIR",
+        help="the run's folder (default: a new one, runs/RECIPE[-N]; with --resume, the latest)",
+    )
+    resume_options.add_resume(parser)
     add("--finetune", metavar="MODEL", help="start from this model.safetensors, on the same or on new identities")
     add("--attribute-weights", metavar="MODEL", help="start the attribute stream from `reid-sparse pretrain`'s file")
     options.add_device(parser)
-    options.add_recipe(parser)
+    recipe_options.add_recipe(parser)
 
 
 @dataclass(frozen=True)
@@ -42,47 +41,42 @@ class _Request:
     stored: dict[str, Any] | None  # the config of the run that is resumed
 
 
-def _stored_run(args: argparse.Namespace) -> tuple[Path, dict[str, Any] | None]:
-    """Returns the folder of the run to resume, and its config if it has begun."""
-    from reid_sparse.training import run_files
-    from reid_sparse.training.resuming import stored_config
-
-    out = args.out or run_files.latest_folder(_RUNS, args.recipe)
-    stored = stored_config(run_files.last_started(out))
-    describes_a_run = any((args.data, args.recipe, args.config, args.set, args.epochs))
-    if not (stored or out.exists() or describes_a_run):
-        raise InputError(f"there is no run to resume in {out}")
-    if not stored:
-        log.info("%s holds no run yet: starting from the beginning.", out)
-    return out, stored
-
-
 def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
-    from reid_sparse.training import run_files
-    from reid_sparse.training.recipe.overrides import settings_to_finetune
+    """Returns what the options ask for. A stored run, or else a model to fine-tune, fills in what they leave open."""
+    from reid_sparse.model import read_model
+    from reid_sparse.setting import Command
+    from reid_sparse.training.recipe.inheritance import inherited_settings
+    from reid_sparse.training.run_files import latest_folder
+    from reid_sparse.training.run_folder import RunFolder
 
-    out, stored = _stored_run(args) if args.resume else (args.out, None)
+    out = args.out
+    stored = None
+    if args.resume:
+        out = out or latest_folder(_RUNS, args.recipe)
+        describes_a_run = out.exists() or any((args.data, args.recipe, args.config, args.set, args.epochs))
+        stored = resume_options.config_to_resume(RunFolder(Command.TRAIN, out), describes_a_run)
     source = DataSource.of(args)
-    settings = None
+    base = None
     if stored:
         source = source.completed_by(stored["source"])
-        settings = stored["recipe"]
-    elif start := options.asked_settings(args).get("finetune"):  # with the recipe that made the model
-        settings = settings_to_finetune(str(start))
-    recipe = options.make_recipe(args, generated=source.path is None, on_gpu=on_gpu, stored=settings)
-    if out:
-        run_files.check_free(out, may_hold_a_run=args.overwrite or args.resume)
+        base = stored["recipe"]
+    elif parent := recipe_options.asked_settings(args).get("finetune"):
+        _, header = read_model(str(parent))
+        base = {"name": "default"} | inherited_settings(header)
+    recipe = recipe_options.make_recipe(args, generated=source.path is None, on_gpu=on_gpu, base=base)
+    if out:  # now, since pedestrians are generated into it
+        RunFolder(Command.TRAIN, out).check_free(may_hold_a_run=args.overwrite or args.resume)
     return _Request(out, recipe, source, stored)
 
 
 def _open_data(request: _Request) -> "Dataset":
     """Returns the first dataset. A run that is resumed reads it as it did at its start."""
-    from reid_sparse.training.resuming import read_data_for
+    from reid_sparse.training.resuming import read_data_as_stored
 
     source = request.source
     dataset = None
     if request.stored and source.path:
-        dataset = read_data_for(request.stored, Path(source.path), not source.no_attributes, source.validate)
+        dataset = read_data_as_stored(request.stored, Path(source.path), not source.no_attributes, source.validate)
     return dataset or source.open()
 
 
@@ -103,7 +97,9 @@ def run(args: argparse.Namespace) -> None:
 
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import joined
+    from reid_sparse.setting import Command
     from reid_sparse.training import run_files, train
+    from reid_sparse.training.run_folder import RunFolder
 
     torch.backends.cudnn.benchmark = True  # every step has the same shapes
     device = pick_device(args.device)
@@ -118,7 +114,7 @@ def run(args: argparse.Namespace) -> None:
         else:
             first = world.together(lambda: _open_data(request))
         dataset, tests = world.together(lambda: source.with_the_others(first))
-        try:
+        with resume_options.telling_how_to_resume(RunFolder(Command.TRAIN, out)):
             result = train(
                 dataset,
                 request.recipe,
@@ -129,9 +125,5 @@ def run(args: argparse.Namespace) -> None:
                 source=asdict(source),
                 tests=tests,
             )
-        except KeyboardInterrupt:
-            if (run_files.last_started(out) / run_files.CHECKPOINT).exists():
-                log.info("To go on from the last checkpoint: reid-sparse train --resume --out %s", out)
-            raise
     if world.leads:
         _report(result, request.recipe, out)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from reid_sparse.setting import check_settings, setting
+from reid_sparse.setting import AUGMENTING_COMMANDS, check_settings, setting
 
 DRAWS = 8  # random numbers for each image
 
@@ -19,9 +19,19 @@ _MAX_ERASED_ASPECT = 3.3
 class Augmentation:
     """Flips and shifts each image at random, and erases a rectangle from some."""
 
-    flip: float = setting(0.5, "The chance that an image is mirrored.", least=0, most=1)
-    shift: int = setting(10, "An image is moved at random by up to this many pixels each way.", least=0)
-    erase: float = setting(0.5, "The chance that one rectangle of an image is erased.", least=0, most=1)
+    flip: float = setting(
+        0.5, "The chance that an image is mirrored.", ge=0, le=1, commands=AUGMENTING_COMMANDS, inherited=True
+    )
+    shift: int = setting(
+        10,
+        "An image is moved at random by up to this many pixels each way.",
+        ge=0,
+        commands=AUGMENTING_COMMANDS,
+        inherited=True,
+    )
+    erase: float = setting(
+        0.5, "The chance that one rectangle of an image is erased.", ge=0, le=1, commands=AUGMENTING_COMMANDS
+    )
 
     def __post_init__(self) -> None:
         check_settings(self)

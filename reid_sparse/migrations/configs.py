@@ -20,11 +20,23 @@ def upgraded_recipe(stored: dict[str, Any]) -> dict[str, Any]:
     return recipe
 
 
+def _keys_of_version_2(config: dict[str, Any]) -> dict[str, Any]:
+    """Returns the keys that version 2 added. Version 1 had the hash of a starting model in `source`, and no paths."""
+    source = config.get("source", {})
+    if "adapted" in source:
+        return {"command": "adapt", "source": {}, "start_model": source["adapted"]}
+    if "stream" in source:
+        return {"command": "pretrain finetune", "source": {}, "start_model": source["stream"]}
+    if "moco" in config:
+        return {"command": "pretrain moco"}
+    return {"command": "train", "source": source, "losses": config.get("losses", [])}
+
+
 def upgraded_config(stored: dict[str, Any]) -> dict[str, Any]:
     """Returns a stored config with all that it is too old to hold. One of a later version is returned as it is."""
-    if stored.get("version", 1) != 1:
-        return stored
-    return stored | {"version": 1, "recipe": upgraded_recipe(stored["recipe"]), "data": {"reading": 1} | stored["data"]}
+    if stored.get("version", 1) == 1:
+        stored = stored | _keys_of_version_2(stored) | {"version": 2, "data": {"reading": 1} | stored["data"]}
+    return stored | {"recipe": upgraded_recipe(stored["recipe"])} if stored["version"] == 2 else stored
 
 
 def without_implied_settings(recipe: dict[str, Any]) -> dict[str, Any]:

@@ -11,7 +11,7 @@ _CONTRASTIVE_MARGIN = 1.0
 _TRIPLET_MARGIN = 0.3
 
 
-def pair_cosines(*parts: Tensor) -> Tensor:
+def batch_cosines(*parts: Tensor) -> Tensor:
     """Returns the cosines [n, n] between the Kronecker products of the parts' rows, which are never built."""
     units = [functional.normalize(part.float(), dim=1, eps=1e-6) for part in parts]
     return reduce(torch.mul, (unit @ unit.T for unit in units))
@@ -61,8 +61,8 @@ def softmax_pair_loss(cosines: Tensor, identities: Tensor, temperature: float) -
     """Sets each positive pair against all of the anchor's negatives: a triplet loss with soft mining."""
     positive, negative = _pairs(identities)
     logits = cosines / temperature
-    rivals = logits.where(negative, -1e4).logsumexp(1, keepdim=True)
-    return _mean_where(functional.softplus(rivals - logits), positive)
+    negatives = logits.where(negative, -1e4).logsumexp(1, keepdim=True)
+    return _mean_where(functional.softplus(negatives - logits), positive)
 
 
 def attribute_loss(logits: Sequence[Tensor], labels: Tensor) -> Tensor:

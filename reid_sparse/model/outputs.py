@@ -19,5 +19,5 @@ class Outputs(NamedTuple):
     def in_float32(self) -> "Outputs":
         """Returns them without the half precision of autocast."""
         pooled, f, g = (None if tensor is None else tensor.float() for tensor in (self.pooled, self.f, self.g))
-        logits = tuple(own.float() for own in self.attribute_logits)
+        logits = tuple(scores.float() for scores in self.attribute_logits)
         return Outputs(pooled, f, g, self.u.float(), self.v.float(), self.z.float(), logits)

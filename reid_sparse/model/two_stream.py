@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones import find_backbone
-from reid_sparse.model.heads import HEADS
+from reid_sparse.model.heads import find_head
 from reid_sparse.model.heads.base import ATTRIBUTES, IDENTITY
 from reid_sparse.model.outputs import Outputs
 from reid_sparse.model.provenance import Provenance
@@ -32,10 +32,10 @@ class TwoStreamModel(nn.Module):
 
     def __init__(self, architecture: Architecture, classes: int, attributes: Mapping[str, Sequence[str]]) -> None:
         super().__init__()
-        head_kind = HEADS[architecture.fusion]
+        head_class = find_head(architecture)
         self.architecture = architecture
         self.backbone = find_backbone(architecture)
-        self.streams = head_kind.streams
+        self.streams = head_class.streams
         self.classes = classes
         self.attributes = {name: tuple(values) for name, values in attributes.items() if self.has_attribute_stream}
         self.provenance = Provenance()
@@ -43,11 +43,11 @@ class TwoStreamModel(nn.Module):
 
         shared_count = min(architecture.shared_stages, self.backbone.stage_count)
         first_stream = self.backbone.stages()
-        own_stages = {self.streams[0]: first_stream[shared_count:]}
-        own_stages |= {stream: self.backbone.stages(first=shared_count) for stream in self.streams[1:]}
+        branches = {self.streams[0]: first_stream[shared_count:]}
+        branches |= {stream: self.backbone.stages(first=shared_count) for stream in self.streams[1:]}
         self.shared = nn.Sequential(*first_stream[:shared_count])
-        self.identity_stream = nn.Sequential(*own_stages.get(IDENTITY, ()))
-        self.attribute_stream = nn.Sequential(*own_stages.get(ATTRIBUTES, ()))
+        self.identity_stream = nn.Sequential(*branches.get(IDENTITY, ()))
+        self.attribute_stream = nn.Sequential(*branches.get(ATTRIBUTES, ()))
         self.width = self.backbone.channels(first_stream) * architecture.stripes  # of each stream's features
 
         self.identity_neck = self._make_neck(IDENTITY)
@@ -57,7 +57,7 @@ class TwoStreamModel(nn.Module):
         values = sum(self.attribute_sizes)
         self.attribute_weight = nn.Parameter(torch.zeros(values, self.width if self.has_attribute_stream else 0))
         self.attribute_bias = nn.Parameter(torch.zeros(values))
-        self.fusion = head_kind.build(architecture, self.width, classes)
+        self.fusion = head_class.build(architecture, self.width, classes)
         self.register_buffer("mean", torch.tensor(self.backbone.mean, dtype=torch.float32).view(3, 1, 1))
         self.register_buffer("std", torch.tensor(self.backbone.std, dtype=torch.float32).view(3, 1, 1))
 
@@ -87,13 +87,13 @@ class TwoStreamModel(nn.Module):
         """Those of all streams, each once."""
         return [*self.shared, *self.identity_stream, *self.attribute_stream]
 
-    def own_stages(self, stream: str) -> nn.Sequential:
+    def branch(self, stream: str) -> nn.Sequential:
         """Returns the stages of one stream that follow the shared ones."""
         return self.identity_stream if stream == IDENTITY else self.attribute_stream
 
     def stages_of(self, stream: str) -> list[nn.Module]:
         """Returns all stages of one stream."""
-        return [*self.shared, *self.own_stages(stream)]
+        return [*self.shared, *self.branch(stream)]
 
     def neck(self, stream: str) -> nn.Module:
         return self.identity_neck if stream == IDENTITY else self.attribute_neck
@@ -101,28 +101,28 @@ class TwoStreamModel(nn.Module):
     def forward(self, images: Tensor) -> Outputs:
         return self.from_pooled(self.pooled_streams(images))
 
-    def common_maps(self, images: Tensor, front: Sequence[nn.Module] = ()) -> Tensor:
-        """Normalises the images, and runs the shared stages. `front` stands in for the first of them."""
+    def shared_maps(self, images: Tensor, trunk: Sequence[nn.Module] = ()) -> Tensor:
+        """Normalises the images, and runs the shared stages. `trunk` stands in for the first of them."""
         maps = (images - self.mean) / self.std
-        for stage in (*front, *list(self.shared)[len(front) :]):
+        for stage in (*trunk, *list(self.shared)[len(trunk) :]):
             maps = stage(maps)
         return maps
 
-    def frozen_front(self) -> list[nn.Module]:
+    def frozen_trunk(self) -> list[nn.Module]:
         """Returns faster copies of the first shared stages, as far as they are frozen."""
-        front = copy.deepcopy(list(takewhile(lambda stage: stage in self._frozen_modules, self.shared)))
-        for stage in front:
+        trunk = copy.deepcopy(list(takewhile(lambda stage: stage in self._frozen_modules, self.shared)))
+        for stage in trunk:
             self.backbone.speed_up(stage)
             stage.requires_grad_(False)
-        return front
+        return trunk
 
     def pool(self, maps: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(maps, (self.architecture.stripes, 1)).flatten(1)
 
-    def pooled_streams(self, images: Tensor, front: Sequence[nn.Module] = ()) -> Tensor:
+    def pooled_streams(self, images: Tensor, trunk: Sequence[nn.Module] = ()) -> Tensor:
         """Returns the streams' features before their necks, side by side. This is nearly all of the work."""
-        common = self.common_maps(images, front)
-        return torch.cat([self.pool(self.own_stages(stream)(common)) for stream in self.streams], dim=1)
+        maps = self.shared_maps(images, trunk)
+        return torch.cat([self.pool(self.branch(stream)(maps)) for stream in self.streams], dim=1)
 
     def from_pooled(self, pooled_streams: Tensor) -> Outputs:
         """Does all that follows `pooled_streams`."""
@@ -152,8 +152,8 @@ class TwoStreamModel(nn.Module):
             parameter.requires_grad = False
         frozen = set(parameters)
         for module in list(self.modules())[1:]:
-            own = set(module.parameters())
-            if own and own <= frozen:
+            module_parameters = set(module.parameters())
+            if module_parameters and module_parameters <= frozen:
                 self._frozen_modules.append(module)
         self.train(self.training)
 

@@ -19,7 +19,7 @@ def activation_maps(model: TwoStreamModel, images: Tensor, attribute: int, value
 
     The logits are affine in the last maps, so gradient times map is the class activation map, with stripes too.
     """
-    maps = model.attribute_stream(model.common_maps(images)).detach().requires_grad_()
+    maps = model.attribute_stream(model.shared_maps(images)).detach().requires_grad_()
     g = model.attribute_neck(model.pool(maps))
     logits = model.attribute_logits(g)[attribute]
     leads = logits.gather(1, values[:, None]) - logits.mean(1, keepdim=True)

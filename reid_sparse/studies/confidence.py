@@ -18,16 +18,16 @@ def right_pairs(scored: Evaluation) -> dict[tuple[int, int], tuple[float, float]
     """Returns the true pairs that rank above every wrong image, with their cosine and their lead over the best."""
     pairs: dict[tuple[int, int], tuple[float, float]] = {}
     for n, scores, matches in Protocol(scored.query.two_part, scored.gallery.two_part, *scored.protocol).rows():
-        rival = np.delete(scores, matches).max(initial=-1)
-        pairs |= {(n, m): (float(scores[m]), float(scores[m] - rival)) for m in matches if scores[m] > rival}
+        best_wrong = np.delete(scores, matches).max(initial=-1)
+        pairs |= {(n, m): (float(scores[m]), float(scores[m] - best_wrong)) for m in matches if scores[m] > best_wrong}
     return pairs
 
 
 def study(lab: Lab) -> Section:
-    found = {name: right_pairs(lab.evaluation(*changes)) for name, changes in _MODELS.items()}
-    common = sorted(set.intersection(*map(set, found.values())))
+    pairs_by_model = {name: right_pairs(lab.evaluation(*changes)) for name, changes in _MODELS.items()}
+    common = sorted(set.intersection(*map(set, pairs_by_model.values())))
     chosen = random.Random(0).sample(common, min(_PAIRS, len(common)))
-    values = {name: np.array([pairs[pair] for pair in chosen]).reshape(-1, 2) for name, pairs in found.items()}
+    values = {name: np.array([pairs[pair] for pair in chosen]).reshape(-1, 2) for name, pairs in pairs_by_model.items()}
 
     figure = Figure(figsize=(10, 3.8), layout="constrained")
     spread, paired = figure.subplots(1, 2, width_ratios=(3, 2))

@@ -7,12 +7,13 @@ from reid_sparse.data import Dataset
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.report import Section
+from reid_sparse.setting import Command
 from reid_sparse.studies.lab import IDENTITY, SCORE_COLUMNS, Lab, percent, score_cells
 from reid_sparse.training import Recipe, override
 from reid_sparse.training.config import lasting_settings
 from reid_sparse.training.pretraining import attribute_model, finetune_stream, pick_images, pretrain_stream
-from reid_sparse.training.stream_file import StreamFile
-from reid_sparse.training.tasks.moco import RATE_SHARE, Moco
+from reid_sparse.training.run_folder import ActiveRun
+from reid_sparse.training.tasks.moco import MOCO_RATE_SHARE, MocoSettings
 
 LABELS = 250
 EPOCHS = 20
@@ -30,16 +31,19 @@ def _labelled(lab: Lab) -> Dataset:
 def _moco(lab: Lab) -> TwoStreamModel:
     """Returns the one stream for all seeds, with as many epochs as the recipe has."""
     path = lab.file("moco", lasting_settings(lab.recipe)).with_suffix(".safetensors")
-    recipe = replace(lab.recipe, learning_rate=RATE_SHARE * lab.recipe.learning_rate)
+    recipe = replace(lab.recipe, learning_rate=MOCO_RATE_SHARE * lab.recipe.learning_rate)
     crops = [sample.path for sample in lab.dataset.train]
-    return pretrain_stream(crops, recipe, Moco(), lab.device, StreamFile(path, resume=True))
+    return pretrain_stream(
+        crops, recipe, MocoSettings(), lab.device, ActiveRun(Command.MOCO, recipe, path, resume=True)
+    )
 
 
 def _stream(lab: Lab, recipe: Recipe, labelled: Dataset, with_moco: bool) -> Path:
     path = lab.file("stream", lasting_settings(recipe), labelled.fingerprint(), with_moco).with_suffix(".safetensors")
     if not path.exists():
         start = _moco(lab) if with_moco else None
-        finetune_stream(labelled, replace(recipe, epochs=EPOCHS), lab.device, StreamFile(path, resume=True), start)
+        run = ActiveRun(Command.FINETUNE, recipe, path, resume=True)
+        finetune_stream(labelled, replace(recipe, epochs=EPOCHS), lab.device, run, start)
     return path
 
 

@@ -63,6 +63,8 @@ def best_concatenation(trials: list[Trial]) -> tuple[str, list[dict]]:
 
 
 class Lab:
+    """The data, the recipe and the folder of some studies."""
+
     def __init__(
         self,
         dataset: Dataset,
@@ -72,7 +74,7 @@ class Lab:
         seeds: int = 1,
         labels: Path | None = None,
     ) -> None:
-        if recipe.architecture.fusion != "tucker" or recipe.finetune or recipe.attribute_weights:
+        if recipe.architecture.fusion != "tucker" or recipe.parent_file:
             raise InputError(
                 "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
             )
@@ -99,10 +101,10 @@ class Lab:
         data = dataset or self.dataset
         fingerprint = dataset.fingerprint() if dataset else self.fingerprint
         out = self.file(recipe.architecture.fusion, lasting_settings(recipe), fingerprint)
-        if not (out / run_files.METRICS).exists():
+        if not all((out / name).exists() for name in (run_files.MODEL, run_files.METRICS)):
             log.info("\nRun %s: %s", out.name, {key: value for change in changes for key, value in change.items()})
-            plain = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
-            streams = plain or recipe.architecture.fusion == "concat"
+            is_whole_model = override(recipe, {"seed": self.recipe.seed}) == self.recipe and data is self.dataset
+            streams = is_whole_model or recipe.architecture.fusion == "concat"
             train(data, recipe, out, str(self.device), resume=True, streams=streams)
             (out / run_files.CHECKPOINT).unlink(
                 missing_ok=True

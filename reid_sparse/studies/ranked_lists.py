@@ -17,8 +17,8 @@ def study(lab: Lab) -> Section:
     models |= {"identity": lab.evaluation(IDENTITY), "fused": lab.evaluation()}
     queries = worst_to_best(models["fused"].two_part, _QUERIES)
     lists = {name: ranked_lists(scored, queries, _LENGTH) for name, scored in models.items()}
-    rankings = [{name: own[place] for name, own in lists.items()} for place in range(len(queries))]
-    results = {name: [_described(ranked) for ranked in own] for name, own in lists.items()}
+    rankings = [{name: lists[name][place] for name in lists} for place in range(len(queries))]
+    results = {name: [_described(ranked) for ranked in lists[name]] for name in lists}
     return Section(
         "Ranked lists (Figure 8)",
         "For one random query, fused features retrieve best, then identity features, then attribute features.",

@@ -12,6 +12,7 @@ from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json
 from reid_sparse.report import Section, data_name, render
+from reid_sparse.setting import Command
 from reid_sparse.studies import (
     ablation,
     attribute_accuracy,
@@ -25,7 +26,7 @@ from reid_sparse.studies import (
 )
 from reid_sparse.studies.lab import Lab
 from reid_sparse.training import run_files
-from reid_sparse.training.config import READING, completed_config, differences, make_config
+from reid_sparse.training.config import READER_VERSION, completed_config, differences, make_config
 
 log = logging.getLogger(__name__)
 
@@ -73,9 +74,9 @@ def _check(names: Sequence[str], lab: Lab) -> None:
 
 
 def _claim(lab: Lab) -> None:
-    """A folder's studies share their data and their recipe."""
-    data = {"name": lab.dataset.name, "fingerprint": lab.fingerprint, "reading": READING}
-    config = make_config(lab.recipe, data)
+    """Writes the folder's study.json, or refuses other data or settings than its studies have."""
+    data = {"name": lab.dataset.name, "fingerprint": lab.fingerprint, "reading": READER_VERSION}
+    config = make_config(Command.TRAIN, lab.recipe, data, losses=[])
     path = lab.out / _CONFIG
     if not path.exists():
         if (lab.out / run_files.REPORT).exists() or (lab.out / run_files.CONFIG).exists():
@@ -87,8 +88,8 @@ def _claim(lab: Lab) -> None:
         )
 
 
-def _write_report(lab: Lab, fragments: Path) -> None:
-    files = {name: fragments / f"{name}.html" for name in STUDIES}
+def _write_report(lab: Lab, sections_folder: Path) -> None:
+    files = {name: sections_folder / f"{name}.html" for name in STUDIES}
     sections = {name: file.read_text("utf-8") for name, file in files.items() if file.exists()}
     page = render(
         "studies.html",
@@ -104,15 +105,15 @@ def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
     """Writes NAME.json and the report to the lab's folder as each study ends."""
     _check(names, lab)
     dataset = lab.dataset
-    fragments = lab.out / "sections"
+    sections_folder = lab.out / "sections"
     lab.out.mkdir(parents=True, exist_ok=True)
     with locked(lab.out):
         _claim(lab)
-        fragments.mkdir(exist_ok=True)
+        sections_folder.mkdir(exist_ok=True)
         for name in names:
             section = STUDIES[name].study(lab)
             about = {"study": name, "dataset": dataset.name, "synthetic": dataset.synthetic, "seeds": list(lab.seeds)}
             write_json(lab.out / f"{name}.json", about | {"results": section.results})
-            write_atomically(fragments / f"{name}.html", render("section.html", name=name, section=section))
-            _write_report(lab, fragments)
+            write_atomically(sections_folder / f"{name}.html", render("section.html", name=name, section=section))
+            _write_report(lab, sections_folder)
             yield section

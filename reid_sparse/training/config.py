@@ -1,4 +1,4 @@
-"""A run's config.json: its settings, its data, and where that is."""
+"""A run's config.json: its command, its settings, its data, and where that is."""
 
 import json
 from collections.abc import Mapping
@@ -10,12 +10,13 @@ from reid_sparse import migrations
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError
 from reid_sparse.files import newer_format
+from reid_sparse.setting import Command
 from reid_sparse.training.recipe.recipes import Recipe
 
 Config = dict[str, Any]
 
-VERSION = 1  # a new setting does not raise it
-READING = 2  # the version of the rules by which data is read and split
+VERSION = 2  # a new setting does not raise it
+READER_VERSION = 2  # of the rules by which data is read and split
 
 
 def describe_data(dataset: Dataset) -> dict[str, Any]:
@@ -27,17 +28,21 @@ def describe_data(dataset: Dataset) -> dict[str, Any]:
         "gallery_images": len(dataset.gallery),
         "attributes": list(dataset.attribute_values),
         "fingerprint": dataset.fingerprint(),
-        "reading": READING,
+        "reading": READER_VERSION,
     }
 
 
-def as_stored(value: Any) -> Any:
+def json_round_trip(value: Any) -> Any:
     """Returns the value as it comes back from JSON."""
     return json.loads(json.dumps(value))
 
 
-def make_config(recipe: Recipe, data: Mapping[str, Any], **others: Any) -> Config:
-    return as_stored({"version": VERSION, "recipe": asdict(recipe), "data": data, **others})
+def make_config(
+    command: Command, recipe: Recipe, data: Mapping[str, Any], source: Mapping[str, Any] | None = None, **extras: Any
+) -> Config:
+    """Returns a config. `source` says where the inputs are, and `extras` are what else decides the run's result."""
+    config = {"version": VERSION, "command": command, "recipe": asdict(recipe), "data": data, "source": source or {}}
+    return json_round_trip(config | extras)
 
 
 def completed_recipe(stored: dict[str, Any]) -> dict[str, Any]:
@@ -59,12 +64,13 @@ def lasting_settings(recipe: Recipe) -> dict[str, Any]:
 
 
 def read_config(path: Path) -> Config | None:
-    """Returns None if no run has got as far as writing it."""
+    """Reads a config.json. Returns None if no run has got as far as writing it."""
     if not path.exists():
         return None
     try:
         config = completed_config(dict(json.loads(path.read_bytes())), path)
-        return config | {"source": dict(config["source"])}
+        tables = {key: dict(config[key]) for key in ("recipe", "data", "source")}
+        return config | tables | {"command": Command(config["command"])}
     except InputError:
         raise
     except (KeyError, TypeError, ValueError) as error:
@@ -72,7 +78,7 @@ def read_config(path: Path) -> Config | None:
 
 
 def differences(stored: Any, given: Any, name: str = "") -> list[str]:
-    """Names each setting in which two configs differ."""
+    """Names each value in which two nested tables differ."""
     if isinstance(stored, dict) and isinstance(given, dict):
         keys = sorted(stored.keys() | given.keys())
         return [line for key in keys for line in differences(stored.get(key), given.get(key), key)]

@@ -20,15 +20,15 @@ from reid_sparse.training.tasks.identities import TrainingSet
 
 log = logging.getLogger(__name__)
 
-_COHORT_PEOPLE = 1000  # at most
-_COHORT_IMAGES_EACH = 4
+_MAX_COHORT_PEOPLE = 1000  # at most
+_COHORT_IMAGES_PER_PERSON = 4
 
 
 def cohort_rows(identities: np.ndarray) -> np.ndarray:
     """Returns the rows of a few images of each of many people."""
     rng = np.random.default_rng(0)
-    people = rng.permutation(np.unique(identities))[:_COHORT_PEOPLE]
-    rows = [rng.permutation(np.flatnonzero(identities == person))[:_COHORT_IMAGES_EACH] for person in people]
+    people = rng.permutation(np.unique(identities))[:_MAX_COHORT_PEOPLE]
+    rows = [rng.permutation(np.flatnonzero(identities == person))[:_COHORT_IMAGES_PER_PERSON] for person in people]
     return np.sort(np.concatenate(rows))
 
 
@@ -41,13 +41,13 @@ def erase_classifiers(model: TwoStreamModel) -> None:
     if model.architecture.fusion == "full":
         return
     model.identity_classifier.zero_()
-    for name in model.fusion.per_person:
+    for name in model.fusion.class_tensors:
         model.fusion.get_parameter(name).zero_()
 
 
 def finish_model(model: TwoStreamModel, recipe: Recipe, data: TrainingSet, world: World) -> TwoPart | None:
     """Prunes and refits a trained model, and erases its classifiers. Returns its cohort, if it had enough people."""
-    model.fusion.finish(recipe.core_training)
+    model.fusion.end_training(recipe.core_training)
     if recipe.refit and model.fusion.can_refit:
         if sample := embed_sample(model, data, world):
             log.info("Refitting the fusion layer.")
@@ -71,24 +71,24 @@ def held_out_calibration(
 ) -> Calibration:
     """Calibrates on labelled people. `strangers` are the embeddings of `samples`."""
     identities = [sample.identity for sample in samples]
-    found = calibrate(source, strangers, gallery, identities, gallery_ids, cohort)
+    calibration = calibrate(source, strangers, gallery, identities, gallery_ids, cohort)
     cameras = [sample.camera for sample in samples]
     if None in cameras:
-        return found
-    return replace(found, present_score=least_pair_score(strangers, identities, cameras, cohort))
+        return calibration
+    return replace(calibration, present_score=least_pair_score(strangers, identities, cameras, cohort))
 
 
 def _calibration(evaluation: Evaluation, cohort: TwoPart | None) -> Calibration:
     dataset = evaluation.dataset
     test = dataset.test
     gallery = evaluation.gallery.two_part
-    everyone = TwoPart(*(torch.cat(pair) for pair in zip(evaluation.query.two_part, gallery, strict=True)))
+    all_embeddings = TwoPart(*(torch.cat(pair) for pair in zip(evaluation.query.two_part, gallery, strict=True)))
     queried = {sample.identity for sample in dataset.query}  # others may be false detections under one name
     rows = [row for row, sample in enumerate(test) if sample.identity in queried]
     source = f"held-out people of {dataset.name}"
     samples = [test[row] for row in rows]
     _, gallery_ids, *_ = evaluation.protocol
-    return held_out_calibration(source, everyone[rows], samples, gallery, gallery_ids, cohort)
+    return held_out_calibration(source, all_embeddings[rows], samples, gallery, gallery_ids, cohort)
 
 
 def search_records(evaluation: Evaluation | None, cohort: TwoPart | None) -> dict[str, Any]:

@@ -25,15 +25,15 @@ from reid_sparse.errors import InputError
 from reid_sparse.evaluation import read_images
 from reid_sparse.model import ATTRIBUTES, TwoStreamModel, load_model, weights_hash
 from reid_sparse.processes import World
-from reid_sparse.training.config import describe_data, make_config
-from reid_sparse.training.engine.loop import Point
+from reid_sparse.training.config import describe_data
+from reid_sparse.training.engine.monitoring import LogPoint
 from reid_sparse.training.initialization import new_model
 from reid_sparse.training.recipe.recipes import Recipe
-from reid_sparse.training.stream_file import StreamFile
+from reid_sparse.training.run_folder import ActiveRun
 from reid_sparse.training.tasks.attribute_labels import AttributeTask
-from reid_sparse.training.tasks.moco import Moco, MocoTask
+from reid_sparse.training.tasks.moco import MocoSettings, MocoTask
 
-_CANDIDATES = 16  # images looked at for each one that is picked
+_CANDIDATES_PER_PICK = 16  # images looked at for each one that is picked
 
 
 def attribute_model(
@@ -45,8 +45,8 @@ def attribute_model(
     architecture = replace((start or recipe).architecture, fusion="attributes", shared_stages=0)
     model = new_model(replace(recipe, architecture=architecture), 0, attributes, with_weights=start is None)
     if start is not None:
-        for mine, theirs in zip(model.attribute_stream, start.stages_of(ATTRIBUTES), strict=True):
-            mine.load_state_dict(theirs.state_dict())
+        for stage, start_stage in zip(model.attribute_stream, start.stages_of(ATTRIBUTES), strict=True):
+            stage.load_state_dict(start_stage.state_dict())
         model.provenance = replace(start.provenance, whitened=False)
     model.freeze(recipe.frozen_stages)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -56,7 +56,7 @@ def pick_images(paths: Sequence[Path], model: TwoStreamModel, count: int, seed: 
     """Returns images that are typical and unlike each other: the nearest to the centres of `count` clusters."""
     if count >= len(paths):
         return list(paths)
-    pool = [paths[row] for row in np.random.default_rng(seed).permutation(len(paths))[: count * _CANDIDATES]]
+    pool = [paths[row] for row in np.random.default_rng(seed).permutation(len(paths))[: count * _CANDIDATES_PER_PICK]]
     images = ImageStore(pool, model.architecture.image_size)
     features = embed_rows(model.for_inference(), images, range(len(pool)), World()).flat.cpu()
     points = functional.normalize(features - features.mean(0), dim=1).numpy()
@@ -69,52 +69,57 @@ def pick_images(paths: Sequence[Path], model: TwoStreamModel, count: int, seed: 
 
 
 def _read_training_images(dataset: Dataset, model: TwoStreamModel, world: World) -> ImageStore:
-    """The model notes that it has seen them."""
+    """Decodes the training images, and records their hashes in `model.provenance`."""
     images = read_images([sample.path for sample in dataset.train], model.architecture.image_size, world)
     model.provenance = model.provenance.with_pictures(images.picture_keys())
     return images
 
 
-def _epoch_losses(history: list[Point]) -> list[float]:
+def _epoch_losses(history: list[LogPoint]) -> list[float]:
     by_epoch = groupby(history, lambda point: ceil(point["epoch"]))
     return [fmean(sum(point["losses"].values()) for point in points) for _, points in by_epoch]
 
 
 def pretrain_stream(
-    paths: Sequence[Path], recipe: Recipe, moco: Moco, device: torch.device, file: StreamFile
+    paths: Sequence[Path], recipe: Recipe, moco: MocoSettings, device: torch.device, run: ActiveRun
 ) -> TwoStreamModel:
-    """Trains the recipe's attribute stream on unlabelled crops. The file is written after each epoch."""
-    world = World.current()
+    """Trains the recipe's attribute stream on unlabelled crops. The model is written after each epoch."""
+    world = run.world
     world.together(lambda: check_files(paths))
     crops = Dataset("crops", tuple(Sample(path, identity="") for path in paths), query=(), gallery=())
-    config = make_config(recipe, describe_data(crops), source={}, moco=asdict(moco))
-    if world.by_leader(lambda: file.is_finished(config)):
-        return load_model(file.path)
+    config = run.make_config(recipe, describe_data(crops), moco=asdict(moco))
+    run.check_unchanged(config)
+    if run.is_finished:
+        return load_model(run.folder.model_file)
     model = world.together(lambda: attribute_model(recipe, device, {}))
     images = _read_training_images(crops, model, world)
 
-    def records(history: list[Point]) -> dict[str, Any]:
-        return {"moco": asdict(moco) | {"epochs": recipe.epochs, "losses": _epoch_losses(history)}}
+    def records() -> dict[str, Any]:
+        return {"moco": asdict(moco) | {"epochs": recipe.epochs, "losses": _epoch_losses(trainer.history)}}
 
-    file.train(MocoTask(model, recipe, world, images, moco), config, records, writes_each_epoch=True)
+    with run.training(MocoTask(model, recipe, world, images, moco), config) as trainer:
+        run.fit(after_epoch=lambda: run.write_model_so_far(records()))
+        run.finish({}, records())
     return model
 
 
 def finetune_stream(
-    labelled: Dataset, recipe: Recipe, device: torch.device, file: StreamFile, start: TwoStreamModel | None = None
+    labelled: Dataset, recipe: Recipe, device: torch.device, run: ActiveRun, start: TwoStreamModel | None = None
 ) -> TwoStreamModel:
     """Trains the stream of `start`, or else the recipe's, with classifiers for the attributes of `labelled.train`."""
-    world = World.current()
+    world = run.world
     if len(labelled.train) < 2:
         raise InputError(f"{labelled.name}: fine-tuning needs at least 2 labelled images")
     world.together(lambda: check_files(labelled.paths))
-    config = make_config(recipe, describe_data(labelled), source={"stream": start and weights_hash(start)})
-    if world.by_leader(lambda: file.is_finished(config)):
-        return load_model(file.path)
+    config = run.make_config(recipe, describe_data(labelled), start_model=start and weights_hash(start))
+    run.check_unchanged(config)
+    if run.is_finished:
+        return load_model(run.folder.model_file)
     model = world.together(lambda: attribute_model(recipe, device, labelled.attribute_values, start))
     images = _read_training_images(labelled, model, world)
     labels = label_matrix(labelled.train)
     model.start_attributes_at_prior(torch.from_numpy(labels))
-    task = AttributeTask(model, recipe, world, images, labels)
-    file.train(task, config, lambda _: {"labelled_images": len(labels)}, writes_each_epoch=False)
+    with run.training(AttributeTask(model, recipe, world, images, labels), config):
+        run.fit()
+        run.finish({}, records={"labelled_images": len(labels)})
     return model

@@ -14,16 +14,16 @@ from reid_sparse.processes import World
 from reid_sparse.training.tasks.identities import TrainingSet
 
 MIN_PEOPLE = 50  # on Market-1501's validation split, a sample of 13 people does harm, and one of 34 gains little
-_MOST_IMAGES = 3072
-_IMAGES_EACH = 4
+_MAX_IMAGES = 3072
+_IMAGES_PER_PERSON = 4
 
 
 def _sample_rows(identities: np.ndarray) -> np.ndarray:
     """Returns rows of many people, with several images of each."""
-    if len(identities) <= _MOST_IMAGES:
+    if len(identities) <= _MAX_IMAGES:
         return np.arange(len(identities))
-    batches = IdentitySampler(identities, MIN_PEOPLE, _IMAGES_EACH).epoch(np.random.default_rng(0))
-    batch_count = _MOST_IMAGES // (MIN_PEOPLE * _IMAGES_EACH)
+    batches = IdentitySampler(identities, MIN_PEOPLE, _IMAGES_PER_PERSON).epoch(np.random.default_rng(0))
+    batch_count = _MAX_IMAGES // (MIN_PEOPLE * _IMAGES_PER_PERSON)
     return np.unique(np.concatenate(list(islice(batches, batch_count))))
 
 
@@ -36,11 +36,16 @@ def embed_sample(model: TwoStreamModel, data: TrainingSet, world: World) -> tupl
 
 
 def refit(model: TwoStreamModel, sample: Sequence[Tensor], world: World) -> None:
-    """`model` must be in eval mode. All processes call this together, and end with the same weights.
+    """Refits the head of a model in eval mode. All processes call this together, and end with the same weights.
 
     A model is whitened once in its life: fine-tuning keeps most of it, and each further time would lift more noise.
     """
     model.fusion.refit(sample, whiten=not model.provenance.whitened)
+    end_refit(model, world)
+
+
+def end_refit(model: TwoStreamModel, world: World) -> None:
+    """Records that the model is whitened, and gives all processes the main one's head."""
     model.provenance = replace(model.provenance, whitened=True)
     for tensor in model.fusion.state_dict().values():
         if tensor.is_floating_point():

@@ -1,8 +1,6 @@
 """One run, from a dataset and a recipe to a saved and scored model."""
 
-import json
 import logging
-import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -12,24 +10,25 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Dataset
+from reid_sparse.data.checks import check
 from reid_sparse.data.mixture import named_apart
 from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation, describe, read_images, read_test_images, unseen_test_set
 from reid_sparse.files import write_json
-from reid_sparse.model import TwoStreamModel, load_model, save_model
+from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.processes import World
-from reid_sparse.training import run_files
-from reid_sparse.training.config import Config, make_config
-from reid_sparse.training.engine.checkpoint import Checkpoint
+from reid_sparse.setting import Command
+from reid_sparse.training import resuming
+from reid_sparse.training.config import Config
 from reid_sparse.training.engine.memory import explaining_lack_of_memory
 from reid_sparse.training.finish import finish_model, search_records
-from reid_sparse.training.fitting import Fitting
 from reid_sparse.training.recipe.recipes import Recipe
-from reid_sparse.training.resuming import StoredRun
+from reid_sparse.training.run_files import CHECKPOINT, METRICS
+from reid_sparse.training.run_folder import ActiveRun
 from reid_sparse.training.side_scores import OtherSet, start_scores, validation_set
-from reid_sparse.training.start import log_start, make_plan, place_model, without_copied_people
+from reid_sparse.training.start import fit_to_data, log_start, prepare_start, without_copied_people
 from reid_sparse.training.tasks.identities import IdentityTask, Loss, TrainingSet
 
 log = logging.getLogger(__name__)
@@ -57,38 +56,47 @@ def _metrics(model: TwoStreamModel, dataset: Dataset, evaluation: Evaluation | N
     return metrics
 
 
-def _progress_in_checkpoint(path: Path) -> dict[str, Any]:
-    if not path.exists():
-        return {"history": []}
-    header = Checkpoint.read(path).header
-    return header["start"]["scores"] | {"seconds": header["seconds"], "history": header["history"]}
+def _resumed(run: ActiveRun, given: Dataset, recipe: Recipe, loss_names: list[str]) -> tuple[Dataset, Recipe]:
+    """Returns the data and the recipe as the stored run had them. Refuses other data, settings or names of losses."""
+    if run.stored_config is None:
+        return given, recipe
+    dataset, data = resuming.dataset_as_stored(run.stored_config, given)
+    recipe = resuming.with_stored_architecture(run.stored_config, fit_to_data(recipe, dataset))
+    run.check_unchanged(run.make_config(recipe, data, losses=loss_names))
+    return dataset, recipe
 
 
 def _finished_run(
-    stored: StoredRun, dataset: Dataset, tests: Sequence[Dataset], recipe: Recipe, device: torch.device, world: World
+    run: ActiveRun, dataset: Dataset, tests: Sequence[Dataset], recipe: Recipe, device: torch.device
 ) -> Run:
-    """Nothing is written but a metrics.json that is missing."""
-    log.info("The run in %s is finished, and stays as it is.", stored.out)
-    model = load_model(stored.out / run_files.MODEL).to(device)
+    """Loads a finished run. Nothing is written but a metrics.json that is missing."""
+    model = load_model(run.folder.model_file).to(device)
     alone = World()
 
     @cache
     def evaluate() -> Evaluation | None:
         provenance = model.provenance
-        if not (recipe.finetune or recipe.attribute_weights):  # then it has seen nothing but `dataset.train`
+        if not recipe.parent_file:  # then it has seen nothing but `dataset.train`
             provenance = replace(provenance, has_unrecorded_pictures=False)
         unseen = unseen_test_set(dataset, provenance).dataset
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
 
     def read_metrics() -> dict[str, Any]:
-        path = stored.out / run_files.METRICS
+        path = run.folder.path / METRICS
         if not path.exists():
             metrics = _metrics(model, dataset, evaluate(), recipe)
             metrics["other_sets"] = [OtherSet.read(test, model, model.provenance, alone).metrics() for test in tests]
-            write_json(path, metrics | _progress_in_checkpoint(stored.out / run_files.CHECKPOINT))
-        return json.loads(path.read_bytes())
+            write_json(path, metrics | resuming.progress_in_checkpoint(run.folder.path / CHECKPOINT))
+        return run.stored_metrics()
 
-    return Run(model, world.by_leader(read_metrics), stored.config, evaluate)
+    assert run.stored_config is not None
+    return Run(model, run.world.by_leader(read_metrics), run.stored_config, evaluate)
+
+
+def _check_data(dataset: Dataset, tests: Sequence[Dataset]) -> None:
+    check(dataset)
+    for test in tests:
+        check(test, training=False)
 
 
 def train(
@@ -117,59 +125,47 @@ def train(
         losses: terms to add to the loss, by name. Each takes the model's `Outputs` and the batch's people as numbers,
             and returns one number. A module's parameters are trained too.
     """
-    if resume and overwrite:
-        raise InputError("resume goes on with a run, and overwrite replaces it; choose one")
-    started = time.monotonic()
-    out = Path(out)
-    own_device = pick_device(device)
-    world = World.current()
+    run = ActiveRun(Command.TRAIN, recipe, out, resume, overwrite, source)
+    world = run.world
+    torch_device = pick_device(device)
     loss_names = list(losses or ())
-    tests = named_apart([dataset, *tests])[1:]
-    world.by_leader(lambda: run_files.check_free(out, may_hold_a_run=overwrite or resume))
+    _, *tests = named_apart([dataset, *tests])
     world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
-    stored = world.by_leader(lambda: StoredRun.read(run_files.last_started(out))) if resume else None
-    if stored:
-        dataset, recipe = world.together(lambda: stored.as_it_ran(dataset, recipe, loss_names))
-        if stored.is_finished:
-            return _finished_run(stored, dataset, tests, recipe, own_device, world)
-        source = source or stored.config["source"]
+    dataset, recipe = world.together(lambda: _resumed(run, dataset, recipe, loss_names))
+    if run.is_finished:
+        return _finished_run(run, dataset, tests, recipe, torch_device)
 
-    plan = world.together(lambda: make_plan(dataset, recipe, out, stored, tests))
-    world.together(lambda: place_model(plan, own_device, world))
-    if world.by_leader(lambda: plan.data) != plan.data:
+    world.together(lambda: _check_data(dataset, tests))
+    start = world.together(lambda: prepare_start(dataset, recipe, run, torch_device))
+    if world.by_leader(lambda: start.data) != start.data:
         raise InputError(f"process {world.rank} finds other data than the first process")
-    recipe = plan.recipe
-    model = plan.model
-    config = make_config(recipe, plan.data, source=source or {}, losses=loss_names)
-    log_start(plan, out, world)
+    recipe = start.recipe
+    model = start.model
+    log_start(start, run.folder.path, world)
 
-    images = read_images([sample.path for sample in plan.dataset.train], recipe.architecture.image_size, world)
+    images = read_images([sample.path for sample in start.dataset.train], recipe.architecture.image_size, world)
     final_provenance = model.provenance.with_pictures(images.picture_keys())
-    plan = without_copied_people(plan, images)
-    test_images = read_test_images(plan.dataset, model, world)
+    start = without_copied_people(start, images)
+    test_images = read_test_images(start.dataset, model, world)
     other_sets = [OtherSet.read(test, model, final_provenance, world) for test in tests]
-    validation = validation_set(plan, test_images, final_provenance, world)
+    validation = validation_set(start, test_images, final_provenance, world)
+    checkpoint = run.checkpoint
+    scores_before = checkpoint.header["start"]["scores"] if checkpoint else start_scores(start, test_images, world)
 
-    checkpoint = stored.checkpoint if stored else None
-    scores_before = checkpoint.header["start"]["scores"] if checkpoint else start_scores(plan, test_images, world)
-    training_set = TrainingSet.of(plan.dataset, images)
+    training_set = TrainingSet.of(start.dataset, images)
     task = IdentityTask(model, recipe, world, training_set, losses, validation)
-    fitting = Fitting(task, config, started, checkpoint, scores_before)
-    with run_files.claimed(out, config, world, resume, overwrite) as work:
+    config = run.make_config(recipe, start.data, losses=loss_names)
+    with run.training(task, config):
         with explaining_lack_of_memory(recipe):
-            fitting.run(work)
+            run.fit(scores_before)
         cohort = finish_model(model, recipe, training_set, world)
         model.provenance = model.provenance.with_pictures(images.picture_keys())
 
-        if plan.dataset.test or other_sets:
+        if start.dataset.test or other_sets:
             log.info("Scoring.")
-        evaluation = Evaluation(model, plan.dataset, test_images, world, streams) if plan.dataset.test else None
-        metrics = _metrics(model, plan.dataset, evaluation, recipe) | scores_before
-        metrics["other_sets"] = [other.metrics() for other in other_sets]
-        metrics["left_out_people"] = plan.left_out
-        metrics["history"] = fitting.trainer.history
-        records = {"recipe": recipe.shareable(), "data": plan.data, **search_records(evaluation, cohort)}
-        metrics["seconds"] = fitting.seconds
-        world.by_leader(lambda: save_model(model, work / run_files.MODEL, **records))
-        world.by_leader(lambda: write_json(work / run_files.METRICS, metrics))
+        evaluation = Evaluation(model, start.dataset, test_images, world, streams) if start.dataset.test else None
+        scores = _metrics(model, start.dataset, evaluation, recipe) | scores_before
+        scores["other_sets"] = [other.metrics() for other in other_sets]
+        scores["left_out_people"] = start.left_out_people
+        metrics = run.finish(scores, records={"data": start.data, **search_records(evaluation, cohort)})
     return Run(model, metrics, config, lambda: evaluation)

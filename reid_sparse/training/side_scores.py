@@ -12,7 +12,7 @@ from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.evaluation import Evaluation, describe, read_test_images, unseen_test_set
 from reid_sparse.model import Provenance, TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.training.start import Plan
+from reid_sparse.training.start import RunStart
 
 log = logging.getLogger(__name__)
 
@@ -45,30 +45,30 @@ class OtherSet:
 
 
 def validation_set(
-    plan: Plan, test_images: ImageStore, provenance: Provenance, world: World
+    start: RunStart, test_images: ImageStore, provenance: Provenance, world: World
 ) -> tuple[Dataset, ImageStore] | None:
     """Returns the people to score while training, if some are set aside for that. A test set never is.
 
     `provenance` is what the model's will be after training.
     """
-    if VALIDATION_SUFFIX in plan.dataset.name:
-        return (plan.dataset, test_images) if plan.dataset.test else None
-    if not plan.dataset.validation:
+    if VALIDATION_SUFFIX in start.dataset.name:
+        return (start.dataset, test_images) if start.dataset.test else None
+    if not start.dataset.validation:
         return None
-    split = replace(holdout(plan.dataset), train=())
+    split = replace(holdout(start.dataset), train=())
     split = without_seen_people(split, provenance.pictures, redraw=False).dataset
-    return (split, read_test_images(split, plan.model, world)) if can_be_scored(split) else None
+    return (split, read_test_images(split, start.model, world)) if can_be_scored(split) else None
 
 
-def start_scores(plan: Plan, test_images: ImageStore, world: World) -> dict[str, Any]:
+def start_scores(start: RunStart, test_images: ImageStore, world: World) -> dict[str, Any]:
     """Returns what the result is set beside: the model that is fine-tuned; or on generated data, the untrained one."""
-    if not plan.dataset.test:
+    if not start.dataset.test:
         return {}
-    if plan.source and plan.recipe.finetune:
-        start = plan.source.model.to(plan.model.device)
-        if start.architecture.image_size != plan.model.architecture.image_size:
-            test_images = read_test_images(plan.dataset, start, world)
-        return {"before": Evaluation(start, plan.dataset, test_images, world).metrics()}
-    if plan.dataset.synthetic:
-        return {"untrained_mAP": Evaluation(plan.model, plan.dataset, test_images, world).two_part.mAP}
+    if start.parent and start.recipe.finetune:
+        parent = start.parent.model.to(start.model.device)
+        if parent.architecture.image_size != start.model.architecture.image_size:
+            test_images = read_test_images(start.dataset, parent, world)
+        return {"before": Evaluation(parent, start.dataset, test_images, world).metrics()}
+    if start.dataset.synthetic:
+        return {"untrained_mAP": Evaluation(start.model, start.dataset, test_images, world).two_part.mAP}
     return {}

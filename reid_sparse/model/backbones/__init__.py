@@ -7,20 +7,18 @@ from typing import TYPE_CHECKING, TypeVar
 from torch import nn
 
 from reid_sparse.errors import InputError
+from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones import resnet
 from reid_sparse.model.backbones.base import Backbone
-from reid_sparse.model.backbones.custom import OwnBackbone
+from reid_sparse.model.backbones.custom import CustomBackbone
 from reid_sparse.model.backbones.dinov2 import Dinov2
 from reid_sparse.model.backbones.timm import TimmBackbone
-
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
 
 MakeNetwork = TypeVar("MakeNetwork", bound=Callable[[], nn.Module])
 
 # By the backbone's name. A key that ends in a colon stands for all names that start with it.
-BACKBONES: dict[str, Callable[["Architecture"], Backbone]] = {
-    **dict.fromkeys(resnet.SHAPES, resnet.ResNet),
+BACKBONES: dict[str, Callable[[Architecture], Backbone]] = {
+    **dict.fromkeys(resnet.CONFIGS, resnet.ResNet),
     "dinov2_small": Dinov2,
     "timm:": TimmBackbone,
 }
@@ -29,7 +27,7 @@ _BUILT_IN = frozenset(BACKBONES)
 __all__ = ["BACKBONES", "Backbone", "find_backbone", "register_backbone"]
 
 
-def find_backbone(architecture: "Architecture") -> Backbone:
+def find_backbone(architecture: Architecture) -> Backbone:
     """Returns the architecture's backbone, which builds nothing yet. Refuses one that is unknown or cannot fit."""
     family, colon, _ = architecture.backbone.partition(":")
     if family + colon not in BACKBONES:
@@ -46,14 +44,14 @@ def register_backbone(
 ) -> Callable[[MakeNetwork], MakeNetwork]:
     """Decorates a function or a class that makes a module from images [n, 3, height, width] to maps [n, c, h, w].
 
-    The setting `backbone=name` then uses it, in this process. The module gets RGB from 0 to 1, less `mean` and over
-    `std`, which are ImageNet's by default.
+    The setting `backbone=name` then uses it, in this process. The module gets `(rgb - mean) / std`, where `rgb` is from
+    0 to 1. The default `mean` and `std` are ImageNet's.
     """
     if name in _BUILT_IN or ":" in name:
         raise InputError(f"{name!r} is taken or holds a colon; give your backbone another name")
 
     def register(make_network: MakeNetwork) -> MakeNetwork:
-        BACKBONES[name] = partial(OwnBackbone, make_network=make_network, mean=mean, std=std)
+        BACKBONES[name] = partial(CustomBackbone, make_network=make_network, mean=mean, std=std)
         return make_network
 
     return register

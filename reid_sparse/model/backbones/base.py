@@ -3,20 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.hub import download
-
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.architecture import Architecture
 
 RGB = tuple[float, float, float]
 Stages = Sequence[nn.Module]  # of one stream, from the images on
 
-MOST_STAGES = 5  # a stem and four more, as a ResNet has
+MAX_STAGES = 5  # a stem and four more, as a ResNet has
 
 
 class Backbone(ABC):
@@ -25,8 +22,9 @@ class Backbone(ABC):
     mean: RGB = (0.485, 0.456, 0.406)  # of the pixels that its pretrained weights expect; these are ImageNet's
     std: RGB = (0.229, 0.224, 0.225)
     stage_count: int
+    has_drop_path = False
 
-    def __init__(self, architecture: "Architecture") -> None:
+    def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
 
     @abstractmethod
@@ -53,12 +51,12 @@ class Backbone(ABC):
         """Returns how many stages that setting holds still as a whole."""
         return frozen_stages
 
+    def licence_notice(self) -> str:
+        """Returns what a user must know of its pretrained weights' licence. Empty if that allows any use."""
+        return ""
+
     def speed_up(self, stage: nn.Module) -> None:  # noqa: B027
         """May change a stage in eval mode to a faster one with the same outputs."""
-
-    def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        """Returns the settings that have no effect on this backbone, by the reason."""
-        return {}
 
 
 def download_weights(repository: str) -> Path:

@@ -2,22 +2,19 @@
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torch import nn
 
 from reid_sparse.files import read_tensors
+from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones.base import RGB, Stages, fill_exactly, refuse_extra
 from reid_sparse.model.backbones.whole import WholeNetwork
 
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
 
-
-class OwnBackbone(WholeNetwork):
+class CustomBackbone(WholeNetwork):
     """It starts with the weights that `make_network` gives it, unless a file is named."""
 
-    def __init__(self, architecture: "Architecture", make_network: Callable[[], nn.Module], mean: RGB, std: RGB):
+    def __init__(self, architecture: Architecture, make_network: Callable[[], nn.Module], mean: RGB, std: RGB):
         super().__init__(architecture)
         self._make_network = make_network
         self.mean = mean
@@ -38,6 +35,3 @@ class OwnBackbone(WholeNetwork):
         (network,) = stages
         groups = [network.parameters(recurse=False), *(child.parameters() for child in network.children())]
         return [layer for layer in map(list, groups) if layer]
-
-    def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        return super().idle_settings() | {"a module of your own does not get it": ("drop_path",)}

@@ -3,17 +3,14 @@
 import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
+from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_streams, refuse_extra
 from reid_sparse.model.backbones.transformer import Block, Blocks, LastBlocks, Patches
-
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
 
 _REPOSITORY = "timm/vit_small_patch14_dinov2.lvd142m"
 _WIDTH = 384
@@ -27,8 +24,9 @@ class Dinov2(Backbone):
     """Its parameters have timm's names."""
 
     stage_count = 1 + len(_BLOCKS)
+    has_drop_path = True
 
-    def __init__(self, architecture: "Architecture") -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         height, width = architecture.image_size
         if height % _PATCH_SIZE or width % _PATCH_SIZE:
@@ -59,9 +57,6 @@ class Dinov2(Backbone):
         layers = [list(module.parameters()) for module in (stages[0], *blocks)]
         layers[-1] += stages[-1].get_submodule("norm").parameters()
         return layers
-
-    def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        return {"only a ResNet has them": ("last_stage", "last_stride")}
 
     def _stage(self, number: int) -> nn.Module:
         if number == 0:

@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -14,24 +14,22 @@ from torchvision.models.resnet import BasicBlock, Bottleneck
 
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
+from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones.base import Backbone, Stages, download_weights, fill_streams, refuse_extra
 
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
 
-
-class Shape(NamedTuple):
+class ResNetConfig(NamedTuple):
     block: type[BasicBlock] | type[Bottleneck]
     depths: tuple[int, int, int, int]  # blocks in each stage after the stem
     stem_channels: int
     has_imagenet_weights: bool = True
 
 
-SHAPES = {
-    "resnet10_narrow": Shape(BasicBlock, (1, 1, 1, 1), 32, has_imagenet_weights=False),
-    "resnet18": Shape(BasicBlock, (2, 2, 2, 2), 64),
-    "resnet34": Shape(BasicBlock, (3, 4, 6, 3), 64),
-    "resnet50": Shape(Bottleneck, (3, 4, 6, 3), 64),
+CONFIGS = {
+    "resnet10_narrow": ResNetConfig(BasicBlock, (1, 1, 1, 1), 32, has_imagenet_weights=False),
+    "resnet18": ResNetConfig(BasicBlock, (2, 2, 2, 2), 64),
+    "resnet34": ResNetConfig(BasicBlock, (3, 4, 6, 3), 64),
+    "resnet50": ResNetConfig(Bottleneck, (3, 4, 6, 3), 64),
 }
 
 
@@ -59,10 +57,10 @@ def _part_of(name: str) -> str:
 class ResNet(Backbone):
     """Its parameters have torchvision's names."""
 
-    def __init__(self, architecture: "Architecture") -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self.stage_count = architecture.last_stage + 1
-        self._shape = SHAPES[architecture.backbone]
+        self._config = CONFIGS[architecture.backbone]
         self._strides = (2, 1, 2, 2, architecture.last_stride)  # of each stage's convolution
         if architecture.shared_stages > architecture.last_stage:
             raise InputError("shared_stages must be at most last_stage")
@@ -95,19 +93,13 @@ class ResNet(Backbone):
                     setattr(parent, conv_name, fuse_conv_bn_eval(conv, norm))
                     setattr(parent, norm_name, nn.Identity())
 
-    def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        idle: dict[str, tuple[str, ...]] = {"a ResNet does not have it": ("drop_path",)}
-        if self.architecture.last_stage < 4:
-            idle["the streams end before stage 4"] = ("last_stride",)
-        return idle
-
     def _channels_after(self, stage: int) -> int:
         if stage == 0:
-            return self._shape.stem_channels
-        return self._shape.stem_channels * 2 ** (stage - 1) * self._shape.block.expansion
+            return self._config.stem_channels
+        return self._config.stem_channels * 2 ** (stage - 1) * self._config.block.expansion
 
     def _stem(self) -> OrderedDict[str, nn.Module]:
-        channels = self._shape.stem_channels
+        channels = self._config.stem_channels
         return OrderedDict(
             conv1=nn.Conv2d(3, channels, kernel_size=7, stride=2, padding=3, bias=False),
             bn1=nn.BatchNorm2d(channels),
@@ -116,7 +108,7 @@ class ResNet(Backbone):
         )
 
     def _blocks(self, stage: int) -> OrderedDict[str, nn.Module]:
-        block = self._shape.block
+        block = self._config.block
         stride = self._strides[stage]
         before = self._channels_after(stage - 1)
         after = self._channels_after(stage)
@@ -125,7 +117,7 @@ class ResNet(Backbone):
         if before != after:
             shortcut = nn.Sequential(nn.Conv2d(before, after, 1, stride, bias=False), nn.BatchNorm2d(after))
         blocks = [block(before, planes, stride, shortcut)]
-        blocks += [block(after, planes) for _ in range(1, self._shape.depths[stage - 1])]
+        blocks += [block(after, planes) for _ in range(1, self._config.depths[stage - 1])]
         return OrderedDict({f"layer{stage}": nn.Sequential(*blocks)})
 
     def _stage(self, number: int) -> nn.Module:
@@ -138,6 +130,6 @@ class ResNet(Backbone):
     def _imagenet_file(self) -> Path:
         """torchvision's first ImageNet weights, from the Hugging Face hub or its local cache."""
         name = self.architecture.backbone
-        if not self._shape.has_imagenet_weights:
+        if not self._config.has_imagenet_weights:
             raise InputError(f"{name} has no ImageNet weights; use --weights none, or name a file")
         return download_weights(f"timm/{name}.tv_in1k")

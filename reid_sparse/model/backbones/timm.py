@@ -5,7 +5,7 @@ import math
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -13,13 +13,12 @@ from torch import Tensor, nn
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors
 from reid_sparse.hub import download
+from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.backbones.base import Stages, fill_exactly, refuse_extra
 from reid_sparse.model.backbones.whole import WholeNetwork
 
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
-
 _OPEN_CLIP_FILE = "open_clip_model.safetensors"
+_PERMISSIVE_LICENCES = ("apache-2.0", "mit", "bsd-3-clause")
 
 
 class _Maps(nn.Module):
@@ -68,7 +67,9 @@ def _pretrained_config(name: str) -> Any:
 
 
 class TimmBackbone(WholeNetwork):
-    def __init__(self, architecture: "Architecture") -> None:
+    has_drop_path = True
+
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__(architecture)
         self._name = architecture.backbone.partition(":")[2]
         self._config = _pretrained_config(self._name)
@@ -125,6 +126,17 @@ class TimmBackbone(WholeNetwork):
             return convert(tensors, network) if convert else tensors
         except (AssertionError, AttributeError, KeyError, RuntimeError, ValueError) as error:
             raise InputError(f"{path} does not fit this backbone: {error}") from error
+
+    def licence_notice(self) -> str:
+        licence = self._config.license or "unknown"
+        if licence in _PERMISSIVE_LICENCES or not self._config.has_weights:
+            return ""
+        is_non_commercial = "-nc-" in licence or "noncommercial" in licence
+        limit = "It forbids commercial use." if is_non_commercial else "Check that it allows your use."
+        return (
+            f"The licence of timm's pretrained weights for {self._name} is {licence}. {limit} "
+            "A model that is trained from them may be bound by it too."
+        )
 
     def layers(self, stages: Stages) -> list[list[nn.Parameter]]:
         """The stem, each block, and what follows them, as timm groups them for its own layer-wise rates."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
-from reid_sparse.model.backbones.base import MOST_STAGES, Backbone, Stages
+from reid_sparse.model.backbones.base import MAX_STAGES, Backbone, Stages
 
 
 class WholeNetwork(Backbone):
@@ -44,11 +44,8 @@ class WholeNetwork(Backbone):
 
     def frozen_parameters(self, stages: Stages, frozen_stages: int) -> list[nn.Parameter]:
         layers = self.layers(stages)
-        count = len(layers) * frozen_stages // MOST_STAGES
+        count = len(layers) * frozen_stages // MAX_STAGES
         return [parameter for layer in layers[:count] for parameter in layer]
 
     def whole_frozen_stages(self, frozen_stages: int) -> int:
-        return frozen_stages // MOST_STAGES
-
-    def idle_settings(self) -> dict[str, tuple[str, ...]]:
-        return {"this backbone is not cut into stages": ("last_stage", "last_stride")}
+        return frozen_stages // MAX_STAGES

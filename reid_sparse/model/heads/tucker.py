@@ -3,34 +3,33 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import Any, ClassVar, Self
 
 from torch import Tensor, nn
+from torch.nn import functional
 from torch.optim import Optimizer
 
-from reid_sparse.model.heads.base import CoreTraining, Head, plain_unit
-from reid_sparse.model.losses import contrastive_loss, pair_cosines, unit_distances
+from reid_sparse.model.architecture import Architecture
+from reid_sparse.model.heads.base import CoreTraining, Head
+from reid_sparse.model.losses import batch_cosines, contrastive_loss, unit_distances
+from reid_sparse.model.objective import Objective
 from reid_sparse.model.outputs import Outputs
 from reid_sparse.ops import describe_choice
 from reid_sparse.tucker import CoreAdam, SparseTuckerFusion, SparsitySchedule, prune_weak_slices, ssl_penalty
 from reid_sparse.tucker.refit import project_core, replace_u, whiten_u
 
-if TYPE_CHECKING:
-    from reid_sparse.model.architecture import Architecture
-    from reid_sparse.model.objective import Objective
-
 
 class TuckerHead(SparseTuckerFusion, Head):
-    classifies = True
+    has_classifier = True
     can_refit = True
-    per_person: ClassVar[tuple[str, ...]] = ("factor_out",)
+    class_tensors: ClassVar[tuple[str, ...]] = ("factor_out",)
 
     @classmethod
-    def _ranks(cls, architecture: "Architecture") -> Sequence[int | None]:
+    def _ranks(cls, architecture: Architecture) -> Sequence[int | None]:
         return architecture.ranks
 
     @classmethod
-    def build(cls, architecture: "Architecture", width: int, classes: int) -> Self:
+    def build(cls, architecture: Architecture, width: int, classes: int) -> Self:
         other_channels = min(architecture.ranks[2], width) - 1
         constant = math.sqrt(architecture.constant_weight * other_channels)
         return cls((width, width), classes, cls._ranks(architecture), architecture.normalize, constant)
@@ -40,24 +39,25 @@ class TuckerHead(SparseTuckerFusion, Head):
         return u, v, self.fuse(u, v)
 
     @classmethod
-    def least_classes(cls, architecture: "Architecture") -> int:
-        """The classes bound the size of the flat embedding, so few people get spare ones beside them."""
+    def min_classes(cls, architecture: Architecture) -> int:
+        """Returns the size of the flat embedding, which the classes bound. Few people get spare classes beside them."""
         return architecture.ranks[1]
 
-    def fitted(self, architecture: "Architecture") -> "Architecture":
+    def actual_architecture(self, architecture: Architecture) -> Architecture:
         r1, r2, r3 = self.ranks
         return replace(architecture, ranks=(r1, r2, r3))
 
     def cosines(self, out: Outputs) -> dict[str, Tensor]:
-        return {"two_part": pair_cosines(out.u, out.v), "flat": pair_cosines(out.z)}
+        return {"two_part": batch_cosines(out.u, out.v), "flat": batch_cosines(out.z)}
 
     def losses(
-        self, out: Outputs, cosines: dict[str, Tensor], identities: Tensor, objective: "Objective"
+        self, out: Outputs, cosines: dict[str, Tensor], identities: Tensor, objective: Objective
     ) -> dict[str, Tensor]:
         logits = self.classify(out.z.float())
         if objective.rescale_logits:  # not by mode 2: most of a logit comes through v's constant, which never dies
             logits = logits / (self.live_0.float().mean() * self.live_1.float().mean())
-        terms = {"classification": objective.cross_entropy(logits, identities)}
+        cross_entropy = functional.cross_entropy(logits, identities, label_smoothing=objective.label_smoothing)
+        terms = {"classification": cross_entropy}
         if objective.contrastive:
             two_part = self._cosines_of_factors_alone(out) if objective.isolate_contrastive else cosines["two_part"]
             terms["contrastive"] = objective.contrastive * contrastive_loss(unit_distances(two_part), identities)
@@ -69,11 +69,11 @@ class TuckerHead(SparseTuckerFusion, Head):
         return terms
 
     def _cosines_of_factors_alone(self, out: Outputs) -> Tensor:
-        """The two-part cosines, with gradients that stop at the streams."""
+        """Returns the two-part cosines, with gradients that stop at the streams."""
         assert out.f is not None and out.g is not None
-        return pair_cosines(*self.project(out.f.detach().float(), out.g.detach().float()))
+        return batch_cosines(*self.project(out.f.detach().float(), out.g.detach().float()))
 
-    def own_optimizers(self, training: CoreTraining, total_steps: int) -> list[Optimizer]:
+    def make_optimizers(self, training: CoreTraining, total_steps: int) -> list[Optimizer]:
         schedule = None
         if training.sparsity is not None:
             schedule = SparsitySchedule(self, training.sparsity, total_steps, training.shrink)
@@ -82,7 +82,7 @@ class TuckerHead(SparseTuckerFusion, Head):
     def undecayed_parameters(self) -> list[nn.Parameter]:
         return [] if self.factor_out is None else [self.factor_out]
 
-    def finish(self, training: CoreTraining) -> None:
+    def end_training(self, training: CoreTraining) -> None:
         if training.sparsity is None:
             prune_weak_slices(self, training.threshold)
 
@@ -92,7 +92,7 @@ class TuckerHead(SparseTuckerFusion, Head):
             whiten_u(self, f, g)
         project_core(self, f, g)
 
-    def refit_to(self, features: Sequence[Tensor], metric: Callable[[int], Tensor]) -> None:
+    def refit_with_metric(self, features: Sequence[Tensor], metric: Callable[[int], Tensor]) -> None:
         f, g = features
         replace_u(self, metric(self.live.counts[0]), f, g)
         project_core(self, f, g)
@@ -105,36 +105,16 @@ class TuckerHead(SparseTuckerFusion, Head):
             "backend": describe_choice("auto", self.core.device),
         }
 
-    def idle_settings(self, training: CoreTraining) -> dict[str, tuple[str, ...]]:
-        idle: dict[str, tuple[str, ...]] = {"the streams are not concatenated": ("concat_weight",)}
-        if training.sparsity is None:
-            return idle | {"the sparsity is not steered": ("shrink",)}
-        idle["the sparsity is steered"] = ("threshold",)
-        modes = zip(self.live.sparsity, training.sparsity, self.ranks, strict=True)
-        if any(dead > wanted + 1 / rank for dead, wanted, rank in modes):
-            idle["slices that are dead at the start stay dead"] = ("sparsity",)
-        return idle
-
-    def affine_parts(self, *features: Tensor) -> Sequence[Tensor]:
-        return self.project(*features)
-
-    def plain_embed(self, *parts: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        u, v = parts
-        _, r2, r3 = self.ranks
-        half = (u @ self.core.flatten(1)).reshape(-1, r2, r3)
-        z = (half * v.reshape(-1, 1, r3)).sum(2)
-        return plain_unit(u), plain_unit(v), plain_unit(z)
-
 
 class FullTensorHead(TuckerHead):
     """A full tensor on the narrowed streams: the core has a slice for each class."""
 
-    per_person = ("core", "live_1")
+    class_tensors = ("core", "live_1")
 
     @classmethod
-    def _ranks(cls, architecture: "Architecture") -> Sequence[int | None]:
+    def _ranks(cls, architecture: Architecture) -> Sequence[int | None]:
         r1, _, r3 = architecture.ranks
         return r1, None, r3
 
-    def fitted(self, architecture: "Architecture") -> "Architecture":
+    def actual_architecture(self, architecture: Architecture) -> Architecture:
         return architecture

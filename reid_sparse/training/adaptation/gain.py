@@ -16,10 +16,10 @@ from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.retrieval import Clusters, TwoPart, cluster_whole_people, similarity
 
-LEAST_PEOPLE = 5  # that are held out
-_MOST_PEOPLE = 25  # each one is lost to training
-_MOST_SHARE = 0.25  # of the crops
-_MOST_QUERIES = 32  # of a person
+MIN_HELD_OUT_PEOPLE = 5  # that are held out
+_MAX_HELD_OUT_PEOPLE = 25  # each one is lost to training
+_MAX_HELD_OUT_SHARE = 0.25  # of the crops
+_MAX_QUERIES = 32  # of a person
 _EPS = 1e-6
 
 
@@ -36,18 +36,18 @@ def _choose_people(clusters: Clusters, rng: np.random.Generator) -> list[Tensor]
     for group in dict.fromkeys(candidates.tolist()):
         partners = links[(links == group).any(1)]
         rows = ((groups == group) | torch.isin(groups, partners)).nonzero()[:, 0]
-        has_room = is_held_out.sum() + len(rows) <= _MOST_SHARE * len(groups)
+        has_room = is_held_out.sum() + len(rows) <= _MAX_HELD_OUT_SHARE * len(groups)
         if has_room and not is_held_out[rows].any():
             is_held_out[rows] = True
             people.append(rows)
-        if len(people) == _MOST_PEOPLE:
+        if len(people) == _MAX_HELD_OUT_PEOPLE:
             break
     return people
 
 
 def _separation(embeddings: TwoPart, rows: Tensor, groups: Tensor) -> float:
     """Returns by how many standard deviations a person's matches score above all other people's crops."""
-    queries = rows[:: math.ceil(len(rows) / _MOST_QUERIES)]
+    queries = rows[:: math.ceil(len(rows) / _MAX_QUERIES)]
     scores = similarity(embeddings[queries], embeddings).cpu()
     is_stranger = torch.ones(len(groups), dtype=torch.bool).index_fill_(0, rows, False)
     deviation, mean = torch.std_mean(scores[:, is_stranger], dim=1, keepdim=True)
@@ -83,11 +83,11 @@ class HeldOutPeople:
         clusters = cluster_whole_people(streams, crops.cameras, crops.tracks)
         self._groups = clusters.groups
         self._people = _choose_people(clusters, np.random.default_rng(seed))
-        if len(self._people) < LEAST_PEOPLE:
+        if len(self._people) < MIN_HELD_OUT_PEOPLE:
             raise InputError(
-                f"{crops.name} seems to show too few people: to measure its gain, adapting holds out {LEAST_PEOPLE} "
-                f"who have two crops or more, but {_MOST_SHARE:.0%} of the crops hold only {len(self._people)}. "
-                "Add crops of more people"
+                f"{crops.name} seems to show too few people: to measure its gain, adapting holds out "
+                f"{MIN_HELD_OUT_PEOPLE} who have two crops or more, but {_MAX_HELD_OUT_SHARE:.0%} of the crops hold "
+                f"only {len(self._people)}. Add crops of more people"
             )
         self.training_rows = np.setdiff1d(np.arange(len(crops)), torch.cat(self._people).numpy())
         self._before = self._separations(embeddings)

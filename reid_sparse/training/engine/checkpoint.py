@@ -14,21 +14,21 @@ from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.files import Format
 from reid_sparse.migrations import CHECKPOINT_MIGRATIONS
 from reid_sparse.model import check_state
+from reid_sparse.precision import parameters_of
 from reid_sparse.training.config import Config, completed_config
 from reid_sparse.training.engine.loop import Trainer
-from reid_sparse.training.engine.optimizers import parameters_of
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 START_PICTURES = "start/pictures"
 
-_MODEL = "model."  # starts the names of the model's tensors within a task
+_MODEL_PREFIX = "model."  # starts the names of the model's tensors within a task
 
 CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", CHECKPOINT_MIGRATIONS, private=True)
 
 
-def _optimized(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
+def _optimizer_sections(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
     """Yields each parameter's section of the file, the parameter, and its optimizer."""
-    names = {parameter: name.removeprefix(_MODEL) for name, parameter in trainer.task.named_parameters()}
+    names = {parameter: name.removeprefix(_MODEL_PREFIX) for name, parameter in trainer.task.named_parameters()}
     for optimizer in trainer.optimizers:
         for parameter in parameters_of(optimizer):
             yield f"adam:{names[parameter]}", parameter, optimizer
@@ -56,10 +56,15 @@ def save_checkpoint(path: Path, trainer: Trainer, config: Config, seconds: float
     schedule = _schedule(trainer)
     sections = {
         "model": model.state_dict(),
-        "task": {name: value for name, value in trainer.task.state_dict().items() if not name.startswith(_MODEL)},
-        "pending": trainer.pending,
+        "task": {
+            name: value for name, value in trainer.task.state_dict().items() if not name.startswith(_MODEL_PREFIX)
+        },
+        "pending": trainer.loss_sums,
         "schedule": schedule.state_dict() if schedule else {},
-        **{section: optimizer.state.get(parameter, {}) for section, parameter, optimizer in _optimized(trainer)},
+        **{
+            section: optimizer.state.get(parameter, {})
+            for section, parameter, optimizer in _optimizer_sections(trainer)
+        },
     }
     tensors = {f"{section}/{name}": tensor for section, state in sections.items() for name, tensor in state.items()}
     tensors[START_PICTURES] = torch.from_numpy(model.provenance.pictures)
@@ -89,6 +94,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, path: Path) -> "Checkpoint":
+        """Reads the file, with its config in today's form."""
         tensors, header = CHECKPOINT_FORMAT.read(path)
         if len(tensors) != header["tensors"]:
             raise InputError(f"{path} holds {len(tensors)} tensors, but was written with {header['tensors']}")
@@ -101,22 +107,22 @@ class Checkpoint:
             section, _, name = key.partition("/")
             sections[section][name] = tensor
         self.tensors.clear()
-        state = {_MODEL + name: tensor for name, tensor in sections["model"].items()} | sections["task"]
+        state = {_MODEL_PREFIX + name: tensor for name, tensor in sections["model"].items()} | sections["task"]
         check_state(trainer.task, state, self.path)
         trainer.task.load_state_dict(state)
-        for section, parameter, optimizer in _optimized(trainer):
+        for section, parameter, optimizer in _optimizer_sections(trainer):
             for name, saved in sections[section].items():
-                optimizer.state[parameter][name] = _placed(name, saved, parameter, optimizer)
+                optimizer.state[parameter][name] = _placed_like_state(name, saved, parameter, optimizer)
         if schedule := _schedule(trainer):
             schedule.load_state_dict(sections["schedule"])
         if self.header["loss_scaler"]:  # empty unless the run was in float16
             trainer.task.precision.scaler.load_state_dict(self.header["loss_scaler"])
-        trainer.pending = {name: total.to(trainer.device) for name, total in sections["pending"].items()}
+        trainer.loss_sums = {name: total.to(trainer.device) for name, total in sections["pending"].items()}
         trainer.steps = self.header["steps"]
         trainer.history = self.header["history"]
 
 
-def _placed(name: str, saved: Tensor, parameter: Tensor, optimizer: Optimizer) -> Tensor:
+def _placed_like_state(name: str, saved: Tensor, parameter: Tensor, optimizer: Optimizer) -> Tensor:
     """Returns a copy of an entry of an optimizer's state, as that optimizer keeps it."""
     if name.startswith("exp_avg"):  # fused Adam pairs entries by address, so they need the parameter's memory format
         return torch.empty_like(parameter).copy_(saved)

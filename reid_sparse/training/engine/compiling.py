@@ -12,13 +12,13 @@ from reid_sparse.training.recipe.recipes import Recipe
 
 log = logging.getLogger(__name__)
 
-_LEAST_STEPS = 3000  # a shorter run would not earn the compilation back
+_MIN_STEPS = 3000  # a shorter run would not earn the compilation back
 _TRIAL_PASSES = 3  # torch compiles in the first, records its CUDA graphs in the second, and replays them in the third
 
 
 def should_compile(recipe: Recipe, steps_per_epoch: int, batch_size: int, device: torch.device, world: World) -> bool:
     """Returns whether a run gains by compiled streams. Each synchronised batch norm would break their graph."""
-    is_long = recipe.epochs * steps_per_epoch >= _LEAST_STEPS
+    is_long = recipe.epochs * steps_per_epoch >= _MIN_STEPS
     return recipe.compile and is_long and device.type == "cuda" and not world.synchronises_batch_norm(batch_size)
 
 
@@ -34,27 +34,27 @@ class CompiledStreams:
         self._compiled: Callable[..., Tensor] | None = None
         self.has_failed = False
 
-    def __call__(self, images: Tensor, front: Sequence[nn.Module]) -> Tensor:
+    def __call__(self, images: Tensor, trunk: Sequence[nn.Module]) -> Tensor:
         if not self.has_failed:
             try:
                 if self._compiled is None:
                     self._compiled = torch.compile(self._model.pooled_streams, mode="reduce-overhead")
-                    self._try_out(self._compiled, images, front)
-                return self._compiled(images, front)
+                    self._try_out(self._compiled, images, trunk)
+                return self._compiled(images, trunk)
             except Exception as error:  # torch's compilers share no base class; a fault of the model comes again below
                 self.has_failed = True
                 reason, _, _ = str(error).strip().partition("\n")
                 name = type(error).__name__
                 log.warning("Compiling the streams failed, so the run goes on uncompiled. %s: %s", name, reason)
-        return self._model.pooled_streams(images, front)
+        return self._model.pooled_streams(images, trunk)
 
-    def _try_out(self, streams: Callable[..., Tensor], images: Tensor, front: Sequence[nn.Module]) -> None:
+    def _try_out(self, streams: Callable[..., Tensor], images: Tensor, trunk: Sequence[nn.Module]) -> None:
         """Makes the trial passes. The model's gradients and buffers, and the random state, stay as they were."""
         saved_buffers = [(buffer, buffer.clone()) for stage in self._model.stages for buffer in stage.buffers()]
         try:
             with torch.random.fork_rng([images.device] if images.is_cuda else []):
                 for _ in range(_TRIAL_PASSES):
-                    self._backward(streams(images, front))
+                    self._backward(streams(images, trunk))
         finally:
             for buffer, saved in saved_buffers:
                 buffer.copy_(saved)

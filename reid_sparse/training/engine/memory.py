@@ -30,12 +30,12 @@ def _saved_bytes(model: TwoStreamModel, recipe: Recipe, images: int) -> int:
     """Returns what the streams keep for the backward pass of so many images."""
     storages = {}
 
-    def note(tensor: Tensor) -> Tensor:
+    def record(tensor: Tensor) -> Tensor:
         storages[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
         return tensor.detach()
 
     precision = MixedPrecision(model.device, recipe.bfloat16)
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda x: x), precision.autocast():
+    with torch.autograd.graph.saved_tensors_hooks(record, lambda x: x), precision.autocast():
         model.eval().pooled_streams(torch.zeros(images, 3, *recipe.architecture.image_size))
     model.train()  # some networks keep tensors from a pass in eval mode, until they are back in training
     return sum(storages.values())
@@ -59,13 +59,12 @@ def check_model_fits(architecture: Architecture, classes: int) -> None:
 
 
 def check_batch_fits(model: TwoStreamModel, recipe: Recipe, world: World) -> None:
-    """On the CPU the system promises memory that it lacks, so what a step will keep for backward is measured ahead."""
+    """Refuses a batch whose activations would not fit. The system promises memory that it lacks, and then kills."""
     if model.device.type != "cpu":
         return
-    images = recipe.batch_identities * recipe.batch_images
-    each = _saved_bytes(model, recipe, 2) - _saved_bytes(model, recipe, 1)
+    bytes_per_image = _saved_bytes(model, recipe, 2) - _saved_bytes(model, recipe, 1)
     moments = 3 * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
-    needed = (each * images // world.size + moments) * world.local_size
+    needed = (bytes_per_image * recipe.batch_size // world.size + moments) * world.local_size
     free = psutil.virtual_memory().available
     if needed > free:
         raise TrainingError(f"{_advice(recipe)} (it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free)")

@@ -27,18 +27,18 @@ def matrices_in(modules: Iterable[nn.Module]) -> set[Tensor]:
 
 
 def newton_schulz(matrices: Tensor, dtype: torch.dtype) -> Tensor:
-    """Draws together the singular values of each matrix in [n, rows, columns], and makes its mean square 1."""
+    """Nearly orthogonalises each matrix in [n, rows, columns], and scales it to a mean square of 1."""
     _, rows, columns = matrices.shape
     if rows > columns:
         return newton_schulz(matrices.mT, dtype).mT
     linear, cubic, quintic = _POLYNOMIAL
-    even = (matrices / _norms(matrices)).to(dtype)
+    orthogonal = (matrices / _norms(matrices)).to(dtype)
     for _ in range(_ITERATIONS):
-        gram = torch.bmm(even, even.mT)
+        gram = torch.bmm(orthogonal, orthogonal.mT)
         polynomial = torch.baddbmm(gram, gram, gram, beta=cubic, alpha=quintic)
-        even = torch.baddbmm(even, polynomial, even, beta=linear)
-    even = even.to(matrices.dtype)
-    return even.mul_(math.sqrt(rows * columns) / _norms(even))
+        orthogonal = torch.baddbmm(orthogonal, polynomial, orthogonal, beta=linear)
+    orthogonal = orthogonal.to(matrices.dtype)
+    return orthogonal.mul_(math.sqrt(rows * columns) / _norms(orthogonal))
 
 
 def _norms(matrices: Tensor) -> Tensor:
@@ -50,7 +50,7 @@ def _stack(tensors: list[Tensor]) -> Tensor:
     return torch.stack(tensors) if len(tensors) > 1 else tensors[0].unsqueeze(0)
 
 
-class _Entry(NamedTuple):
+class _WeightState(NamedTuple):
     """What a step needs of one weight."""
 
     weight: Tensor
@@ -72,7 +72,7 @@ class Muon(Optimizer):
         for batch in self._batches():
             self._update(batch)
 
-    def _batches(self) -> list[list[_Entry]]:
+    def _batches(self) -> list[list[_WeightState]]:
         """Returns the weights that have gradients, with those of one shape together, whatever their groups.
 
         That saves a GPU most of its launches. On the CPU each weight goes alone, since a batch outgrows the cache.
@@ -81,8 +81,10 @@ class Muon(Optimizer):
         for group in self.param_groups:
             for weight in group["params"]:
                 if weight.grad is not None:
-                    entry = _Entry(weight, weight.grad, self._momentum(weight), group["lr"], group["weight_decay"])
-                    batches[id(weight) if weight.is_cpu else weight.shape].append(entry)
+                    state = _WeightState(
+                        weight, weight.grad, self._momentum(weight), group["lr"], group["weight_decay"]
+                    )
+                    batches[id(weight) if weight.is_cpu else weight.shape].append(state)
         return list(batches.values())
 
     def _momentum(self, weight: Tensor) -> Tensor:
@@ -91,15 +93,15 @@ class Muon(Optimizer):
             state["exp_avg"] = torch.zeros_like(weight)
         return state["exp_avg"]
 
-    def _update(self, batch: list[_Entry]) -> None:
-        grads = [entry.grad for entry in batch]
-        momenta = [entry.momentum for entry in batch]
+    def _update(self, batch: list[_WeightState]) -> None:
+        grads = [state.grad for state in batch]
+        momenta = [state.momentum for state in batch]
         lerp_each_in_place(momenta, grads, 1 - _MOMENTUM)
         nesterov = lerp_each(grads, momenta, _MOMENTUM)
-        stacked = _stack([ahead.movedim(1, -1) for ahead in nesterov])  # channels are last in memory
-        even = newton_schulz(stacked.flatten(2), self._dtype)
-        steps = even.reshape(stacked.shape).movedim(-1, 2)
-        for entry, step in zip(batch, steps, strict=True):
-            if entry.decay:
-                entry.weight.mul_(1 - entry.rate * entry.decay)
-            entry.weight.sub_(step, alpha=entry.rate)
+        stacked = _stack([update.movedim(1, -1) for update in nesterov])  # channels are last in memory
+        orthogonal = newton_schulz(stacked.flatten(2), self._dtype)
+        steps = orthogonal.reshape(stacked.shape).movedim(-1, 2)
+        for state, step in zip(batch, steps, strict=True):
+            if state.decay:
+                state.weight.mul_(1 - state.rate * state.decay)
+            state.weight.sub_(step, alpha=state.rate)

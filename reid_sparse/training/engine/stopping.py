@@ -11,17 +11,17 @@ from reid_sparse.errors import Stopped
 @contextmanager
 def stop_requests() -> Iterator[Callable[[], int]]:
     """Yields a function that gives the signal that came, or 0. A second Ctrl-C stops at once."""
-    came: list[int] = []
+    received: list[int] = []
 
-    def note(number: int, _: object) -> None:
-        if number == signal.SIGINT and number in came:
+    def record(number: int, _: object) -> None:
+        if number == signal.SIGINT and number in received:
             raise Stopped(number)
-        came.append(number)
+        received.append(number)
 
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    before = {number: signal.signal(number, note) for number in numbers}
+    old_handlers = {number: signal.signal(number, record) for number in numbers}
     try:
-        yield lambda: came[0] if came else 0
+        yield lambda: received[0] if received else 0
     finally:
-        for number, handler in before.items():
+        for number, handler in old_handlers.items():
             signal.signal(number, handler)

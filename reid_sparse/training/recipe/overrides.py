@@ -2,50 +2,28 @@
 
 import difflib
 import json
-import math
 import tomllib
-import typing
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, fields, is_dataclass, replace
+from dataclasses import asdict, fields, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError
-from reid_sparse.model import load_model, read_model
-from reid_sparse.setting import rule_of
-from reid_sparse.training.config import completed_config, completed_recipe
-from reid_sparse.training.recipe.recipes import FILE_SETTINGS, RECIPES, Recipe
-
-_KINDS = {bool: "true or false", int: "a whole number", float: "a finite number", str: "text"}
+from reid_sparse.model import load_model
+from reid_sparse.setting import validated
+from reid_sparse.training.config import completed_config
+from reid_sparse.training.recipe.recipes import RECIPES, SETTINGS, Recipe
 
 
-def _converted(name: str, value: Any, kind: Any) -> Any:
-    options = typing.get_args(kind)
-    if type(None) in options:
-        return None if value in (None, "none") else _converted(name, value, options[0])
-    if typing.get_origin(kind) is tuple:
-        items = value if isinstance(value, list | tuple) else [value]
-        if options[-1] is not ... and len(items) != len(options):
-            raise InputError(f"{name} takes {len(options)} numbers; got {value!r}")
-        return tuple(_converted(name, item, options[0]) for item in items)
-    if kind is float and type(value) is int:
-        value = float(value)
-    if type(value) is not kind or (kind is float and not math.isfinite(value)):
-        raise InputError(f"{name} must be {_KINDS[kind]}; got {value!r}")
-    return value
-
-
-def _places(recipe: Recipe) -> dict[str, tuple[str, Any]]:
-    """Each setting's part of the recipe ("" for the top), and its type. No two have the same name."""
-    places: dict[str, tuple[str, Any]] = {}
-    for part, kind in typing.get_type_hints(Recipe).items():
-        if is_dataclass(getattr(recipe, part)):
-            places |= {field.name: (part, field.type) for field in fields(kind)}
-        else:
-            places[part] = "", kind
-    return places
+def _converted(name: str, value: Any) -> Any:
+    """Returns a value in its setting's type. The sparsity may also be one number, or "none"."""
+    if name == "sparsity" and value in (None, "none"):
+        return None
+    if name == "sparsity" and not isinstance(value, list | tuple):
+        value = (value,)
+    return validated(SETTINGS[name].field, value)
 
 
 def _flattened(changes: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -67,50 +45,19 @@ def changed_settings(recipe: Recipe) -> list[str]:
     return [name for name, value in flat_settings(asdict(recipe)).items() if value != usual[name]]
 
 
-class Explained(NamedTuple):
-    part: str  # of the recipe; "" is the top
-    name: str
-    value: Any
-    explanation: str
-
-
-def explained_settings(recipe: Recipe) -> Iterator[Explained]:
-    """Yields every setting of the recipe, part by part."""
-    parts = {own.name: getattr(recipe, own.name) for own in fields(recipe) if rule_of(own) is None}
-    for part, group in {"": recipe, **parts}.items():
-        for own in fields(group):
-            if rule := rule_of(own):
-                limits = f" It must be {rule.limits()}." if rule.limits() else ""
-                yield Explained(part, own.name, getattr(group, own.name), rule.help + limits)
-
-
 def _architecture_to_finetune(recipe: Recipe, file: str, given: dict[str, Any]) -> dict[str, Any]:
-    """The model's architecture, under the settings that were asked for: now, or by an earlier change."""
+    """Returns the model's architecture, under the settings that were asked for: now, or by an earlier change."""
     path = Path(file).expanduser()
     is_whole = len(given) == len(fields(recipe.architecture))
     if is_whole or not path.is_file():  # a run that is resumed needs no such file, and any other will say so
         return given
     model = load_model(path)
-    own = asdict(model.architecture)
+    of_model = asdict(model.architecture)
     changed = changed_settings(recipe)
     asked = {name: value for name, value in asdict(recipe.architecture).items() if name in changed} | given
-    if asked.get("ranks", own["ranks"]) == own["ranks"]:  # they may have been cut to what streams and classes give
-        asked["ranks"] = model.fusion.fitted(model.architecture).ranks
-    return own | asked
-
-
-def settings_to_finetune(file: str | Path) -> dict[str, Any]:
-    """Returns the name of the recipe that made a model. If that is for another backbone, the run's settings come too.
-
-    A rate that suits one backbone can be ten times too high or too low for another.
-    """
-    model, header = read_model(file)
-    stored = header.get("recipe", {})
-    name = stored.get("name", "default")
-    if not stored or RECIPES.get(name, Recipe()).architecture.backbone == model.architecture.backbone:
-        return {"name": name}
-    left_out = ("architecture", "seed", *FILE_SETTINGS)
-    return {key: value for key, value in completed_recipe(stored).items() if key not in left_out}
+    if asked.get("ranks", of_model["ranks"]) == of_model["ranks"]:  # streams and classes may have cut them
+        asked["ranks"] = model.fusion.actual_architecture(model.architecture).ranks
+    return of_model | asked
 
 
 def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
@@ -119,14 +66,13 @@ def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
     A key is a setting's name, alone or under its part: "stripes" or "architecture.stripes". Setting `finetune` also
     takes that model's architecture, but for those of its settings that have been changed.
     """
-    places = _places(recipe)
     by_part: dict[str, dict[str, Any]] = {"": {}}
     for key, value in chain.from_iterable(map(_flattened, changes)):
         part, _, name = key.rpartition(".")
-        if name not in places or part not in ("", places[name][0]):
-            near = difflib.get_close_matches(name, places, 1)
+        if name not in SETTINGS or part not in ("", SETTINGS[name].part):
+            near = difflib.get_close_matches(name, SETTINGS, 1)
             raise InputError(f"there is no setting {key!r}" + (f"; did you mean {near[0]}?" if near else ""))
-        by_part.setdefault(places[name][0], {})[name] = _converted(name, value, places[name][1])
+        by_part.setdefault(SETTINGS[name].part, {})[name] = _converted(name, value)
     top = by_part.pop("")
     if "epochs" in top:
         top.setdefault("enough_steps", 0)

@@ -1,23 +1,36 @@
 """Every setting of a run, and the named sets of them."""
 
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from reid_sparse.data.augment import Augmentation
 from reid_sparse.errors import InputError
-from reid_sparse.model import Architecture, CoreTraining, Objective, find_backbone
-from reid_sparse.setting import check_settings, setting
+from reid_sparse.model import Architecture, CoreTraining, Objective, find_backbone, find_head
+from reid_sparse.setting import (
+    ALL_COMMANDS,
+    AUGMENTING_COMMANDS,
+    REID_COMMANDS,
+    TRAINING_COMMANDS,
+    Condition,
+    SettingSpec,
+    check_settings,
+    setting,
+    spec_of,
+)
 from reid_sparse.tucker.pruning import mode_targets
 
 FILE_SETTINGS = ("weights", "finetune", "attribute_weights")
+NO_FILE = ("", "none", "imagenet")  # their values that name no file
 
-_MOST = 2**32
+_UINT32_LIMIT = 2**32
 
 
 @dataclass(frozen=True)
 class Recipe:
-    name: str = setting("default", "The named recipe that this one comes from.")
+    """All settings of a run. `override` makes a copy with others."""
+
+    name: str = setting("default", "The named recipe that this one comes from.", commands=ALL_COMMANDS, inherited=True)
     architecture: Architecture = field(default_factory=Architecture)
     objective: Objective = field(default_factory=Objective)
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -25,6 +38,8 @@ class Recipe:
         "imagenet",
         "What the streams start from: `imagenet` for the backbone's own pretrained weights, `none`, or a safetensors "
         "file with the backbone's names.",
+        commands=ALL_COMMANDS,
+        ignored_if=[Condition.FINETUNING],
     )
     attribute_weights: str = setting("", "A model file whose attribute stream this run starts from.")
     finetune: str = setting("", "A model file that this run starts from as a whole, with its architecture.")
@@ -32,73 +47,150 @@ class Recipe:
         0,
         "How many leading stages keep their starting weights, the stem included. For a backbone of timm's or of your "
         "own, how many fifths of its layers do.",
-        least=0,
-        most=5,
+        ge=0,
+        le=5,
+        commands=TRAINING_COMMANDS,
+        inherited=True,
     )
     epochs: int = setting(
-        120, "The length of the run. An epoch draws as many images as there are.", least=1, under=_MOST
+        120,
+        "The length of the run. An epoch draws as many images as there are.",
+        ge=1,
+        lt=_UINT32_LIMIT,
+        commands=TRAINING_COMMANDS,
     )
     enough_steps: int = setting(
         0,
         "Shortens `train` on a large set to the fewest epochs that have this many steps. 0 does not, and setting "
         "`epochs` makes it 0.",
-        least=0,
+        ge=0,
     )
-    batch_identities: int = setting(16, "How many people a batch holds.", least=2, under=_MOST)
-    batch_images: int = setting(4, "How many images of each person a batch holds.", least=2, under=_MOST)
+    batch_identities: int = setting(
+        16, "How many people a batch holds.", ge=2, lt=_UINT32_LIMIT, commands=REID_COMMANDS
+    )
+    batch_images: int = setting(
+        4, "How many images of each person a batch holds.", ge=2, lt=_UINT32_LIMIT, commands=REID_COMMANDS
+    )
     optimizer: str = setting(
         "adam",
         "AdamW keeps the weight decay apart from the gradient, as transformers want. Muon learns more in few steps; it "
         "takes the streams' convolutions and linear layers, and leaves the rest to AdamW.",
         choices=("adam", "adamw", "muon"),
+        commands=TRAINING_COMMANDS,
+        inherited=True,
     )
-    learning_rate: float = setting(3.5e-4, "The peak rate of the streams.", least=0)
-    head_rate: float = setting(3.0, "Multiplies the rate of everything after the streams, except the core.", least=0)
-    core_rate: float = setting(0.03, "Multiplies the rate of the core.", least=0)
+    learning_rate: float = setting(
+        3.5e-4, "The peak rate of the streams.", ge=0, commands=TRAINING_COMMANDS, inherited=True
+    )
+    head_rate: float = setting(
+        3.0,
+        "Multiplies the rate of everything after the streams, except the core.",
+        ge=0,
+        commands=AUGMENTING_COMMANDS,
+        inherited=True,
+    )
+    core_rate: float = setting(
+        0.03, "Multiplies the rate of the core.", ge=0, ignored_if=[Condition.NO_FUSION_LAYER], inherited=True
+    )
     layer_decay: float = setting(
-        1.0, "Each layer of a stream learns at this share of the next one's rate.", above=0, most=1
+        1.0,
+        "Each layer of a stream learns at this share of the next one's rate.",
+        gt=0,
+        le=1,
+        commands=TRAINING_COMMANDS,
+        inherited=True,
     )
-    beta2: float = setting(0.999, "How slowly Adam's mean of squared gradients changes.", least=0, under=1)
+    beta2: float = setting(
+        0.999,
+        "How slowly Adam's mean of squared gradients changes.",
+        ge=0,
+        lt=1,
+        commands=TRAINING_COMMANDS,
+        inherited=True,
+    )
     weight_decay: float = setting(
-        5e-4, "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms.", least=0
+        5e-4,
+        "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms.",
+        ge=0,
+        commands=TRAINING_COMMANDS,
+        inherited=True,
     )
-    clip_gradients: float = setting(0.0, "The largest norm of all gradients together. 0 sets no limit.", least=0)
-    warmup: float = setting(0.08, "The share of the run in which the rate rises to its peak.", least=0, under=1)
-    cosine: bool = setting(True, "After the warm-up, the rate falls to 0 along a cosine. Otherwise it stays.")
+    clip_gradients: float = setting(
+        0.0,
+        "The largest norm of all gradients together. 0 sets no limit.",
+        ge=0,
+        commands=TRAINING_COMMANDS,
+        inherited=True,
+    )
+    warmup: float = setting(
+        0.08, "The share of the run in which the rate rises to its peak.", ge=0, lt=1, commands=TRAINING_COMMANDS
+    )
+    cosine: bool = setting(
+        True, "After the warm-up, the rate falls to 0 along a cosine. Otherwise it stays.", commands=TRAINING_COMMANDS
+    )
     sparsity: tuple[float, ...] | None = setting(
         (0.22, 0.22, 0.22),
         "The share of dead slices to steer to: one for all modes, or three. `none` leaves it to the loss `ssl`.",
+        ignored_if=[Condition.NO_FUSION_LAYER, Condition.ALREADY_SPARSER],
     )
-    shrink: float = setting(0.02, "How hard each slice is pulled to zero, as a share of its own step.", least=0)
+    shrink: float = setting(
+        0.02,
+        "How hard each slice is pulled to zero, as a share of its own step.",
+        ge=0,
+        ignored_if=[Condition.NO_FUSION_LAYER, Condition.SPARSITY_NOT_STEERED],
+    )
     threshold: float = setting(
         0.01,
-        "With sparsity=none: slices under this share of their mode's largest norm are pruned at the end.",
-        least=0,
-        under=1,
+        "Slices under this share of their mode's largest norm are pruned at the end.",
+        ge=0,
+        lt=1,
+        ignored_if=[Condition.NO_FUSION_LAYER, Condition.SPARSITY_STEERED],
     )
-    refit: bool = setting(True, "After the last step, fit u and the core to their use as embeddings.")
-    bfloat16: bool = setting(True, "Train in half precision, where the hardware multiplies it.")
+    refit: bool = setting(
+        True,
+        "After the last step, fit u and the core to their use as embeddings.",
+        ignored_if=[Condition.NO_FUSION_LAYER],
+    )
+    bfloat16: bool = setting(
+        True, "Train in half precision, where the hardware multiplies it.", commands=TRAINING_COMMANDS
+    )
     compile: bool = setting(
         True,
         "Compile the streams into CUDA graphs, in a run of 3,000 steps or more on a GPU. With several processes, each "
         "must have 32 images of a batch or more.",
     )
-    seed: int = setting(0, "Of the starting weights, the batches, augmentation and dropout.", least=0, under=_MOST)
+    seed: int = setting(
+        0,
+        "Of the starting weights, the batches, augmentation and dropout.",
+        ge=0,
+        lt=_UINT32_LIMIT,
+        commands=ALL_COMMANDS,
+    )
 
     def __post_init__(self) -> None:
+        if self.sparsity is not None:
+            object.__setattr__(self, "sparsity", mode_targets(self.sparsity))
         check_settings(self)
+        find_head(self.architecture)
         backbone = find_backbone(self.architecture)
         if backbone.whole_frozen_stages(self.frozen_stages) > backbone.stage_count:
             raise InputError(f"frozen_stages must be from 0 to {backbone.stage_count}")
         if self.finetune and self.attribute_weights:
             raise InputError("finetune brings an attribute stream of its own; leave out attribute_weights")
-        if self.sparsity is not None:
-            object.__setattr__(self, "sparsity", mode_targets(self.sparsity))
 
     @property
     def betas(self) -> tuple[float, float]:
-        """Adam's."""
+        """Adam's two decay rates."""
         return 0.9, self.beta2
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch_identities * self.batch_images
+
+    @property
+    def parent_file(self) -> str:
+        """The model that the run starts from, as a whole or with its attribute stream. Empty if there is none."""
+        return self.finetune or self.attribute_weights
 
     @property
     def core_training(self) -> CoreTraining:
@@ -108,6 +200,30 @@ class Recipe:
     def shareable(self) -> dict[str, Any]:
         """Returns the settings for a file that may be passed on. It names files without their folders."""
         return asdict(self) | {name: Path(getattr(self, name)).name for name in FILE_SETTINGS}
+
+
+class Setting(NamedTuple):
+    part: str  # the field of `Recipe` that holds it; "" is the recipe itself
+    field: Field
+    spec: SettingSpec
+
+
+def _settings_in(part: str, group: type) -> dict[str, Setting]:
+    return {member.name: Setting(part, member, spec) for member in fields(group) if (spec := spec_of(member))}
+
+
+# Every setting by its name, which no two parts share.
+SETTINGS = {
+    **_settings_in("", Recipe),
+    **_settings_in("architecture", Architecture),
+    **_settings_in("objective", Objective),
+    **_settings_in("augmentation", Augmentation),
+}
+
+
+def has_moved(file: str) -> bool:
+    """Returns whether the value of one of FILE_SETTINGS names a file that is not there."""
+    return file not in NO_FILE and not Path(file).exists()
 
 
 _PAPER = Recipe(
@@ -188,6 +304,7 @@ RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _LONG, _SM
 
 
 def named_recipe(name: str) -> Recipe:
+    """Returns the recipe of that name, or refuses with the names that there are."""
     if name not in RECIPES:
         raise InputError(f"there is no recipe {name!r}; choose from {', '.join(RECIPES)}")
     return RECIPES[name]

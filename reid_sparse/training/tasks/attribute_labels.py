@@ -15,9 +15,9 @@ from reid_sparse.processes import World
 from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
-_MOST_IMAGES = 32  # of a batch
-_SHUFFLING = 0  # the purposes of random numbers
-_AUGMENTING = 1
+_MAX_IMAGES = 32  # of a batch
+_SHUFFLING_SEED = 0  # each use of random numbers has its own
+_AUGMENTATION_SEED = 1
 
 
 class AttributeTask(Task):
@@ -29,18 +29,18 @@ class AttributeTask(Task):
         super().__init__(model, recipe, world)
         self._images = images
         self._labels = labels
-        self.steps_per_epoch = math.ceil(len(images) / _MOST_IMAGES)
+        self.steps_per_epoch = math.ceil(len(images) / _MAX_IMAGES)
         self.check_batch_size(len(images) // self.steps_per_epoch)
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
-        order = self.random(_SHUFFLING, epoch).permutation(len(self._images))
+        order = self.rng(_SHUFFLING_SEED, epoch).permutation(len(self._images))
         first_step = epoch * self.steps_per_epoch + first
         for step, rows in enumerate(np.array_split(order, self.steps_per_epoch)[first:], first_step):
-            mine = self.world.share(len(rows))
-            draws = self.random(_AUGMENTING, step).random((len(rows), DRAWS), np.float32)
+            local_rows = self.world.share(len(rows))
+            draws = self.rng(_AUGMENTATION_SEED, step).random((len(rows), DRAWS), np.float32)
             yield {
-                "pixels": self._images[rows[mine]],
-                "draws": torch.from_numpy(draws[mine]),
+                "pixels": self._images[rows[local_rows]],
+                "draws": torch.from_numpy(draws[local_rows]),
                 "labels": torch.from_numpy(self._labels[rows]).long(),
             }
 

@@ -38,9 +38,9 @@ class Task(nn.Module, ABC):
         self.run_streams: Callable[..., Tensor] = model.pooled_streams
 
     @cached_property
-    def _frozen_front(self) -> list[nn.Module]:
-        """It is made at the first step, when a checkpoint's weights are in place."""
-        return self.model.frozen_front()
+    def _frozen_trunk(self) -> list[nn.Module]:
+        """Fast copies of the frozen stages. They are made at the first step, when a checkpoint's weights are in."""
+        return self.model.frozen_trunk()
 
     @abstractmethod
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
@@ -54,7 +54,7 @@ class Task(nn.Module, ABC):
         """Takes a batch on the model's device. Returns the weighted terms of the loss."""
 
     def make_optimizers(self, total_steps: int) -> list[Optimizer]:
-        """Each group's `lr` is the peak of its rate."""
+        """Returns the optimizers. Each group's `lr` is the peak of its rate."""
         return make_optimizers(self, self.model, self.recipe, total_steps)
 
     def start_epoch(self, epoch: int) -> None:
@@ -67,17 +67,17 @@ class Task(nn.Module, ABC):
         """Is called after an epoch's last step. Returns entries for that point of the history."""
         return {}
 
-    def random(self, purpose: int, number: int) -> np.random.Generator:
+    def rng(self, purpose_seed: int, number: int) -> np.random.Generator:
         """Returns a generator that depends only on the seed and these two, such as an epoch's or a step's number."""
-        return np.random.default_rng([self.recipe.seed, purpose, number])
+        return np.random.default_rng([self.recipe.seed, purpose_seed, number])
 
-    def check_batch_size(self, images: int, least_each: int = 1) -> None:
+    def check_batch_size(self, images: int, min_per_process: int = 1) -> None:
         """Refuses a batch that has too few images for all processes."""
-        if images < least_each * self.world.size:
+        if images < min_per_process * self.world.size:
             raise InputError(f"a batch of {images} images cannot be shared by {self.world.size} processes")
 
-    def pooled_streams_of_all(self, own_images: Tensor, batch_size: int) -> Tensor:
+    def pooled_streams_of_all(self, local_images: Tensor, batch_size: int) -> Tensor:
         """Takes this process's share of a batch. Returns the model's `pooled_streams` of the whole batch."""
         with self.world.shared_batch_norm(batch_size):
-            own = self.run_streams(own_images, self._frozen_front).float()
-        return self.world.gather(own, self.world.share(batch_size).start, batch_size)
+            local_features = self.run_streams(local_images, self._frozen_trunk).float()
+        return self.world.gather(local_features, self.world.share(batch_size).start, batch_size)

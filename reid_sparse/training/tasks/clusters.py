@@ -25,28 +25,28 @@ from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 from reid_sparse.tucker import CoreAdam
 
-_SAMPLING = 0  # the purposes of random numbers
-_AUGMENTING = 1
-_MOST_PARTNERS = 6  # of a group; its surest links are kept
-_MEMORY_KEPT = 0.5  # the share of a group's embedding that stays when a batch shows the group
-_NONE = -1
+_SAMPLING_SEED = 0  # each use of random numbers has its own
+_AUGMENTATION_SEED = 1
+_MAX_LINKS = 6  # of a group; its surest links are kept
+_MEMORY_MOMENTUM = 0.5  # the share of a group's embedding that stays when a batch shows the group
+_NO_GROUP = -1
 
 
 def _partner_table(clusters: Clusters) -> Tensor:
-    """Returns each group's linked groups: [groups, _MOST_PARTNERS], filled up with _NONE."""
-    table = np.full((len(clusters.cameras), _MOST_PARTNERS), _NONE)
+    """Returns each group's linked groups: [groups, _MAX_LINKS], filled up with _NO_GROUP."""
+    table = np.full((len(clusters.cameras), _MAX_LINKS), _NO_GROUP)
     counts = np.zeros(len(table), int)
     for pair in clusters.links.tolist():
-        if counts[pair].max() < _MOST_PARTNERS:
+        if counts[pair].max() < _MAX_LINKS:
             table[pair, counts[pair]] = pair[::-1]
             counts[pair] += 1
     return torch.from_numpy(table)
 
 
-def _against(logits: Tensor, positives: Tensor, is_rival: Tensor) -> Tensor:
-    """Returns the cross-entropy of each row's `positives` [n, k] against its rivals alone: [n, k]."""
-    rivals = logits.where(is_rival, -1e4).logsumexp(1, keepdim=True)
-    return functional.softplus(rivals - logits.gather(1, positives))
+def _cross_entropy_against(logits: Tensor, positives: Tensor, is_negative: Tensor) -> Tensor:
+    """Returns the cross-entropy of each row's `positives` [n, k] against its negatives alone: [n, k]."""
+    negatives = logits.where(is_negative, -1e4).logsumexp(1, keepdim=True)
+    return functional.softplus(negatives - logits.gather(1, positives))
 
 
 def embed_crops(
@@ -91,13 +91,12 @@ class ClusterTask(Task):
         self.crop_cameras = crops.cameras[rows].unique(return_inverse=True)[1]
         self._tracks = crops.tracks[rows].unique(return_inverse=True)[1]
         self._start_probabilities = start_probabilities[rows]
-        self._seen: tuple[Tensor, ...] = ()  # the last batch's groups, u and v
-        batch_size = recipe.batch_identities * recipe.batch_images
-        self.check_batch_size(batch_size)
-        self.steps_per_epoch = batches_per_epoch(len(crops), batch_size)
+        self._last_batch: tuple[Tensor, ...] = ()  # the last batch's groups, u and v
+        self.check_batch_size(recipe.batch_size)
+        self.steps_per_epoch = batches_per_epoch(len(crops), recipe.batch_size)
 
     def make_optimizers(self, total_steps: int) -> list[Optimizer]:
-        """The core's is left out, since this loss does not reach it."""
+        """Returns the usual optimizers but the core's, which this loss does not reach."""
         return [optimizer for optimizer in super().make_optimizers(total_steps) if not isinstance(optimizer, CoreAdam)]
 
     def clustered(self) -> tuple[Clusters, Features]:
@@ -118,48 +117,49 @@ class ClusterTask(Task):
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
         sampler = IdentitySampler(self._groups.cpu().numpy(), self.recipe.batch_identities, self.recipe.batch_images)
-        rng = self.random(_SAMPLING, epoch)
+        rng = self.rng(_SAMPLING_SEED, epoch)
         endless = chain.from_iterable(map(sampler.epoch, repeat(rng)))  # held-out crops do not shorten an epoch
-        for step, picks in islice(enumerate(endless, epoch * self.steps_per_epoch), first, self.steps_per_epoch):
-            mine = self.world.share(len(picks))
-            draws = torch.from_numpy(self.random(_AUGMENTING, step).random((len(picks), DRAWS), np.float32))
-            pixels = self._images[self._rows[picks[mine]]]
-            yield {"pixels": pixels, "draws": draws[mine], "picks": torch.from_numpy(picks)}
+        for step, positions in islice(enumerate(endless, epoch * self.steps_per_epoch), first, self.steps_per_epoch):
+            local_rows = self.world.share(len(positions))
+            draws = torch.from_numpy(self.rng(_AUGMENTATION_SEED, step).random((len(positions), DRAWS), np.float32))
+            pixels = self._images[self._rows[positions[local_rows]]]
+            yield {"pixels": pixels, "draws": draws[local_rows], "positions": torch.from_numpy(positions)}
 
-    def forward(self, pixels: Tensor, draws: Tensor, picks: Tensor) -> dict[str, Tensor]:
-        """`pixels` and the `draws` that augment them are this process's share. `picks` is of the whole batch."""
-        groups = self._groups[picks]
+    def forward(self, pixels: Tensor, draws: Tensor, positions: Tensor) -> dict[str, Tensor]:
+        """Returns the loss's terms. `pixels` and `draws` are this process's share; `positions` is the whole batch's."""
+        groups = self._groups[positions]
         images = to_model_input(self.recipe.augmentation(pixels, draws))
         with self.precision.autocast():
             out = self.model.from_pooled(self.pooled_streams_of_all(images, len(groups)))
         u = functional.normalize(out.u.float(), dim=1)
         v = functional.normalize(out.v.float(), dim=1)
-        self._seen = groups, u.detach(), v.detach()
+        self._last_batch = groups, u.detach(), v.detach()
         cosines = (u @ self._memory.u.T) * (v @ self._memory.v.T)
         logits = cosines / self.recipe.objective.temperature
 
         targets = groups[:, None]
-        is_linked = self._partners[groups] != _NONE
+        is_linked = self._partners[groups] != _NO_GROUP
         partners = self._partners[groups].where(is_linked, targets)
-        is_rival = torch.ones_like(logits, dtype=torch.bool).scatter_(1, torch.cat([targets, partners], 1), False)
+        is_negative = torch.ones_like(logits, dtype=torch.bool).scatter_(1, torch.cat([targets, partners], 1), False)
         is_same_camera = self._cameras == self._cameras[targets]
         terms = {
-            "groups": _against(logits, targets, is_rival & is_same_camera).mean(),
-            "links": (_against(logits, partners, is_rival) * is_linked).sum() / is_linked.sum().clamp(min=1),
+            "groups": _cross_entropy_against(logits, targets, is_negative & is_same_camera).mean(),
+            "links": (_cross_entropy_against(logits, partners, is_negative) * is_linked).sum()
+            / is_linked.sum().clamp(min=1),
         }
         if out.attribute_logits:
-            chances = torch.cat([scores.float().log_softmax(1) for scores in out.attribute_logits], dim=1)
-            drift = functional.kl_div(chances, self._start_probabilities[picks], reduction="batchmean")
+            log_probabilities = torch.cat([scores.float().log_softmax(1) for scores in out.attribute_logits], dim=1)
+            drift = functional.kl_div(log_probabilities, self._start_probabilities[positions], reduction="batchmean")
             terms["attributes"] = self.recipe.objective.attributes * drift / len(out.attribute_logits)
         return terms
 
     def after_step(self) -> None:
         """Moves each group in the batch towards its crops there. A group's crops lie side by side."""
-        groups, *parts = self._seen
-        shown = groups[:: self.recipe.batch_images]
+        groups, *parts = self._last_batch
+        batch_groups = groups[:: self.recipe.batch_images]
         for memory, part in zip(self._memory, parts, strict=True):
-            means = part.view(len(shown), self.recipe.batch_images, -1).mean(1)
-            memory[shown] = functional.normalize(means.lerp(memory[shown], _MEMORY_KEPT), dim=1)
+            means = part.view(len(batch_groups), self.recipe.batch_images, -1).mean(1)
+            memory[batch_groups] = functional.normalize(means.lerp(memory[batch_groups], _MEMORY_MOMENTUM), dim=1)
 
     def end_epoch(self, epoch: int) -> dict[str, Any]:
-        return {"groups": len(self._cameras), "links": int((self._partners != _NONE).sum()) // 2}
+        return {"groups": len(self._cameras), "links": int((self._partners != _NO_GROUP).sum()) // 2}

@@ -18,7 +18,7 @@ from reid_sparse.data.sampler import IdentitySampler
 from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
-from reid_sparse.model import Outputs, TwoStreamModel
+from reid_sparse.model import Outputs, TwoStreamModel, loss_terms
 from reid_sparse.processes import World
 from reid_sparse.training.engine.compiling import CompiledStreams, should_compile
 from reid_sparse.training.recipe.recipes import Recipe
@@ -27,9 +27,9 @@ from reid_sparse.training.tasks.base import Batch, Task
 # Takes the model's outputs, and each image's person as a number from 0. Returns a weighted term of the loss.
 Loss = Callable[[Outputs, Tensor], Tensor]
 
-_SAMPLING = 0  # the purposes of random numbers
-_AUGMENTING = 1
-_MOST_VALIDATIONS = 10  # in a run
+_SAMPLING_SEED = 0  # each use of random numbers has its own
+_AUGMENTATION_SEED = 1
+_MAX_VALIDATIONS = 10  # in a run
 
 
 @dataclass(frozen=True)
@@ -70,13 +70,13 @@ class IdentityTask(Task):
             self.run_streams = CompiledStreams(model)
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
-        numbered = enumerate(self._sampler.epoch(self.random(_SAMPLING, epoch)), epoch * self.steps_per_epoch)
+        numbered = enumerate(self._sampler.epoch(self.rng(_SAMPLING_SEED, epoch)), epoch * self.steps_per_epoch)
         for step, rows in islice(numbered, first, None):
-            mine = self.world.share(len(rows))
-            draws = self.random(_AUGMENTING, step).random((len(rows), DRAWS), np.float32)
+            local_rows = self.world.share(len(rows))
+            draws = self.rng(_AUGMENTATION_SEED, step).random((len(rows), DRAWS), np.float32)
             batch = {
-                "pixels": self._data.images[rows[mine]],
-                "draws": torch.from_numpy(draws[mine]),
+                "pixels": self._data.images[rows[local_rows]],
+                "draws": torch.from_numpy(draws[local_rows]),
                 "identities": torch.from_numpy(self._data.identities[rows]),
             }
             if self._data.labels is not None:
@@ -86,11 +86,11 @@ class IdentityTask(Task):
     def forward(
         self, pixels: Tensor, draws: Tensor, identities: Tensor, labels: Tensor | None = None
     ) -> dict[str, Tensor]:
-        """`pixels` and the `draws` that augment them are this process's share. The labels are of the whole batch."""
+        """Returns the loss's terms. `pixels` and `draws` are this process's share; the labels are the whole batch's."""
         images = to_model_input(self.recipe.augmentation(pixels, draws))
         with self.precision.autocast():
             out = self.model.from_pooled(self.pooled_streams_of_all(images, len(identities)))
-        terms = self.recipe.objective.terms(self.model, out, identities, labels)
+        terms = loss_terms(self.recipe.objective, self.model, out, identities, labels)
         for name, loss in self._losses.items():
             if name in terms:
                 raise InputError(f"the recipe has a loss named {name!r} already; give yours another name")
@@ -99,7 +99,7 @@ class IdentityTask(Task):
 
     def end_epoch(self, epoch: int) -> dict[str, Any]:
         epochs_left = self.recipe.epochs - 1 - epoch
-        if self._validation is None or epochs_left % math.ceil(self.recipe.epochs / _MOST_VALIDATIONS):
+        if self._validation is None or epochs_left % math.ceil(self.recipe.epochs / _MAX_VALIDATIONS):
             return {}
         scores = Evaluation(self.model, *self._validation, self.world).two_part
         return {"validation": {"rank1": scores.rank1, "mAP": scores.mAP}}

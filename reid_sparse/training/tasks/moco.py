@@ -21,19 +21,19 @@ from reid_sparse.training.engine.optimizers import make_optimizers
 from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch, Task
 
-RATE_SHARE = 0.3  # of a named recipe's learning rate, which is set for labelled data: what suits MoCo
+MOCO_RATE_SHARE = 0.3  # of a named recipe's learning rate, which is set for labelled data: what suits MoCo
 MAX_QUEUE = 1 << 20
 
 _DIMENSIONS = 128
 _TEMPERATURE = 0.2
 _GROUPS = 4  # parts of a batch, each with batch-norm statistics of its own
-_LEAST_IMAGES = 4  # of a batch
-_SHUFFLING = 0  # the purposes of random numbers
-_VIEWING = 1
+_MIN_BATCH_SIZE = 4  # of a batch
+_SHUFFLING_SEED = 0  # each use of random numbers has its own
+_VIEW_SEED = 1
 
 
 @dataclass(frozen=True)
-class Moco:
+class MocoSettings:
     batch: int = 128
     queue: int = 16384
 
@@ -60,13 +60,15 @@ class MocoTask(Task):
     owners: Tensor  # the image of each key
     is_filled: Tensor
 
-    def __init__(self, model: TwoStreamModel, recipe: Recipe, world: World, images: ImageStore, moco: Moco) -> None:
+    def __init__(
+        self, model: TwoStreamModel, recipe: Recipe, world: World, images: ImageStore, moco: MocoSettings
+    ) -> None:
         super().__init__(model, recipe, world)
         self._images = images
         self._batch_size = min(moco.batch, len(images))
-        if self._batch_size < _LEAST_IMAGES:
-            raise InputError(f"MoCo needs batches of at least {_LEAST_IMAGES} images; got {self._batch_size}")
-        self.check_batch_size(self._batch_size, least_each=2)
+        if self._batch_size < _MIN_BATCH_SIZE:
+            raise InputError(f"MoCo needs batches of at least {_MIN_BATCH_SIZE} images; got {self._batch_size}")
+        self.check_batch_size(self._batch_size, min_per_process=2)
         self.steps_per_epoch = len(images) // self._batch_size
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(recipe.seed)
@@ -92,32 +94,32 @@ class MocoTask(Task):
         return make_optimizers(self, self.model, replace(self.recipe, head_rate=1), total_steps)
 
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
-        order = self.random(_SHUFFLING, epoch).permutation(len(self._images))
-        mine = self.world.share(self._batch_size)
+        order = self.rng(_SHUFFLING_SEED, epoch).permutation(len(self._images))
+        local_rows = self.world.share(self._batch_size)
         for number in range(first, self.steps_per_epoch):
             rows = order[number * self._batch_size : (number + 1) * self._batch_size]
-            random = self.random(_VIEWING, epoch * self.steps_per_epoch + number)
-            key_order = random.permutation(self._batch_size)
-            draws = random.random((2, self._batch_size, VIEW_DRAWS), np.float32)
+            rng = self.rng(_VIEW_SEED, epoch * self.steps_per_epoch + number)
+            key_order = rng.permutation(self._batch_size)
+            draws = rng.random((2, self._batch_size, VIEW_DRAWS), np.float32)
             yield {
-                "query_pixels": self._images[rows[mine]],
-                "key_pixels": self._images[rows[key_order][mine]],
-                "draws": torch.from_numpy(draws[:, mine]),
+                "query_pixels": self._images[rows[local_rows]],
+                "key_pixels": self._images[rows[key_order][local_rows]],
+                "draws": torch.from_numpy(draws[:, local_rows]),
                 "rows": torch.from_numpy(rows),
                 "key_order": torch.from_numpy(key_order),
             }
 
-    def _encode_all(self, encoder: nn.Module, own_pixels: Tensor, draws: Tensor) -> Tensor:
-        views = random_view(to_model_input(own_pixels), draws)
+    def _encode_all(self, encoder: nn.Module, local_pixels: Tensor, draws: Tensor) -> Tensor:
+        views = random_view(to_model_input(local_pixels), draws)
         groups = min(math.ceil(_GROUPS / self.world.size), self._batch_size // self.world.size // 2)
         with self.precision.autocast():
-            own = encoder(views, groups)
-        return self.world.gather(own, self.world.share(self._batch_size).start, self._batch_size)
+            local_features = encoder(views, groups)
+        return self.world.gather(local_features, self.world.share(self._batch_size).start, self._batch_size)
 
     def forward(
         self, query_pixels: Tensor, key_pixels: Tensor, draws: Tensor, rows: Tensor, key_order: Tensor
     ) -> dict[str, Tensor]:
-        """The keys' images come in another order.
+        """Returns the InfoNCE loss, and adds the batch's keys to the queue. The keys' images come in another order.
 
         Batch norm would otherwise give a query and its key the same statistics, by which they could find each other.
         """

@@ -1,0 +1,37 @@
+"""Real processes that start quickly: they are forked from one server, which has imported the large libraries."""
+
+import multiprocessing
+import os
+import socket
+
+import torch
+
+_CONTEXT = multiprocessing.get_context("forkserver")
+_LIBRARIES = ["pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "matplotlib.figure", "scipy.cluster"]
+
+
+def _start(function, arguments, environment, folder):
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    torch.set_num_threads(1)
+    raise SystemExit(function(*arguments))
+
+
+def run_forked(function, *arguments, processes=1):
+    """Calls the function in each process, with the variables that torchrun would set. Returns their exit codes."""
+    _CONTEXT.set_forkserver_preload(_LIBRARIES)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        _, port = server.getsockname()
+    shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
+    shared |= {"WORLD_SIZE": processes, "LOCAL_WORLD_SIZE": processes}
+    children = []
+    for rank in range(processes):
+        variables = {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
+        start_arguments = function, arguments, os.environ | variables, os.path.realpath(".")
+        children.append(_CONTEXT.Process(target=_start, args=start_arguments))
+        children[-1].start()
+    for child in children:
+        child.join(timeout=240)
+        child.kill()
+    return [child.exitcode for child in children]
