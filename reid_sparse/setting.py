@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import Field, dataclass, field, fields
 from enum import StrEnum
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import pydantic
 
@@ -112,7 +112,7 @@ def validated(setting: Field, value: Any) -> Any:
     """Returns the value in the setting's type. Refuses one of another type, or past the setting's limits."""
     spec: SettingSpec = setting.metadata[SettingSpec]
     try:
-        value = _adapter(setting.type).validate_python(tuple(value) if isinstance(value, list) else value)
+        value = _adapter(cast(Any, setting.type)).validate_python(tuple(value) if isinstance(value, list) else value)
     except pydantic.ValidationError:
         raise InputError(f"{setting.name} {_TYPE_WORDS[setting.type]}; got {value!r}") from None
     past_limits = InputError(f"{setting.name} must be {spec.limits()}; got {value!r}")

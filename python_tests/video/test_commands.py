@@ -22,8 +22,8 @@ from reid_sparse.tracking import tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.boxes.detector import Detector
 from reid_sparse.tracking.boxes.hub_network import _config_in
-from reid_sparse.training.adaptation import adapting, gain
 from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
+from reid_sparse.training.adaptation import adapting, gain
 from reid_sparse.video.mot_text import lines_of
 
 from ..tracking.test_footage import X265, number_in, write
