@@ -193,7 +193,7 @@ def test_adapt_learns_from_an_index_that_is_then_made_again(people, door, tmp_pa
     monkeypatch.setattr(adapting, "MIN_TRACKS", 4)
     monkeypatch.setattr(adapting, "MIN_CROPS", 16)
     monkeypatch.setattr(gain, "MIN_HELD_OUT_PEOPLE", 2)
-    monkeypatch.setattr(gain, "_MOST_SHARE", 0.6)
+    monkeypatch.setattr(gain, "_MAX_HELD_OUT_SHARE", 0.6)
     monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     door.unlink()
     assert run("adapt", "--data", people.folder, "--out", tmp_path / "adapted", "--epochs", 1, "--device", "cpu") == 0
