@@ -62,6 +62,11 @@ def test_other_ways_of_saving_it_give_the_same(text, read):
     assert read(text) == read(CLEAN) == read(text.lstrip("\ufeff"), encoding="utf-16")
 
 
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
+def test_other_encodings_give_the_same(encoding, read):
+    assert read(f"# Eingang Süd\n{CLEAN}", encoding) == read(CLEAN)
+
+
 @pytest.mark.parametrize(
     ("high", "low", "options", "scores"),
     [("2.5", "-0.5", {}, [1, 0, 1]), ("-1.0", "-1.0", {}, [1, 1, 1]), ("7", "3", {"min_score": 4}, [1, 1])],

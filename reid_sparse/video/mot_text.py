@@ -3,7 +3,7 @@
 A title row may give the columns another order, or the boxes another form.
 """
 
-import codecs
+import json
 import logging
 import math
 import re
@@ -27,6 +27,7 @@ _ROW_LAYOUT = "frame, track, left, top, width, height, score"
 _DEFAULT_COLUMNS: Columns = {name: index for index, name in enumerate([*_ROW_LAYOUT.split(", "), "class"])}
 _MIN_COLUMNS = 6  # the score may be left out
 _MAX_MAGNITUDE = 1e15
+_ENCODING_BYTES = 4  # tell UTF-8, UTF-16 and UTF-32 apart; a file may be too large to be read whole
 # The titles of each column, in lower case and with only letters and digits. The first that a file has counts.
 _TITLES = {
     "frame": r"frame(id|no|num|number|idx|index)?|fr",
@@ -135,11 +136,6 @@ def _labels_beside(path: Path) -> list[str]:
     return labels if set(labels) & set(PERSON_LABELS) else []
 
 
-def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        return "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
-
-
 def read_rows(path: Path) -> Iterator[MotRow]:
     """Yields the rows of a file. Empty rows and comments are skipped, and so are classes with another's name."""
     if not path.is_file():
@@ -149,7 +145,9 @@ def read_rows(path: Path) -> Iterator[MotRow]:
     labels = _labels_beside(path)
     columns = None
     other_classes: Counter[str] = Counter()
-    with path.open(encoding=_encoding(path), errors="replace") as file:
+    with path.open("rb") as head:
+        encoding = json.detect_encoding(head.read(_ENCODING_BYTES))
+    with path.open(encoding=encoding, errors="replace") as file:
         for number, line in enumerate(iter(partial(file.readline, MAX_LINE_LENGTH), ""), start=1):
             cells = _cells(line)
             if not cells or cells[0].startswith("#"):
