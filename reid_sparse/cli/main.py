@@ -2,9 +2,12 @@
 
 import argparse
 import io
+import os
+import select
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 
 from reid_sparse.cli import (
     adapt,
@@ -50,17 +53,46 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be Unicode
-    options.log_to_console()
-    args = make_parser().parse_args(argv)
+def _is_stdout_closed() -> bool:
+    """Returns whether stdout is a pipe whose reader has gone, as `head` does once it has its lines."""
+    poll = select.poll()
+    try:
+        poll.register(sys.stdout, select.POLLERR)
+    except (TypeError, ValueError):  # it is no file
+        return False
+    return bool(poll.poll(0))
+
+
+def _flush_stdout() -> None:
+    """Writes what is still buffered. If nobody reads it, it is dropped, or Python would complain of that at exit."""
+    with suppress(OSError):  # Python reports any other fault at exit
+        print(end="", flush=True)
+    if _is_stdout_closed():
+        null = os.open(os.devnull, os.O_WRONLY)
+        os.dup2(null, sys.stdout.fileno())
+        os.close(null)
+
+
+def _run(args: argparse.Namespace) -> int:
+    """Runs a command, and returns its exit status."""
     try:
         _COMMANDS[args.command].run(args)
     except (InputError, SetupError, TrainingError, OSError) as error:
+        if isinstance(error, BrokenPipeError) and _is_stdout_closed():
+            return 128 + signal.SIGPIPE
         print(printable(f"error: {error}"), file=sys.stderr)
         return 1
     except KeyboardInterrupt as stop:
         print("interrupted", file=sys.stderr)
         return 128 + (stop.signal if isinstance(stop, Stopped) else signal.SIGINT)
     return 0
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be Unicode
+    options.log_to_console()
+    try:
+        return _run(make_parser().parse_args(argv))
+    finally:
+        _flush_stdout()

@@ -138,12 +138,12 @@ def _query(args: argparse.Namespace) -> None:
         box=args.box,
         **_filters(args),
     )
-    print_answer(answer, args.json)
     if args.html:
         query_hit = gallery.sighting(args.track) if args.track else None
         crops = [(image.name, crop) for image in images for crop in query_crops(image, args.box)]
         page = render_search(answer, crops, attributes, query_hit, is_untrained=gallery.is_untrained)
         write_atomically(args.html, page, overwrite=args.overwrite, private=True)
+    print_answer(answer, args.json)  # last, since a closed pipe ends the command
 
 
 def _info(args: argparse.Namespace) -> None:
