@@ -43,8 +43,8 @@ OPENERS = {
     "training/config.py",
     "training/resuming.py",
     "training/run_folder.py",
-    "video/job.py",
-    "video/settings.py",
+    "video/recording_resolver.py",
+    "video/tracking_settings.py",
 }
 # Folders of small tools, which others take file by file so that no more is loaded than they use.
 OPEN_FOLDERS = {"cli", "data", "ops", "training", "tucker"}

@@ -26,7 +26,7 @@ from reid_sparse.tracking import (
     scan,
 )
 from reid_sparse.video import Opener, TrackingSettings
-from reid_sparse.video.settings import Tracking
+from reid_sparse.video.tracking_settings import Tracking
 from reid_sparse.workers import Workers
 
 

@@ -25,8 +25,8 @@ from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.settings import Tracking
 from reid_sparse.video.track_file import write_tracks
+from reid_sparse.video.tracking_settings import Tracking
 
 _RIVALS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")
 _MIN_SCORES = (None, 0.3, 0.4, 0.5)  # that a rival is tried with; None hands it all boxes with their scores

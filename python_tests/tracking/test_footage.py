@@ -16,7 +16,7 @@ from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.data.pedestrians import Camera, Person, photograph
 from reid_sparse.errors import InputError
 from reid_sparse.tracking.footage import decoding, video_file
-from reid_sparse.video import settings, sort_sources
+from reid_sparse.video import sort_sources, tracking_settings
 
 needs_ffmpeg = pytest.mark.skipif(not shutil.which("ffmpeg"), reason="needs the ffmpeg program")
 OPEN_GOP = {"x264-params": "keyint=12:scenecut=0:open-gop=1:b-adapt=0"}
@@ -25,7 +25,7 @@ X265 = {"codec": "libx265", "x265-params": "log-level=none:keyint=12:scenecut=0:
 
 
 def open_footage(path, frame_rate=None):
-    return settings.open_footage(Fingerprint(path), frame_rate)
+    return tracking_settings.open_footage(Fingerprint(path), frame_rate)
 
 
 def numbered(number, size=(64, 48)):

@@ -17,7 +17,7 @@ from reid_sparse.tracking.detection import collector
 from reid_sparse.tracking.footage import decoding
 from reid_sparse.tracking.footage.probes import choose_probes
 from reid_sparse.video import TrackingSettings, add_videos
-from reid_sparse.video.settings import open_footage
+from reid_sparse.video.tracking_settings import open_footage
 
 from .scenes import RATE, SIZE, Walk, pictures, write
 

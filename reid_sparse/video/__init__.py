@@ -5,7 +5,7 @@ from reid_sparse.video.discovery import Sources, check_local, sort_sources
 from reid_sparse.video.indexing import Indexing, add_videos
 from reid_sparse.video.labelling import Labelling, Planned, plan_videos
 from reid_sparse.video.opener import Opener
-from reid_sparse.video.settings import TrackingSettings
 from reid_sparse.video.track_file import write_tracks
+from reid_sparse.video.tracking_settings import TrackingSettings
 
 __all__ = ["TrackingSettings", "add_videos"]

@@ -13,8 +13,8 @@ from reid_sparse.index import Advance, Recording
 from reid_sparse.search import Gallery, embed_sighting
 from reid_sparse.tracking import DETECTIONS_KIND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
 from reid_sparse.video.open_tracks import resume_tracks
-from reid_sparse.video.settings import Tracking
 from reid_sparse.video.stills import sightings_of
+from reid_sparse.video.tracking_settings import Tracking
 from reid_sparse.workers import Workers
 
 _LONGEST_BREAK_SECONDS = 10  # between two recordings of one stream; and between two frames, for it to be covered

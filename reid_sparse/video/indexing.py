@@ -20,10 +20,10 @@ from reid_sparse.tracking import BoxFile, Journal, PendingSegment, Span, scan
 from reid_sparse.video.camera_stream import CameraStream, Predecessor, place_in_stream, seconds_between
 from reid_sparse.video.discovery import Sources, sort_sources
 from reid_sparse.video.footage_progress import FootageProgress
-from reid_sparse.video.job import RecordingResolver, WouldReplaceError
 from reid_sparse.video.labelling import Labelling, Planned, describe_reasons, plan_videos
 from reid_sparse.video.opener import Opener
-from reid_sparse.video.settings import Tracking, TrackingSettings
+from reid_sparse.video.recording_resolver import RecordingResolver, WouldReplaceError
+from reid_sparse.video.tracking_settings import Tracking, TrackingSettings
 from reid_sparse.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)

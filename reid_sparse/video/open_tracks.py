@@ -9,7 +9,7 @@ from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
 from reid_sparse.tracking import Boxes, FrameSampling, Segment, Tracker
-from reid_sparse.video.settings import Tracking, open_footage
+from reid_sparse.video.tracking_settings import Tracking, open_footage
 
 
 def _reopen(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fingerprint] | None:

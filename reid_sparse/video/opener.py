@@ -16,7 +16,7 @@ from reid_sparse.index import Recording
 from reid_sparse.tracking import DEFAULT_DETECTOR, BoxFile, Detector, Footage, Kit
 from reid_sparse.video.footage_progress import bytes_of
 from reid_sparse.video.mot_text import read_rows
-from reid_sparse.video.settings import Tracking, TrackingSettings, open_footage
+from reid_sparse.video.tracking_settings import Tracking, TrackingSettings, open_footage
 from reid_sparse.workers import WorkerLostError, Workers, WorkerTask
 
 _READ_ERRORS = (UnreadableFootageError, FileNotFoundError, PermissionError)

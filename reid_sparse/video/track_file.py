@@ -26,7 +26,7 @@ from reid_sparse.tracking import (
 )
 from reid_sparse.video.footage_progress import FootageProgress
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.settings import Tracking
+from reid_sparse.video.tracking_settings import Tracking
 from reid_sparse.workers import Workers
 
 log = logging.getLogger(__name__)

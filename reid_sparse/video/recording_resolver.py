@@ -9,7 +9,7 @@ from typing import Any
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
 from reid_sparse.migrations import video_tombstones
-from reid_sparse.video.settings import Tracking
+from reid_sparse.video.tracking_settings import Tracking
 
 log = logging.getLogger(__name__)
 
