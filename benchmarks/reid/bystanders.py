@@ -25,7 +25,7 @@ from benchmarks.reid.sighting_scores import person_in_box, read_truth
 from reid_sparse.index.sightings import Box, Sighting
 from reid_sparse.inference import Extractor
 from reid_sparse.retrieval import similarity
-from reid_sparse.tracking import Boxes, Size, Stretch, View
+from reid_sparse.tracking import Boxes, Chunk, FrameCrops, Size
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.stills import sightings_of
 
@@ -61,15 +61,15 @@ def _bystander_counts(jpeg: bytes, region: Box, true_boxes: Boxes, person: int) 
                 yield name
 
 
-def count_bystanders(stretch: Stretch, size: Size, truth: Boxes) -> dict[str, int]:
+def count_bystanders(stretch: Chunk, size: Size, truth: Boxes) -> dict[str, int]:
     """Counts the pictures of true people, and those of them that show a bystander."""
     red = Image.new("RGB", size, "red")
-    detections = stretch.found
-    views = {frame: View.of(red, detections.corners[detections.frames == frame], size) for frame in stretch.views}
+    detections = stretch.detections
+    views = {frame: FrameCrops.of(red, detections.corners[detections.frames == frame], size) for frame in stretch.crops}
     whole_frame: Box = (0, 0, *size)
     endings = "", "_with_bystander", "_with_bystander_in_view"
     counts = {kind + ending: 0 for kind in ("scenes", "stills") for ending in endings}
-    for sighting in sightings_of(replace(stretch, views=views), size, {}).values():
+    for sighting in sightings_of(replace(stretch, crops=views), size, {}).values():
         pictures = [("scenes", sighting.scene, whole_frame, sighting.best)]
         pictures += [("stills", still.jpeg, still.box, still) for still in sighting.stills]
         for kind, jpeg, region, still in pictures:
@@ -80,14 +80,14 @@ def count_bystanders(stretch: Stretch, size: Size, truth: Boxes) -> dict[str, in
     return counts
 
 
-def pieces_of(stretch: Stretch, size: Size) -> list[Sighting]:
+def pieces_of(stretch: Chunk, size: Size) -> list[Sighting]:
     """Returns a sighting for each track in each span of _PIECE_SECONDS."""
     pieces: list[Sighting] = []
     for span in np.unique(stretch.tracked.times // _PIECE_SECONDS):
         tracked, detections = (
-            boxes[boxes.times // _PIECE_SECONDS == span] for boxes in (stretch.tracked, stretch.found)
+            boxes[boxes.times // _PIECE_SECONDS == span] for boxes in (stretch.tracked, stretch.detections)
         )
-        pieces += sightings_of(replace(stretch, tracked=tracked, found=detections), size, {}).values()
+        pieces += sightings_of(replace(stretch, tracked=tracked, detections=detections), size, {}).values()
     return pieces
 
 
@@ -119,16 +119,16 @@ def score_retrieval(pieces: list[Sighting], truth: Boxes, extractor: Extractor) 
     return {"queries": queries, "rank1": 100 * first_ranks.count(1) / queries, "mAP": 100 * float(np.mean(precisions))}
 
 
-def track_as_one_stretch(sequence: Path, detections: Path, extractor: Extractor) -> tuple[Stretch, Size]:
+def track_as_one_stretch(sequence: Path, detections: Path, extractor: Extractor) -> tuple[Chunk, Size]:
     """Returns all of a sequence as one stretch, and the size of its frames."""
     tracking = open_tracking(sequence, TrackingSettings(detections=[detections]), extractor)
     stretches = list(stretches_of(tracking, extractor))
     whole = replace(
         stretches[0],
         tracked=Boxes.concatenated([stretch.tracked for stretch in stretches]),
-        found=Boxes.concatenated([stretch.found for stretch in stretches]),
+        detections=Boxes.concatenated([stretch.detections for stretch in stretches]),
         ahead=Boxes.empty(),
-        views={frame: view for stretch in stretches for frame, view in stretch.views.items()},
+        crops={frame: view for stretch in stretches for frame, view in stretch.crops.items()},
     )
     return whole, tracking.footage.size
 

@@ -90,10 +90,10 @@ def count_visitors(video: Path, truth: Boxes, settings: TrackingSettings, extrac
     tracking = open_tracking(video, settings, extractor)
     segment = Segment(tracking.footage)
     with tempfile.TemporaryDirectory() as folder, workers_for(tracking, extractor) as workers:
-        _, source = next(scan([tracking.reading(segment, Journal(Path(folder)))], workers))
+        _, source = next(scan([tracking.pending_segment(segment, Journal(Path(folder)))], workers))
         assert not isinstance(source, BoxFile)
         spans = list(source)
-        tracker = Tracker(workers, FRAME_SIZE, settings.cadence)
+        tracker = Tracker(workers, FRAME_SIZE, settings.sampling)
         stretches = [*tracker.read(segment, spans), *tracker.finish()]
     shown_looks = np.zeros(truth.tracks.max() + 1, int)
     references = {request.frame: request.reference for span in spans for request in span.requests}

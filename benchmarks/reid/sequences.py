@@ -16,17 +16,17 @@ from reid_sparse.inference import Extractor
 from reid_sparse.tracking import (
     DEFAULT_DETECTOR,
     Boxes,
+    Chunk,
     Detector,
     Footage,
     Journal,
-    Kit,
     Segment,
-    Stretch,
     Tracker,
+    WorkerModels,
     scan,
 )
-from reid_sparse.video import Opener, TrackingSettings
-from reid_sparse.video.tracking_settings import Tracking
+from reid_sparse.video import TrackingSettings, VideoOpener
+from reid_sparse.video.tracking_settings import OpenedVideo
 from reid_sparse.workers import Workers
 
 
@@ -41,25 +41,25 @@ def add_detections_argument(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("detections", type=Path, nargs="+", help=described)
 
 
-def open_tracking(video: Path, settings: TrackingSettings, extractor: Extractor) -> Tracking:
-    return Opener(settings, [video], extractor.device).open(Fingerprint(video))
+def open_tracking(video: Path, settings: TrackingSettings, extractor: Extractor) -> OpenedVideo:
+    return VideoOpener(settings, [video], extractor.device).open(Fingerprint(video))
 
 
 @contextmanager
-def workers_for(tracking: Tracking, extractor: Extractor) -> Iterator[Workers]:
+def workers_for(tracking: OpenedVideo, extractor: Extractor) -> Iterator[Workers]:
     """Yields this process as the only worker."""
-    detector = tracking.source if isinstance(tracking.source, Detector) else Detector(DEFAULT_DETECTOR)
+    detector = tracking.box_source if isinstance(tracking.box_source, Detector) else Detector(DEFAULT_DETECTOR)
     workers = Workers(1)
-    with workers.equipped(partial(Kit, extractor, detector), extractor.device):
+    with workers.running(partial(WorkerModels, extractor, detector), extractor.device):
         yield workers
 
 
-def stretches_of(tracking: Tracking, extractor: Extractor) -> Iterator[Stretch]:
+def stretches_of(tracking: OpenedVideo, extractor: Extractor) -> Iterator[Chunk]:
     """Tracks a video as `search index` does."""
     segment = Segment(tracking.footage)
     with tempfile.TemporaryDirectory() as folder, workers_for(tracking, extractor) as workers:
-        tracker = Tracker(workers, tracking.footage.size, tracking.settings.cadence)
-        for _, source in scan([tracking.reading(segment, Journal(Path(folder)))], workers):
+        tracker = Tracker(workers, tracking.footage.size, tracking.settings.sampling)
+        for _, source in scan([tracking.pending_segment(segment, Journal(Path(folder)))], workers):
             yield from tracker.read(segment, source)
         yield from tracker.finish()
 

@@ -22,7 +22,7 @@ from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.retrieval import similarity
 from reid_sparse.retrieval.same_frame import fit_cameras
-from reid_sparse.video.stills import STILLS
+from reid_sparse.video.stills import MAX_STILLS
 
 _DEALS = 100
 _MAX_PEOPLE = 200
@@ -40,7 +40,7 @@ class PooledSightings:
             if sample.identity in identities:
                 crops[identities.index(sample.identity), cameras.index(sample.camera)].append(sample.path)
         self.people, self.cameras = np.array(list(crops)).T
-        stills = [extractor.embed_two_part(paths[:STILLS]) for paths in crops.values()]
+        stills = [extractor.embed_two_part(paths[:MAX_STILLS]) for paths in crops.values()]
         items = concatenated([mean_embedding(track) for track in stills])
         single_crops = concatenated([track[:1] for track in stills])
         self.cosines = {"one crop": similarity(single_crops, items), "a track": similarity(items, items)}

@@ -26,7 +26,7 @@ from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.mot_text import lines_of
 from reid_sparse.video.track_file import write_tracks
-from reid_sparse.video.tracking_settings import Tracking
+from reid_sparse.video.tracking_settings import OpenedVideo
 
 _RIVALS = ("SORTTracker", "ByteTrackTracker", "OCSORTTracker")
 _MIN_SCORES = (None, 0.3, 0.4, 0.5)  # that a rival is tried with; None hands it all boxes with their scores
@@ -46,13 +46,13 @@ def idf1(sequence: Path, tracks: Path) -> float:
     return 100 * result.Identity.IDF1
 
 
-def _track_by_motion(tracking: Tracking, rival: str, min_score: float | None) -> Boxes:
+def _track_by_motion(tracking: OpenedVideo, rival: str, min_score: float | None) -> Boxes:
     """Runs a tracker with its own default settings, on the scores as we scale them."""
     tracker = getattr(require_trackers(), rival)(frame_rate=tracking.footage.frame_rate)
-    assert isinstance(tracking.source, BoxFile)
+    assert isinstance(tracking.box_source, BoxFile)
     tables = []
     for frame in tracking.footage.frames():
-        boxes = tracking.source.find(frame)
+        boxes = tracking.box_source.find(frame)
         boxes = replace(boxes, times=tracking.footage.times[boxes.frames - 1])
         if min_score is not None:
             boxes = replace(boxes, scores=np.ones(len(boxes)))[boxes.scores >= min_score]
@@ -64,7 +64,7 @@ def _track_by_motion(tracking: Tracking, rival: str, min_score: float | None) ->
     return boxes[boxes.tracks != NO_TRACK]
 
 
-def _best_rivals(sequence: Path, tracking: Tracking, out: Path) -> dict[str, float]:
+def _best_rivals(sequence: Path, tracking: OpenedVideo, out: Path) -> dict[str, float]:
     """Returns the best score of any tracker and any least score: as it is, and with its boxes smoothed and filled."""
     best = {"Motion alone": 0.0, "The same, smoothed and filled": 0.0}
     for rival, min_score in product(_RIVALS, _MIN_SCORES):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from reid_sparse.errors import InputError
 from reid_sparse.index import Recording
-from reid_sparse.video import Labelling, plan_videos, sort_sources
+from reid_sparse.video import LabelOptions, plan_videos, sort_sources
 
 CROP = (64, 128)
 FRAME = (640, 360)
@@ -35,7 +35,7 @@ def names(paths, root):
 
 def labelled(root, *sources, indexed=(), **options):
     discovered = sort_sources([root / source for source in sources or ["."]])
-    return [video for videos in plan_videos(discovered, Labelling(**options), indexed) for video in videos]
+    return [video for videos in plan_videos(discovered, LabelOptions(**options), indexed) for video in videos]
 
 
 def seconds(text):
@@ -103,8 +103,8 @@ def test_the_name_wins_over_the_container_and_says_so(tmp_path):
         seconds("2026-05-01T07:30Z"),
         None,
     ]
-    assert "2:00:00 earlier" in named.doubt()
-    assert labelled(tmp_path, zone="Europe/Berlin")[0].doubt() is None
+    assert "2:00:00 earlier" in named.start_conflict()
+    assert labelled(tmp_path, zone="Europe/Berlin")[0].start_conflict() is None
 
 
 @pytest.mark.parametrize("offset", ["+02:00", "+01:00"])
@@ -115,7 +115,7 @@ def test_the_hour_that_the_clocks_show_twice(offset, tmp_path):
     os.utime(tmp_path / "b_20261025023000.mp4", 2 * (seconds(start) + 600,))
     stated, written = labelled(tmp_path, zone="Europe/Berlin")
     assert stated.start == written.start == seconds(start)
-    assert stated.doubt() is None and "clocks were changed" in written.doubt()
+    assert stated.start_conflict() is None and "clocks were changed" in written.start_conflict()
 
 
 def test_a_given_time_is_that_of_each_cameras_first_video(tmp_path):

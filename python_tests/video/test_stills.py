@@ -7,9 +7,9 @@ import pytest
 from PIL import Image, ImageDraw
 
 from reid_sparse.data.masking import mask_bystanders
-from reid_sparse.tracking import Stretch, View
+from reid_sparse.tracking import Chunk, FrameCrops
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
-from reid_sparse.video.stills import STILLS, sightings_of
+from reid_sparse.video.stills import MAX_STILLS, sightings_of
 
 SIZE = (640, 360)
 FRAMES = range(1, 41)
@@ -43,12 +43,12 @@ def sightings(image_at, *tracks):
     detections = Boxes.concatenated(tracks)
     tracked = detections[detections.tracks != NO_TRACK]
     crops = {
-        frame: View.of(image_at(frame), detections.corners[detections.frames == frame], SIZE)
+        frame: FrameCrops.of(image_at(frame), detections.corners[detections.frames == frame], SIZE)
         for frame in set(detections.frames)
     }
     nobody = Boxes.empty()
     return sightings_of(
-        Stretch(40, detections, tracked, nobody, nobody, nobody, np.unique(detections.times), crops, 3), SIZE, {}
+        Chunk(40, detections, tracked, nobody, nobody, nobody, np.unique(detections.times), crops, 3), SIZE, {}
     )
 
 
@@ -123,7 +123,7 @@ def test_frames_in_which_somebody_is_in_front_are_passed_over():
         track(2, covering, FRAMES[:12]),
         track(2, FAR, FRAMES[12:]),
     )
-    assert len(by_track[1].stills) == STILLS
+    assert len(by_track[1].stills) == MAX_STILLS
     assert_shows_only_the_subject(by_track[1], min_share=0.99)
 
 

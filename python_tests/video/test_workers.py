@@ -125,10 +125,10 @@ def test_a_choice_of_workers_that_cannot_be_is_refused(choice):
 
 
 def test_a_call_that_kills_every_worker_is_given_up(monkeypatch):
-    monkeypatch.setattr(pool, "_ATTEMPTS", 2)
+    monkeypatch.setattr(pool, "_MAX_ATTEMPTS", 2)
     workers = Workers(2)
     threads = torch.get_num_threads()
-    with workers.equipped(lambda: 1, torch.device("cpu")):
+    with workers.running(lambda: 1, torch.device("cpu")):
         with pytest.raises(pool.WorkerLostError):
             workers.submit(os._exit).result()
         assert workers.submit(str).result() == "1"
@@ -140,7 +140,7 @@ def test_workers_end_with_a_killed_script_that_has_no_main_guard(tmp_path):
         "import os, sys, torch\n"
         "from reid_sparse.workers import Workers\n"
         "workers = Workers(2)\n"
-        "with workers.equipped(list, torch.device('cpu')):\n"
+        "with workers.running(list, torch.device('cpu')):\n"
         "    print(workers.submit(lambda kit: os.getpid()).result(), flush=True)\n"
         "    sys.stdin.read()\n"
     )

@@ -61,11 +61,11 @@ def _start_file(args: argparse.Namespace, data: Path) -> Path | None:
     """Returns the model that a new run starts from, or None for the backbone's pretrained weights."""
     from reid_sparse.embedding import is_untrained
     from reid_sparse.model import load_model
-    from reid_sparse.search import MODEL, is_index
+    from reid_sparse.search import MODEL_FILE, is_index
 
     if args.model or args.weights or not is_index(data):
         return args.model
-    return None if is_untrained(load_model(data / MODEL)) else data / MODEL
+    return None if is_untrained(load_model(data / MODEL_FILE)) else data / MODEL_FILE
 
 
 def _base_recipe(args: argparse.Namespace, data: Path, stored: "Config | None", on_gpu: bool) -> "Recipe":

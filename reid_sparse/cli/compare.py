@@ -8,7 +8,7 @@ from reid_sparse.cli import options
 from reid_sparse.tables import format_table
 
 if TYPE_CHECKING:
-    from reid_sparse.report import Scored
+    from reid_sparse.report import RunScores
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _read_run(path: Path) -> "Scored":
+def _read_run(path: Path) -> "RunScores":
     from reid_sparse.report import read_scores
     from reid_sparse.training import run_files
     from reid_sparse.training.config import read_config

@@ -15,7 +15,7 @@ from reid_sparse.tables import printable
 
 if TYPE_CHECKING:
     from reid_sparse.inference import Gallery
-    from reid_sparse.video import Labelling, Opener, Sources
+    from reid_sparse.video import LabelOptions, Sources, VideoOpener
     from reid_sparse.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -111,16 +111,15 @@ def _add_sources(
     args: argparse.Namespace,
     gallery: "Gallery",
     sources: "Sources",
-    opener: "Opener",
+    opener: "VideoOpener",
     workers: "Workers",
-    labelling: "Labelling",
+    label_options: "LabelOptions",
 ) -> None:
-    from reid_sparse.video import Indexing
+    from reid_sparse.video import VideoIndexer
 
-    has_footage = sources.footage or sources.unreadable
-    indexing = (
-        Indexing(gallery, sources, opener, workers, labelling, args.overwrite, args.restore) if has_footage else None
-    )
+    indexer = None
+    if sources.footage or sources.unreadable:
+        indexer = VideoIndexer(gallery, sources, opener, workers, label_options, args.overwrite, args.restore)
     counts = []
     broken = []
     for other_index in sources.indexes:
@@ -128,14 +127,14 @@ def _add_sources(
         counts.append(f"{added} item(s) of {other_index}")
         broken += faults
     if sources.crops:
-        tags = {"camera": labelling.camera, "time": labelling.time, "track": args.track}
+        tags = {"camera": label_options.camera, "time": label_options.time, "track": args.track}
         added, faults = gallery.add(sources.crops, restore=args.restore, **tags)
         counts.append(f"{added} image(s)")
         broken += faults
     for fault in broken:
         print(printable(fault), file=sys.stderr)
-    if indexing:
-        counts.append(f"{indexing.run()} sighting(s)")
+    if indexer:
+        counts.append(f"{indexer.run()} sighting(s)")
     print(printable(f"Added {' and '.join(counts)}; {args.index} holds {len(gallery)}."))
     if broken:
         raise InputError(f"{len(broken)} image(s) could not be read; the others are indexed")
@@ -147,11 +146,11 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
     from reid_sparse.inference import Gallery
     from reid_sparse.search import is_index
-    from reid_sparse.video import Labelling, Opener, TrackingSettings, plan_videos, sort_sources
+    from reid_sparse.video import LabelOptions, TrackingSettings, VideoOpener, plan_videos, sort_sources
     from reid_sparse.workers import Workers
 
     settings = video_options.tracking_settings(args)
-    labelling = Labelling(args.camera, args.time, args.zone, args.layout)
+    label_options = LabelOptions(args.camera, args.time, args.zone, args.layout)
     model = None if args.dry_run else args.model
     gallery = Gallery(args.index, model=model, device=args.device) if is_index(args.index) else None
 
@@ -164,19 +163,19 @@ def run(args: argparse.Namespace) -> None:
     if args.dry_run:
         recordings = [] if gallery is None else gallery.index.videos.all()
         print_plan(
-            plan_videos(sources, labelling, recordings), sources, recordings, settings.box_files(sources.footage)
+            plan_videos(sources, label_options, recordings), sources, recordings, settings.box_files(sources.footage)
         )
         return
     for sentence in sources.left_out():
         log.warning("%s", sentence)
-    opener = Opener(settings, sources.footage, pick_device(args.device))
+    opener = VideoOpener(settings, sources.footage, pick_device(args.device))
     with closing(Workers(args.workers, args.cluster)) as workers:
         if gallery is None:  # a mistake must not leave an empty index, which would refuse another model
-            labelling.check(sources.footage)
+            label_options.check(sources.footage)
             errors = opener.check(sources.footage)
             if errors and len(errors) == len(sources.footage):
                 raise errors[0]
             gallery = _create_gallery(args)
         warn_if_untrained(gallery)
         gallery.check_writable()
-        _add_sources(args, gallery, sources, opener, workers, labelling)
+        _add_sources(args, gallery, sources, opener, workers, label_options)

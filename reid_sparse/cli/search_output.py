@@ -13,7 +13,7 @@ from reid_sparse.search import Answer, CameraInfo, Info
 from reid_sparse.tables import abbreviate, format_table, printable
 
 if TYPE_CHECKING:  # a query need not load the tracking of video
-    from reid_sparse.video import Planned, Sources
+    from reid_sparse.video import PlannedVideo, Sources
 
 _SCORE_FIELDS = ("score", "identity", "attributes", "probability")
 _LEFT_COLUMNS = ("status", "path")
@@ -115,7 +115,7 @@ def print_info(info: Info, as_json: bool) -> None:
         print(printable(f"  {gap.path} {gap.reason}"))
 
 
-def _planned_cells(video: "Planned", recording: Recording | None) -> list[str]:
+def _planned_cells(video: "PlannedVideo", recording: Recording | None) -> list[str]:
     labels = video.labels(recording, video.start)
     start = "" if labels["start"] is None else format_time(labels["start"], labels["zone"])
     why = video.reasons
@@ -123,15 +123,15 @@ def _planned_cells(video: "Planned", recording: Recording | None) -> list[str]:
         state = "changed"
     elif recording:
         state = "indexed" if recording.is_finished else "unfinished"
-    elif fault := video.fault():
+    elif fault := video.open_error():
         state, why = "broken", f"{why} But {fault}."
     else:
-        state, why = "new", f"{why} But {doubt}." if (doubt := video.doubt()) else why
+        state, why = "new", f"{why} But {conflict}." if (conflict := video.start_conflict()) else why
     return [state, str(labels["camera"]), start, str(video.path), why]
 
 
 def print_plan(
-    cameras: Sequence[Sequence["Planned"]],
+    cameras: Sequence[Sequence["PlannedVideo"]],
     sources: "Sources",
     recordings: Sequence[Recording],
     boxes: Mapping[Path, Path],

@@ -26,7 +26,7 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.files import check_output
     from reid_sparse.inference import Extractor
     from reid_sparse.model import load_model, weights_hash
-    from reid_sparse.video import Opener, check_local, write_tracks
+    from reid_sparse.video import VideoOpener, check_local, write_tracks
     from reid_sparse.workers import Workers
 
     check_local(args.video)
@@ -38,12 +38,12 @@ def run(args: argparse.Namespace) -> None:
     model = imagenet_model() if args.model is None else load_model(args.model)
     extractor = Extractor(model, args.device)
     video = args.video.absolute()  # a worker may be in another folder
-    loader = Opener(settings, [video], extractor.device)
-    opened = loader.open(Fingerprint(video))
+    opener = VideoOpener(settings, [video], extractor.device)
+    opened = opener.open(Fingerprint(video))
     stamps = {video: opened.fingerprint.stamp}
     with (
         closing(Workers(args.workers, args.cluster)) as workers,
-        loader.start_workers(workers, lambda: extractor, stamps),
+        opener.start_workers(workers, lambda: extractor, stamps),
     ):
         count = write_tracks(opened, workers, weights_hash(model), args.out, overwrite=args.overwrite)
     print(printable(f"Wrote {count} track(s) in {opened.footage.frame_count} frames to {args.out}."))

@@ -10,9 +10,9 @@ from reid_sparse.index.hits import Hit, ScoredEntry
 from reid_sparse.index.index import Index
 from reid_sparse.index.lookup import find_sighting, identify
 from reid_sparse.index.missing import erase_missing
-from reid_sparse.index.recordings import Gap, Label, Recording, Span
+from reid_sparse.index.recordings import Gap, Label, Recording, TimeSpan
 from reid_sparse.index.sightings import Box, Sighting, Still
 from reid_sparse.index.snapshot import Snapshot
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.vectors import UNKNOWN_KEY, Vectors, label_key, make_rows
-from reid_sparse.index.videos import Advance, work_folder
+from reid_sparse.index.videos import RecordingProgress, work_folder

@@ -32,7 +32,7 @@ def _encode(fields: object, pictures: bytes = b"") -> bytes:
 
 
 @dataclass(frozen=True)
-class _Crop:
+class _BaseCropEntry:
     name: str
     tags: Tags
     digest: str  # of its bytes
@@ -63,7 +63,7 @@ class _Crop:
 
 
 @dataclass(frozen=True)
-class FileCrop(_Crop):
+class FileCrop(_BaseCropEntry):
     """An image file. Its name is its absolute path."""
 
     stamp: Stamp  # when it was read
@@ -107,7 +107,7 @@ class FileCrop(_Crop):
 
 
 @dataclass(frozen=True)
-class MemoryCrop(_Crop):
+class MemoryCrop(_BaseCropEntry):
     """An image that was handed over in memory."""
 
     thumbnail: bytes  # a JPEG

@@ -86,7 +86,7 @@ def _ensure_footprints(transaction: Transaction, recording: Recording) -> Record
 
 
 @dataclass
-class _Selection:
+class _ErasureTargets:
     """What some paths name in an index."""
 
     crops: dict[str, CropEntry] = field(default_factory=dict)  # by name
@@ -146,23 +146,21 @@ def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
     """
     if "" in paths:
         raise InputError("a path to erase is empty")
-    selection = _Selection()
+    targets = _ErasureTargets()
     with store.transaction(writing=True) as transaction:
         for path in paths:
-            selection.add(transaction, Path(path).expanduser())
-        live = [recording for recording in selection.recordings.values() if not recording.is_draft]
+            targets.add(transaction, Path(path).expanduser())
+        live = [recording for recording in targets.recordings.values() if not recording.is_draft]
         sighting_keys = {key for recording in live for key in transaction.sighting_keys_in(recording)}
-        count = len(selection.crops) + len(sighting_keys)
-        for path in selection.gaps:
+        count = len(targets.crops) + len(sighting_keys)
+        for path in targets.gaps:
             _erase_gap(transaction, path)
-        copies = _erase_crops(transaction, selection.crops.values())
-        copies |= _erase_recordings(store, transaction, selection.recordings.values())
+        copies = _erase_crops(transaction, targets.crops.values())
+        copies |= _erase_recordings(store, transaction, targets.recordings.values())
     if copies:
         log.warning("The index still holds the same pictures under other names: %s.", abbreviate(sorted(copies)))
-    if selection.unknown:
-        raise InputError(
-            f"the index holds nothing of {abbreviate(selection.unknown)}; {count} other item(s) were erased"
-        )
+    if targets.unknown:
+        raise InputError(f"the index holds nothing of {abbreviate(targets.unknown)}; {count} other item(s) were erased")
     return count
 
 

@@ -12,7 +12,7 @@ from reid_sparse.errors import UnreadableFootageError
 
 Label = int | str
 FileState = Literal["present", "changed", "gone", "unreadable", "memory"]
-Span = tuple[float, float]  # in seconds from the start of a recording
+TimeSpan = tuple[float, float]  # in seconds from the start of a recording
 
 _DEFAULT_FRAMES_PER_SECOND = 25
 
@@ -59,7 +59,7 @@ class Recording:
     settings: str = ""  # a hash of those that decide its tracks
     frames_done: int = 0
     frames_lost: int = 0  # of those done, how many the decoder has dropped
-    covered: tuple[Span, ...] = ()  # what was looked at
+    covered: tuple[TimeSpan, ...] = ()  # what was sampled
     is_damaged: bool = False  # whether a second or more of it could not be decoded
     next_track: int = 1
     is_finished: bool = False

@@ -25,7 +25,7 @@ def is_fresh(statistic: dict | None, commit: Commit) -> bool:
     return statistic is not None and 0 <= commit.changes - statistic["changes"] <= _STALE_SHARE * commit.items
 
 
-def _candidates(lows: Tensor, highs: Tensor, mask: Tensor, top: int) -> Tensor:
+def _shortlist(lows: Tensor, highs: Tensor, mask: Tensor, top: int) -> Tensor:
     """Returns the slots that may be among the `top` best, if each one's score lies between its low and its high."""
     scores = lows.masked_fill(~mask, -torch.inf)
     cutoff = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
@@ -62,7 +62,7 @@ class Snapshot:
         self, query_parts: list[Tensor], bounds: tuple[Tensor, Tensor], mask: Tensor, top: int
     ) -> tuple[Tensor, Tensor]:
         """Returns the best slots in order, and their two exact cosines."""
-        slots = _candidates(*bounds, mask, top)
+        slots = _shortlist(*bounds, mask, top)
         cosines = self._exact_cosines(query_parts, slots)
         order = cosines.prod(1).argsort(descending=True, stable=True)[:top]
         return slots[order], cosines[order]
@@ -113,7 +113,7 @@ class Snapshot:
             return []
         probabilities, fits = match_conditions(self._cache, conditions)
         scores = torch.where(fits, probabilities + 1, probabilities)  # so each item that fits beats all others
-        slots = _candidates(scores, scores, passing, top)
+        slots = _shortlist(scores, scores, passing, top)
         order = scores[slots].argsort(descending=True, stable=True)[:top]
         return [
             ScoredEntry(self._transaction.entry(slot), probability=float(probabilities[slot]), fits=bool(fits[slot]))

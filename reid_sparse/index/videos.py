@@ -25,8 +25,8 @@ EmbedSighting = Callable[[Sighting], Vectors]
 SightingOutcome = Literal["added", "continued", "erased"]
 
 
-class Advance(NamedTuple):
-    """The frames of one recording that are done in a stretch."""
+class RecordingProgress(NamedTuple):
+    """The frames of one recording that are done in a chunk."""
 
     recording: Recording
     frame_hashes: np.ndarray  # of all its frames
@@ -50,8 +50,8 @@ def _reload(transaction: Transaction, recording: Recording) -> Recording:
     return stored
 
 
-class _StretchPart(NamedTuple):
-    """One recording's frames in a stretch that is being stored."""
+class _ChunkPart(NamedTuple):
+    """One recording's frames in a chunk that is being stored."""
 
     recording: Recording  # once they are stored
     frame_hashes: np.ndarray
@@ -62,19 +62,19 @@ class _StretchPart(NamedTuple):
         return self.frame_hashes[self.after_frame : self.recording.frames_done].tolist()
 
 
-def _begin_part(transaction: Transaction, advance: Advance) -> _StretchPart:
+def _begin_part(transaction: Transaction, progress: RecordingProgress) -> _ChunkPart:
     """Stores how far a recording has got, and closes the one that it follows, which no other may then follow."""
-    stored = _reload(transaction, advance.recording)
-    if advance.follows and (followed := transaction.recording(advance.follows.run)):
+    stored = _reload(transaction, progress.recording)
+    if progress.follows and (followed := transaction.recording(progress.follows.run)):
         if followed.is_followed:
             raise _busy_error(followed)
         transaction.put_recording(replace(followed, is_followed=True))
-    updated = replace(stored, **advance.fields)
+    updated = replace(stored, **progress.fields)
     transaction.put_recording(updated)
-    return _StretchPart(updated, advance.frame_hashes, stored.frames_done)
+    return _ChunkPart(updated, progress.frame_hashes, stored.frames_done)
 
 
-def _entry_of(transaction: Transaction, parts: Sequence[_StretchPart], track: int, sighting: Sighting) -> SightingEntry:
+def _entry_of(transaction: Transaction, parts: Sequence[_ChunkPart], track: int, sighting: Sighting) -> SightingEntry:
     """Returns the entry of a sighting that is counted from the start of its stream. It may begin before the parts."""
     stored = transaction.sighting(track_key(parts[0].recording.stream, track))
     candidates = (*(stored.recordings if stored else ()), *(part.recording for part in parts))
@@ -87,7 +87,7 @@ def _entry_of(transaction: Transaction, parts: Sequence[_StretchPart], track: in
     return SightingEntry.in_stream(overlapping, track, sighting)
 
 
-def _boxes_in_parts(parts: Sequence[_StretchPart], entry: SightingEntry) -> TrackBoxes:
+def _boxes_in_parts(parts: Sequence[_ChunkPart], entry: SightingEntry) -> TrackBoxes:
     """Returns a person's boxes in the new frames of all parts."""
     in_each_frame: BoxesByFrame = {}
     footprints: BoxesByFrame = {}
@@ -100,7 +100,7 @@ def _boxes_in_parts(parts: Sequence[_StretchPart], entry: SightingEntry) -> Trac
     return TrackBoxes(in_each_frame, footprints)
 
 
-def _with_tracks(transaction: Transaction, part: _StretchPart, entries: Mapping[int, SightingEntry]) -> Recording:
+def _with_tracks(transaction: Transaction, part: _ChunkPart, entries: Mapping[int, SightingEntry]) -> Recording:
     """Returns the part's recording with the tracks that come into it, and with whether any in it is erased."""
     recording = _reload(transaction, part.recording)
     inside = {
@@ -217,7 +217,7 @@ class Videos:
                 shutil.rmtree(folder)
 
     def put_sightings(
-        self, advances: Sequence[Advance], sightings: Mapping[int, Sighting], embed: EmbedSighting
+        self, progresses: Sequence[RecordingProgress], sightings: Mapping[int, Sighting], embed: EmbedSighting
     ) -> tuple[list[Recording], Counter[SightingOutcome]]:
         """Stores the sightings of a stream's next frames, and with them how far each of its recordings has got.
 
@@ -227,7 +227,7 @@ class Videos:
         """
         rows = {track: make_rows(embed(sighting))[0] for track, sighting in sightings.items()}
         with self._store.transaction(writing=True) as transaction:
-            parts = [_begin_part(transaction, advance) for advance in advances]
+            parts = [_begin_part(transaction, progress) for progress in progresses]
             entries = {track: _entry_of(transaction, parts, track, sighting) for track, sighting in sightings.items()}
             boxes = {track: _boxes_in_parts(parts, entry) for track, entry in entries.items()}
             new_frames = [frame_hash for part in parts for frame_hash in part.new_hashes]

@@ -19,7 +19,7 @@ _SCORE_COLUMNS = {
 
 
 @dataclass(frozen=True)
-class Scored:
+class RunScores:
     """One run's row of scores for each of its test sets."""
 
     name: str
@@ -35,7 +35,7 @@ def _score_row(metrics: dict[str, Any], minutes: str) -> list[str]:
     return [f"{test_set}, {metrics['queries']} x {metrics['gallery']}", *scores, minutes]
 
 
-def read_scores(name: str, path: Path, settings: Mapping[str, Any]) -> Scored:
+def read_scores(name: str, path: Path, settings: Mapping[str, Any]) -> RunScores:
     """Reads a run's metrics.json, or what `evaluate --json` wrote."""
     if not path.is_file():
         raise InputError(f"there is no {path}; name the folder of a finished run, or a file of `evaluate --json`")
@@ -45,10 +45,10 @@ def read_scores(name: str, path: Path, settings: Mapping[str, Any]) -> Scored:
         rows = [_score_row(set_metrics, minutes) for set_metrics in (metrics, *metrics.get("other_sets", ()))]
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} does not hold the scores of a run ({type(error).__name__}: {error})") from error
-    return Scored(name, rows, settings)
+    return RunScores(name, rows, settings)
 
 
-def comparison_table(runs: Sequence[Scored]) -> Table:
+def comparison_table(runs: Sequence[RunScores]) -> Table:
     """Returns a row for each run and test set, grouped by test set, with the settings in which the runs differ."""
     all_settings = [run.settings for run in runs if run.settings]
     reference = all_settings[0] if all_settings else {}

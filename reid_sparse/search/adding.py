@@ -55,7 +55,7 @@ def decode_file(path: Path, size: tuple[int, int]) -> DecodedImage:
     return DecodedImage(entry, resized(image, size))
 
 
-def _decode(pending: PendingImage, size: tuple[int, int]) -> DecodedImage:
+def _decode_pending(pending: PendingImage, size: tuple[int, int]) -> DecodedImage:
     if isinstance(pending.image, Path):
         entry, pixels = decode_file(pending.image, size)
         return DecodedImage(replace(entry, tags=pending.tags), pixels)
@@ -75,7 +75,7 @@ def _add_batch(
     files = {pending.image: pending.tags for pending in batch if isinstance(pending.image, Path)}
     current = unchanged_files(index.store, files)
     to_read = [pending for pending in batch if not (isinstance(pending.image, Path) and pending.image in current)]
-    results = list(read_each(to_read, lambda pending: _decode(pending, extractor.image_size)))
+    results = list(read_each(to_read, lambda pending: _decode_pending(pending, extractor.image_size)))
     images = [result for result in results if isinstance(result, DecodedImage)]
     broken = [
         (pending.image, error) for pending, error in zip(to_read, results, strict=True) if isinstance(error, InputError)

@@ -19,9 +19,9 @@ from reid_sparse.retrieval import Calibration, TwoPart
 CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict, dict), private=True)
 
 ITEMS_FILE = "items.sqlite"
-MODEL = "index-model.safetensors"
+MODEL_FILE = "index-model.safetensors"
 CALIBRATION_FILE = "calibration.safetensors"
-INDEX_FILES = (ITEMS_FILE, MODEL, CALIBRATION_FILE)
+INDEX_FILES = (ITEMS_FILE, MODEL_FILE, CALIBRATION_FILE)
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,8 @@ class _GivenModel(NamedTuple):
 
 def is_index(folder: Path) -> bool:
     """Returns whether the folder holds an index, or what is left of one."""
-    return (folder / ITEMS_FILE).exists() or (folder / MODEL).exists() or migrations.is_old_index(folder / ITEMS_FILE)
+    items = folder / ITEMS_FILE
+    return items.exists() or (folder / MODEL_FILE).exists() or migrations.is_old_index(items)
 
 
 class IndexFolder:
@@ -81,7 +82,7 @@ class IndexFolder:
         if not is_index(path):
             if model is None:
                 raise InputError(f"{path} is not an index; make one with `reid-sparse search index` and --model")
-            if path.is_file() or any(file.name not in (ITEMS_FILE, MODEL) for file in path.glob("[!.]*")):
+            if path.is_file() or any(file.name not in (ITEMS_FILE, MODEL_FILE) for file in path.glob("[!.]*")):
                 raise InputError(f"{path} is neither an index nor an empty folder")
         given = _GivenModel.read(model) if model else None
         self.was_old = migrations.is_old_index(path / ITEMS_FILE)
@@ -110,10 +111,10 @@ class IndexFolder:
 
     def _read_model_copy(self, given: _GivenModel | None = None) -> ModelFile | None:
         with suppress(InputError, OSError):
-            content = read_safetensors(self.path / MODEL)
+            content = read_safetensors(self.path / MODEL_FILE)
             if given and content == given.content:
                 return given.file
-            return ModelFile.read(self.path / MODEL, content)
+            return ModelFile.read(self.path / MODEL_FILE, content)
         return None
 
     def _wrong_model_error(self, model: Path) -> InputError:
@@ -138,7 +139,7 @@ class IndexFolder:
             raise self._wrong_model_error(given.path)
         copy = self._read_model_copy(given)
         if copy is None or copy.hash != given.file.hash:
-            write_atomically(self.path / MODEL, given.content, private=True)
+            write_atomically(self.path / MODEL_FILE, given.content, private=True)
             copy = given.file
         self.model_file = copy
 
@@ -148,7 +149,7 @@ class IndexFolder:
         copy = self._read_model_copy()
         if copy is None or copy.hash != self.index.store.model:
             raise InputError(
-                f"{self.path / MODEL} is lost, unreadable, or was made by another model than the items; "
+                f"{self.path / MODEL_FILE} is lost, unreadable, or was made by another model than the items; "
                 "run `reid-sparse search index` with --model and the model that made them"
             )
         return copy

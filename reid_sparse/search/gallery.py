@@ -29,7 +29,7 @@ from reid_sparse.search.coverage import Info, describe_gaps, index_info
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.image_sources import ImageSource, Time, checked_tags, pending_images
 from reid_sparse.search.pictures import crops_to_add, embed_sighting
-from reid_sparse.search.queries import Labels, attribute_conditions, make_filter, query_crops
+from reid_sparse.search.queries import LabelFilter, attribute_conditions, make_filter, query_crops
 from reid_sparse.search.strangers import calibrate_on_folder
 from reid_sparse.search.time_filters import TimeBound
 from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images, keep_statistics
@@ -193,8 +193,8 @@ class Gallery:
         *,
         sighting: str | None = None,
         box: Sequence[float] | None = None,
-        camera: Labels = None,
-        track: Labels = None,
+        camera: LabelFilter = None,
+        track: LabelFilter = None,
         after: TimeBound | None = None,
         before: TimeBound | None = None,
         region: Sequence[float] | None = None,
@@ -243,8 +243,8 @@ class Gallery:
     def items(
         self,
         *,
-        camera: Labels = None,
-        track: Labels = None,
+        camera: LabelFilter = None,
+        track: LabelFilter = None,
         after: TimeBound | None = None,
         before: TimeBound | None = None,
         region: Sequence[float] | None = None,

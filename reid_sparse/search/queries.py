@@ -13,7 +13,7 @@ from reid_sparse.index import AttributeCondition, Box, Filter, Index, Label
 from reid_sparse.search.image_sources import checked_box, checked_label
 from reid_sparse.search.time_filters import TimeBound, bound_in_seconds
 
-Labels = Label | Iterable[Label] | None
+LabelFilter = Label | Iterable[Label] | None
 
 
 def _query_crop(picture: Picture, box: Box | None) -> Image.Image:
@@ -73,7 +73,12 @@ def _checked_labels(argument: str, given: Any) -> list[Label] | None:
 
 
 def make_filter(
-    index: Index, camera: Labels, track: Labels, after: TimeBound | None, before: TimeBound | None, region: Any
+    index: Index,
+    camera: LabelFilter,
+    track: LabelFilter,
+    after: TimeBound | None,
+    before: TimeBound | None,
+    region: Any,
 ) -> Filter:
     cameras = _checked_labels("camera", camera)
     return Filter(

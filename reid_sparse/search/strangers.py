@@ -61,7 +61,7 @@ def _people_by_clustering(strangers: TwoPart, snapshot: Snapshot) -> list[int]:
     return fcluster(tree, same_person_distance, criterion="distance").tolist()
 
 
-def _read_crops(folder: Path, size: tuple[int, int]) -> list[DecodedImage]:
+def _read_strangers(folder: Path, size: tuple[int, int]) -> list[DecodedImage]:
     paths = image_files(folder)
     if len(paths) > MAX_TRIALS:
         log.info("An even sample of %d of the %d crops is used.", MAX_TRIALS, len(paths))
@@ -124,7 +124,7 @@ def calibrate_on_folder(
 
     It is refused if `previous`, the index's calibration so far, still holds and shows lower rates.
     """
-    crops = _read_crops(folder, extractor.image_size)
+    crops = _read_strangers(folder, extractor.image_size)
     _refuse_indexed(crops, index)
     paths = [Path(crop.entry.name) for crop in crops]
     if provenance.has_unrecorded_pictures:

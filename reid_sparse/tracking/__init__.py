@@ -10,10 +10,10 @@ from reid_sparse.tracking.footage.frame_folder import MAX_FRAME_RATE, MIN_FRAME_
 from reid_sparse.tracking.footage.frames import Footage, Size
 from reid_sparse.tracking.footage.layouts import Layout, ParsedPath, parse_path
 from reid_sparse.tracking.footage.video_file import VideoFile, stated_start
-from reid_sparse.tracking.frame_samples import CROP_QUALITY, View
+from reid_sparse.tracking.frame_samples import CROP_QUALITY, FrameCrops
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.tracking.linking.tracklets import longest_gap
 from reid_sparse.tracking.sampling import FrameSampling
 from reid_sparse.tracking.segments import Segment
-from reid_sparse.tracking.tracker import Stretch, Tracker
-from reid_sparse.tracking.worker_models import Kit
+from reid_sparse.tracking.tracker import Chunk, Tracker
+from reid_sparse.tracking.worker_models import WorkerModels

@@ -20,7 +20,7 @@ from reid_sparse.embedding import Extractor
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, Size
-from reid_sparse.tracking.worker_models import Kit
+from reid_sparse.tracking.worker_models import WorkerModels
 from reid_sparse.workers import Workers
 
 _CROPPED_SAMPLES_PER_SECOND = 8  # samples whose boxes are cut out and embedded; those in between would add little
@@ -44,7 +44,7 @@ def _jpeg(crop: Image.Image) -> bytes:
 
 
 @dataclass(frozen=True)
-class View:
+class FrameCrops:
     """The crops and the backdrop of a frame, so that stills can be made of it without decoding it again."""
 
     shown_size: Size
@@ -52,7 +52,7 @@ class View:
     jpegs: dict[bytes, bytes]  # a JPEG of each box, by the bytes of its corners
 
     @classmethod
-    def of(cls, image: Image.Image, corners: np.ndarray, size: Size) -> "View":
+    def of(cls, image: Image.Image, corners: np.ndarray, size: Size) -> "FrameCrops":
         """Cuts the boxes out of a picture. They are measured in a frame of this size."""
         backdrop = image.reduce(math.ceil(max(image.size) / BLUR_CELLS)).convert("L")
         jpegs = {corners[row].tobytes(): _jpeg(crop) for row, crop in _cut_out(image, corners, size).items()}
@@ -67,23 +67,23 @@ class FrameSample:
     frame: int  # in its segment, until a tracker puts it into the stream
     time: float
     boxes: Boxes  # in the pixels of the stream's first frame
-    crops: View | None = None
+    crops: FrameCrops | None = None
     embedded_count: int = 0  # of the boxes that are embedded
     group_start: int = 0  # the first of the frames that it stands for, in the stream
 
 
-def _embed(crops: list[np.ndarray], extractor: Extractor) -> np.ndarray:
+def _embed_for_linking(crops: list[np.ndarray], extractor: Extractor) -> np.ndarray:
     """Returns embeddings that only link boxes, and are not stored. So bfloat16 is exact enough."""
     has_bfloat16 = fastest_dtype(extractor.device) == torch.bfloat16
     features = extractor.extract_resized(crops, torch.bfloat16 if has_bfloat16 else torch.float32)
     return features.flat.numpy().astype(np.float16)
 
 
-def _embed_in_worker(crops: list[np.ndarray], models: Kit) -> np.ndarray:
-    return _embed(crops, models.extractor)
+def _embed_in_worker(crops: list[np.ndarray], models: WorkerModels) -> np.ndarray:
+    return _embed_for_linking(crops, models.extractor)
 
 
-class _Batch(NamedTuple):
+class _CropBatch(NamedTuple):
     rows: list[tuple[FrameSample, list[int]]]  # of each sample, those that are in it
     embeddings: Callable[[], np.ndarray]  # it waits for them
 
@@ -102,7 +102,7 @@ class CropEmbedder:
         self._last_cropped = Boxes.empty()
         self._waiting_rows: list[tuple[FrameSample, list[int]]] = []
         self._waiting_crops: list[np.ndarray] = []
-        self._batches: deque[_Batch] = deque()
+        self._batches: deque[_CropBatch] = deque()
 
     def take_crops(self, sample: FrameSample, frame: Frame) -> None:
         """Cuts out a sample's crops if they are due, or if somebody has come in. Embeddings may wait until `flush`."""
@@ -112,7 +112,7 @@ class CropEmbedder:
         has_newcomer = len(boxes) > len(self._last_cropped) or not set(boxes.tracks) <= set(self._last_cropped.tracks)
         if not (len(boxes) and (is_due or has_newcomer) and frame.image):
             return
-        sample.crops = View.of(frame.image, boxes.corners, self._size)
+        sample.crops = FrameCrops.of(frame.image, boxes.corners, self._size)
         self._last_cropped = boxes
         self._last_slot = slot
         if self._extractor and is_due:
@@ -129,8 +129,8 @@ class CropEmbedder:
             if self._workers:
                 embeddings = self._workers.submit(partial(_embed_in_worker, self._waiting_crops)).result
             else:
-                embeddings = partial(_embed, self._waiting_crops, self._extractor)
-            self._batches.append(_Batch(self._waiting_rows, embeddings))
+                embeddings = partial(_embed_for_linking, self._waiting_crops, self._extractor)
+            self._batches.append(_CropBatch(self._waiting_rows, embeddings))
         self._waiting_rows = []
         self._waiting_crops = []
 

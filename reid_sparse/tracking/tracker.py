@@ -13,7 +13,7 @@ from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.detection.collector import SpanCollector
 from reid_sparse.tracking.detection.spans import Span
 from reid_sparse.tracking.footage.frames import Frame, Size
-from reid_sparse.tracking.frame_samples import CropEmbedder, FrameSample, View
+from reid_sparse.tracking.frame_samples import CropEmbedder, FrameCrops, FrameSample
 from reid_sparse.tracking.linking.tracklets import context_seconds, link
 from reid_sparse.tracking.sampling import FrameSampling
 from reid_sparse.tracking.segments import Segment
@@ -27,17 +27,17 @@ _MAX_BOXES = 10_000
 
 
 @dataclass(frozen=True)
-class Stretch:
+class Chunk:
     """Some frames of a stream, with their tracks."""
 
     last_frame: int
-    found: Boxes  # all its boxes
+    detections: Boxes  # all its boxes
     tracked: Boxes  # those that are in a track
     earlier: Boxes  # the last tracked boxes before it
     recent: Boxes  # the last tracked boxes up to its end, which the next chunk goes on from
     ahead: Boxes  # the first boxes after it, with the tracks that they will probably have
     sample_times: np.ndarray
-    views: dict[int, View]  # by frame
+    crops: dict[int, FrameCrops]  # by frame
     next_track: int
 
 
@@ -73,7 +73,7 @@ def _in_stream(sample: FrameSample, segment: Segment, group_start: int) -> Frame
 class Tracker:
     """Tracks the frames of one stream that follow `frames_done`. Boxes are measured in frames of `size`.
 
-    The `workers` have a `Kit`. Without workers, the boxes come with their tracks.
+    The `workers` have a `WorkerModels`. Without workers, the boxes come with their tracks.
     """
 
     def __init__(
@@ -176,7 +176,7 @@ class Tracker:
         box_source: BoxFile | Iterable[Span],
         lost_before: int = 0,
         on_frame: Callable[[int], None] = lambda number: None,
-    ) -> Iterator[Stretch]:
+    ) -> Iterator[Chunk]:
         """Reads what is left of the stream's next segment, and yields the chunks that become ready.
 
         The caller stores each, and then goes on. `box_source` is the segment's result of `scan`.
@@ -209,13 +209,13 @@ class Tracker:
             self._tallied_count += 1
         return False
 
-    def finish(self) -> Iterator[Stretch]:
+    def finish(self) -> Iterator[Chunk]:
         """Yields the rest of what has been read."""
         while self._frames_read > self._frames_done:
             self._is_ready(len(self._samples))
             yield self._take_chunk(self._chunk_length or len(self._samples))
 
-    def _take_chunk(self, length: int) -> Stretch:
+    def _take_chunk(self, length: int) -> Chunk:
         """Links the samples that are counted, and returns the first `length` of them as a chunk."""
         self._embedder.flush()
         samples = self._samples[: self._tallied_count]
@@ -229,15 +229,15 @@ class Tracker:
         times = times[: len(self._earlier_times) + length]
         start = times[-1] - context_seconds(times) if len(times) else 0
         recent = Boxes.concatenated([self._earlier, tracked])
-        chunk = Stretch(
+        chunk = Chunk(
             last_frame=last_frame,
-            found=detections[detections.frames <= last_frame],
+            detections=detections[detections.frames <= last_frame],
             tracked=tracked,
             earlier=self._earlier,
             recent=recent[recent.times > start],
             ahead=linked[linked.frames > last_frame],
             sample_times=times,
-            views={sample.frame: sample.crops for sample in samples[:length] if sample.crops},
+            crops={sample.frame: sample.crops for sample in samples[:length] if sample.crops},
             next_track=max(self._next_track, int(tracked.tracks.max(initial=0)) + 1),
         )
         self._earlier = chunk.recent

@@ -6,6 +6,6 @@ from reid_sparse.embedding import Extractor
 from reid_sparse.tracking.boxes.detector import Detector
 
 
-class Kit(NamedTuple):
+class WorkerModels(NamedTuple):
     extractor: Extractor
     detector: Detector  # it is not loaded if the boxes come from files

@@ -2,9 +2,9 @@
 
 from reid_sparse.video.demo import write_demo
 from reid_sparse.video.discovery import Sources, check_local, sort_sources
-from reid_sparse.video.indexing import Indexing, add_videos
-from reid_sparse.video.labelling import Labelling, Planned, plan_videos
-from reid_sparse.video.opener import Opener
+from reid_sparse.video.indexing import VideoIndexer, add_videos
+from reid_sparse.video.labelling import LabelOptions, PlannedVideo, plan_videos
+from reid_sparse.video.opener import VideoOpener
 from reid_sparse.video.track_file import write_tracks
 from reid_sparse.video.tracking_settings import TrackingSettings
 

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from reid_sparse.index import Advance, Recording
+from reid_sparse.index import Recording, RecordingProgress
 from reid_sparse.search import Gallery, embed_sighting
-from reid_sparse.tracking import DETECTIONS_KIND, BoxFile, Footage, Journal, Segment, Span, Stretch, Tracker
+from reid_sparse.tracking import DETECTIONS_KIND, BoxFile, Chunk, Footage, Journal, Segment, Span, Tracker
 from reid_sparse.video.open_tracks import resume_tracks
 from reid_sparse.video.stills import sightings_of
-from reid_sparse.video.tracking_settings import Tracking
+from reid_sparse.video.tracking_settings import OpenedVideo
 from reid_sparse.workers import Workers
 
 _LONGEST_BREAK_SECONDS = 10  # between two recordings of one stream; and between two frames, for it to be covered
@@ -94,14 +94,14 @@ class _OpenRecording:
     journal: Journal
     lock: ExitStack  # keeps other processes out
 
-    def advance(self, chunk: Stretch) -> Advance:
+    def progress_after(self, chunk: Chunk) -> RecordingProgress:
         recording = self.recording
         footage = self.segment.footage
         frames_done = min(chunk.last_frame - recording.frames_before, footage.frame_count)
         fields = _coverage_fields(recording, footage, self.segment.lost_frames, frames_done)
         fields |= {name: getattr(recording, name) for name in ("first_run", "frames_before", "seconds_before")}
         fields |= {"frames_done": frames_done, "next_track": chunk.next_track}
-        return Advance(
+        return RecordingProgress(
             recording, self.frame_hashes, fields | {"is_finished": frames_done == footage.frame_count}, self.follows
         )
 
@@ -126,7 +126,7 @@ class CameraStream:
     def add(
         self,
         recording: Recording,
-        opened: Tracking,
+        opened: OpenedVideo,
         predecessor: Predecessor | None,
         box_source: BoxFile | Iterable[Span],
         on_frame: Callable[[int], None],
@@ -143,11 +143,11 @@ class CameraStream:
             self._store(chunk)
         self.last = recording
 
-    def _new_tracker(self, first: _OpenRecording, opened: Tracking) -> Tracker:
+    def _new_tracker(self, first: _OpenRecording, opened: OpenedVideo) -> Tracker:
         recording = first.recording
         frames_done = recording.frames_before + recording.frames_done
-        workers = None if opened.source.has_tracks else self._workers
-        tracker = Tracker(workers, recording.frame_size, opened.settings.cadence, frames_done, recording.next_track)
+        workers = None if opened.box_source.has_tracks else self._workers
+        tracker = Tracker(workers, recording.frame_size, opened.settings.sampling, frames_done, recording.next_track)
         if frames_done and workers:
             saved = first.journal.read(_kind_of_recent(recording), frames_done)
             resume_tracks(
@@ -155,7 +155,7 @@ class CameraStream:
             )
         return tracker
 
-    def _store(self, chunk: Stretch) -> None:
+    def _store(self, chunk: Chunk) -> None:
         first = self._open[0].recording
         continuing = next(
             (unfinished for unfinished in self._open if unfinished.segment.last_frame > chunk.last_frame), None
@@ -167,7 +167,7 @@ class CameraStream:
         advanced = [unfinished for unfinished in self._open if unfinished.segment.frames_before < chunk.last_frame]
         embed = partial(embed_sighting, self._gallery.extractor)
         recordings, outcomes = self._videos.put_sightings(
-            [unfinished.advance(chunk) for unfinished in advanced], sightings, embed
+            [unfinished.progress_after(chunk) for unfinished in advanced], sightings, embed
         )
         self.outcomes += outcomes
         for unfinished, recording in zip(advanced, recordings, strict=True):

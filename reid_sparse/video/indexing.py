@@ -20,10 +20,10 @@ from reid_sparse.tracking import BoxFile, Journal, PendingSegment, Span, scan
 from reid_sparse.video.camera_stream import CameraStream, Predecessor, place_in_stream, seconds_between
 from reid_sparse.video.discovery import Sources, sort_sources
 from reid_sparse.video.footage_progress import FootageProgress
-from reid_sparse.video.labelling import Labelling, Planned, describe_reasons, plan_videos
-from reid_sparse.video.opener import Opener
+from reid_sparse.video.labelling import LabelOptions, PlannedVideo, describe_reasons, plan_videos
+from reid_sparse.video.opener import VideoOpener
 from reid_sparse.video.recording_resolver import RecordingResolver, WouldReplaceError
-from reid_sparse.video.tracking_settings import Tracking, TrackingSettings
+from reid_sparse.video.tracking_settings import OpenedVideo, TrackingSettings
 from reid_sparse.workers import WorkerLostError, Workers
 
 log = logging.getLogger(__name__)
@@ -37,12 +37,12 @@ class _ScheduledVideo(NamedTuple):
     """A video that is scheduled. The workers get to it before the tracker does."""
 
     recording: Recording
-    opened: Tracking
+    opened: OpenedVideo
     predecessor: Predecessor | None
 
 
-class Indexing:
-    """One call's work on footage. A video that fails is recorded as not covered, and does not stop the others.
+class VideoIndexer:
+    """Indexes the footage of one call. A video that fails is recorded as not covered, and does not stop the others.
 
     Making it records the videos that the index does not hold as they are, so that a kill leaves none unnamed.
     """
@@ -51,15 +51,15 @@ class Indexing:
         self,
         gallery: Gallery,
         sources: Sources,
-        loader: Opener,
+        opener: VideoOpener,
         workers: Workers,
-        label_options: Labelling,
+        label_options: LabelOptions,
         overwrite: bool,
         restore: bool,
     ) -> None:
         self._gallery = gallery
         self._index: Index = gallery.index
-        self._loader = loader
+        self._opener = opener
         self._workers = workers
         self._overwrite = overwrite
         self._restore = restore
@@ -83,11 +83,11 @@ class Indexing:
             if recording.stamp == self._stamps.get(recording.path) and not recording.is_draft
         }
         self._done = {path for path, recording in self._unchanged.items() if self._is_done(recording)}
-        if loader.settings.has_files:  # all are checked before any work
-            loader.check([path for path in self._stamps if path not in self._done])
+        if opener.settings.has_files:  # all are checked before any work
+            opener.check([path for path in self._stamps if path not in self._done])
         self._record_gaps(sources, label_options)
 
-    def _record_gaps(self, sources: Sources, label_options: Labelling) -> None:
+    def _record_gaps(self, sources: Sources, label_options: LabelOptions) -> None:
         """Names what is not yet covered, and takes off the list what is no longer a gap."""
         gaps: dict[Path, str | None] = {
             path: "is not yet indexed" for path in self._stamps if path not in self._unchanged
@@ -104,9 +104,9 @@ class Indexing:
         """Returns whether it is sure, without opening its video, that nothing is left to do for a recording."""
         if not (recording.is_finished and recording.identity) or self._restore:
             return False
-        if self._loader.settings == TrackingSettings() and not self._overwrite:
+        if self._opener.settings == TrackingSettings() and not self._overwrite:
             return True
-        return self._loader.has_settings_of(recording)
+        return self._opener.has_settings_of(recording)
 
     @contextmanager
     def _catching_file_errors(self, path: Path) -> Iterator[None]:
@@ -136,7 +136,7 @@ class Indexing:
         )
         for path in changed if any(was_written_over) else ():
             with suppress(*_FILE_ERRORS):
-                self._identify(self._loader.fingerprint(path))
+                self._identify(self._opener.fingerprint(path))
 
     def _end_stream(self) -> None:
         with closing(self._stream):
@@ -144,25 +144,25 @@ class Indexing:
         self._outcomes += self._stream.outcomes
         self._stream = CameraStream(self._gallery, self._workers)
 
-    def _relabelled(self, recording: Recording, video: Planned, start: float | None) -> Recording:
+    def _relabelled(self, recording: Recording, video: PlannedVideo, start: float | None) -> Recording:
         labels = video.labels(recording, start)
         if all(getattr(recording, name) == value for name, value in labels.items()):
             return recording
         return self._index.videos.change(recording, partial(replace, **labels))
 
     def _begin(
-        self, video: Planned, start: float | None, previous: Recording | None
+        self, video: PlannedVideo, start: float | None, previous: Recording | None
     ) -> tuple[Recording | None, PendingSegment | None]:
         """Returns a video's recording, unless it was erased; and what is left to read of it, if anything is."""
-        fingerprint = self._loader.fingerprint(video.path)
+        fingerprint = self._opener.fingerprint(video.path)
         known = self._identify(fingerprint)
         if known:
             known = self._relabelled(known, video, start)
             if self._is_done(known):
                 return known, None
-        elif conflict := video.doubt():
+        elif conflict := video.start_conflict():
             self._start_conflicts.append(f"{video.path}: {conflict}")
-        opened = self._loader.open(fingerprint)
+        opened = self._opener.open(fingerprint)
         resolver = RecordingResolver(self._index, opened, known)
         recording = resolver.begin(video.labels(known, start), self._overwrite, self._restore)
         if recording is None or recording.is_finished:
@@ -174,7 +174,7 @@ class Indexing:
             predecessor = Predecessor(previous, seconds) if continues_stream or previous.is_finished else None
         self._last_scheduled, segment = place_in_stream(recording, opened.footage, predecessor)
         journal = Journal(self._index.videos.work_folder(recording))
-        pending = opened.reading(segment, journal, recording.frames_done, continues_stream)
+        pending = opened.pending_segment(segment, journal, recording.frames_done, continues_stream)
         self._scheduled[pending] = _ScheduledVideo(recording, opened, predecessor)
         return self._last_scheduled, pending
 
@@ -190,34 +190,34 @@ class Indexing:
         self._stream.add(recording, opened, predecessor, box_source, on_frame)
 
     def _camera_segments(
-        self, videos: list[Planned], others: list[Recording], read_ahead: Iterator[None]
+        self, videos: list[PlannedVideo], others: list[Recording], read_ahead: Iterator[None]
     ) -> Iterator[PendingSegment]:
         """Begins the videos of one camera. `others` are its dated recordings that are not among them."""
-        self._loader.share_scale([video.path for video in videos])
+        self._opener.share_scale([video.path for video in videos])
         others = sorted(others, key=lambda recording: recording.start or 0, reverse=True)
         previous = None
-        for labelled_video in videos:
-            while others and labelled_video.start is not None and (others[-1].start or 0) < labelled_video.start:
+        for planned in videos:
+            while others and planned.start is not None and (others[-1].start or 0) < planned.start:
                 other = others.pop()
                 if previous is None or (other.start or 0) > (previous.start or 0):
                     previous = other
-            start = labelled_video.start_after(previous)
+            start = planned.start_after(previous)
             recording = None
             pending = None
-            if labelled_video.path in self._done:
-                recording = self._relabelled(self._unchanged[labelled_video.path], labelled_video, start)
+            if planned.path in self._done:
+                recording = self._relabelled(self._unchanged[planned.path], planned, start)
             else:
                 next(read_ahead)
-                with self._catching_file_errors(labelled_video.path):
-                    recording, pending = self._begin(labelled_video, start, previous)
+                with self._catching_file_errors(planned.path):
+                    recording, pending = self._begin(planned, start, previous)
                     if pending is None:
-                        self._index.set_gaps({labelled_video.path: None})
+                        self._index.set_gaps({planned.path: None})
                 if pending:
                     yield pending
                 else:
-                    self._progress.skip(labelled_video.path)
-            if recording is None and labelled_video is not videos[-1] and videos[-1].follows:
-                recording = self._placeholder(labelled_video, start, previous, videos)
+                    self._progress.skip(planned.path)
+            if recording is None and planned is not videos[-1] and videos[-1].follows:
+                recording = self._placeholder(planned, start, previous, videos)
             previous = recording or previous
 
     def _pending_segments(self) -> Iterator[PendingSegment]:
@@ -226,24 +226,24 @@ class Indexing:
             if recording.path not in self._stamps and recording.start is not None and not recording.is_draft:
                 others[label_key(recording.camera)].append(recording)
         paths = [video.path for videos in self._videos_by_camera for video in videos if video.path not in self._done]
-        read_ahead = self._loader.read_ahead(paths, self._workers)
+        read_ahead = self._opener.read_ahead(paths, self._workers)
         for videos in self._videos_by_camera:
             yield from self._camera_segments(videos, others[label_key(videos[0].camera)], read_ahead)
 
     def _placeholder(
-        self, labelled_video: Planned, start: float | None, previous: Recording | None, videos: list[Planned]
+        self, planned: PlannedVideo, start: float | None, previous: Recording | None, videos: list[PlannedVideo]
     ) -> Recording:
         """Returns a recording with the start and the length of a video that is not indexed, for those that follow."""
-        length = 0 if start is None else self._loader.seconds_of(labelled_video.path)
+        length = 0 if start is None else self._opener.seconds_of(planned.path)
         if length is None:
-            neighbours = (self._loader.seconds_of(video.path) for video in videos)
+            neighbours = (self._opener.seconds_of(video.path) for video in videos)
             length = previous.length if previous else next(filter(None, neighbours), 0)
             log.warning(
                 "For the times of later videos, %s is taken to last %.0f s like the others.",
-                labelled_video.path,
+                planned.path,
                 length,
             )
-        return Recording("", labelled_video.path, labelled_video.camera, start, length=length, is_followed=True)
+        return Recording("", planned.path, planned.camera, start, length=length, is_followed=True)
 
     def run(self) -> int:
         """Indexes all videos. Returns the number of new sightings, or raises InputError if any video has failed."""
@@ -254,7 +254,7 @@ class Indexing:
         stamps = {path: stamp for path, stamp in self._stamps.items() if path not in self._done}
         self._progress = FootageProgress(stamps)
         try:
-            with self._loader.start_workers(self._workers, lambda: self._gallery.extractor, stamps):
+            with self._opener.start_workers(self._workers, lambda: self._gallery.extractor, stamps):
                 for pending, box_source in scan(self._pending_segments(), self._workers):
                     with self._catching_file_errors(pending.segment.footage.path):
                         self._track(pending, box_source)
@@ -306,7 +306,7 @@ def add_videos(
     A video that cannot be indexed is recorded as not covered. The others are indexed, and then InputError is raised.
     """
     gallery.check_writable()
-    label_options = Labelling(camera, time, zone, layout)
+    label_options = LabelOptions(camera, time, zone, layout)
     sources = Sources()
     for video in videos:
         path = Path(video).expanduser()
@@ -314,6 +314,6 @@ def add_videos(
         sources.extend(discovered if discovered.footage or discovered.unreadable else Sources([recording_path(path)]))
     for sentence in sources.left_out(with_crops=True):
         log.warning("%s", sentence)
-    loader = Opener(settings or TrackingSettings(), sources.footage, gallery.device)
+    opener = VideoOpener(settings or TrackingSettings(), sources.footage, gallery.device)
     with closing(Workers(workers, cluster)) as pool:
-        return Indexing(gallery, sources, loader, pool, label_options, overwrite, restore).run()
+        return VideoIndexer(gallery, sources, opener, pool, label_options, overwrite, restore).run()

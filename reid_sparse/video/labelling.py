@@ -27,7 +27,7 @@ _DISAGREEMENT_SECONDS = 300  # between a name and a container; the second may ha
 
 
 @dataclass(frozen=True)
-class Labelling:
+class LabelOptions:
     """What the user has said of the cameras and the times. `layout` is a pattern for the videos' paths."""
 
     camera: Label | None = None
@@ -72,7 +72,7 @@ def _is_in_second_of(time: float, named_time: float) -> bool:
 
 
 @dataclass(frozen=True)
-class Planned:
+class PlannedVideo:
     """One video, with its labels and where they come from."""
 
     path: Path
@@ -118,7 +118,7 @@ class Planned:
             labels["zone"] = self.zone if self.sets_zone and is_date(known.start) else known.zone
         return labels
 
-    def fault(self) -> str | None:
+    def open_error(self) -> str | None:
         """Returns why the video cannot be opened, if it cannot."""
         try:
             with nullcontext() if self.path.is_dir() else open_video(self.path):
@@ -126,7 +126,7 @@ class Planned:
         except (UnreadableFootageError, OSError) as error:
             return str(error).rpartition(f"{self.path}: ")[2]
 
-    def doubt(self) -> str | None:
+    def start_conflict(self) -> str | None:
         """Returns what speaks against the start that its name gives, if anything does. It opens the video."""
         if not self.is_start_from_name or self.start is None or self.parsed_path.clock is None:
             return None
@@ -145,7 +145,7 @@ class Planned:
         return f"its container says {amount} than its name, which is used; if the zone is wrong, give --zone"
 
 
-def _start_in_name(video: Planned, clock: datetime, known: Recording | None) -> float:
+def _start_in_name(video: PlannedVideo, clock: datetime, known: Recording | None) -> float:
     """Returns the time of a name. Of an hour that the clocks show twice, it is the one nearest to other evidence."""
     if clock.tzinfo:
         return clock.timestamp()
@@ -160,7 +160,7 @@ def _start_in_name(video: Planned, clock: datetime, known: Recording | None) -> 
     return max((time for time in times if is_near and time <= hint + _DISAGREEMENT_SECONDS), default=times[0])
 
 
-def _with_stated_start(video: Planned, known: Recording | None, zone_reason: str) -> Planned:
+def _with_stated_start(video: PlannedVideo, known: Recording | None, zone_reason: str) -> PlannedVideo:
     """Takes the start from the name; or else from the index or the container."""
     if clock := video.parsed_path.clock:
         reason = f"its path, in {clock.tzinfo or zone_reason}"
@@ -174,11 +174,11 @@ def _with_stated_start(video: Planned, known: Recording | None, zone_reason: str
     return replace(video, start=stated.timestamp(), start_reason="its container", zone=zone, sets_start=False)
 
 
-def _following(video: Planned) -> Planned:
+def _following(video: PlannedVideo) -> PlannedVideo:
     return replace(video, start=None, start_reason="the end of the one before", follows=True, is_start_from_name=False)
 
 
-def _from_given_time(videos: list[Planned], time: float) -> list[Planned]:
+def _from_given_time(videos: list[PlannedVideo], time: float) -> list[PlannedVideo]:
     """Lets the first video start at `time`. The others keep their distances if they have starts, or else follow."""
     starts = [video.start for video in videos if video.start is not None]
     has_stated_starts = len(starts) == len(videos) and (len(set(starts)) == len(videos) or videos[0].is_start_from_name)
@@ -190,7 +190,7 @@ def _from_given_time(videos: list[Planned], time: float) -> list[Planned]:
     return sorted(moved, key=lambda video: video.start or 0)
 
 
-def _in_order(videos: list[Planned], time: float | None) -> list[Planned]:
+def _in_order(videos: list[PlannedVideo], time: float | None) -> list[PlannedVideo]:
     """Orders the videos of one camera in time. Numbered ones follow each other, unless they say that they are later."""
     series = {(video.path.parent, series_of(video.path)) for video in videos}
     is_series = len(series) == 1 and series_of(videos[0].path) is not None and not videos[0].is_start_from_name
@@ -211,7 +211,9 @@ def _zones_of(recordings: Collection[Recording], machine_zone: str | None) -> di
     return {key: zone for key, zone in zones.items() if machine_zone or zone[0] not in "+-"}
 
 
-def plan_videos(sources: Sources, label_options: Labelling, recordings: Sequence[Recording]) -> list[list[Planned]]:
+def plan_videos(
+    sources: Sources, label_options: LabelOptions, recordings: Sequence[Recording]
+) -> list[list[PlannedVideo]]:
     """Returns the videos of each camera, in order. `recordings` are those that the index holds."""
     paths = list(dict.fromkeys(sources.footage))
     label_options.check(paths)
@@ -238,7 +240,7 @@ def plan_videos(sources: Sources, label_options: Labelling, recordings: Sequence
         ):
             camera = indexed_camera_label
         zone = label_options.given_zone or zones.get(label_key(camera))
-        video = Planned(
+        video = PlannedVideo(
             path,
             parsed_path,
             camera,
@@ -253,7 +255,7 @@ def plan_videos(sources: Sources, label_options: Labelling, recordings: Sequence
     return [_in_order(videos, checked_time("time", label_options.time)) for videos in by_camera.values()]
 
 
-def describe_reasons(videos: Sequence[Planned]) -> list[str]:
+def describe_reasons(videos: Sequence[PlannedVideo]) -> list[str]:
     """Returns a sentence for each group of videos whose cameras and starts were found in one way."""
     groups = defaultdict(list)
     for video in videos:

@@ -9,7 +9,7 @@ from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
 from reid_sparse.tracking import Boxes, FrameSampling, Segment, Tracker
-from reid_sparse.video.tracking_settings import Tracking, open_footage
+from reid_sparse.video.tracking_settings import OpenedVideo, open_footage
 
 
 def _reopen(recording: Recording, frame_rate: float | None) -> tuple[Segment, Fingerprint] | None:
@@ -51,7 +51,7 @@ def _boxes_from_routes(
 
 
 def resume_tracks(
-    index: Index, tracker: Tracker, recording: Recording, segment: Segment, opened: Tracking, saved: Boxes | None
+    index: Index, tracker: Tracker, recording: Recording, segment: Segment, opened: OpenedVideo, saved: Boxes | None
 ) -> None:
     """Gives the tracker the tracks that may go on: those `saved`, or else those that the index has routes of."""
     segments = [(segment, opened.fingerprint)]
@@ -64,5 +64,5 @@ def resume_tracks(
         segments.insert(0, earlier)
         start = tracker.context_start([earlier_segment for earlier_segment, _ in segments])
     if saved is None:
-        saved = _boxes_from_routes(index, recording, segments, start, opened.settings.cadence)
+        saved = _boxes_from_routes(index, recording, segments, start, opened.settings.sampling)
     tracker.resume_tracks([earlier_segment for earlier_segment, _ in segments], saved)

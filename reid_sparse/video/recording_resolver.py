@@ -9,7 +9,7 @@ from typing import Any
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Recording
 from reid_sparse.migrations import video_tombstones
-from reid_sparse.video.tracking_settings import Tracking
+from reid_sparse.video.tracking_settings import OpenedVideo
 
 log = logging.getLogger(__name__)
 
@@ -21,9 +21,9 @@ class WouldReplaceError(InputError):
 
 
 class RecordingResolver:
-    """The indexing of one video. `known` is the recording that it is, if the index has one."""
+    """Finds or creates the recording of one video. `known` is the recording that it is, if the index has one."""
 
-    def __init__(self, index: Index, opened: Tracking, known: Recording | None) -> None:
+    def __init__(self, index: Index, opened: OpenedVideo, known: Recording | None) -> None:
         self._videos = index.videos
         self._opened = opened
         self._path = opened.footage.path
@@ -56,7 +56,7 @@ class RecordingResolver:
             length=footage.seconds,
             is_cut_short=footage.is_cut_short,
             settings=opened.digest,
-            has_given_tracks=opened.source.has_tracks,
+            has_given_tracks=opened.box_source.has_tracks,
             is_finished=is_finished,
         )
 

@@ -12,10 +12,10 @@ from scipy.stats import rankdata
 
 from reid_sparse.data.masking import jpeg_of, mask_bystanders, region_of, scene_of
 from reid_sparse.index import Box, Sighting, Still
-from reid_sparse.tracking import CROP_QUALITY, Boxes, Size, Stretch, View, are_apart, longest_gap
+from reid_sparse.tracking import CROP_QUALITY, Boxes, Chunk, FrameCrops, Size, are_apart, longest_gap
 from reid_sparse.video.bystanders import Bystanders
 
-STILLS = 8  # of a sighting
+MAX_STILLS = 8  # of a sighting
 
 _MIN_QUALITY_SHARE = 0.5  # of the best still's
 _EDGE_FACTOR = 0.3  # on the quality of a box that touches the frame's edge, where a person is cut off
@@ -24,7 +24,7 @@ _NEIGHBOUR_BOXES = 31  # of a track, whose median height is the usual one
 _SCENE_PIXELS = 480  # along its longer side, at most
 
 
-def _box(corners: np.ndarray) -> Box:
+def _rounded_box(corners: np.ndarray) -> Box:
     left, top, right, bottom = corners.round(1).tolist()
     return left, top, right, bottom
 
@@ -56,11 +56,11 @@ def _typicality(track: Boxes) -> np.ndarray:
 
 
 def choose_stills(candidates: list[Still]) -> list[Still]:
-    """Returns the best of each of STILLS equal parts of the time, so that they show the person from several sides."""
+    """Returns the best of each of MAX_STILLS equal parts of the time, to show the person from several sides."""
     min_quality = _MIN_QUALITY_SHARE * max(still.quality for still in candidates)
     good = [still for still in candidates if still.quality >= min_quality]
     seconds = np.array([still.second for still in good])
-    parts = np.digitize(seconds, np.linspace(seconds.min(), seconds.max(), STILLS + 1)[1:-1])
+    parts = np.digitize(seconds, np.linspace(seconds.min(), seconds.max(), MAX_STILLS + 1)[1:-1])
     by_part = defaultdict(list)
     for part, still in zip(parts.tolist(), good, strict=True):
         by_part[part].append(still)
@@ -78,7 +78,7 @@ def _seen_together(boxes: Boxes) -> dict[int, set[int]]:
 
 def _one_box_a_second(track: Boxes) -> dict[int, Box]:
     _, firsts = np.unique(np.floor(track.times), return_index=True)
-    return {int(track.frames[row]): _box(track.corners[row]) for row in (*firsts, -1)}
+    return {int(track.frames[row]): _rounded_box(track.corners[row]) for row in (*firsts, -1)}
 
 
 def _continued(before: Sighting, later: Sighting) -> Sighting:
@@ -94,7 +94,7 @@ def _continued(before: Sighting, later: Sighting) -> Sighting:
 
 
 def _drafts(
-    chunk: Stretch, hidden_shares: np.ndarray, frame_size: Size, stored: Mapping[int, Sighting]
+    chunk: Chunk, hidden_shares: np.ndarray, frame_size: Size, stored: Mapping[int, Sighting]
 ) -> Iterator[tuple[int, Sighting]]:
     """Yields the number and the sighting of each track that has a picture. Its new stills are not yet masked."""
     tracked = chunk.tracked
@@ -107,9 +107,9 @@ def _drafts(
         seconds = boxes.times.tolist()
         ratings = (qualities[rows] * _size_ratings(boxes) * _typicality(boxes)).tolist()
         candidates = [
-            Still(frame, second, _box(corners), rating, jpeg)
+            Still(frame, second, _rounded_box(corners), rating, jpeg)
             for frame, second, corners, rating in zip(frames, seconds, boxes.corners, ratings, strict=True)
-            if frame in chunk.views and (jpeg := chunk.views[frame].crop(corners))
+            if frame in chunk.crops and (jpeg := chunk.crops[frame].crop(corners))
         ]
         draft = Sighting(
             first_frame=frames[0],
@@ -133,14 +133,14 @@ def _masked(still: Still, others: list[Box], frame_size: Size) -> Still:
     return replace(still, jpeg=jpeg_of(masked, CROP_QUALITY))
 
 
-def _scene(crops: View, still: Still, others: list[Box], frame_size: Size) -> bytes:
+def _scene(crops: FrameCrops, still: Still, others: list[Box], frame_size: Size) -> bytes:
     scale = min(1, _SCENE_PIXELS / max(crops.shown_size))
     width, height = (max(1, round(side * scale)) for side in crops.shown_size)
     backdrop = crops.backdrop.resize((width, height), Image.Resampling.BOX)
     return scene_of(backdrop, still.jpeg, still.box, others, frame_size)
 
 
-def sightings_of(chunk: Stretch, frame_size: Size, stored: Mapping[int, Sighting]) -> dict[int, Sighting]:
+def sightings_of(chunk: Chunk, frame_size: Size, stored: Mapping[int, Sighting]) -> dict[int, Sighting]:
     """Returns a sighting for each track that has a picture, by its number.
 
     `stored` has the sightings that some tracks go on with. All are counted from the start of the stream.
@@ -148,15 +148,15 @@ def sightings_of(chunk: Stretch, frame_size: Size, stored: Mapping[int, Sighting
     if not len(chunk.tracked):
         return {}
     adjacent = Boxes.concatenated([chunk.earlier.without_embeddings(), chunk.ahead.without_embeddings()])
-    bystanders = Bystanders(chunk.tracked, chunk.found, adjacent, longest_gap(chunk.sample_times))
+    bystanders = Bystanders(chunk.tracked, chunk.detections, adjacent, longest_gap(chunk.sample_times))
     around = cache(bystanders.around)
     sightings = {}
     for track, draft in _drafts(chunk, bystanders.hidden_shares(), frame_size, stored):
-        others = {still: around(still.frame)[track] for still in draft.stills if still.frame in chunk.views}
+        others = {still: around(still.frame)[track] for still in draft.stills if still.frame in chunk.crops}
         stills = tuple(
             _masked(still, others[still], frame_size) if still in others else still for still in draft.stills
         )
         best = draft.best
-        scene = _scene(chunk.views[best.frame], best, others[best], frame_size) if best in others else draft.scene
+        scene = _scene(chunk.crops[best.frame], best, others[best], frame_size) if best in others else draft.scene
         sightings[track] = replace(draft, stills=stills, scene=scene)
     return sightings

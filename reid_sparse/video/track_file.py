@@ -16,9 +16,9 @@ from reid_sparse.files import locked, write_json
 from reid_sparse.tracking import (
     DETECTIONS_KIND,
     Boxes,
+    Chunk,
     Journal,
     Segment,
-    Stretch,
     Tracker,
     boxes_in_gaps,
     scan,
@@ -26,7 +26,7 @@ from reid_sparse.tracking import (
 )
 from reid_sparse.video.footage_progress import FootageProgress
 from reid_sparse.video.mot_text import lines_of
-from reid_sparse.video.tracking_settings import Tracking
+from reid_sparse.video.tracking_settings import OpenedVideo
 from reid_sparse.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class _TrackingState:
     lost_frames: list[int] = field(default_factory=list)  # that the decoder has dropped
 
 
-def _result_of(chunk: Stretch, after_frame: int) -> Boxes:
+def _boxes_to_write(chunk: Chunk, after_frame: int) -> Boxes:
     boxes = smoothed(Boxes.concatenated([chunk.earlier, chunk.tracked, chunk.ahead]).without_embeddings())
     boxes = boxes[boxes.frames <= chunk.last_frame]
     return Boxes.concatenated([boxes[boxes.frames > after_frame], boxes_in_gaps(boxes, after_frame)])
@@ -64,7 +64,7 @@ def _sorted_results(journal: Journal) -> Iterator[Boxes]:
     yield waiting
 
 
-def _saved_state(file: Path, opened: Tracking, model_hash: str) -> _TrackingState | None:
+def _saved_state(file: Path, opened: OpenedVideo, model_hash: str) -> _TrackingState | None:
     """Returns how far the same work had got, if it was begun."""
     if not file.exists():
         return None
@@ -74,12 +74,12 @@ def _saved_state(file: Path, opened: Tracking, model_hash: str) -> _TrackingStat
     return _TrackingState(**saved["progress"]) if is_same_work else None
 
 
-def _track_to_the_end(opened: Tracking, workers: Workers, model_hash: str, folder: Path) -> _TrackingState:
+def _track_to_the_end(opened: OpenedVideo, workers: Workers, model_hash: str, folder: Path) -> _TrackingState:
     journal = Journal(folder)
     footage = opened.footage
     fingerprints = [
         opened.fingerprint.digest,
-        opened.settings.digest(opened.source.fingerprint(), footage.frame_rate),
+        opened.settings.digest(opened.box_source.fingerprint(), footage.frame_rate),
         model_hash,
     ]
     state_file = folder / "progress.json"
@@ -91,14 +91,14 @@ def _track_to_the_end(opened: Tracking, workers: Workers, model_hash: str, folde
         journal.clear()
         write_json(state_file, {"job": fingerprints, "progress": asdict(state)})
     segment = Segment(footage, lost_frames=list(state.lost_frames))
-    tracker = Tracker(workers, footage.size, opened.settings.cadence, state.frames_done, state.next_track)
+    tracker = Tracker(workers, footage.size, opened.settings.sampling, state.frames_done, state.next_track)
     if recent := journal.read(_RECENT_KIND, state.frames_done):
         tracker.resume_tracks([segment], recent.boxes)
     with closing(FootageProgress({footage.path: opened.fingerprint.stamp})) as progress:
         count = progress.counter(footage, state.frames_done)
-        _, box_source = next(scan([opened.reading(segment, journal, state.frames_done)], workers))
+        _, box_source = next(scan([opened.pending_segment(segment, journal, state.frames_done)], workers))
         for chunk in chain(tracker.read(segment, box_source, len(state.lost_frames), count), tracker.finish()):
-            journal.write(_RESULT_KIND, state.frames_done, _result_of(chunk, state.frames_done), chunk.last_frame)
+            journal.write(_RESULT_KIND, state.frames_done, _boxes_to_write(chunk, state.frames_done), chunk.last_frame)
             journal.write(_RECENT_KIND, chunk.last_frame, chunk.recent)
             lost = [frame for frame in segment.lost_frames if frame <= chunk.last_frame and footage.path.is_file()]
             state = _TrackingState(chunk.last_frame, chunk.next_track, lost)
@@ -114,7 +114,7 @@ def _as_decoded(boxes: Boxes, lost_frames: list[int]) -> Boxes:
     return replace(boxes, frames=boxes.frames - np.searchsorted(lost_frames, boxes.frames))
 
 
-def write_tracks(opened: Tracking, workers: Workers, model_hash: str, out: Path, overwrite: bool = False) -> int:
+def write_tracks(opened: OpenedVideo, workers: Workers, model_hash: str, out: Path, overwrite: bool = False) -> int:
     """Writes the tracks to `out`, and returns their number. `model_hash` is that of the workers' extractor.
 
     After a kill, the same call goes on.

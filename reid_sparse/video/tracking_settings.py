@@ -61,11 +61,11 @@ class TrackingSettings:
             raise InputError("give only one of detections, tracks and a detector")
         self._check_sampling()
         if self.min_score is not None and not math.isfinite(self.min_score):
-            raise InputError(f"the least score must be a number; got {self.min_score}")
+            raise InputError(f"--min-score must be a number; got {self.min_score}")
         if self.frame_rate is not None and not MIN_FRAME_RATE <= self.frame_rate <= MAX_FRAME_RATE:
             raise InputError(f"the frame rate must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {self.frame_rate}")
         if self.whole_frames and self.has_files:
-            raise InputError("--whole-frames is for a detector; nothing is passed over in a file of boxes")
+            raise InputError("--whole-frames is for a detector; with a file of boxes, no frame is skipped anyway")
         if self.person_class is not None and not self.has_files:
             raise InputError("--person-class is for a file of detections or tracks; a detector names its classes")
 
@@ -78,7 +78,7 @@ class TrackingSettings:
             object.__setattr__(self, "every", int(self.every))
         if self.looks_per_second is not None and not MIN_FRAME_RATE <= self.looks_per_second <= MAX_FRAME_RATE:
             raise InputError(
-                f"the looks a second must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {self.looks_per_second}"
+                f"the looks per second must be from {MIN_FRAME_RATE} to {MAX_FRAME_RATE}; got {self.looks_per_second}"
             )
 
     @property
@@ -87,7 +87,8 @@ class TrackingSettings:
         return bool(self.detections or self.tracks)
 
     @property
-    def cadence(self) -> FrameSampling:
+    def sampling(self) -> FrameSampling:
+        """Which frames are sampled."""
         if self.looks_per_second is None and (self.every or self.has_files):
             return FrameSampling(every=self.every or 1)
         return FrameSampling(rate=self.looks_per_second or DEFAULT_SAMPLES_PER_SECOND)
@@ -111,7 +112,7 @@ class TrackingSettings:
 
         `boxes` is the fingerprint of their source, and `frame_rate` is the mean of the footage.
         """
-        sampling = self.cadence
+        sampling = self.sampling
         sampling_text = sampling.every if sampling.rate is None else f"{sampling.rate:g}/s"
         extent = " whole" if self.whole_frames else ""
         return digest_of(f"{boxes} {sampling_text}{extent} {self.frame_rate or frame_rate:.3f}".encode())
@@ -125,34 +126,34 @@ def open_footage(fingerprint: Fingerprint, frame_rate: float | None = None) -> F
 
 
 @dataclass(frozen=True)
-class Tracking:
+class OpenedVideo:
     """One video, opened and checked, with the source of its boxes."""
 
     fingerprint: Fingerprint
     footage: Footage
-    source: BoxFile | Detector
+    box_source: BoxFile | Detector
     settings: TrackingSettings
 
     @property
     def digest(self) -> str:
-        return self.settings.digest(self.source.fingerprint(self.footage.frame_count), self.footage.frame_rate)
+        return self.settings.digest(self.box_source.fingerprint(self.footage.frame_count), self.footage.frame_rate)
 
     def has_digest(self, stored: str, last_frame: int | None = None, frame_rate: float | None = None) -> bool:
         """Returns whether a stored digest is of these settings. The arguments say how the video was before it grew."""
         settings = self.settings
         frame_rate = frame_rate or self.footage.frame_rate
-        digests = [settings.digest(self.source.fingerprint(last_frame), frame_rate)]
-        if isinstance(self.source, Detector) and settings.looks_per_second is None:
+        digests = [settings.digest(self.box_source.fingerprint(last_frame), frame_rate)]
+        if isinstance(self.box_source, Detector) and settings.looks_per_second is None:
             as_in_version_3 = replace(settings, every=settings.every or 1, whole_frames=False)
             boxes = detector_fingerprint_3(str(settings.detector or DEFAULT_DETECTOR), settings.min_score)
             digests.append(as_in_version_3.digest(boxes, frame_rate))
         return stored in digests
 
-    def reading(
+    def pending_segment(
         self, segment: Segment, journal: Journal, frames_done: int = 0, continues_stream: bool = False
     ) -> PendingSegment:
         """Returns the work on the frames after `frames_done`. The segment is the video at its place in a stream."""
-        sampling, whole_frames = self.settings.cadence, self.settings.whole_frames
+        sampling, whole_frames = self.settings.sampling, self.settings.whole_frames
         return PendingSegment(
-            segment, self.source, self.footage.size, sampling, whole_frames, journal, frames_done, continues_stream
+            segment, self.box_source, self.footage.size, sampling, whole_frames, journal, frames_done, continues_stream
         )

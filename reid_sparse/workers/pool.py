@@ -33,7 +33,7 @@ _WORKER_BYTES = 2_000_000_000  # of memory
 _MAX_WORKERS_ON_A_GPU = 4
 _CALLS_AHEAD = 3  # for each worker, so that none waits while a slow call holds up the results
 _MAX_ITEMS_AHEAD = 150  # each may keep a file open
-_ATTEMPTS = 3  # at a call whose worker dies
+_MAX_ATTEMPTS = 3  # at a call whose worker dies
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,7 +78,7 @@ class WorkerTask(Generic[Result]):
 
     def result(self) -> Result:
         """Waits for the result, or raises the call's error. If a worker has died, the call is made again."""
-        for attempt in range(_ATTEMPTS):
+        for attempt in range(_MAX_ATTEMPTS):
             future = self._workers.send(self._call) if attempt else self._future
             if future is None:
                 return self._call(self._workers.state)
@@ -99,7 +99,7 @@ class WorkerTask(Generic[Result]):
 class Workers:
     """`count` local processes, or those of the Dask cluster at an address. One worker is this process itself.
 
-    With neither, there is a process for each core. Calls can be made while the workers are `equipped`.
+    With neither, there is a process for each core. Calls can be made while they are `running`.
     """
 
     def __init__(self, count: int | None = None, cluster: str | None = None) -> None:
@@ -121,7 +121,7 @@ class Workers:
             self._cluster.close()
 
     @contextmanager
-    def equipped(
+    def running(
         self,
         make_state: Callable[[], Any],
         device: torch.device,

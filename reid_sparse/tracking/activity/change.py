@@ -17,13 +17,13 @@ _LIGHT_CELLS = 25  # across the area in which the light is taken to change alike
 EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
 
 
-def _differences(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+def _cell_differences(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     return (np.maximum(before, after) - np.minimum(before, after)).max(0)
 
 
 def differing_cells(before: np.ndarray, after: np.ndarray) -> np.ndarray:
     """Returns the cells that differ for any reason: [rows, columns]. Both thumbnails are of one size."""
-    return _differences(before, after) > _MIN_CHANGE_LEVELS
+    return _cell_differences(before, after) > _MIN_CHANGE_LEVELS
 
 
 def match_lighting(before: np.ndarray, after: np.ndarray) -> np.ndarray:
@@ -50,7 +50,7 @@ def changed_cells(before: np.ndarray | None, after: np.ndarray, ignored: np.ndar
         changed &= ~ignored
     if np.count_nonzero(changed) < _MIN_CELLS:
         return np.zeros_like(changed)
-    differences = np.minimum(_differences(before, after), _differences(match_lighting(before, after), after))
+    differences = np.minimum(_cell_differences(before, after), _cell_differences(match_lighting(before, after), after))
     noise = _NOISE_MEDIANS * np.median(differences[::2, ::2])
     changed &= differences > np.clip(noise, _MIN_CHANGE_LEVELS, _MAX_NOISE_LEVELS)
     patches, _ = ndimage.label(changed, EIGHT_NEIGHBOURS)

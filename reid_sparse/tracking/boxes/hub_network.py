@@ -19,7 +19,7 @@ from reid_sparse.extras import require
 from reid_sparse.hub import download
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tables import abbreviate
-from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, padded
+from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, on_canvas
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
 
@@ -31,7 +31,7 @@ _CALLS_BETWEEN_TRIMS = 16
 _calls = count(1)
 
 
-def _folder_of(name: str) -> Path:
+def _local_folder(name: str) -> Path:
     """Returns the folder of a detector's files, after fetching them if need be."""
     folder = Path(name).expanduser()
     if folder.is_dir():
@@ -143,7 +143,7 @@ class HubNetwork(Network):
 
     @cached_property
     def content_hash(self) -> str:
-        folder = _folder_of(self._name)
+        folder = _local_folder(self._name)
         digest = hashlib.sha256()
         for path in sorted({*folder.glob("*.safetensors"), *folder.glob("*config.json")}):
             with path.open("rb") as file:
@@ -155,7 +155,7 @@ class HubNetwork(Network):
         return {"_name": self._name, "_device": self._device}
 
     def _load(self) -> _LoadedModel:
-        processor, model = _pretrained(self._name, _folder_of(self._name))
+        processor, model = _pretrained(self._name, _local_folder(self._name))
         person_classes = [int(label) for label, word in model.config.id2label.items() if word.lower() in PERSON_LABELS]
         if not person_classes:
             raise InputError(f"the detector {self._name} has no class named {' or '.join(PERSON_LABELS)}")
@@ -182,7 +182,7 @@ class HubNetwork(Network):
         if self.input_size:
             return processor(images=list(pictures), return_tensors="pt"), np.ones(sizes.shape)
         canvas_size = sizes.max(0)
-        canvases = [padded(picture, tuple(canvas_size.tolist())) for picture in pictures]
+        canvases = [on_canvas(picture, tuple(canvas_size.tolist())) for picture in pictures]
         is_too_large = canvas_size.min() > processor.size.get("shortest_edge")
         inputs = processor(images=canvases, do_resize=at_native_size or bool(is_too_large), return_tensors="pt")
         return inputs, sizes / canvas_size

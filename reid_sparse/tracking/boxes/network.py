@@ -23,7 +23,7 @@ class ScoreThresholds(NamedTuple):
     high: float  # and from which it can start one
 
 
-def padded(picture: Image.Image, size: Size, colour: tuple[int, int, int] = (0, 0, 0)) -> Image.Image:
+def on_canvas(picture: Image.Image, size: Size, colour: tuple[int, int, int] = (0, 0, 0)) -> Image.Image:
     """Returns the picture in the top left corner of a larger one."""
     canvas = Image.new("RGB", size, colour)
     canvas.paste(picture)

@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from torchvision.ops import box_convert, nms
 
 from reid_sparse.errors import InputError
-from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, padded
+from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, on_canvas
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
 
@@ -153,7 +153,7 @@ class OnnxNetwork(Network):
 
     def _detect(self, session: _Session, pictures: Sequence[Image.Image], min_probability: float) -> list[Detections]:
         fitted = [ImageOps.contain(picture, session.size, Image.Resampling.BILINEAR) for picture in pictures]
-        canvases = [np.asarray(padded(picture, session.size, _PADDING_COLOUR)) for picture in fitted]
+        canvases = [np.asarray(on_canvas(picture, session.size, _PADDING_COLOUR)) for picture in fitted]
         pixels = np.stack(canvases).transpose(0, 3, 1, 2)
         pixels = np.resize(pixels, (session.batch or len(pixels), *pixels.shape[1:]))
         (outputs,) = session.runtime.run(

@@ -18,7 +18,7 @@ from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.footage.frames import Frame, FrameRange, Size
 from reid_sparse.tracking.frame_samples import CropEmbedder, FrameSample
 from reid_sparse.tracking.linking.motion import CONFIDENT_SCORE
-from reid_sparse.tracking.worker_models import Kit
+from reid_sparse.tracking.worker_models import WorkerModels
 
 _DETECTION_ROUNDS = 3  # each further one takes in more around somebody who was cut off
 
@@ -145,7 +145,7 @@ class DetectionCall:
                 _ = frame.image  # only the thread that decodes may make it
             yield detector_input
 
-    def __call__(self, models: Kit) -> SpanResult:
+    def __call__(self, models: WorkerModels) -> SpanResult:
         detector = models.detector
         embedder = CropEmbedder(self.size, models.extractor)
         result = SpanResult({}, [])

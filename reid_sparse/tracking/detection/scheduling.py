@@ -18,7 +18,7 @@ from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.detection.detection_call import SampleRequest
 from reid_sparse.tracking.detection.spans import PendingSegment, Span, spans_of
 from reid_sparse.tracking.footage.frames import FrameRange
-from reid_sparse.tracking.worker_models import Kit
+from reid_sparse.tracking.worker_models import WorkerModels
 from reid_sparse.workers import WorkerLostError, Workers
 
 _TARGET_PROBES = 32  # in one call, which then ends at the next keyframe
@@ -38,7 +38,7 @@ class _ProbeBatch(NamedTuple):
     thumbnails: Thumbnails
 
 
-def _thumbnails(frame_range: FrameRange, numbers: list[int], models: Kit) -> Thumbnails:
+def _thumbnails(frame_range: FrameRange, numbers: list[int], models: WorkerModels) -> Thumbnails:
     return frame_range.thumbnails(numbers)
 
 
@@ -102,7 +102,7 @@ class _Scheduler:
         yield from self.decided(np.inf)
 
 
-def _schedule(probed: Iterable[_ProbeBatch]) -> Iterator[_Scheduled]:
+def _schedule_samples(probed: Iterable[_ProbeBatch]) -> Iterator[_Scheduled]:
     scheduler = _Scheduler()
     for pending, batches in groupby(probed, key=lambda batch: batch.pending):
         if not pending.continues_stream:
@@ -119,7 +119,8 @@ def _schedule(probed: Iterable[_ProbeBatch]) -> Iterator[_Scheduled]:
 
 
 def _spans(pending_segments: Iterable[PendingSegment], workers: Workers) -> Iterator[Span]:
-    by_segment = groupby(_schedule(_decode_probes(pending_segments, workers)), key=lambda scheduled: scheduled.pending)
+    probed = _decode_probes(pending_segments, workers)
+    by_segment = groupby(_schedule_samples(probed), key=lambda scheduled: scheduled.pending)
     calls = (spans_of(pending, (request for _, request in samples if request)) for pending, samples in by_segment)
     return (span._replace(task=task) for span, task in workers.in_order(chain.from_iterable(calls)))
 
