@@ -28,7 +28,7 @@ class StandInDriver:
 
     def __init__(self, architecture: int, records: bool) -> None:
         self._architecture = architecture
-        self._records = records
+        self.records = records
         self.utils = self
         self.binaries: list[Binary] = []
         self.launches: list[Launched] = []
@@ -64,6 +64,8 @@ class StandInDriver:
     def launcher_cls(self, source: Any, metadata: Any) -> Any:
         return self._launch
 
-    def _launch(self, x: int, y: int, z: int, stream: int, binary: Binary, *arguments: Any) -> None:
-        if self._records:
-            self.launches.append(Launched(binary, (x, y, z), arguments[4:]))  # after Triton's metadata and hooks
+    @staticmethod
+    def _launch(x: int, y: int, z: int, stream: int, binary: Binary, *arguments: Any) -> None:
+        driver = triton.runtime.driver.active  # an earlier stand-in may have loaded this kernel
+        if driver.records:
+            driver.launches.append(Launched(binary, (x, y, z), arguments[4:]))  # after Triton's metadata and hooks
