@@ -100,7 +100,6 @@ def test_training(run, tiny_recipe, monkeypatch):
     monkeypatch.setitem(RECIPES, "demo", tiny_recipe)
     monkeypatch.setattr("os.cpu_count", lambda: 1)  # the plain loops' workers
     monkeypatch.setattr(torch.backends.cudnn, "benchmark", False)  # the script sets it
-    monkeypatch.setattr(timing, "_BURST_MILLISECONDS", 0)
     # `keep_freed_memory` cannot be undone, so the tests' process is spared it.
     figures = run("training", "--recipe", "demo", "--steps", 1, PEOPLE=8, keep_freed_memory=lambda: True)
     assert (figures["batch"], len(figures["step_ms"]), list(figures["fusion_share"])) == (32, 3, ["ours", "stock"])

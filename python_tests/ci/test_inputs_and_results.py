@@ -61,6 +61,7 @@ def test_a_wrong_backend_is_named_and_the_others_reach_the_docs(tmp_path, monkey
     product = gpu_shapes.rivals.core_product
     monkeypatch.setattr(gpu_shapes.rivals, "core_product", wrong_on_the_cpu)
     monkeypatch.setattr(torch, "set_float32_matmul_precision", lambda _: None)  # it would outlast the test
+    monkeypatch.setattr("benchmarks.harness.timing._BURST_MILLISECONDS", 0)
     (tmp_path / "results/parts").mkdir(parents=True)
     flags = "--device", "cpu", "--small", "--no-compile", "--seconds", 0, "--backends", "cpu", "matmul"
     with pytest.raises(SystemExit, match=r"these failed: cpu$"):

@@ -22,16 +22,25 @@ def _truncated_sum(terms):
     return np.where(was_rounded_up, np.nextafter(nearest, np.float32(0)), nearest)
 
 
+def _without_padding(a, b):
+    """Returns masks of the rows and columns in which a @ b is not surely 0. Zero times infinity is NaN."""
+    rows = a.any(axis=1) | ~np.isfinite(b).all()
+    columns = b.any(axis=0) | ~np.isfinite(a).all()
+    return rows, columns
+
+
 def truncating_dot(builder, a, b, accumulator, precision, *others):
     if a.data.dtype != np.float32 or precision.name != "TF32":
         return _plain_dot(builder, a, b, accumulator, precision, *others)
+    rows, columns = _without_padding(a.data, b.data)
+    block = np.ix_(rows, columns)
+    total = accumulator.data.copy()
     with np.errstate(all="ignore"):
-        left = _as_tf32(a.data).T[:, :, None]
-        right = _as_tf32(b.data)[:, None, :]
-        total = accumulator.data
+        left = _as_tf32(a.data[rows]).T[:, :, None]
+        right = _as_tf32(b.data[:, columns])[:, None, :]
         for start in range(0, len(left), STEP_DEPTH):
             products = left[start : start + STEP_DEPTH] * right[start : start + STEP_DEPTH]
-            total = _truncated_sum(np.concatenate([total[None], products]))
+            total[block] = _truncated_sum(np.concatenate([total[block][None], products]))
     return TensorHandle(total, accumulator.dtype.scalar)
 
 

@@ -42,7 +42,8 @@ def test_other_tiles(monkeypatch, slab_tile, core_grad_tile, batch, ranks, dtype
     start = replay.Replay.__init__
 
     def record(self, launches, *others):
-        blocks.update((own.numbers["BLOCK_B"], own.numbers["BLOCK_J"]) for own in launches if "BLOCK_D" in own.numbers)
+        sizes = [kernel_launch.numbers for kernel_launch in launches]
+        blocks.update((numbers["BLOCK_B"], numbers["BLOCK_J"]) for numbers in sizes if "BLOCK_D" in numbers)
         start(self, launches, *others)
 
     monkeypatch.setattr(replay.Replay, "__init__", record)

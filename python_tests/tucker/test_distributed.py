@@ -34,6 +34,7 @@ def train(model, layer, make_optimizer, rows):
 
 
 def compare(rank, folder):
+    torch.set_num_threads(1)  # a fork does not have its parent's threads
     distributed.init_process_group("gloo", f"file://{folder}/meeting", rank=rank, world_size=2)
     mesh = init_device_mesh("cpu", (2,))
     torch.manual_seed(0)
@@ -51,4 +52,6 @@ def compare(rank, folder):
 
 def test_ddp_and_fsdp(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
-    torch.multiprocessing.start_processes(compare, (tmp_path,), nprocs=2, start_method="spawn")
+    # A fork need not import torch again. But beside a GPU, autograd does not work in one.
+    start_method = "spawn" if torch.cuda.is_available() else "fork"
+    torch.multiprocessing.start_processes(compare, (tmp_path,), nprocs=2, start_method=start_method)

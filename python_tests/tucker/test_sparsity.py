@@ -142,22 +142,30 @@ def test_a_cuda_graph_is_refused_before_anything_changes(monkeypatch):
     assert schedule.state_dict()["steps"] == 0
 
 
-def fit_to_a_teacher(make_optimizer, sparsity, steps=300):
-    """Returns the layer, and its accuracy on new inputs."""
+@pytest.fixture(scope="module")
+def lessons():
+    """An untrained layer, and batches with a teacher's labels. The last batch is for testing."""
     torch.manual_seed(0)
     teacher = SparseTuckerFusion((16, 12), 6, (4, 4, 4), normalize=False).requires_grad_(False)
     layer = SparseTuckerFusion((16, 12), 6, (12, 6, 10))
+    inputs = [(torch.randn(size, 16), torch.randn(size, 12)) for size in [128] * 300 + [4000]]
+    return layer, [(f, g, teacher(f, g).argmax(1)) for f, g in inputs]
+
+
+def fit_to_a_teacher(lessons, make_optimizer, sparsity):
+    """Returns the layer, and its accuracy on new inputs."""
+    untrained, (*batches, test_batch) = lessons
+    layer = deepcopy(untrained)
     optimizer = make_optimizer(layer.parameters())
-    schedule = SparsitySchedule(layer, sparsity, steps) if sparsity else None
-    for _ in range(steps):
-        f, g = torch.randn(128, 16), torch.randn(128, 12)
+    schedule = SparsitySchedule(layer, sparsity, len(batches)) if sparsity else None
+    for f, g, labels in batches:
         optimizer.zero_grad()
-        torch.nn.functional.cross_entropy(layer(f, g), teacher(f, g).argmax(1)).backward()
+        torch.nn.functional.cross_entropy(layer(f, g), labels).backward()
         optimizer.step()
         if schedule:
             schedule.step(optimizer)
-    f, g = torch.randn(4000, 16), torch.randn(4000, 12)
-    return layer, (layer.eval()(f, g).argmax(1) == teacher(f, g).argmax(1)).float().mean()
+    f, g, labels = test_batch
+    return layer, (layer.eval()(f, g).argmax(1) == labels).float().mean()
 
 
 @pytest.mark.parametrize(
@@ -176,9 +184,9 @@ def fit_to_a_teacher(make_optimizer, sparsity, steps=300):
         partial(torch.optim.NAdam, lr=0.01),
     ],
 )
-def test_any_optimizer_reaches_the_sparsity_and_keeps_its_accuracy(make_optimizer):
-    _, dense = fit_to_a_teacher(make_optimizer, None)
-    layer, sparse = fit_to_a_teacher(make_optimizer, (0.5, 0, 0.5))
+def test_any_optimizer_reaches_the_sparsity_and_keeps_its_accuracy(lessons, make_optimizer):
+    _, dense = fit_to_a_teacher(lessons, make_optimizer, None)
+    layer, sparse = fit_to_a_teacher(lessons, make_optimizer, (0.5, 0, 0.5))
     assert LiveSlices.of(layer.core).counts == layer.live.counts == (6, 6, 5)
     assert dense > 0.75 and sparse > dense - 0.05
 

@@ -75,41 +75,73 @@ float truncated_sum(const double (&terms)[Count]) {
   return std::fabs(sum) < 0x1p128 ? toward_zero(sum) : std::copysign(INFINITY, sum);
 }
 
+constexpr int kStepRows = 16;
+constexpr int kStepColumns = 8;
+
+// The operands of one warp's tensor-core step, c += a b.
+template <int Depth>
+struct Step {
+  float a[kStepRows][Depth];
+  float b[kStepColumns][Depth];
+  float c[kStepRows][kStepColumns];
+};
+
+template <int Depth>
+bool is_all_zero(const float (&values)[Depth]) {
+  return std::all_of(values, values + Depth, [](float value) { return value == 0; });
+}
+
+template <int Depth>
+bool is_all_finite(const float (&values)[Depth]) {
+  return std::all_of(values, values + Depth, [](float value) { return std::isfinite(value); });
+}
+
+// Zeros times finite numbers leave a sum as it is. They are passed over, since small problems are mostly padding.
+template <int Depth>
+void multiply(Step<Depth>& step) {
+  bool is_zero_column[kStepColumns];
+  bool is_finite_column[kStepColumns];
+  for (int column = 0; column < kStepColumns; ++column) {
+    is_zero_column[column] = is_all_zero(step.b[column]);
+    is_finite_column[column] = is_all_finite(step.b[column]);
+  }
+  for (int row = 0; row < kStepRows; ++row) {
+    const bool is_zero_row = is_all_zero(step.a[row]);
+    const bool is_finite_row = is_all_finite(step.a[row]);
+    for (int column = 0; column < kStepColumns; ++column) {
+      if ((is_zero_row && is_finite_column[column]) || (is_zero_column[column] && is_finite_row)) continue;
+      double terms[1 + Depth];
+      terms[0] = step.c[row][column];
+      for (int d = 0; d < Depth; ++d) terms[1 + d] = double{step.a[row][d]} * step.b[column][d];
+      step.c[row][column] = truncated_sum(terms);
+    }
+  }
+}
+
 // The layouts of mma.sync. With lane = 4 g + t, and e numbers in a word: word w of `a` holds row g + 8 (w % 2)
 // at the depths from e t + 4 e (w / 2); word w of `b` holds column g at the depths from e t + 4 e w; and c[w] is
-// row g + 8 (w / 2), column 2 t + w % 2.
+// row g + 8 (w / 2), column 2 t + w % 2. The last lane to arrive multiplies for all.
 template <int PerWord, typename Decode>
 void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode decode) {
+  const int warp = current / kWarpThreads;
   const int lane = current % kWarpThreads;
   emulator_counts.tensor_core_steps += lane == 0 ? 1 : 0;
-  warps_that_multiplied.set(current / kWarpThreads);
+  warps_that_multiplied.set(warp);
   if (emulator_counts.only_counts) return;
-  struct {
-    float a[4][PerWord], b[2][PerWord];
-  } posted, row_holder, column_holder;
+  static Step<8 * PerWord> steps[kBlockWarps];
+  auto& step = steps[warp];
+  const int g = lane / 4;
+  const int t = lane % 4;
   for (int part = 0; part < PerWord; ++part) {
-    for (int w = 0; w < 4; ++w) posted.a[w][part] = decode(a[w], part);
-    posted.b[0][part] = decode(b0, part);
-    posted.b[1][part] = decode(b1, part);
+    const int depth = PerWord * t + part;
+    for (int w = 0; w < 4; ++w) step.a[g + 8 * (w % 2)][depth + 4 * PerWord * (w / 2)] = decode(a[w], part);
+    step.b[g][depth] = decode(b0, part);
+    step.b[g][depth + 4 * PerWord] = decode(b1, part);
   }
-  const Mailbox& lanes_values = exchange(posted);
-  for (int w = 0; w < 4; ++w) {
-    const int row = lane / 4 + 8 * (w / 2);
-    const int column = lane % 4 * 2 + w % 2;
-    double terms[1 + 8 * PerWord];
-    double* term = terms;
-    *term++ = c[w];
-    for (int t = 0; t < 4; ++t) {
-      std::memcpy(&row_holder, lanes_values[row % 8 * 4 + t], sizeof(posted));
-      std::memcpy(&column_holder, lanes_values[column * 4 + t], sizeof(posted));
-      for (int upper = 0; upper < 2; ++upper) {
-        for (int part = 0; part < PerWord; ++part) {
-          *term++ = double{row_holder.a[row / 8 + 2 * upper][part]} * column_holder.b[upper][part];
-        }
-      }
-    }
-    c[w] = truncated_sum(terms);
-  }
+  for (int w = 0; w < 4; ++w) step.c[g + 8 * (w / 2)][2 * t + w % 2] = c[w];
+  if (warp_barriers[warp].arrived == kWarpThreads - 1) multiply(step);
+  wait_for_warp();
+  for (int w = 0; w < 4; ++w) c[w] = step.c[g + 8 * (w / 2)][2 * t + w % 2];
 }
 
 template <typename Self>
