@@ -1,6 +1,6 @@
 """The pieces of Markdown that all tables share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 
 def markdown_table(header: Sequence[str], lines: Iterable[Sequence[str]]) -> str:
@@ -15,13 +15,16 @@ def count_of_cores(cores: int | None) -> str:
 
 
 def hardware(processor: str, cores: int | None) -> str:
-    return f"{count_of_cores(cores)} of {processor}" if cores else f"{processor}, cores not recorded"
+    return f"{count_of_cores(cores)} of {processor}" if cores else processor
 
 
-def commands_and_hardware(commands: Iterable[str | None], machines: Iterable[str]) -> str:
-    """Says what was run and on what. None stands for a command that was not recorded."""
-    lines = dict.fromkeys(command or "# for some figures, no command was recorded" for command in commands)
-    return "\n".join([f"On {'; '.join(dict.fromkeys(machines))}:", "", "```bash", *lines, "```"])
+def commands_block(commands_by_machine: Mapping[str, Iterable[str | None]]) -> str:
+    """Returns the commands, under a comment that names their machine. None is a command that was not recorded."""
+    lines = []
+    for machine, commands in commands_by_machine.items():
+        lines.append(f"# On {machine}")
+        lines.extend(dict.fromkeys(command or "# (a command that was not recorded)" for command in commands))
+    return "\n".join(["```bash", *lines, "```"])
 
 
 def paragraphs(*texts: str) -> str:

@@ -67,7 +67,7 @@ MEASURED_BLOCKS = {
         Pivot(
             _RECIPE | {"Embedding": "{embedding}"},
             {
-                "Numbers": ("{identity_size} + {attribute_size}", "{size}"),
+                "Size": ("{identity_size} + {attribute_size}", "{size}"),
                 "Rank-1": "{rank1:.1f}",
                 "Rank-5": "{rank5:.1f}",
                 "mAP": "{mAP:.1f}",
@@ -160,7 +160,7 @@ MEASURED_BLOCKS = {
     ),
     "scoring": _block(
         "scoring",
-        Pivot({"Size": "{test_set}", "Queries x gallery": "{size}"}, {"{job}": "{seconds} s, {peak_gb:.1f} GB"}),
+        Pivot({"As large as": "{test_set}", "Queries x gallery": "{size}"}, {"{job}": "{seconds} s, {peak_gb:.1f} GB"}),
         Pivot({"Scorer, at Market-1501's size": "{scorer}"}, {"Seconds": "{seconds:.1f}"}),
     ),
     "agreement": _block(
@@ -226,7 +226,12 @@ MEASURED_BLOCKS = {
     "night_recall": _block(
         "night_recall",
         Pivot(_SEQUENCE, {"{detector}": "{people_with_sighting} of {people}"}),
-        Pivot(_SEQUENCE, {"Other tracks: {detector}": "{other_tracks}"}, {"sequence": "all"}),
+        Pivot(
+            _MODEL | {"Detector": "{detector}"},
+            {"Other tracks": "{other_tracks}"},
+            {"sequence": "all"},
+            implied_labels=_MODEL,
+        ),
     ),
     "night_skipping": _block(
         "night_skipping",
@@ -251,10 +256,12 @@ MEASURED_BLOCKS = {
                 "Speed-up, against `--workers {against_workers}`": "{speedup:.2f}x",
                 "The same sightings": "{same_sightings}",
             },
+            implied_labels=["Model", "Scenes", "Keyframes", "Files", "Bit rate"],
         ),
         Pivot(
             _MODEL | {"Scenes": "{scenes}", "Keyframes": "{keyframe_seconds} s", "Files": "{file_seconds} s"},
-            {"CPU time in the command's own process": "{least_main_share:.0f} to {most_main_share:.0f}%"},
+            {"CPU time in the command's own process": "{least_main_share:.0f}% to {most_main_share:.0f}%"},
+            implied_labels=_NIGHT,
         ),
     ),
     "video": _block(
@@ -289,7 +296,7 @@ MEASURED_BLOCKS = {
 }
 
 
-class _Headline:
+class _FigureLookup:
     """Looks figures up, and notes the runs that they come from."""
 
     def __init__(self, measurements: Measurements) -> None:
@@ -307,48 +314,29 @@ class _Headline:
 
 
 def reid_headline(measurements: Measurements) -> str:
-    figure = _Headline(measurements)
+    """Returns the README's table of re-ID."""
+    figure = _FigureLookup(measurements)
 
-    def recipe(name: str) -> list[str]:
-        scores = figure(
-            "train", "Rank-1 {rank1:.1f}, mAP {mAP:.1f}", recipe=name, data="Market-1501", embedding="two-part"
-        )
-        time = figure("train", "{minutes:.0f} minutes on {cores}", recipe=name, data="Market-1501")
-        return [f"[Training](docs/results.md#accuracy) `--recipe {name}` on Market-1501", f"{scores}, in {time}"]
+    def adapting(data: str) -> str:
+        before = figure("adapt", "{mAP:.0f}", start="cpu", data=data, stage="Before")
+        after = figure("adapt", "{mAP:.0f}", start="cpu", data=data, stage="Adapted")
+        return f"from {before} to {after} on {DISPLAY_NAMES[data]}"
 
-    def adapting(data: str) -> list[str]:
-        before, after = (
-            figure("adapt", "{mAP:.0f}", start="cpu", data=data, stage=stage) for stage in ("Before", "Adapted")
-        )
-        time = figure("adapt", "{minutes:.0f} minutes on {cores}", start="cpu", data=data)
-        title = (
-            f"[Adapting](docs/results.md#adapting) the `cpu` model to {DISPLAY_NAMES[data]}'s cameras, with no labels"
-        )
-        return [title, f"mAP from {before} to {after}, in {time}"]
-
-    def night(template: str, detector: str) -> str:
-        usual = {"footage": "with people", "keyframe_seconds": "2", "file_seconds": "600", "workers": "2"}
-        return figure("night", template, model="cpu", detector=detector, **usual)
-
-    scoring = figure("scoring", "{seconds:.1f} s", test_set="Market-1501", job="Scoring")
-    reranking = figure(
-        "scoring", "{seconds:.1f} s in {peak_gb:.1f} GB, on {cores}", test_set="Market-1501", job="Re-ranking"
-    )
-    search = figure("search", "{milliseconds:.0f} ms", items="1,000,000", job="Search by image")
-    search_memory = figure("search", "{peak_gb:.1f} GB, on {cores}", items="1,000,000")
-    with_detr = night("{night_hours:.1f} hours on {cores}", "DETR")
-    with_onnx = night("{night_hours:.1f}", "picodet.onnx")
-    lines = [
-        recipe("cpu"),
-        recipe("long"),
-        adapting("cuhk01.csv"),
-        adapting("cuhk03.csv"),
-        [
-            "[Indexing a night](docs/results.md#indexing-video): eight 1080p cameras for twelve hours",
-            f"{with_detr}, or {with_onnx} with a small ONNX detector",
-        ],
-        ["[Scoring](docs/results.md#scoring) Market-1501; re-ranking it", f"{scoring}; {reranking}"],
-        ["[Exact search](docs/results.md#search) of a million crops", f"{search} in {search_memory}"],
-    ]
+    cpu_recipe = {"recipe": "cpu", "data": "Market-1501"}
+    scores = figure("train", "Rank-1 {rank1:.1f}, mAP {mAP:.1f}", embedding="two-part", **cpu_recipe)
+    training_time = figure("train", "{minutes:.0f} minutes on {cores}", **cpu_recipe)
+    usual_night = {"footage": "with people", "keyframe_seconds": "2", "file_seconds": "600", "workers": "2"}
+    night = figure("night", "{night_hours:.1f} hours on {cores}", model="cpu", detector="DETR", **usual_night)
+    search = figure("search", "{milliseconds:.0f} ms on {cores}", items="1,000,000", job="Search by image")
+    lines = {
+        "[Training](docs/results.md#accuracy) `--recipe cpu` on Market-1501": f"{scores}, in {training_time}",
+        "[Adapting](docs/results.md#adapting) that model to other cameras, with no labels": (
+            f"mAP {adapting('cuhk01.csv')}, and {adapting('cuhk03.csv')}"
+        ),
+        "[Indexing](docs/results.md#indexing-video) twelve quiet hours of eight 1080p cameras": (
+            f"{night}, scaled from shorter footage"
+        ),
+        "[Exact search](docs/results.md#search) of a million crops": search,
+    }
     processors = " and ".join(dict.fromkeys(run.processor for run in figure.runs))
-    return markdown_table([f"On {processors}", "Result"], lines)
+    return markdown_table([f"Re-ID on {processors}", "Result"], lines.items())

@@ -168,7 +168,7 @@ def training_loops(results: ProcessorResults) -> str:
         [name, f"{part['batch'] / milliseconds * 1e3:.0f}", format_speedup(milliseconds / part["step_ms"]["ours"])]
         for name, milliseconds in zip(names, part["step_ms"].values(), strict=True)
     )
-    table = markdown_table(["Loop", "Images a second", "Ours is"], lines)
+    table = markdown_table(["Loop", "Images a second", "Our speed-up"], lines)
     return f"{table}\n\nOur step waits for data for {part['waiting_share']:.1%} of its time."
 
 
@@ -188,7 +188,8 @@ def bilinear_sizes(results: ProcessorResults) -> str:
         )
         lines.append([str(row["size"]), str(row["batch"]), f"{ms['ours']:.3g}", *gains, megabytes])
     against = ["vs `nn.Bilinear`", "vs einsum", "vs any stock form"]
-    return markdown_table(["Size", "Batch", "Ours, ms", *against, "Extra MB: ours / `nn.Bilinear` / einsum"], lines)
+    header = ["Size", "Batch", "Ours, ms", *against, "Extra MB: ours / `nn.Bilinear` / einsum"]
+    return paragraphs(f"{results[MAIN_PROCESSOR]['title']}:", markdown_table(header, lines))
 
 
 def broadcast(results: ProcessorResults) -> str:
@@ -200,7 +201,8 @@ def broadcast(results: ProcessorResults) -> str:
             [*problem, f"{row['milliseconds']['stock dense']:.3g}", *map(format_speedup, row["speedup"].values())]
         )
     gains = ["Nothing dead", "22% dead", "22% dead, vs stock pruned"]
-    return markdown_table(["", "Groups x rows x rows", "Core", "Precision", "Stock, ms", *gains], lines)
+    header = [results[MAIN_PROCESSOR]["title"], "Groups x rows x rows", "Core", "Precision", "Stock, ms", *gains]
+    return markdown_table(header, lines)
 
 
 def tucker_epoch(results: ProcessorResults) -> str:
@@ -228,6 +230,10 @@ def layer_headline(results: ProcessorResults) -> str:
     return markdown_table(["No dead slices, float32, forward + backward", "Speed-up"], lines)
 
 
+def _other_processors(results: ProcessorResults) -> ProcessorResults:
+    return {name: stored for name, stored in results.items() if name != MAIN_PROCESSOR}
+
+
 def _by_processor(results: ProcessorResults, part: str, title: str, figures: Callable[[dict], dict[str, str]]) -> str:
     """Returns a table with a column for each processor that has this part. `figures` gives its cells by their lines."""
     columns = {name: figures(stored) for name, stored in part_by_processor(results, part).items()}
@@ -243,7 +249,7 @@ def bilinear_by_processor(results: ProcessorResults) -> str:
         rivals = {"`nn.Bilinear`": "nn.Bilinear", "Einsum": "einsum", "Any stock form": "any stock"}
         return {name: speedup_range([ms[contender] / ms["ours"] for ms in times]) for name, contender in rivals.items()}
 
-    return _by_processor(results, "bilinear", "Against", figures)
+    return _by_processor(_other_processors(results), "bilinear", "At these sizes, against", figures)
 
 
 def broadcast_by_processor(results: ProcessorResults) -> str:
@@ -252,7 +258,7 @@ def broadcast_by_processor(results: ProcessorResults) -> str:
             row["name"]: format_speedup(row["speedup"]["nothing dead"]) for row in rows_with(part, precision="float32")
         }
 
-    return _by_processor(results, "broadcast", "Float32, nothing dead", figures)
+    return _by_processor(_other_processors(results), "broadcast", "Float32, nothing dead", figures)
 
 
 def small_batches(results: ProcessorResults) -> str:
@@ -286,15 +292,15 @@ def random_shapes(results: ProcessorResults) -> str:
             "Median speed-up": format_speedup(summary["median"]),
             "Best": format_speedup(summary["best"]),
             "Under 0.95x": f"{summary['under_0.95']} of {summary['count']}",
-            "The worst five": ", ".join(format_speedup(row["speedup"]) for row in summary["worst"]),
         }
 
     worst = (
-        [row["problem"], f"{1e3 * row['milliseconds']:.0f}", format_speedup(row["speedup"])]
-        for row in results[MAIN_PROCESSOR]["random_shapes"]["float32"]["worst"]
+        [title, row["problem"], f"{1e3 * row['milliseconds']:.0f}", format_speedup(row["speedup"])]
+        for title, part in part_by_processor(results, "random_shapes").items()
+        for row in part["float32"]["worst"]
     )
-    header = ["The worst on the first processor: groups x rows x rows", "Ours, microseconds", "Speed-up"]
-    return f"{_by_processor(results, 'random_shapes', 'Float32', figures)}\n\n{markdown_table(header, worst)}"
+    header = ["Processor", "The worst problems: groups x rows x rows", "Ours, microseconds", "Speed-up"]
+    return paragraphs(_by_processor(results, "random_shapes", "Float32", figures), markdown_table(header, worst))
 
 
 def peers(results: ProcessorResults) -> str:
@@ -334,12 +340,10 @@ OP_BLOCKS = {
     "paper": OpBlock("op", [paper_sparsities], shows_all_processors=True),
     "memory": OpBlock("op", [extra_memory]),
     "fresh_memory": OpBlock("fresh_memory", [fresh_memory]),
-    "bilinear": OpBlock("bilinear", [bilinear_sizes]),
-    "bilinear_by_processor": OpBlock("bilinear", [bilinear_by_processor], shows_all_processors=True),
+    "bilinear": OpBlock("bilinear", [bilinear_sizes, bilinear_by_processor], shows_all_processors=True),
     "dense": OpBlock("dense", [small_batches, second_derivatives], shows_all_processors=True),
     "random_shapes": OpBlock("random_shapes", [random_shapes], shows_all_processors=True),
-    "broadcast": OpBlock("broadcast", [broadcast]),
-    "broadcast_by_processor": OpBlock("broadcast", [broadcast_by_processor], shows_all_processors=True),
+    "broadcast": OpBlock("broadcast", [broadcast, broadcast_by_processor], shows_all_processors=True),
     "peers": OpBlock("peers", [peers]),
     "tucker_epoch": OpBlock("tucker_epoch", [tucker_epoch]),
     "other_sizes": OpBlock("op", [core_shapes, batches, corners]),

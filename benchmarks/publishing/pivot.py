@@ -2,11 +2,11 @@
 
 import string
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from benchmarks.publishing.markdown import commands_and_hardware, count_of_cores, hardware, markdown_table, paragraphs
+from benchmarks.publishing.markdown import commands_block, count_of_cores, hardware, markdown_table, paragraphs
 from benchmarks.publishing.measurements import CommandRun, FigureRow
 
 # What the page calls the files and recipes that commands name.
@@ -63,6 +63,7 @@ class Pivot:
     labels: Mapping[str, str]
     figures: Mapping[str, str | tuple[str, ...]]
     where: Mapping[str, str] = field(default_factory=dict)  # labels that a row must have
+    implied_labels: Collection[str] = ()  # titles that are left out where all lines share their text
 
     def cells(self, runs: Sequence[CommandRun]) -> Iterator[Cell]:
         """Yields the cells, column by column."""
@@ -81,30 +82,38 @@ class Pivot:
         rows = (row for run in runs for row in run.rows if self.where.items() <= row.items())
         return list(dict.fromkeys(tuple(fill(template, row) for template in self.labels.values()) for row in rows))
 
-    def markdown(self, runs: Sequence[CommandRun]) -> str:
-        """Returns the table. Of several labels, those that are the same on all lines stand above it."""
+    def columns(self, runs: Sequence[CommandRun]) -> dict[str, list[str]]:
+        """Returns the texts of each column by its title, the labels first. It is empty if no row fits."""
         cells = list(self.cells(runs))
         texts: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
         for cell in cells:
             if texts[cell.line].setdefault(cell.column, cell.text) != cell.text:
                 raise ValueError(f"two stored rows give {cell.column!r} of {cell.line}; delete one of them")
         if not texts:
-            return ""
+            return {}
         lines = [line for line in self._lines_in_stored_order(runs) if line in texts]
-        labels = dict(zip(self.labels, zip(*lines, strict=True), strict=True))
-        shared = {title: column[0] for title, column in labels.items() if len(labels) > 1 and len(set(column)) == 1}
-        columns = {title: list(column) for title, column in labels.items() if title not in shared}
-        columns |= {cell.column: [texts[line].get(cell.column, "") for line in lines] for cell in cells}
-        caption = " ".join(f"{title}: {label}." for title, label in shared.items())
-        return paragraphs(caption, markdown_table(list(columns), zip(*columns.values(), strict=True)))
+        labels = {title: [line[place] for line in lines] for place, title in enumerate(self.labels)}
+        return labels | {cell.column: [texts[line].get(cell.column, "") for line in lines] for cell in cells}
+
+    def markdown(self, runs: Sequence[CommandRun]) -> str:
+        """Returns the table, or sentences if it has one line. A label that all lines share stands above it."""
+        columns = self.columns(runs)
+        is_one_line = all(len(texts) == 1 for texts in columns.values())
+        shared = [title for title in columns if is_one_line or (title in self.labels and len(set(columns[title])) == 1)]
+        caption = " ".join(f"{title}: {columns[title][0]}." for title in shared if title not in self.implied_labels)
+        if is_one_line:
+            return caption
+        varying = {title: texts for title, texts in columns.items() if title not in shared}
+        return paragraphs(caption, markdown_table(list(varying), zip(*varying.values(), strict=True)))
 
 
 def tables_with_commands(pivots: Sequence[Pivot], runs: Sequence[CommandRun]) -> str:
     """Returns the commands whose figures the tables show, by their hardware, and then the tables."""
     shown = [cell.run for pivot in pivots for cell in pivot.cells(runs)]
+    if not shown:
+        return "**Not measured.**"
     commands = defaultdict(list)
     for run in runs:
         if run in shown:
             commands[hardware(run.processor, run.cores)].append(run.command)
-    sources = [commands_and_hardware(lines, [machine]) for machine, lines in commands.items()]
-    return paragraphs(*sources, *(pivot.markdown(runs) for pivot in pivots)) or "**Not measured.**"
+    return paragraphs(commands_block(commands), *(pivot.markdown(runs) for pivot in pivots))

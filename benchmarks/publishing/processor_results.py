@@ -1,11 +1,12 @@
 """The files benchmarks/results/NAME.json, which `record.py` writes: one for a processor, with a part for a script."""
 
 import json
+from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from benchmarks.op.plots import Row
-from benchmarks.publishing.markdown import commands_and_hardware, hardware
+from benchmarks.publishing.markdown import commands_block, hardware
 from benchmarks.record import PARTS
 
 RESULTS_FOLDER = Path(__file__).parents[1] / "results"
@@ -22,13 +23,15 @@ def load_results(folder: Path = RESULTS_FOLDER) -> ProcessorResults:
 
 
 def source_of(part: str, files: Iterable[dict]) -> str:
-    """Returns the command that measures a part, and the hardware of each of the files that has it."""
-    machines = []
+    """Returns the command that measures a part, and the hardware of the files that have it."""
+    titles = defaultdict(list)  # by the number of cores
     for stored in files:
         if part in stored:
             *_, threads, _ = stored[part]["device"].split()  # "NAME, 2 threads"
-            machines.append(hardware(stored["title"], int(threads)))
-    return commands_and_hardware([f"python -m benchmarks.{' '.join(_SCRIPTS[part])}"], machines)
+            titles[int(threads)].append(stored["title"])
+    command = f"python -m benchmarks.{' '.join(_SCRIPTS[part])}"
+    machines = [hardware("each processor below" if rest else title, cores) for cores, (title, *rest) in titles.items()]
+    return commands_block({machine: [command] for machine in machines})
 
 
 def rows_with(part: dict, /, **wanted: str) -> list[Row]:

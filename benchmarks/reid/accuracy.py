@@ -14,9 +14,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.harness.command_line import make_parser, print_table
 from benchmarks.publishing.measurements import FigureRow, file_label
-from benchmarks.reid import linear_heads  # noqa: F401
 from benchmarks.reid.figure_rows import report_rows
 from benchmarks.reid.inputs import load_test_set
+from benchmarks.reid.linear_heads import register_linear_heads
 from reid_sparse.cli import options, recipe_options
 from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.data import Dataset
@@ -139,6 +139,7 @@ def main() -> None:
     add("--sparsities", action="store_true", help="also train with nothing dead, and with 50%% dead")
     recipe_options.add_recipe(parser)
     args = parser.parse_args()
+    register_linear_heads()
     options.log_to_console()
     try:
         recipe = recipe_options.make_recipe(args, args.data is None, args.device.type == "cuda")

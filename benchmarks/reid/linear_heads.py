@@ -1,7 +1,6 @@
 """The fusion's rivals: heads that have all that it has, but for the product with v.
 
 Each is the fusion layer with v cut to its constant. So it has the same projections, losses, rates and refit.
-Importing this module makes them values of the setting `fusion`.
 """
 
 import math
@@ -50,5 +49,7 @@ class LinearIdentityHead(LinearHead):
     streams = (IDENTITY,)
 
 
-HEADS["linear"] = LinearHead
-HEADS["linear_identity"] = LinearIdentityHead
+def register_linear_heads() -> None:
+    """Makes them values of the setting `fusion`."""
+    HEADS["linear"] = LinearHead
+    HEADS["linear_identity"] = LinearIdentityHead

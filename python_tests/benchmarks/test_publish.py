@@ -1,10 +1,14 @@
 """From a command, through its stored figures, to the page."""
 
+import argparse
+import importlib
 import json
 import re
 import shutil
+import subprocess
 import sys
 from dataclasses import replace
+from importlib.util import find_spec
 
 import pytest
 
@@ -54,6 +58,33 @@ def test_each_stored_command_is_shown_and_can_be_measured_again():
         assert reader_of(command.split()), command
 
 
+class ParsedError(Exception):
+    """Ends a script once it has parsed its arguments."""
+
+
+def test_the_scripts_accept_the_pages_commands(monkeypatch, tmp_path):
+    """python_tests/test_docs.py parses those of `reid-sparse`."""
+
+    def parse_and_stop(parser, *arguments):
+        parse_args(parser, *arguments)
+        raise ParsedError
+
+    parse_args = argparse.ArgumentParser.parse_args
+    monkeypatch.setattr(argparse.ArgumentParser, "parse_args", parse_and_stop)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "benchmarks/results").mkdir(parents=True)
+    commands = re.findall(r"^python (?:-m )?((?:benchmarks|examples)\S+)(.*)", RESULTS_PAGE.read_text("utf-8"), re.M)
+    assert len(commands) > 40
+    for script, options in commands:
+        if script == "benchmarks.publish" or (script == "benchmarks.op.host_time" and not find_spec("triton")):
+            continue  # the first has no options, and the second imports Triton
+        expanded = subprocess.check_output(["bash", "-c", f"printf '%s\\n' {script}{options}"], text=True)
+        monkeypatch.setattr(sys, "argv", expanded.splitlines())
+        module = importlib.import_module(script.removesuffix(".py").replace("/", "."))
+        with pytest.raises(ParsedError):
+            module.main()
+
+
 def toy_run(command, *rows, cores=1):
     return CommandRun(command, "Toy", cores, None, "a test", list(rows))
 
@@ -77,9 +108,12 @@ def test_a_table_joins_rows_and_names_the_runs_that_it_shows():
         toy_run("not shown", {"size": "3", "set": "a", "mAP": 9}),
     ]
     assert tables_with_commands([pivot], runs).split("\n\n") == [
-        *("On 1 core of Toy:", "```bash\nfirst\n```", "On 2 cores of Toy:", "```bash\nsecond\n```", "Model: m."),
+        "```bash\n# On 1 core of Toy\nfirst\n# On 2 cores of Toy\nsecond\n```",
+        "Model: m.",
         "| Size | a | b |\n|---|---|---|\n| 1 | 1,234 | 1.23 ± 0.5 |\n| 2 |  | 7 |",
     ]
+    assert pivot.markdown(runs[1:]) == "Model: m. Size: 2. b: 7."
+    assert replace(pivot, implied_labels=["Model", "Size"]).markdown(runs).startswith("| Size |")
     with pytest.raises(ValueError, match="two stored rows"):
         pivot.markdown([*runs, replace(runs[1], rows=[runs[1].rows[0] | {"mAP": 8}])])
 
@@ -123,7 +157,7 @@ def test_a_scripts_figures_reach_the_page(run_measure, folder, tiny_run, tiny_da
     page = (tmp_path / "docs/results.md").read_text("utf-8")
     flat = run.metrics["flat"]
     assert f"| `small` | 83.5 / 67.7 | {100 * flat['rank1']:.1f} / {100 * flat['mAP']:.1f} | 26.0 / 24.9 |" in page
-    assert re.search(rf"On \d+ cores? of Toy:\n\n```bash\n.* {script}\n", page)
+    assert re.search(rf"# On \d+ cores? of Toy\n.* {script}\n", page)
     assert [run.origin.split()[0] for run in read_runs(folder / "transfer.json")] == ["copied", "copied", "written"]
     assert sorted(path.name for path in (tmp_path / "docs/images").iterdir()) == ["speedup.png", "sweep.png"]
 
