@@ -15,6 +15,7 @@ from gpu_check.workspace import ROOT, Workspace
 _FOLDER = ROOT / "build" / "gpu"
 _REHEARSAL_FOLDER = ROOT / "build" / "gpu-rehearsal"
 _TRAINING_MINUTES = MINUTES[3] + MINUTES[4]
+_MISSING_PACKAGES = "pydantic>=2", "tzdata", "tzlocal"  # the dependencies that a machine for deep learning often lacks
 _MAX_MINUTES = 9.5  # stopping the last step and writing the archive then end within ten
 
 
@@ -23,8 +24,9 @@ def _pack(args: argparse.Namespace) -> int:
     from gpu_check.pack import Sources, pack
     from reid_sparse.errors import InputError
 
+    sources = Sources(args.market, args.transfer, args.resnet, args.dinov2, args.detector, args.packages, args.python)
     try:
-        pack(Sources(args.market, args.transfer, args.resnet, args.dinov2, args.detector), Workspace(_FOLDER).inputs)
+        pack(sources, Workspace(_FOLDER).inputs)
     except (InputError, OSError) as error:
         raise SystemExit(f"error: {error}") from None
     return 0
@@ -57,7 +59,7 @@ def _rehearse(_: argparse.Namespace) -> int:
     from gpu_check.stand_ins import make_sources
 
     workspace = Workspace(_REHEARSAL_FOLDER, is_rehearsal=True)
-    for folder in (workspace.results, workspace.runs, workspace.folder / "data"):
+    for folder in (workspace.results, workspace.runs, workspace.packages, workspace.folder / "data"):
         shutil.rmtree(folder, ignore_errors=True)
     workspace.results.mkdir(parents=True)
     (workspace.results / record.REHEARSAL_MARK).touch()
@@ -90,6 +92,14 @@ def make_parser() -> argparse.ArgumentParser:
     add("--resnet", default="timm/resnet50.tv_in1k", help=weights)
     add("--dinov2", default="timm/vit_small_patch14_dinov2.lvd142m", help=weights)
     add("--detector", default="facebook/detr-resnet-50", help="a folder, or a name on the hub (default: %(default)s)")
+    add(
+        "--packages",
+        nargs="*",
+        default=_MISSING_PACKAGES,
+        metavar="NAME",
+        help=f"what the GPU's machine lacks, as pip takes it (default: {' '.join(_MISSING_PACKAGES)})",
+    )
+    add("--python", default="3.12", metavar="VERSION", help="that machine's Python (default: %(default)s)")
 
     add = parsers["piece"].add_argument
     add("number", type=int, choices=list(MINUTES))

@@ -4,15 +4,18 @@ import csv
 import io
 import os
 import shutil
+import subprocess
+import sys
 import tarfile
-from collections.abc import Mapping
+import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download
 from safetensors.torch import save_file
 
-from gpu_check.workspace import DETECTOR, DINOV2, MARKET, RESNET, TRANSFER
+from gpu_check.workspace import DETECTOR, DINOV2, MARKET, PACKAGES, RESNET, TRANSFER
 from reid_sparse.data import load_dataset
 from reid_sparse.data.checks import check
 from reid_sparse.data.layouts import market1501
@@ -22,6 +25,8 @@ from reid_sparse.model.backbones.base import download_weights
 
 MAX_INPUT_BYTES = 60_000_000  # of one piece's input
 
+_WHEEL_PLATFORMS = "manylinux2014_x86_64", "manylinux_2_28_x86_64"
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -30,11 +35,13 @@ class Sources:
     resnet: str  # a safetensors file, or a repository on the Hugging Face hub
     dinov2: str
     detector: str  # a folder, or a repository
+    packages: Sequence[str]  # as pip takes them
+    python_version: str  # on the GPU's machine, such as 3.12
 
 
 def _write_archive(target: Path, members: Mapping[str, Path | bytes]) -> None:
-    """Writes a .tar.gz. The files get no owner and no time, so that their headers compress to nearly nothing."""
-    with tarfile.open(target, "w:gz") as archive:
+    """Writes a .tar.gz or .tar.xz. The files get no owner and no time, so that their headers compress well."""
+    with tarfile.open(target, "w:xz") if target.suffix == ".xz" else tarfile.open(target, "w:gz") as archive:
         for name, source in members.items():
             content = source if isinstance(source, bytes) else source.read_bytes()
             member = tarfile.TarInfo(name)
@@ -86,11 +93,27 @@ def pack_detector(source: str, target: Path) -> None:
         shutil.copyfile(path, target / name)
 
 
+def pack_packages(packages: Sequence[str], python_version: str, target: Path) -> None:
+    """Packs the packages and their dependencies, from their wheels for that Python on x86-64 Linux.
+
+    They travel installed, since xz then makes them much smaller than the wheels.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        install = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile", "--target", folder]
+        install += ["--only-binary=:all:", "--implementation=cp", f"--python-version={python_version}"]
+        install += [f"--platform={platform}" for platform in _WHEEL_PLATFORMS]
+        if packages and subprocess.call([*install, "--disable-pip-version-check", *packages]):
+            raise InputError(f"pip could not fetch wheels of {', '.join(packages)} for Python {python_version}")
+        files = sorted(path for path in Path(folder).rglob("*") if path.is_file())
+        _write_archive(target, {str(path.relative_to(folder)): path for path in files})
+
+
 def pack(sources: Sources, inputs: Path) -> None:
     """Writes a folder for each piece into `inputs`, and prints its size. Refuses one that is too large."""
     folders = [(inputs / name).parent for name in (MARKET, RESNET, DINOV2, TRANSFER, DETECTOR)]
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
+    pack_packages(sources.packages, sources.python_version, inputs / PACKAGES)
     pack_training_set(sources.market, inputs / MARKET)
     pack_weights(sources.resnet, inputs / RESNET)
     pack_weights(sources.dinov2, inputs / DINOV2)

@@ -10,6 +10,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 # Each input's path under `inputs`. The folder is the number of the piece with which it travels.
 MARKET = "1/market.tar.gz"
+PACKAGES = "1/packages.tar.xz"
 RESNET = "2/resnet50.safetensors"
 DINOV2 = "3/dinov2.safetensors"
 TRANSFER = "4/transfer.tar.gz"
@@ -30,6 +31,11 @@ class Workspace:
     @property
     def inputs(self) -> Path:
         return self.folder / "inputs"
+
+    @property
+    def packages(self) -> Path:
+        """The folder of the Python packages that have travelled with the inputs."""
+        return self.folder / "packages"
 
     @property
     def runs(self) -> Path:
@@ -62,7 +68,7 @@ class Workspace:
 
     def environment(self) -> dict[str, str]:
         """Returns the steps' environment. The Python comes from the checkout, and nothing may be downloaded."""
-        paths = ROOT, self.site, ROOT / ".ci"
+        paths = ROOT, self.site, self.packages, ROOT / ".ci"
         added = {"PYTHONPATH": os.pathsep.join(map(str, paths)), "PYTHONUNBUFFERED": "1", "HF_HUB_OFFLINE": "1"}
         if self.is_rehearsal:
             added["CUDA_VISIBLE_DEVICES"] = ""

@@ -7,8 +7,10 @@ import tarfile
 
 import pytest
 import torch
-from gpu_check import pack
-from gpu_check.workspace import MARKET, RESNET, TRANSFER
+from gpu_check import pack, prepare
+from gpu_check.stand_ins import empty_wheel
+from gpu_check.steps import Runner
+from gpu_check.workspace import MARKET, PACKAGES, RESNET, TRANSFER, Workspace
 from safetensors.torch import load_file, save_file
 
 from benchmarks import publish, record
@@ -33,7 +35,7 @@ def test_the_inputs_hold_what_is_read_and_no_more(market_folder, tiny_data, tmp_
     for name in ("config.json", "preprocessor_config.json"):
         (tmp_path / name).write_text("{}")
     weights = str(tmp_path / "weights")
-    sources = pack.Sources(market_folder, tiny_data.train[0].path.parents[1], weights, weights, str(tmp_path))
+    sources = pack.Sources(market_folder, tiny_data.train[0].path.parents[1], weights, weights, str(tmp_path), [], "")
     pack.pack(sources, tmp_path / "inputs")
 
     market = unpacked(tmp_path / "inputs" / MARKET, tmp_path / "first")
@@ -47,6 +49,26 @@ def test_the_inputs_hold_what_is_read_and_no_more(market_folder, tiny_data, tmp_
     monkeypatch.setattr(pack, "MAX_INPUT_BYTES", 10_000)
     with pytest.raises(InputError, match="must be under"):
         pack.pack(sources, tmp_path / "inputs")
+
+
+def test_a_package_arrives_with_its_dependency_for_the_other_python(tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
+    empty_wheel(tmp_path, "toy", requires="toy_core")
+    empty_wheel(tmp_path, "toy_core", tag="cp39-cp39-manylinux2014_x86_64")  # no Python that runs these tests
+    workspace = Workspace(tmp_path / "gpu")
+    archive = workspace.inputs / PACKAGES
+    archive.parent.mkdir(parents=True)
+    with pytest.raises(InputError, match=r"could not fetch wheels of toy for Python 3\.12"):
+        pack.pack_packages(["toy"], "3.12", archive)
+    pack.pack_packages(["toy"], "3.9", archive)
+
+    workspace.site.mkdir()  # so that nothing is built
+    runner = Runner(workspace, seconds=600)
+    imports = sys.executable, "-c", "import toy, toy_core"
+    assert not runner.run("before", imports, 60)
+    prepare.prepare(runner)
+    assert runner.run("after", imports, 60)
 
 
 def call(monkeypatch, module, *words):
