@@ -29,10 +29,6 @@ def run(monkeypatch, tmp_path):
     return partial(run_script, monkeypatch, tmp_path)
 
 
-def in_this_process(job, *arguments):
-    return job(*arguments), timing.peak_bytes()
-
-
 def test_scoring_gives_each_job_its_own_score_and_peak(run):
     peaks = []
 
@@ -43,7 +39,7 @@ def test_scoring_gives_each_job_its_own_score_and_peak(run):
     real_evaluate = scoring.evaluate
     size = scoring.SetSize(queries=20, gallery=90, people=9)
     constants = {"SET_SIZES": {"toy": size}, "_NOISE_STD": 3, "find_spec": lambda _: None}
-    rows = run("scoring", evaluate=evaluate, in_new_process=in_this_process, **constants)["rows"]
+    rows = run("scoring", evaluate=evaluate, in_new_process=timing._with_peak, **constants)["rows"]
     test_set = scoring.generate_set(size, torch.device("cpu"))
     scores = [100 * real_evaluate(*test_set, rerank=rerank).mAP for rerank in (False, True)]
     assert [row["job"] for row in rows] == ["Scoring", "Re-ranking"]
@@ -55,7 +51,7 @@ def test_scoring_gives_each_job_its_own_score_and_peak(run):
 
 
 def test_search(run):
-    rows = run("search", "--items", 300, in_new_process=in_this_process)["rows"]
+    rows = run("search", "--items", 300, in_new_process=timing._with_peak)["rows"]
     assert {"Search by image", "Add one item", "Erase one item"} < {row["job"] for row in rows}
     assert_fills_the_page("search", rows)
 
