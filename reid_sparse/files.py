@@ -1,16 +1,16 @@
 """Atomic writes, and the versioned tensor files that models and checkpoints are stored in."""
 
-import fcntl
+import glob
 import json
 import logging
 import os
 import secrets
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import filelock
 import safetensors
@@ -63,34 +63,10 @@ def locked(folder: Path, wait: bool = False) -> Iterator[None]:
         yield
 
 
-def _is_same_file(file: BinaryIO, path: Path) -> bool:
-    """Returns whether `path` still names this open file."""
-    with suppress(FileNotFoundError):
-        return os.path.samestat(os.fstat(file.fileno()), path.stat())
-    return False
-
-
-@contextmanager
-def _sole_writer(partial: Path, mode: int) -> Iterator[BinaryIO]:
-    """Opens `partial`, empty, once every earlier writer is done with it. It is removed unless it gets another name."""
-    while True:
-        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, mode)
-        with os.fdopen(descriptor, "wb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if not _is_same_file(file, partial):  # the writer before has renamed it
-                continue
-            try:
-                file.truncate(0)
-                yield file
-            finally:
-                if _is_same_file(file, partial):
-                    partial.unlink()
-            return
-
-
-def partial_file(path: Path) -> Path:
-    """Returns the file that `write_atomically` fills before it becomes `path`."""
-    return path.with_name(f".{path.name}.partial")
+def remove_partial_files(path: Path) -> None:
+    """Deletes what killed writes of `path` have left. The caller makes sure that no other process is writing it."""
+    for partial in path.parent.glob(f".{glob.escape(path.name)}*.partial"):
+        partial.unlink(missing_ok=True)
 
 
 def write_atomically(
@@ -101,17 +77,21 @@ def write_atomically(
     Without `overwrite`, a file that is there stays, the content goes beside it, and an error says where.
     A `durable` file is on the disk before this returns. A `private` file can be read by its owner alone.
     """
-    partial = partial_file(path)
-    with _sole_writer(partial, mode=0o600 if private else 0o666) as file:
-        file.write(content.encode(errors="replace") if isinstance(content, str) else content)
-        file.flush()
-        if durable:
-            os.fsync(file.fileno())
+    token = secrets.token_hex(4)
+    partial = path.with_name(f".{path.name}.{token}.partial")
+    partial.touch(0o600 if private else 0o666, exist_ok=False)
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            if durable:
+                os.fsync(file.fileno())
         if path.exists() and not overwrite:
-            fallback_path = path.with_stem(f"{path.stem}-{secrets.token_hex(3)}")
-            partial.replace(fallback_path)
+            fallback_path = partial.replace(path.with_stem(f"{path.stem}-{token}"))
             raise InputError(f"another process has written {path} meanwhile, so this result is in {fallback_path}")
         partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def write_json(path: Path, content: object, overwrite: bool = True) -> None:

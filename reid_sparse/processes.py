@@ -71,8 +71,8 @@ class _SharedBatchNorm(TorchFunctionMode):
     """It replaces the function and not the modules, so a module that does more than normalise keeps doing so."""
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        own = _batch_norm_of_all if function is functional.batch_norm else function
-        return own(*args, **(kwargs or {}))
+        replacement = _batch_norm_of_all if function is functional.batch_norm else function
+        return replacement(*args, **(kwargs or {}))
 
 
 @dataclass(frozen=True)
@@ -91,8 +91,8 @@ class World:
         return cls(distributed.get_rank(), distributed.get_world_size(), local_rank, local_size)
 
     @property
-    def leads(self) -> bool:
-        """Only this process writes."""
+    def is_main(self) -> bool:
+        """Whether this is the main process, which alone writes."""
         return self.rank == 0
 
     def share(self, count: int) -> range:
@@ -113,29 +113,29 @@ class World:
         distributed.all_reduce(maxima, distributed.ReduceOp.MAX)
         return maxima.tolist()
 
-    def follow_leader(self, tensor: Tensor) -> None:
-        """Overwrites the tensor with the leader's."""
+    def broadcast(self, tensor: Tensor) -> None:
+        """Overwrites the tensor with the main process's."""
         if self.size > 1:
             distributed.broadcast(tensor, 0)
 
-    def together(self, work: Callable[[], Result]) -> Result:
-        """All do the work. A user's mistake in one process is raised in all, so that none is left waiting."""
+    def on_all(self, work: Callable[[], Result]) -> Result:
+        """Calls `work` in every process. A user's mistake in one process is raised in all, so that none waits."""
         if self.size == 1:
             return work()
-        own_failure = None
+        local_failure = None
         try:
             result = work()
         except _EXPECTED_ERRORS as error:
-            own_failure = error
+            local_failure = error
         failures: list[Any] = [None] * self.size
-        distributed.all_gather_object(failures, own_failure)
+        distributed.all_gather_object(failures, local_failure)
         for failure in filter(None, failures):
             raise failure
         return result
 
-    def by_leader(self, work: Callable[[], Result]) -> Result:
-        """The leader does the work, and all get its result or its error."""
-        results: list[Any] = [self.together(lambda: work() if self.leads else None)]
+    def on_main(self, work: Callable[[], Result]) -> Result:
+        """Calls `work` in the main process. All get its result or its error."""
+        results: list[Any] = [self.on_all(lambda: work() if self.is_main else None)]
         if self.size > 1:
             distributed.broadcast_object_list(results)
         return results[0]
@@ -150,7 +150,7 @@ class World:
 
 
 @contextmanager
-def joined(device: torch.device) -> Iterator[World]:
+def process_group(device: torch.device) -> Iterator[World]:
     """Joins the processes that torchrun started, if it did."""
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield World()

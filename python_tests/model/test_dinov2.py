@@ -9,7 +9,7 @@ from torch import nn
 
 from reid_sparse.embedding.export import export_onnx
 from reid_sparse.errors import InputError
-from reid_sparse.model import Architecture, load_model, save_model
+from reid_sparse.model import load_model, save_model
 from reid_sparse.model.backbones.transformer import Block
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.initialization import new_model
@@ -87,7 +87,7 @@ def test_a_block_skips_its_share_of_images_and_makes_up_for_it():
 
 def test_an_image_size_that_the_patches_do_not_fill_is_refused():
     with pytest.raises(InputError, match="multiple of 14, as in 112,56; got 128,64"):
-        Architecture("dinov2_small", (128, 64))
+        override(RECIPES["cpu"], {"image_size": (128, 64)})
 
 
 @pytest.mark.parametrize(("positions", "message"), [(1 + 12, "not for a square image"), (1 + 9, "has no cls_token")])

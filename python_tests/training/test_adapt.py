@@ -9,7 +9,7 @@ import torch
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.data.images import open_image
-from reid_sparse.files import partial_file, read_tensors
+from reid_sparse.files import read_tensors
 from reid_sparse.inference import Crop, Gallery
 from reid_sparse.model import read_model
 from reid_sparse.retrieval import evaluate
@@ -183,11 +183,12 @@ def test_a_checkpoint_of_release_0_3_loses_its_crops_and_goes_on(adapt, tiny_dat
     tensors |= {f"task/memory_{part}": torch.ones(len(tiny_data.train), 8) for part in "uv"}
     tensors |= {"start/pictures": torch.arange(len(tiny_data.train)), "pending/groups": torch.ones(())}
     CHECKPOINT_FORMAT.write(path, tensors, header | {"steps": 3, "tensors": len(tensors)})
-    partial_file(path).write_bytes(path.read_bytes())
+    partial = path.with_name(f".{path.name}.partial")
+    partial.write_bytes(path.read_bytes())
     path.chmod(0o644)
     assert adapt("--epochs", 3, "--out", "old", "--resume") == 1
     assert_holds_nothing_of_a_crop(path, tiny_run[0].model)
-    assert not partial_file(path).exists()
+    assert not partial.exists()
     assert adapt("--epochs", 2, "--out", "old", "--resume") == 0
     assert adapt("--epochs", 2, "--out", "whole") == 0
     assert_same_weights(tmp_path / "whole", tmp_path / "old")

@@ -85,7 +85,7 @@ def test_a_kill_at_any_point_of_an_overwrite_leaves_one_whole_run(tmp_path):
             assert (out / run_files.MODEL).exists()
         RunFolder(Command.TRAIN, out).latest()
         outcomes.append((out / run_files.MODEL).read_text())
-        files = [path for path in state_of(out) if path.parent.name != run_files.REPLACEMENT]
+        files = [path for path in state_of(out) if run_files.REPLACEMENT not in path.parts]
         assert len(files) == {"old": 6, "new": 5}[outcomes[-1]]
         assert all(outcomes[-1] in path.read_text() for path in files)
     assert set(outcomes) == {"old", "new"}

@@ -87,7 +87,8 @@ def test_a_run_names_a_licence_with_limits(licence, weights, notice, tiny_flags,
     signal_after(monkeypatch, 1, signal.SIGTERM)
     options = ["--weights", weights, "--set", "backbone=timm:test_vit", "--out", str(tmp_path)]
     assert main(["train", *tiny_flags, *options]) == 128 + signal.SIGTERM
-    assert notice in caplog.text if notice else "licence" not in caplog.text
+    notices = [message for message in caplog.messages if "pretrained weights for" in message]
+    assert [notice in message for message in notices] == ([True] if notice else [])
 
 
 def test_an_unknown_backbone_is_refused_before_any_work(tiny_flags, tmp_path, capsys):

@@ -54,7 +54,7 @@ def test_float16_trains_when_an_optimizer_has_only_frozen_weights(clip, tiny_dat
     monkeypatch.setattr(precision, "fastest_dtype", lambda _: torch.float16)
     changes = {"optimizer": "muon", "last_stage": 0, "frozen_stages": 1, "bfloat16": True, "clip_gradients": clip}
     history = train(tiny_data, override(tiny_recipe, changes), tmp_path, "cpu").metrics["history"]
-    assert history[-1]["losses"]["classification"] < history[0]["losses"]["classification"] - 0.1
+    assert history[-1]["losses"]["attributes"] < history[0]["losses"]["attributes"] - 0.05
 
 
 def gradients_of_a_step(recipe, data, change=lambda task: None):

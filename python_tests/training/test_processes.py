@@ -14,7 +14,7 @@ import torch
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
-from reid_sparse.processes import joined
+from reid_sparse.processes import process_group
 from reid_sparse.setting import Command
 from reid_sparse.training import override
 from reid_sparse.training.engine import loop
@@ -76,7 +76,7 @@ def test_two_processes_refit_as_one_does(tiny_flags, crowd, tmp_path):
 
 
 def pretrain_both(out, paths, labels, recipe):
-    with joined(cpu := torch.device("cpu")):
+    with process_group(cpu := torch.device("cpu")):
         moco = MocoSettings(batch=32, queue=64)
         pretrain_stream(paths, recipe, moco, cpu, ActiveRun(Command.MOCO, recipe, f"{out} moco"))
         finetune_stream(load_labels(labels), recipe, cpu, ActiveRun(Command.FINETUNE, recipe, f"{out} labels"))

@@ -96,7 +96,7 @@ def _read_request(args: argparse.Namespace, folder: "RunFolder", on_gpu: bool) -
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
-    from reid_sparse.processes import joined
+    from reid_sparse.processes import process_group
     from reid_sparse.search import is_index
     from reid_sparse.setting import Command
     from reid_sparse.training import adapt
@@ -106,11 +106,11 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{args.out} is an index; name another --out")
     device = pick_device(args.device)
     folder = RunFolder(Command.ADAPT, args.out)
-    with joined(device) as world, resume_options.telling_how_to_resume(folder):
-        data, recipe = world.by_leader(lambda: _read_request(args, folder, on_gpu=device.type == "cuda"))
-        crops = world.together(lambda: _read_crops(data))
+    with process_group(device) as world, resume_options.telling_how_to_resume(folder):
+        data, recipe = world.on_main(lambda: _read_request(args, folder, on_gpu=device.type == "cuda"))
+        crops = world.on_all(lambda: _read_crops(data))
         result = adapt(crops, recipe, args.out, args.device, args.resume, args.overwrite, source={"data": str(data)})
-    if world.leads:
+    if world.is_main:
         last = result.metrics["history"][-1]
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
         if scores := result.metrics.get("held_out"):

@@ -9,7 +9,7 @@ import io
 import logging
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from reid_sparse.cli import options, recipe_options, resume_options
 from reid_sparse.errors import InputError
@@ -83,16 +83,15 @@ def _make_recipe(
 
     recipe = recipe_options.make_recipe(args, generated=False, on_gpu=on_gpu, base=stored and stored["recipe"])
     recipe_options.refuse_unused(args, command, has_stream)
-    if stored and args.recipe in (None, stored["recipe"]["name"]):
-        return recipe
     changed = changed_settings(recipe)
-    warn_of_ignored(changed, command, backbone_conditions(recipe.architecture), has_stream)
+    rate_share = MOCO_RATE_SHARE if command == Command.MOCO else 1
+    defaults: dict[str, Any] = {"epochs": _EPOCHS, "learning_rate": rate_share * recipe.learning_rate}
+    if stored:
+        defaults = {name: stored["recipe"][name] for name in defaults}
+    else:
+        warn_of_ignored(changed, command, backbone_conditions(recipe.architecture), has_stream)
     asked = {*recipe_options.asked_names(args), *changed}
-    if "epochs" not in asked:
-        recipe = replace(recipe, epochs=_EPOCHS)
-    if command == Command.MOCO and "learning_rate" not in asked:
-        recipe = replace(recipe, learning_rate=MOCO_RATE_SHARE * recipe.learning_rate)
-    return recipe
+    return replace(recipe, **{name: value for name, value in defaults.items() if name not in asked})
 
 
 def _crops_source(args: argparse.Namespace, stored: "Config | None") -> dict[str, str]:
@@ -122,25 +121,25 @@ def _moco(args: argparse.Namespace) -> None:
     """Train the stream on unlabelled crops with MoCo v2. The file is written after each epoch."""
     from reid_sparse.devices import pick_device
     from reid_sparse.model import read_model
-    from reid_sparse.processes import joined
+    from reid_sparse.processes import process_group
     from reid_sparse.setting import Command
     from reid_sparse.training.pretraining import pretrain_stream
     from reid_sparse.training.run_folder import ActiveRun
     from reid_sparse.training.tasks.moco import MocoSettings
 
     device = pick_device(args.device)
-    with joined(device) as world:
-        folder, stored = world.by_leader(lambda: _open_folder(args, Command.MOCO, bool(args.data or args.crops)))
+    with process_group(device) as world:
+        folder, stored = world.on_main(lambda: _open_folder(args, Command.MOCO, bool(args.data or args.crops)))
         source = _crops_source(args, stored)
         recipe = _make_recipe(args, Command.MOCO, stored, has_stream=False, on_gpu=device.type == "cuda")
         base = MocoSettings(**stored["moco"]) if stored else MocoSettings()
         moco = MocoSettings(args.batch or base.batch, args.queue or base.queue)
         run = ActiveRun(Command.MOCO, recipe, folder.out, args.resume, args.overwrite, source)
         log.info("MoCo for %d epochs, at a learning rate of %g.", recipe.epochs, recipe.learning_rate)
-        paths = world.together(lambda: _list_crops(source))
+        paths = world.on_all(lambda: _list_crops(source))
         with resume_options.telling_how_to_resume(folder):
             pretrain_stream(paths, recipe, moco, device, run)
-    if world.leads:
+    if world.is_main:
         _, header = read_model(folder.model_file)
         losses = header["moco"]["losses"]
         course = f"from {losses[0]:.2f} in the first epoch to {losses[-1]:.2f} in the last"
@@ -185,14 +184,14 @@ def _finetune(args: argparse.Namespace) -> None:
     from reid_sparse.data.csv_dataset import load_labels
     from reid_sparse.devices import pick_device
     from reid_sparse.model import load_model
-    from reid_sparse.processes import joined
+    from reid_sparse.processes import process_group
     from reid_sparse.setting import Command
     from reid_sparse.training.pretraining import finetune_stream
     from reid_sparse.training.run_folder import ActiveRun
 
     device = pick_device(args.device)
-    with joined(device) as world:
-        folder, stored = world.by_leader(lambda: _open_folder(args, Command.FINETUNE, bool(args.labels)))
+    with process_group(device) as world:
+        folder, stored = world.on_main(lambda: _open_folder(args, Command.FINETUNE, bool(args.labels)))
         labels = resume_options.input_path(args.labels, stored, "labels")
         stream = resume_options.input_path(args.stream, stored, "stream")
         if labels is None:
@@ -205,7 +204,7 @@ def _finetune(args: argparse.Namespace) -> None:
             log.info(note)
         with resume_options.telling_how_to_resume(folder):
             model = finetune_stream(labelled, recipe, device, run, load_model(stream) if stream else None)
-    if world.leads:
+    if world.is_main:
         out = folder.model_file
         print(printable(f"Wrote {out}: {', '.join(model.attributes)}, from {len(labelled.train)} images."))
         print(

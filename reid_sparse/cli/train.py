@@ -96,24 +96,24 @@ def run(args: argparse.Namespace) -> None:
     import torch
 
     from reid_sparse.devices import pick_device
-    from reid_sparse.processes import joined
+    from reid_sparse.processes import process_group
     from reid_sparse.setting import Command
     from reid_sparse.training import run_files, train
     from reid_sparse.training.run_folder import RunFolder
 
     torch.backends.cudnn.benchmark = True  # every step has the same shapes
     device = pick_device(args.device)
-    with joined(device) as world, ExitStack() as stack:
-        request = world.by_leader(lambda: _read_request(args, on_gpu=device.type == "cuda"))
+    with process_group(device) as world, ExitStack() as stack:
+        request = world.on_main(lambda: _read_request(args, on_gpu=device.type == "cuda"))
         source = request.source
-        out = request.out or world.by_leader(
+        out = request.out or world.on_main(
             lambda: stack.enter_context(run_files.new_folder(_RUNS, request.recipe.name))
         )
         if source.path is None:
-            first = world.by_leader(lambda: source.open(out))
+            first = world.on_main(lambda: source.open(out))
         else:
-            first = world.together(lambda: _open_data(request))
-        dataset, tests = world.together(lambda: source.with_the_others(first))
+            first = world.on_all(lambda: _open_data(request))
+        dataset, tests = world.on_all(lambda: source.with_the_others(first))
         with resume_options.telling_how_to_resume(RunFolder(Command.TRAIN, out)):
             result = train(
                 dataset,
@@ -125,5 +125,5 @@ def run(args: argparse.Namespace) -> None:
                 source=asdict(source),
                 tests=tests,
             )
-    if world.leads:
+    if world.is_main:
         _report(result, request.recipe, out)

@@ -75,7 +75,7 @@ def embed_rows(
     """Embeds some stored images, on the model's device. Each process takes whole batches, and all get the result."""
     all_starts = range(0, len(rows), BATCH_SIZE)
     starts = [all_starts[number] for number in world.share(len(all_starts))] or [len(rows)]
-    progress = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.leads or None)
+    progress = tqdm(starts, "embedding", leave=False, unit="batch", disable=not world.is_main or None)
     count = min(starts[-1] + BATCH_SIZE, len(rows)) - starts[0]
     results: list[Tensor] = []  # filled in place, since joining pieces would need the memory twice
     for start in progress:

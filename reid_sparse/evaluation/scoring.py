@@ -28,12 +28,12 @@ def read_images(paths: Sequence[Path | bytes], size: tuple[int, int], world: Wor
     """Decodes the images. The processes of one machine read a share each, into one file."""
     if world.size == 1:
         return ImageStore(paths, size)
-    path = cache_folder() / world.by_leader(lambda: f"images-{secrets.token_hex(8)}")
+    path = cache_folder() / world.on_main(lambda: f"images-{secrets.token_hex(8)}")
     try:
-        shared = world.together(lambda: os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b"))
+        shared = world.on_all(lambda: os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o600), "r+b"))
     finally:
         path.unlink(missing_ok=True)  # before it holds a picture, so that a kill leaves none
-    return world.together(lambda: ImageStore(paths, size, shared, (world.local_rank, world.local_size)))
+    return world.on_all(lambda: ImageStore(paths, size, shared, (world.local_rank, world.local_size)))
 
 
 def read_test_images(dataset: Dataset, model: TwoStreamModel, world: World) -> ImageStore:

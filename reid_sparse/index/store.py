@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import newer_format, partial_file
+from reid_sparse.files import newer_format
 from reid_sparse.index import erasable, tombstones
 from reid_sparse.index.database import APPLICATION_ID, begin_transaction, connect, hash_key
 from reid_sparse.index.entries import CropEntry, IndexEntry, SightingEntry, decode_crop, track_key
@@ -366,7 +366,7 @@ class Store:
 
         The caller holds the folder's lock.
         """
-        draft = partial_file(path)
+        draft = path.with_name(f".{path.name}.partial")
         draft_journal, old_journal = (file.with_name(f"{file.name}-journal") for file in (draft, path))
         for leftover in (draft, draft_journal):
             leftover.unlink(missing_ok=True)

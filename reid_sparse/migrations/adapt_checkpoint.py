@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from reid_sparse.files import Format, partial_file
+from reid_sparse.files import Format, remove_partial_files
 
 
 def remove_crops(path: Path, checkpoint_format: Format) -> None:
     """Rewrites such a checkpoint with nothing of any crop. Its weights stay, and its last epoch starts again."""
-    partial_file(path).unlink(missing_ok=True)
+    remove_partial_files(path)
     tensors, header = checkpoint_format.read(path)
     if "task/memory_u" not in tensors:
         return

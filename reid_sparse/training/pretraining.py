@@ -85,13 +85,13 @@ def pretrain_stream(
 ) -> TwoStreamModel:
     """Trains the recipe's attribute stream on unlabelled crops. The model is written after each epoch."""
     world = run.world
-    world.together(lambda: check_files(paths))
+    world.on_all(lambda: check_files(paths))
     crops = Dataset("crops", tuple(Sample(path, identity="") for path in paths), query=(), gallery=())
     config = run.make_config(recipe, describe_data(crops), moco=asdict(moco))
     run.check_unchanged(config)
     if run.is_finished:
         return load_model(run.folder.model_file)
-    model = world.together(lambda: attribute_model(recipe, device, {}))
+    model = world.on_all(lambda: attribute_model(recipe, device, {}))
     images = _read_training_images(crops, model, world)
 
     def records() -> dict[str, Any]:
@@ -110,12 +110,12 @@ def finetune_stream(
     world = run.world
     if len(labelled.train) < 2:
         raise InputError(f"{labelled.name}: fine-tuning needs at least 2 labelled images")
-    world.together(lambda: check_files(labelled.paths))
+    world.on_all(lambda: check_files(labelled.paths))
     config = run.make_config(recipe, describe_data(labelled), start_model=start and weights_hash(start))
     run.check_unchanged(config)
     if run.is_finished:
         return load_model(run.folder.model_file)
-    model = world.together(lambda: attribute_model(recipe, device, labelled.attribute_values, start))
+    model = world.on_all(lambda: attribute_model(recipe, device, labelled.attribute_values, start))
     images = _read_training_images(labelled, model, world)
     labels = label_matrix(labelled.train)
     model.start_attributes_at_prior(torch.from_numpy(labels))

@@ -49,4 +49,4 @@ def end_refit(model: TwoStreamModel, world: World) -> None:
     model.provenance = replace(model.provenance, whitened=True)
     for tensor in model.fusion.state_dict().values():
         if tensor.is_floating_point():
-            world.follow_leader(tensor)
+            world.broadcast(tensor)

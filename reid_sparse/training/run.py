@@ -90,7 +90,7 @@ def _finished_run(
         return run.stored_metrics()
 
     assert run.stored_config is not None
-    return Run(model, run.world.by_leader(read_metrics), run.stored_config, evaluate)
+    return Run(model, run.world.on_main(read_metrics), run.stored_config, evaluate)
 
 
 def _check_data(dataset: Dataset, tests: Sequence[Dataset]) -> None:
@@ -130,14 +130,14 @@ def train(
     torch_device = pick_device(device)
     loss_names = list(losses or ())
     _, *tests = named_apart([dataset, *tests])
-    world.together(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
-    dataset, recipe = world.together(lambda: _resumed(run, dataset, recipe, loss_names))
+    world.on_all(lambda: check_files([*dataset.paths, *(sample.path for test in tests for sample in test.test)]))
+    dataset, recipe = world.on_all(lambda: _resumed(run, dataset, recipe, loss_names))
     if run.is_finished:
         return _finished_run(run, dataset, tests, recipe, torch_device)
 
-    world.together(lambda: _check_data(dataset, tests))
-    start = world.together(lambda: prepare_start(dataset, recipe, run, torch_device))
-    if world.by_leader(lambda: start.data) != start.data:
+    world.on_all(lambda: _check_data(dataset, tests))
+    start = world.on_all(lambda: prepare_start(dataset, recipe, run, torch_device))
+    if world.on_main(lambda: start.data) != start.data:
         raise InputError(f"process {world.rank} finds other data than the first process")
     recipe = start.recipe
     model = start.model

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import locked, partial_file, write_json
+from reid_sparse.files import locked, remove_partial_files, write_json
 
 CONFIG = "config.json"
 CHECKPOINT = "checkpoint.safetensors"
@@ -68,21 +68,24 @@ def files_in(folder: Path) -> list[Path]:
 def start_writing(folder: Path, config: dict[str, Any]) -> None:
     """Writes the config of a run that starts or goes on, and deletes what would pass for its own later files."""
     folder.mkdir(exist_ok=True)
-    partial_file(folder / CHECKPOINT).unlink(missing_ok=True)  # a new write would take over its permissions
+    for name in _RUN_FILES:
+        remove_partial_files(folder / name)
     (folder / METRICS).unlink(missing_ok=True)
     write_json(folder / CONFIG, config)
 
 
 def remove_checkpoint(folder: Path) -> None:
     """Deletes the checkpoint, and what a killed write of one has left."""
-    partial_file(folder / CHECKPOINT).unlink(missing_ok=True)
+    remove_partial_files(folder / CHECKPOINT)
     (folder / CHECKPOINT).unlink(missing_ok=True)
 
 
 def remove_run(folder: Path, except_file: str = "") -> None:
     """Deletes a run's files, but for `except_file`. Other files stay. An empty folder goes too."""
+    for name in _RUN_FILES:
+        remove_partial_files(folder / name)
     paths = [folder / name for name in _RUN_FILES if name != except_file]
-    for path in (*map(partial_file, paths), *folder.glob(_EVENT_FILES), *paths):
+    for path in (*folder.glob(_EVENT_FILES), *paths):
         path.unlink(missing_ok=True)
     for empty in (folder / TENSORBOARD, folder):
         with suppress(OSError):

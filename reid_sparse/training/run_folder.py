@@ -16,7 +16,7 @@ from typing import Any
 
 from reid_sparse import migrations
 from reid_sparse.errors import InputError
-from reid_sparse.files import locked, write_json
+from reid_sparse.files import locked, remove_partial_files, write_json
 from reid_sparse.model import save_model
 from reid_sparse.processes import World
 from reid_sparse.setting import Command
@@ -148,10 +148,10 @@ class ActiveRun:
         self._overwrite = overwrite
         self._may_replace_model = resume or overwrite
         self._started = time.monotonic()
-        self.world.by_leader(lambda: self._check_place(recipe))
-        self.stored_config = self.world.by_leader(self.folder.config) if resume else None
-        self.is_finished = resume and self.world.by_leader(self.folder.state) == RunState.FINISHED
-        self.checkpoint = self.world.by_leader(self._read_checkpoint) if resume and not self.is_finished else None
+        self.world.on_main(lambda: self._check_place(recipe))
+        self.stored_config = self.world.on_main(self.folder.config) if resume else None
+        self.is_finished = resume and self.world.on_main(self.folder.state) == RunState.FINISHED
+        self.checkpoint = self.world.on_main(self._read_checkpoint) if resume and not self.is_finished else None
         if self.checkpoint:
             self.stored_config = self.checkpoint.header["config"]
             self._started -= self.checkpoint.header["seconds"]
@@ -201,12 +201,12 @@ class ActiveRun:
         if self.checkpoint:
             self.checkpoint.move_into(self._trainer)
             log.info("Resuming after step %d of %d.", self._trainer.steps, self._trainer.total_steps)
-        if self.world.leads and task.recipe.weights != "none" and (notice := task.model.backbone.licence_notice()):
+        if self.world.is_main and task.recipe.weights != "none" and (notice := task.model.backbone.licence_notice()):
             log.warning(notice)
         with ExitStack() as lock:
-            self._work = self.world.by_leader(lambda: self._claim(lock))
+            self._work = self.world.on_main(lambda: self._claim(lock))
             yield self._trainer
-            self.world.by_leader(lambda: run_files.promote_replacement(self.folder.path, self.folder.model_file))
+            self.world.on_main(lambda: run_files.promote_replacement(self.folder.path, self.folder.model_file))
 
     def _claim(self, lock: ExitStack) -> Path:
         """Keeps other runs out, and writes the config. Returns the folder to work in."""
@@ -224,6 +224,7 @@ class ActiveRun:
         elif not (self._resume or folder.holds_model):  # the records of a run whose model was deleted or never written
             run_files.remove_run(folder.path / REPLACEMENT)
             run_files.remove_run(folder.path)
+        remove_partial_files(folder.model_file)
         run_files.start_writing(work, self._config)
         return work
 
@@ -234,9 +235,9 @@ class ActiveRun:
         def save() -> None:
             save_checkpoint(self._work / CHECKPOINT, trainer, self._config, self.seconds, start_scores or {})
 
-        logs = self._work / run_files.TENSORBOARD if self.world.leads else None
+        logs = self._work / run_files.TENSORBOARD if self.world.is_main else None
         with tensorboard_logger(logs, trainer.steps) as log_point:
-            trainer.fit(lambda: self.world.by_leader(save), log_point, lambda: self.world.by_leader(after_epoch))
+            trainer.fit(lambda: self.world.on_main(save), log_point, lambda: self.world.on_main(after_epoch))
 
     def write_model_so_far(self, records: Mapping[str, Any]) -> None:
         """Writes the model before the run's end, unless that would replace an older run's. For the main process."""
@@ -262,10 +263,10 @@ class ActiveRun:
             if self.folder.command != Command.TRAIN:
                 run_files.remove_checkpoint(self._work)
 
-        self.world.by_leader(write)
+        self.world.on_main(write)
         return all_metrics
 
     def discard(self) -> None:
         """Deletes all that this run has written."""
-        if self.world.leads:
+        if self.world.is_main:
             run_files.remove_run(self._work)

@@ -62,5 +62,6 @@ class Journal:
             self._path(kind, after_frame).unlink()
 
     def clear(self) -> None:
-        for path in self._folder.glob("*.safetensors"):
+        """Deletes all tables, and what killed writes have left of some."""
+        for path in self._folder.glob("*.safetensors*"):
             path.unlink()

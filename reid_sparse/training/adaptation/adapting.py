@@ -81,7 +81,7 @@ def _hold_out(
     """Returns the people who measure the gain, and the task of training on the others. `model` is at its start."""
     features = embed_crops(model, recipe, world, images, range(len(crops)))
     streams = [stream.cpu() for stream in features.streams]
-    held_out = world.by_leader(lambda: HeldOutPeople(crops, streams, features.two_part, recipe.seed))
+    held_out = world.on_main(lambda: HeldOutPeople(crops, streams, features.two_part, recipe.seed))
     return held_out, ClusterTask(model, recipe, world, crops, images, held_out.training_rows, features.probabilities)
 
 
@@ -125,15 +125,15 @@ def adapt(
     run = ActiveRun(Command.ADAPT, recipe, out, resume, overwrite, source)
     world = run.world
     torch_device = pick_device(device)
-    world.together(lambda: _check_crops(crops))
-    model = world.together(lambda: _start_model(recipe))
+    world.on_all(lambda: _check_crops(crops))
+    model = world.on_all(lambda: _start_model(recipe))
     data = crops.describe()
     config = run.make_config(recipe, data, start_model=weights_hash(model))
     run.check_unchanged(config)
     if run.is_finished:
         return Adapted(load_model(run.folder.model_file), run.stored_metrics())
     model.to(torch_device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    world.together(lambda: check_batch_fits(model, recipe, world))
+    world.on_all(lambda: check_batch_fits(model, recipe, world))
     _log_start(crops, data, run.folder.path)
 
     images = read_images(crops.pictures, model.architecture.image_size, world)
@@ -144,7 +144,7 @@ def adapt(
         if model.fusion.can_refit and len(crops) >= MIN_REFIT_CROPS:
             _refit(task)
         embeddings = embed_crops(model, recipe, world, images, range(len(crops))).two_part
-        scores = world.by_leader(lambda: held_out.scores(embeddings))
+        scores = world.on_main(lambda: held_out.scores(embeddings))
         scores.require_gain()
         model.provenance = model.provenance.with_pictures(images.picture_keys())  # only now, so no checkpoint has them
         erase_classifiers(model)  # those of the model that it started from

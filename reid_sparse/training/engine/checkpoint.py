@@ -28,7 +28,9 @@ CHECKPOINT_FORMAT = Format("reid_sparse checkpoint", CHECKPOINT_MIGRATIONS, priv
 
 def _optimizer_sections(trainer: Trainer) -> Iterator[tuple[str, Tensor, Optimizer]]:
     """Yields each parameter's section of the file, the parameter, and its optimizer."""
-    names = {parameter: name.removeprefix(_MODEL_PREFIX) for name, parameter in trainer.task.named_parameters()}
+    names: dict[Tensor, str] = {
+        parameter: name.removeprefix(_MODEL_PREFIX) for name, parameter in trainer.task.named_parameters()
+    }
     for optimizer in trainer.optimizers:
         for parameter in parameters_of(optimizer):
             yield f"adam:{names[parameter]}", parameter, optimizer

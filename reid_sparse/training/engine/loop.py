@@ -53,7 +53,7 @@ class Trainer:
         self.task.train()
         saved_at = time.monotonic()
         with (
-            progress_bar(self.total_steps, self.steps, shown=world.leads) as progress,
+            progress_bar(self.total_steps, self.steps, shown=world.is_main) as progress,
             stop_requests() as requested_signal,
             torch.random.fork_rng([self.device] if self.device.type == "cuda" else []),  # each step seeds its own
         ):
@@ -104,7 +104,7 @@ class Trainer:
         for optimizer in self.optimizers:
             if isinstance(optimizer, CoreAdam):
                 for state in optimizer.state.values():  # all must choose the same slices, by these norms
-                    self.task.world.follow_leader(state["norms"])
+                    self.task.world.broadcast(state["norms"])
         self.task.after_step()
         self.loss_sums = {name: term.detach() + self.loss_sums.get(name, 0) for name, term in terms.items()}
         self.steps += 1
@@ -116,7 +116,7 @@ class Trainer:
         """
         for buffer in self.task.model.buffers():
             if buffer.is_floating_point():
-                self.task.world.follow_leader(buffer)
+                self.task.world.broadcast(buffer)
 
     def _seed_this_step(self) -> None:
         """Seeds torch from the step's number, so that dropout does not depend on where a run was resumed."""

@@ -103,7 +103,7 @@ class ClusterTask(Task):
         """Embeds the rows with the model as it is now, and clusters them."""
         features = embed_crops(self.model, self.recipe, self.world, self._images, self._rows)
         streams = [stream.cpu() for stream in features.streams]
-        clusters = self.world.by_leader(lambda: cluster(streams, self.crop_cameras, self._tracks))
+        clusters = self.world.on_main(lambda: cluster(streams, self.crop_cameras, self._tracks))
         return clusters, features
 
     def start_epoch(self, epoch: int) -> None:
