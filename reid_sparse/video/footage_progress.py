@@ -3,23 +3,28 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tqdm import tqdm
 
 from reid_sparse.data.fingerprints import Stamp
+from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import Footage
 
 log = logging.getLogger(__name__)
 
 _FIRST_LINE_SECONDS = 5
 _LINE_SECONDS = 60
-_FRAME_BYTES = 100_000  # of an image in a folder
 
 
 def bytes_of(path: Path, stamp: Stamp) -> int:
-    """Returns the size of a video, or roughly that of a folder of frames."""
-    return stamp[0] * (_FRAME_BYTES if path.is_dir() else 1)
+    """Returns the size of a video; or that of a folder of frames, if each is as large as the middle one."""
+    size, *_ = stamp  # of a folder, in frames
+    with suppress(OSError):  # it is reported at its turn
+        if path.is_dir() and (frames := frame_files(path)):
+            return size * frames[len(frames) // 2].stat().st_size
+    return size
 
 
 class FootageProgress:
