@@ -12,7 +12,18 @@ from reid_sparse.video import TrackingSettings, add_videos
 from reid_sparse.video.demo import FRAME_RATE, record
 from reid_sparse.video.mot_text import lines_of
 
-from . import scenes
+from . import memo, scenes
+
+
+@pytest.fixture(autouse=True)
+def each_model_loaded_once(monkeypatch):
+    memo.load_each_model_once(monkeypatch)
+
+
+@pytest.fixture
+def each_chunk_tracked_once(monkeypatch):
+    """For tests of what an index keeps, which add the same footage again and again."""
+    memo.track_each_chunk_once(monkeypatch)
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +34,7 @@ def clip(tmp_path_factory):
     walks = [Walk(Person.random(rng), *way) for way in ways]
     shots = list(film(walks, Camera.random(rng), np.arange(7 * FRAME_RATE) / FRAME_RATE, size=(320, 240)))
     video, boxes = record(shots, rng)
-    return SimpleNamespace(video=video, boxes=boxes, text="".join(lines_of(boxes)), shots=shots)
+    return SimpleNamespace(video=video, boxes=boxes, text="".join(lines_of(boxes)), shots=shots, walks=walks)
 
 
 @pytest.fixture

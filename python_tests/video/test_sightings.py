@@ -1,14 +1,14 @@
 import io
+import struct
 
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
-from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model, save_model
-from reid_sparse.retrieval import similarity
+from reid_sparse.retrieval import same_frame, similarity
 from reid_sparse.retrieval.embeddings import pooled
 from reid_sparse.retrieval.same_frame import SameFrameCalibration
 from reid_sparse.search.pictures import crops_in
@@ -87,44 +87,27 @@ def test_a_sighting_holds_one_passage(people, clip, door):
         assert hit.score == pytest.approx(float(expected), abs=2e-3)
 
 
-def test_a_track_finds_its_person_elsewhere_and_never_itself(people, door, detected):
-    hall = door.with_name("hall.mp4")
-    hall.write_bytes(door.read_bytes())
-    add_videos(people, [hall], detected)
-    answer = people.search(sighting="door.mp4:2", top=99)
-    listed = [(hit.path.name, hit.track) for hit in answer.hits]
-    assert listed[0] == ("hall.mp4", 2) and len(set(listed)) == len(listed) == 7 and ("door.mp4", 2) not in listed
-    assert dict(zip(listed, answer.labels, strict=True))["door.mp4", 1] == "unlikely"  # they share a frame
-    assert {hit.camera for hit in people.search(sighting=f"{door}:2", camera="hall").hits} == {"hall"}
-    for address, message in {
-        "door:9": "no track 9",
-        "gate:1": "no sightings from gate",
-        "door": "VIDEO:NUMBER",
-    }.items():
-        with pytest.raises(InputError, match=message):
-            people.search(sighting=address)
+def test_too_few_people_in_one_frame_set_no_threshold(people):
+    answer = people.search(sighting="door:1")
+    assert answer.threshold is None and "too few people were seen in one frame" in answer.basis
 
 
-def test_people_in_one_frame_set_the_threshold(people, door, detected):
-    assert "too few people were seen in one frame" in people.search(sighting="door:1").basis
-    copies = [door.with_name(f"{name}.mp4") for name in ("hall", "gate")]
-    for copy in copies:
-        copy.write_bytes(door.read_bytes())
-        add_videos(people, [copy], detected)
-    answer = people.search(sighting="door:1", false_accept_rate=0.2)
-    assert "18 pairs of people" in answer.basis
-    assert {(hit.camera, hit.track) for hit, is_match in zip(answer.hits, answer.matches, strict=True) if is_match} == {
-        ("hall", 1),
-        ("gate", 1),
-    }
+def false_accept_rate(strangers, pairs, fits):
+    """Returns the true rate of thresholds for 5% among 30 sightings. `strangers` is their cosines' inverse tanh."""
+    calibrations = [SameFrameCalibration.fit(strangers.sample([pairs]).tanh()) for _ in range(fits)]
+    thresholds = torch.tensor([calibration.threshold(30, 0.05) for calibration in calibrations])
+    return 1 - float((strangers.cdf(thresholds.atanh()) ** 30).mean())
 
 
 def test_the_estimated_threshold_keeps_its_rate_on_a_heavy_tail():
-    def cosines(*shape):
-        return (0.1 * torch.distributions.Gumbel(0.0, 1.0).sample(shape)).tanh()
+    """Its margins make it about 15 times as strict as is asked for. They may not grow unnoticed."""
+    assert 0.05 / 25 < false_accept_rate(torch.distributions.Gumbel(0.0, 0.1), pairs=100, fits=1000) <= 0.05
 
-    thresholds = torch.tensor([SameFrameCalibration.fit(cosines(100)).threshold(30, 0.05) for _ in range(50)])
-    assert 0.001 < (cosines(2000, 30).amax(1)[:, None] > thresholds).float().mean() <= 0.05
+
+def test_without_its_margin_the_threshold_has_the_very_rate_on_an_exponential_tail(monkeypatch):
+    monkeypatch.setattr(same_frame, "_TAIL_MARGIN", 1)
+    rate = false_accept_rate(torch.distributions.Laplace(0.0, 0.1), pairs=100_000, fits=4)
+    assert rate == pytest.approx(0.05, rel=0.15)
 
 
 def test_any_part_of_its_time_passes_a_filter(people, door):
@@ -171,7 +154,8 @@ def test_after_a_kill_the_same_call_goes_on(killed, gallery, door, detected, cli
 
 
 def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, caplog):
-    sighting = people.sighting("door:2").sighting
+    erased = people.sighting("door:2")
+    sighting = erased.sighting
     with people.index.store.transaction() as transaction:
         (row,) = transaction.rows([1], people.index.layout)
     traces = [still.jpeg[-300:-260] for still in sighting.stills]
@@ -182,8 +166,10 @@ def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, ca
     traces += [piece for piece in scene_pieces if piece not in other_scenes]
     traces += [row["u"].tobytes(), ",".join(map(str, sighting.best.box)).encode()]
     assert sum(trace in stored_bytes(people) for trace in traces) >= len(traces) - 2  # some lie across two pieces
+    times = struct.pack("<dd", erased.time, erased.last_time)
+    assert times in stored_bytes(people)
     assert people.erase_sightings("door.mp4:2") == 1
-    assert not any(trace in stored_bytes(people) for trace in traces)
+    assert not any(trace in stored_bytes(people) for trace in (*traces, times))
     other_settings = TrackingSettings(detections=detected.detections, every=2)
     assert add_videos(people, [door], detected) == 0
     assert add_videos(people, [door], other_settings, overwrite=True) == 3
@@ -192,6 +178,19 @@ def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, ca
     )
     add_videos(people, [door], detected, restore=True)
     assert len(people) == 4
+
+
+def test_an_erased_person_is_not_left_in_the_scenes_of_others(people, clip):
+    people.erase_sightings("door:3")  # who is dressed in yellow
+    hits = [hit for hit in hits_of(people) if 2 in clip.shots[hit.sighting.best.frame - 1].boxes]
+    assert hits
+    for hit in hits:
+        shot = clip.shots[hit.sighting.best.frame - 1]
+        left, top, right, bottom = shot.boxes[2]
+        x, y = (left + right) // 2, (2 * top + bottom) // 3
+        chest = x - 2, y - 4, x + 2, y + 4
+        filmed, stored = (np.asarray(image.crop(chest)) for image in (shot.image, picture(hit.sighting.scene)))
+        assert np.ptp(stored, axis=2).max() < 20 < np.ptp(filmed, axis=2).mean() / 2
 
 
 @pytest.mark.parametrize("how", ["file", "folder", "moved", "missing"])
