@@ -148,7 +148,7 @@ def test_the_times_are_a_players_where_the_sound_begins_first_or_an_avi_file_ski
         tmp_path / "a.mkv",
     )
     assert open_footage(tmp_path / "a.mkv").times == pytest.approx(2 + np.arange(30) / 10)
-    ffmpeg("-i", video, "-vf", "select='lt(n,10)+gt(n,19)'", "-vsync", "vfr", "-c:v", "libx264", tmp_path / "a.avi")
+    ffmpeg("-i", video, "-vf", "select='lt(n,10)+gt(n,19)'", "-fps_mode", "vfr", "-c:v", "libx264", tmp_path / "a.avi")
     assert open_footage(tmp_path / "a.avi").seconds == pytest.approx(3, abs=0.11)
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from python_tests.benchmarks.reid_scripts import fork_python_commands
 from reid_sparse.tracking.boxes.table import Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
 from reid_sparse.tracking.linking.tracklets import link
@@ -110,14 +111,22 @@ def test_short_gaps_are_filled_and_jitter_is_taken_out():
     )
 
 
-def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path):
+def test_tracking_works_where_opencv_cannot_be_loaded(tmp_path, monkeypatch):
     (tmp_path / "cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
+    fork_python_commands(monkeypatch)
     code = f"""
 import sys
 sys.path.insert(0, {str(tmp_path)!r})
+for name in list(sys.modules):  # a fork has them already
+    if name.startswith(("cv2", "supervision", "trackers", "reid_sparse.extras", "reid_sparse.tracking")):
+        del sys.modules[name]
+from python_tests.benchmarks.reid_scripts import fork_python_commands
 from reid_sparse.tracking.boxes.table import Boxes
+from python_tests.benchmarks.reid_scripts import fork_python_commands
 from reid_sparse.tracking.linking.association import run_bytetrack
 boxes = Boxes.concatenated([Boxes.of_frame(n, n / 10, [(n, 0, n + 40, 100)], [1]) for n in range(1, 5)])
 print(*run_bytetrack(boxes, 10), "cv2" in sys.modules)
 """
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["-1", "0", "0", "0", "False"]
+    with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout.read().split() == ["-1", "0", "0", "0", "False"]
+    assert process.returncode == 0

@@ -1,6 +1,7 @@
 """Footage of red people in a noisy scene, and an ONNX detector that finds red. So the truth is known to the pixel."""
 
 import warnings
+from functools import cache, reduce
 from typing import NamedTuple
 
 import av
@@ -11,9 +12,11 @@ from PIL import Image, ImageDraw, ImageFont
 from torch.nn import functional
 
 RATE = 10
-SIZE = (480, 272)
+SIZE = (320, 160)
 RED = (220, 20, 20)
 SIDE = 256  # of the detector's input
+# The fastest preset, with the B-frames and the loop filter that it would leave out.
+_ENCODER_OPTIONS = {"preset": "ultrafast", "bf": "3", "deblock": "0:0", "sc_threshold": "0", "threads": "1"}
 
 
 class Walk(NamedTuple):
@@ -21,7 +24,7 @@ class Walk(NamedTuple):
 
     seconds: tuple
     lefts: tuple
-    top: int = 120
+    top: int = 56
     height: int = 48
 
     def box(self, second):
@@ -31,12 +34,20 @@ class Walk(NamedTuple):
         return left, self.top, left + self.height // 3, self.top + self.height
 
 
+@cache
+def _clock(second):
+    """Returns the mask of a burnt-in clock."""
+    minutes, rest = divmod(second + 30, 60)
+    mask = Image.new("L", (112, 32))
+    ImageDraw.Draw(mask).text((8, 4), f"22:{minutes:02}:{rest:02}", 255, ImageFont.load_default(22))
+    return mask
+
+
 def pictures(seconds, walks=(), light=None, has_clock=True, rate=RATE):
     """Yields the frames. `light` changes the pixels of the scene, by the second."""
     rng = np.random.default_rng(0)
     scene = Image.fromarray(rng.integers(70, 150, (9, 16, 1), np.uint8).repeat(3, 2)).resize(SIZE)
-    noise = rng.normal(0, 4, (2 * SIZE[1], SIZE[0], 1)).astype(np.float32)
-    font = ImageFont.load_default(22)
+    noise = rng.normal(0, 4, (2 * SIZE[1], SIZE[0], 1)).astype(np.float32).repeat(3, 2)
     for number in range(round(seconds * rate)):
         second = number / rate
         picture = scene.copy()
@@ -47,8 +58,7 @@ def pictures(seconds, walks=(), light=None, has_clock=True, rate=RATE):
         pixels = pixels + noise[rng.integers(SIZE[1]) :][: SIZE[1]]
         picture = Image.fromarray(pixels.clip(0, 255).astype(np.uint8))
         if has_clock:
-            minutes, rest = divmod(int(second) + 30, 60)
-            ImageDraw.Draw(picture).text((8, 4), f"22:{minutes:02}:{rest:02}", "white", font)
+            picture.paste("white", (0, 0), _clock(int(second)))
         yield picture
 
 
@@ -61,9 +71,9 @@ def write(path, frames, keyframe_seconds=2, codec="libx264", rate=RATE, **option
             picture.save(path / f"{number}.jpg")
         (path / "seqinfo.ini").write_text(f"[Sequence]\nframeRate={rate}\n")
         return path
-    options = {"g": str(round(keyframe_seconds * rate)), "sc_threshold": "0", "preset": "superfast"} | options
+    defaults = _ENCODER_OPTIONS | {"g": str(round(keyframe_seconds * rate))}
     with av.open(str(path), "w") as container:
-        stream = container.add_stream(codec, rate, options, width=SIZE[0], height=SIZE[1])
+        stream = container.add_stream(codec, rate, defaults | options, width=SIZE[0], height=SIZE[1])
         for picture in frames:
             container.mux(stream.encode(av.VideoFrame.from_image(picture)))
         container.mux(stream.encode())
@@ -76,7 +86,10 @@ def _run_lengths(is_red, dim):
     ends = functional.pad(
         torch.where(is_red, SIDE, places), (0, SIDE - 1) if dim == 3 else (0, 0, 0, SIDE - 1), value=SIDE
     )
-    return -functional.max_pool2d(-ends, (1, SIDE) if dim == 3 else (SIDE, 1), stride=1) - places
+    for step in (1, 4, 16, 64):  # the least of the next 4, 16, 64 and 256
+        length = 2 * SIDE - 4 * step
+        ends = reduce(torch.minimum, (ends.narrow(dim, start * step, length) for start in range(4)))
+    return ends - places
 
 
 class FindsRed(torch.nn.Module):
@@ -87,10 +100,11 @@ class FindsRed(torch.nn.Module):
         self.is_rows = is_rows
 
     def forward(self, images):
-        is_red = images[:, :1] - images[:, 2:] > 0.3
+        is_red = images[:, :1] - images[:, 2:] > 0.25
         widths, heights = _run_lengths(is_red, 3), _run_lengths(is_red, 2)
         areas = widths * heights
-        is_corner = areas == functional.max_pool2d(areas, 9, stride=1, padding=4)
+        largest_in_row = functional.max_pool2d(areas, (1, 9), stride=1, padding=(0, 4))
+        is_corner = areas == functional.max_pool2d(largest_in_row, (9, 1), stride=1, padding=(4, 0))
         areas, places = (areas * is_corner).flatten(1).topk(16)
         left, top = (places % SIDE).float(), (places // SIDE).float()
         width, height = widths.flatten(1).gather(1, places), heights.flatten(1).gather(1, places)

@@ -15,6 +15,7 @@ RATE = 4  # frames a second
 FRAMES = 64
 STEP = 8  # frames; people come and go, and keyframes lie, at multiples of it
 LANES = (8, 64, 120)
+QUICKLY = {"preset": "ultrafast", "threads": "1"}  # options of an encoder
 
 
 class Passage(NamedTuple):
@@ -47,7 +48,7 @@ def pictures(tape):
 @cache
 def _encoded(tape, codec):
     content = io.BytesIO()
-    options = {"g": str(STEP), "bf": "0", "crf": "18", "x265-params": "log-level=none:open-gop=0:pools=none"}
+    options = {"g": str(STEP), "bf": "0", "crf": "18", "x265-params": "log-level=none:open-gop=0:pools=none"} | QUICKLY
     with av.open(content, "w", format="mp4") as container:
         stream = container.add_stream(codec, RATE, options, width=160, height=96)
         for pixels in pictures(tape):

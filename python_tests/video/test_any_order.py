@@ -55,12 +55,19 @@ class Killed(BaseException):
     pass
 
 
+def without_zeros(content):
+    """Most of an index is zeros, which are slow to search."""
+    return content.translate(None, b"\0")
+
+
 class Site(RuleBasedStateMachine):
     def __init__(self, folder, model):
         super().__init__()
         self.folder = folder
         self.gallery = Gallery(folder / "index", model, "cpu")
-        self.numbers = count()
+        self.numbers = count()  # of files' names
+        self.tapes = count()
+        self.model_content = model.read_bytes()
         self.files = {}
         self.tracked = []
         self.erased = set()  # people: a tape, a lane and a first frame
@@ -86,7 +93,7 @@ class Site(RuleBasedStateMachine):
 
     @rule(length=lengths, container=containers, command=st.none() | commands)
     def record(self, length, container, command):
-        self.index(self.write(File(next(self.numbers), length, container)), command)
+        self.index(self.write(File(next(self.tapes), length, container)), command)
 
     @rule(choice=choices, more=lengths, command=st.none() | commands)
     def grow(self, choice, more, command):
@@ -108,7 +115,7 @@ class Site(RuleBasedStateMachine):
     @rule(choice=choices, length=lengths, command=st.none() | commands)
     def write_over(self, choice, length, command):
         path = self.pick(choice)
-        self.index(self.write(File(next(self.numbers), length, path.suffix), path), command)
+        self.index(self.write(File(next(self.tapes), length, path.suffix), path), command)
 
     @rule(choice=choices, command=commands)
     def index_again(self, choice, command):
@@ -239,13 +246,16 @@ class Site(RuleBasedStateMachine):
                     person = (recording.camera, int(sighting.best.box[0]), sighting.first_frame)
                     self.traces[person] |= {still.jpeg[-300:-260] for still in sighting.stills}
                     self.traces[person].add(transaction.slots.read("identity_parts", slot))
-        content = b"".join(path.read_bytes() for path in self.gallery.folder.rglob("*") if path.is_file())
-        assert not [person for person in self.erased if any(trace in content for trace in self.traces[person])]
+        files = (path.read_bytes() for path in self.gallery.folder.rglob("*") if path.is_file())
+        content = without_zeros(b"".join(file for file in files if file != self.model_content))
+        for person in self.erased:
+            assert not any(without_zeros(trace) in content for trace in self.traces[person]), person
 
     def teardown(self):
         shutil.rmtree(self.folder)
 
 
+@pytest.mark.usefixtures("each_chunk_tracked_once")
 def test_what_is_erased_stays_erased_and_nothing_else_is_lost(model, tmp_path_factory, monkeypatch):
     monkeypatch.setattr(tracker, "_MAX_FRAMES", STEP)
     limits = settings(max_examples=15, stateful_step_count=25, phases=[Phase.generate])

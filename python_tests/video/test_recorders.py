@@ -16,6 +16,8 @@ from reid_sparse.video import footage_progress
 
 from . import tapes
 
+pytestmark = pytest.mark.usefixtures("each_chunk_tracked_once")
+
 DOOR = "2026/05/01/door_01_20260501093000.mp4"
 
 

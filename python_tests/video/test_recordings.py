@@ -21,6 +21,8 @@ from reid_sparse.video import TrackingSettings, add_videos
 from . import tapes
 from .tapes import address, indexed_passages, passages
 
+pytestmark = pytest.mark.usefixtures("each_chunk_tracked_once")
+
 EVERYONE = passages(0)
 EARLY = [passage for passage in EVERYONE if passage.last <= 24]
 KINDS = ["door.mp4", "door.ts", "door"]

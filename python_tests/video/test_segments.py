@@ -22,6 +22,8 @@ from reid_sparse.video import TrackingSettings, add_videos
 from . import tapes
 from .tapes import FRAMES, RATE, STEP, passages
 
+pytestmark = pytest.mark.usefixtures("each_chunk_tracked_once")
+
 START = datetime(2026, 5, 1, 9, 59, 52, tzinfo=UTC)
 TICKS = 90_000  # a second
 STAMPS = {
@@ -52,7 +54,7 @@ def record(folder, tape, frames, codec, stamping):
     """Encodes some of a tape's frames as a segment of a Frigate recorder. Returns it, and its boxes."""
     path = path_of(folder, frames[0], ".ts" if stamping == "late" else ".mkv")
     path.parent.mkdir(parents=True, exist_ok=True)
-    options = {"bf": "0", "crf": "18", "qmax": "4", "x265-params": "log-level=none:pools=none"}
+    options = {"bf": "0", "crf": "18", "qmax": "4", "x265-params": "log-level=none:pools=none"} | tapes.QUICKLY
     with av.open(path, "w") as container:
         stream = container.add_stream(codec, RATE, options, width=160, height=96, pix_fmt=CODECS[codec])
         pictures = (av.VideoFrame.from_ndarray(tapes.pictures(tape)[frame], format="rgb24") for frame in frames)

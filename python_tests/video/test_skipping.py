@@ -24,7 +24,7 @@ from .scenes import RATE, SIZE, Walk, pictures, write
 # Each is in view for exactly two seconds, at another distance from the keyframes. Every second one never moves.
 BRIEF = [
     Walk((start, start + 2), (left, left + 70 * (number % 2)))
-    for number, (start, left) in enumerate(zip((10.1, 17.6, 24.0, 31.3, 37.9), (40, 300, 200, 90, 400), strict=True))
+    for number, (start, left) in enumerate(zip((10.1, 17.6, 24.0, 31.3, 37.9), (40, 200, 130, 90, 270), strict=True))
 ]
 
 
@@ -71,6 +71,16 @@ def assert_are(hits, walks, start=0):
 @pytest.fixture(scope="module")
 def brief():
     return list(pictures(44, BRIEF))
+
+
+@pytest.fixture(scope="module")
+def brief_video(brief, tmp_path_factory):
+    return write(tmp_path_factory.mktemp("brief") / "a.mp4", brief)
+
+
+@pytest.fixture(scope="module")
+def brief_transport_stream(brief, tmp_path_factory):
+    return write(tmp_path_factory.mktemp("brief") / "a.ts", brief, bf="0").read_bytes()
 
 
 X265 = {"codec": "libx265", "x265-params": "log-level=none:pools=none:scenecut=0"}
@@ -176,15 +186,20 @@ def test_only_what_has_changed_is_shown_to_the_detector():
 
 
 STANDING = [
-    Walk((10, 14, 54, 58), (20, 200, 200, 420), top=60, height=90),
-    Walk((30, 35), (400, 60), top=190, height=60),
+    Walk((10, 14, 54, 58), (20, 140, 140, 280), top=10, height=72),
+    Walk((30, 35), (280, 40), top=100, height=54),
 ]
 
 
+@pytest.fixture(scope="module")
+def standing_video(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("standing") / "a.mp4", pictures(64, STANDING, fading, has_clock=False))
+
+
 @pytest.mark.parametrize("options", [{}, {"every": 1}, {"looks_per_second": 1}])
-def test_somebody_who_stands_still_stays_one_sighting(options, add, detected, tmp_path, monkeypatch):
+def test_somebody_who_stands_still_stays_one_sighting(options, standing_video, add, detected, monkeypatch):
     monkeypatch.setattr(tracker, "_MAX_SECONDS", 15)
-    hits = add(write(tmp_path / "a.mp4", pictures(64, STANDING, fading, has_clock=False)), **options)
+    hits = add(standing_video, **options)
     assert [(round(hit.time), round(hit.last_time, -1)) for hit in hits] == [(10, 60), (30, 30)]
     assert len(hits[0].sighting.boxes) >= 47
     samples = 64 * options.get("looks_per_second", RATE if options else 2)
@@ -197,15 +212,15 @@ def test_somebody_who_is_there_from_the_start_is_found_and_let_go(add, tmp_path)
 
 
 def test_a_small_movement_does_not_cut_a_tall_person_up(add, tmp_path):
-    frames = list(pictures(20, [Walk((0, 20), (200, 200), top=20, height=240)], has_clock=False))
+    frames = list(pictures(20, [Walk((0, 20), (200, 200), top=4, height=150)], has_clock=False))
     for picture in frames[80:120]:
-        picture.paste((120, 20, 20), (225, 120, 255, 140))
+        picture.paste((120, 20, 20), (213, 72, 237, 88))
     (hit,) = add(write(tmp_path / "a.mp4", frames))
-    assert np.array(list(hit.sighting.boxes.values())) == pytest.approx(np.tile([200, 20, 280, 260], (21, 1)), abs=6)
+    assert np.array(list(hit.sighting.boxes.values())) == pytest.approx(np.tile([200, 4, 250, 154], (21, 1)), abs=6)
 
 
 def test_skipping_goes_on_across_segments(add, decoded, tmp_path):
-    walks = [Walk((18.1, 20.1), (300, 300)), Walk((26, 28, 48, 50), (20, 100, 100, 200))]
+    walks = [Walk((18.1, 20.1), (260, 260)), Walk((26, 28, 48, 50), (20, 100, 100, 200))]
     frames = pictures(70, walks)
     for start in range(0, 70, 10):
         write(tmp_path / f"door/20260501_22{start // 60:02}{start % 60:02}.mp4", islice(frames, 10 * RATE))
@@ -221,31 +236,30 @@ def test_samples_are_counted_in_seconds(rate, add, detected, tmp_path):
     assert [picture.size for picture in detected] == [SIZE] * 12
 
 
-def test_a_gpus_batches_give_the_same_sightings(brief, add, model, tmp_path, monkeypatch):
-    video = write(tmp_path / "a.mp4", brief)
-    one_by_one = [replace(hit.sighting, run="") for hit in add(video)]
+def test_a_gpus_batches_give_the_same_sightings(brief_video, add, model, tmp_path, monkeypatch):
+    one_by_one = [replace(hit.sighting, run="") for hit in add(brief_video)]
     monkeypatch.setattr(Detector, "batch_size", 5)
-    assert [replace(hit.sighting, run="") for hit in add(video, into=Gallery(tmp_path / "b", model))] == one_by_one
+    in_batches = [replace(hit.sighting, run="") for hit in add(brief_video, into=Gallery(tmp_path / "b", model))]
+    assert in_batches == one_by_one
 
 
-def test_after_a_kill_nothing_is_detected_twice(brief, add, detected, tmp_path, monkeypatch):
-    video = write(tmp_path / "a.mp4", brief)
+def test_after_a_kill_nothing_is_detected_twice(brief_video, add, detected, monkeypatch):
     monkeypatch.setattr(collector, "_MIN_SAVE_SECONDS", 0)
     with monkeypatch.context() as patch:
         patch.setattr(Videos, "put_sightings", lambda *_: (_ for _ in ()).throw(KeyboardInterrupt))
         with pytest.raises(KeyboardInterrupt):
-            add(video)
+            add(brief_video)
     detected.clear()
-    assert_are(add(video), BRIEF)
+    assert_are(add(brief_video), BRIEF)
     assert not detected
 
 
 @pytest.mark.parametrize("every", [None, 5])
 def test_a_video_that_release_0_3_has_begun_goes_on_under_the_same_options(
-    every, brief, add, gallery, finds_red, tmp_path
+    every, brief_transport_stream, add, gallery, finds_red, tmp_path
 ):
-    video = write(tmp_path / "a.ts", brief, bf="0")
-    whole = video.read_bytes()
+    video = tmp_path / "a.ts"
+    whole = brief_transport_stream
     video.write_bytes(whole[: len(whole) // 376 * 188])
     assert len(add(video, every=every)) == 2
     (recording,) = gallery.index.videos.all()
@@ -256,7 +270,7 @@ def test_a_video_that_release_0_3_has_begun_goes_on_under_the_same_options(
 
 
 def test_a_file_that_goes_while_it_waits_does_not_stop_the_others(add, gallery, tmp_path, monkeypatch):
-    walks = [Walk((3, 6), (20, 200)), Walk((23, 26), (300, 100))]
+    walks = [Walk((3, 6), (20, 200)), Walk((23, 26), (280, 100))]
     frames = pictures(30, walks)
     videos = [write(tmp_path / f"door/20260501_2200{start:02}.mp4", islice(frames, 100)) for start in (0, 10, 20)]
     thumbnails = decoding.ProbedVideoRange.thumbnails

@@ -1,3 +1,4 @@
+import multiprocessing
 import os
 import shutil
 import signal
@@ -6,6 +7,7 @@ import sys
 from dataclasses import replace
 from functools import partial
 
+import loky
 import psutil
 import pytest
 import torch
@@ -16,10 +18,11 @@ from reid_sparse.tracking.detection.detection_call import DetectionCall
 from reid_sparse.video import TrackingSettings, add_videos, opener
 from reid_sparse.workers import Workers, pool
 
+from . import tapes
 from .scenes import Walk, pictures, write
 from .test_commands import run
 
-WALKS = [Walk((3, 7, 19, 22), (20, 200, 200, 400)), Walk((9, 14), (400, 40), top=190), Walk((26, 29), (90, 200))]
+WALKS = [Walk((3, 7, 19, 22), (20, 140, 140, 280)), Walk((9, 14), (280, 40), top=110), Walk((26, 29), (90, 200))]
 
 
 @pytest.fixture(scope="module")
@@ -35,17 +38,28 @@ def site(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def cluster():
+    """Its workers are forks, which need not import torch again."""
     distributed = pytest.importorskip("distributed")
-    with distributed.LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
-    ) as cluster:
+    dask = pytest.importorskip("dask")
+    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "fork"}),
+        distributed.LocalCluster(**options, memory_limit=None) as cluster,
+    ):
         yield cluster.scheduler_address
 
 
 @pytest.fixture
-def index(model, tmp_path_factory):
+def forked_workers(monkeypatch):
+    """Local workers are forks, which need not import torch again."""
+    forking = partial(loky.ProcessPoolExecutor, context=multiprocessing.get_context("fork"))
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", forking)
+
+
+@pytest.fixture(scope="module")
+def index(tiny_run, tmp_path_factory):
     def index(videos, settings, **workers):
-        gallery = Gallery(tmp_path_factory.mktemp("index"), model, "cpu")
+        gallery = Gallery(tmp_path_factory.mktemp("index"), tiny_run[1] / "model.safetensors", "cpu")
         add_videos(gallery, videos, settings, **workers)
         assert not gallery.info().not_covered
         hits = gallery.search(next(pictures(1)).crop((0, 0, 40, 100)), top=100).hits
@@ -54,12 +68,18 @@ def index(model, tmp_path_factory):
     return index
 
 
+@pytest.fixture(scope="module")
+def alone(index, site, finds_red):
+    """The site's sightings, as this process finds them by itself."""
+    return index([site], TrackingSettings(detector=finds_red), workers=1)
+
+
+@pytest.mark.usefixtures("forked_workers")
 @pytest.mark.parametrize("kind", ["processes", "cluster"])
 def test_the_sightings_are_the_same_though_a_worker_is_killed(
-    kind, index, site, finds_red, request, tmp_path, monkeypatch
+    kind, alone, index, site, finds_red, request, tmp_path, monkeypatch
 ):
     settings = TrackingSettings(detector=finds_red)
-    alone = index([site], settings, workers=1)
     assert len(alone) == 2 * len(WALKS)
     send = Workers.send
     detection_calls = []
@@ -81,6 +101,21 @@ def test_the_sightings_are_the_same_though_a_worker_is_killed(
     workers = {"workers": 2} if kind == "processes" else {"cluster": request.getfixturevalue("cluster")}
     assert index([site], settings, **workers) == alone
     assert marker.exists()
+
+
+def test_a_new_python_can_do_the_work(index, site, finds_red, monkeypatch):
+    """Unlike a fork, it has only what it is sent. One such process is enough to show that."""
+    executor = loky.ProcessPoolExecutor
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", lambda count, **options: executor(1, **options))
+    videos = [site / "door/20260501_220000.mp4"]
+    settings = TrackingSettings(detector=finds_red)
+    assert index(videos, settings, workers=2) == index(videos, settings, workers=1) != []
+
+
+def test_a_folder_of_small_frames_starts_no_process(gallery, tmp_path, monkeypatch):
+    monkeypatch.setattr(pool, "_default_count", lambda device: 8)
+    monkeypatch.setattr(loky, "ProcessPoolExecutor", lambda *_, **__: pytest.fail("it has started workers"))
+    assert tapes.index(gallery, tapes.write(tmp_path / "door", 0), 0) == 6
 
 
 def test_a_cluster_embeds_the_boxes_of_a_file(index, door, detected, cluster):
@@ -124,6 +159,7 @@ def test_a_choice_of_workers_that_cannot_be_is_refused(choice):
         Workers(*choice)
 
 
+@pytest.mark.usefixtures("forked_workers")
 def test_a_call_that_kills_every_worker_is_given_up(monkeypatch):
     monkeypatch.setattr(pool, "_MAX_ATTEMPTS", 2)
     workers = Workers(2)
