@@ -3,7 +3,9 @@
 import importlib
 import json
 import os
+import re
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -11,7 +13,7 @@ import torch
 
 from benchmarks import record
 from benchmarks.harness import timing
-from benchmarks.op import comparison, points, roofline
+from benchmarks.op import comparison, points
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 
 
@@ -34,9 +36,13 @@ def run(monkeypatch, tmp_path):
 QUICK = "--seconds", 0, "--no-compile", "--precision", "float32", "bfloat16"
 
 
+def test_the_harness_imports_no_benchmark():
+    for path in Path(timing.__file__).parent.glob("*.py"):
+        assert not re.search(r"^\s*(from|import) benchmarks\b(?!\.harness)", path.read_text(), re.MULTILINE), path.name
+
+
 def test_sweep(run, tmp_path, monkeypatch):
     monkeypatch.setitem(comparison.DEFAULT_RANKS, "cpu", (12, 10, 16))
-    monkeypatch.setitem(roofline._PROBE_SIZES, "cpu", (32, 1000))  # many processors are very slow in bfloat16
     toy = {"SPARSITIES": [0.9], "BATCHES": [256], "TRACKER_BATCHES": [1], "CORNERS": [(2, (3, 1, 5))]}
     for name, value in toy.items():
         monkeypatch.setattr(points, name, value)

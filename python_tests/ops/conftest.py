@@ -44,7 +44,7 @@ def emulate_cuda_on_the_cpu(request):
 @pytest.fixture(autouse=True, scope="session")
 def quick_triton_interpreter():
     with pytest.MonkeyPatch.context() as patch:
-        if registry.HAS_TRITON:
+        if registry.HAS_TRITON and os.environ.get("TRITON_INTERPRET") == "1":
             from . import triton_interpreter
 
             triton_interpreter.speed_up(patch)
