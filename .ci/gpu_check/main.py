@@ -21,10 +21,12 @@ _MAX_MINUTES = 9.5  # stopping the last step and writing the archive then end wi
 
 def _pack(args: argparse.Namespace) -> int:
     """Pack each piece's input into build/gpu/inputs/N. This needs the installed project, and the network."""
-    from gpu_check.pack import Sources, pack
+    from gpu_check.pack import InputSources, pack
     from reid_sparse.errors import InputError
 
-    sources = Sources(args.market, args.transfer, args.resnet, args.dinov2, args.detector, args.packages, args.python)
+    sources = InputSources(
+        args.market, args.transfer, args.resnet, args.dinov2, args.detector, args.packages, args.python
+    )
     try:
         pack(sources, Workspace(_FOLDER).inputs)
     except (InputError, OSError) as error:

@@ -20,7 +20,7 @@ from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks.base import Batch
 from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
-_WINDOWS = 4  # the first holds the compiling, and others may be slowed by what runs beside them
+_TIMED_WINDOWS = 4  # the first holds the compiling, and others may be slowed by what runs beside them
 
 
 def _make_trainer(args: argparse.Namespace, device: torch.device) -> Trainer:
@@ -63,7 +63,7 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True  # as in `train`
     trainer = _make_trainer(args, pick_device(args.device))
     batches = trainer.remaining_batches()
-    windows = [_seconds_per_step(trainer, batches, args.steps) for _ in range(_WINDOWS)]
+    windows = [_seconds_per_step(trainer, batches, args.steps) for _ in range(_TIMED_WINDOWS)]
     pace = {
         "seconds_per_step": windows,
         "seconds_per_epoch": min(windows) * trainer.task.steps_per_epoch,

@@ -29,7 +29,7 @@ _WHEEL_PLATFORMS = "manylinux2014_x86_64", "manylinux_2_28_x86_64"
 
 
 @dataclass(frozen=True)
-class Sources:
+class InputSources:
     market: Path
     transfer: Path  # a dataset with a test set
     resnet: str  # a safetensors file, or a repository on the Hugging Face hub
@@ -108,7 +108,7 @@ def pack_packages(packages: Sequence[str], python_version: str, target: Path) ->
         _write_archive(target, {str(path.relative_to(folder)): path for path in files})
 
 
-def pack(sources: Sources, inputs: Path) -> None:
+def pack(sources: InputSources, inputs: Path) -> None:
     """Writes a folder for each piece into `inputs`, and prints its size. Refuses one that is too large."""
     folders = [(inputs / name).parent for name in (MARKET, RESNET, DINOV2, TRANSFER, DETECTOR)]
     for folder in folders:

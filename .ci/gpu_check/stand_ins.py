@@ -7,7 +7,7 @@ from pathlib import Path
 import timm
 from safetensors.torch import save_file
 
-from gpu_check.pack import Sources
+from gpu_check.pack import InputSources
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.extras import require
 
@@ -37,10 +37,10 @@ def empty_wheel(folder: Path, name: str, tag: str = "py3-none-any", requires: st
     return str(path)
 
 
-def make_sources(folder: Path) -> Sources:
+def make_sources(folder: Path) -> InputSources:
     """Writes into `folder` all that `pack` takes."""
     generate_demo(folder / "people", train_identities=6, test_identities=4)
-    return Sources(
+    return InputSources(
         market=folder / "people",
         transfer=folder / "people",
         resnet=_random_weights("resnet50", folder / "resnet50.safetensors"),

@@ -25,7 +25,7 @@ DISPLAY_NAMES = {
 
 class _CellFormatter(string.Formatter):
     def format_field(self, value: Any, format_spec: str) -> str:
-        """With no format, a number has at most three digits, or all of its whole ones."""
+        """Formats a value. With no format, a number has at most three digits, or all of its whole ones."""
         if isinstance(value, str):
             return DISPLAY_NAMES.get(value, value).replace("|", r"\|")
         if isinstance(value, bool):

@@ -40,7 +40,7 @@ class LeadTarget(NamedTuple):
     least_lead: float  # in points of mAP
 
 
-class RunScores(NamedTuple):
+class SeedScores(NamedTuple):
     """The scores of one run, from 0 to 1."""
 
     epochs: float
@@ -50,7 +50,7 @@ class RunScores(NamedTuple):
     map_by_set: list[float]  # on the run's own test set, and then on the others
 
 
-ScoresByModel = dict[str, list[RunScores]]  # a run for each seed
+ScoresByModel = dict[str, list[SeedScores]]  # a run for each seed
 
 LEAD_TARGETS = (
     *(LeadTarget(WHOLE_MODEL, rival, 2) for rival in RIVALS),
@@ -75,10 +75,10 @@ def rival_settings(recipe: Recipe, fusion: str) -> dict[str, Any]:
     return settings | {"epochs": math.ceil(epochs)}
 
 
-def score_run(trial: Trial, other_sets: Sequence[Dataset], device: torch.device) -> RunScores:
+def score_run(trial: Trial, other_sets: Sequence[Dataset], device: torch.device) -> SeedScores:
     model = trial.model().to(device)
     other_maps = [OtherSet.read(dataset, model, model.provenance, World()).metrics()["mAP"] for dataset in other_sets]
-    return RunScores(
+    return SeedScores(
         epochs=trial.metrics["history"][-1]["epoch"],
         minutes=trial.metrics["seconds"] / 60,
         rank1=trial.metrics["rank1"],
@@ -99,7 +99,7 @@ def train_and_score(lab: Lab, other_sets: Sequence[Dataset], with_sparsities: bo
     }
 
 
-def rows_of_model(model: str, runs: Sequence[RunScores], set_names: Sequence[str]) -> list[FigureRow]:
+def rows_of_model(model: str, runs: Sequence[SeedScores], set_names: Sequence[str]) -> list[FigureRow]:
     """Returns the means over the seeds, in a row for each test set. The first set is the runs' own."""
     rows: list[FigureRow] = []
     for name, maps in zip(set_names, zip(*(run.map_by_set for run in runs), strict=True), strict=True):
@@ -112,7 +112,7 @@ def rows_of_model(model: str, runs: Sequence[RunScores], set_names: Sequence[str
     return rows
 
 
-def mean_leads(runs: Sequence[RunScores], rival_runs: Sequence[RunScores]) -> list[float]:
+def mean_leads(runs: Sequence[SeedScores], rival_runs: Sequence[SeedScores]) -> list[float]:
     """Returns the difference in mAP on each set, in points."""
     gaps = torch.tensor([run.map_by_set for run in runs]) - torch.tensor([run.map_by_set for run in rival_runs])
     return (100 * gaps.mean(0)).tolist()

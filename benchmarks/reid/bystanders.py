@@ -30,7 +30,7 @@ from reid_sparse.video import TrackingSettings
 from reid_sparse.video.stills import sightings_of
 
 _PIECE_SECONDS = 3
-_BOTTOM = 3  # of a box's corners
+_BOTTOM_COLUMN = 3  # of a box's corners
 _RED_LEVELS = 128  # by which red exceeds green in an unmasked pixel of a red frame
 
 
@@ -54,7 +54,7 @@ def _bystander_counts(jpeg: bytes, region: Box, true_boxes: Boxes, person: int) 
     subject = true_boxes.corners[true_boxes.tracks == person][0]
     for box in true_boxes.corners[true_boxes.tracks != person]:
         is_shown = is_unmasked & pixels_in(box)
-        is_behind = subject[_BOTTOM] > box[_BOTTOM]
+        is_behind = subject[_BOTTOM_COLUMN] > box[_BOTTOM_COLUMN]
         is_in_view = is_shown & ~pixels_in(subject) if is_behind else is_shown
         for name, pixels in {"with_bystander": is_shown, "with_bystander_in_view": is_in_view}.items():
             if np.count_nonzero(pixels) * pixel_area > _area(box) / 2:

@@ -26,7 +26,7 @@ from reid_sparse.video import TrackingSettings, add_videos
 from reid_sparse.video.track_file import write_tracks
 
 
-class Appearance(NamedTuple):
+class PersonInFrame(NamedTuple):
     """A true person in one frame."""
 
     person: int
@@ -37,23 +37,23 @@ def _sightings_by_track(gallery: Gallery) -> dict[object, Sighting]:
     return {hit.track: hit.sighting for hit in gallery.items() if hit.sighting}
 
 
-def _appearances_in_stills(sighting: Sighting, truth: Boxes) -> set[Appearance]:
+def _appearances_in_stills(sighting: Sighting, truth: Boxes) -> set[PersonInFrame]:
     people = {still.frame: person_in_box(still.box, still.frame, truth) for still in sighting.stills}
-    return {Appearance(person, frame) for frame, person in people.items() if person is not None}
+    return {PersonInFrame(person, frame) for frame, person in people.items() if person is not None}
 
 
-def _appearances_along(sighting: Sighting, truth: Boxes) -> set[Appearance]:
+def _appearances_along(sighting: Sighting, truth: Boxes) -> set[PersonInFrame]:
     """Returns each true person whom the sighting follows from one of its boxes to the next, in all those frames."""
     people = {frame: person_in_box(box, frame, truth) for frame, box in sorted(sighting.boxes.items())}
     return {
-        Appearance(person, frame)
+        PersonInFrame(person, frame)
         for (first_frame, person), (last_frame, next_person) in itertools.pairwise(people.items())
         if person is not None and person == next_person
         for frame in range(first_frame, last_frame + 1)
     }
 
 
-def _people_of(appearances: set[Appearance]) -> set[int]:
+def _people_of(appearances: set[PersonInFrame]) -> set[int]:
     return {appearance.person for appearance in appearances}
 
 

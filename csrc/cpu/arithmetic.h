@@ -10,7 +10,7 @@ namespace {
 template <typename T>
 struct PlainMath {
   using Real = T;
-  using Operand = T;
+  using OperandType = T;
   static constexpr int kPerWord = 1;
 
   REID_SPARSE_INLINE static Vector<T> to_words(const Vector<T> (&operands)[1]) { return operands[0]; }
@@ -23,7 +23,7 @@ struct PlainMath {
 // Operands are rounded to bfloat16, and sums are float32.
 struct BFloat16Math {
   using Real = float;
-  using Operand = BFloat16;
+  using OperandType = BFloat16;
   static constexpr int kPerWord = 2;
 
   REID_SPARSE_INLINE static Vector<float> to_words(const Vector<float> (&operands)[2]) {

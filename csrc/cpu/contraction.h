@@ -8,7 +8,7 @@ namespace {
 
 // A contraction as a stack of matrix products, in which b fills the lanes.
 struct Arrangement {
-  static Arrangement of(const Indexed& a, const Indexed& b, const Indexed& c) {
+  static Arrangement of(const NamedTensor& a, const NamedTensor& b, const NamedTensor& c) {
     const JointIndex matrices(c, [&](const Mode* mode) { return a.has(mode) && b.has(mode); });
     const JointIndex rows(c, [&](const Mode* mode) { return !b.has(mode); });
     const JointIndex columns(c, [&](const Mode* mode) { return !a.has(mode); });
@@ -36,7 +36,7 @@ struct Arrangement {
   }
 
   Operand a, b;
-  Result c;
+  ResultMatrix c;
 
  private:
   // The cycles to load or store a vector of these slots.
@@ -46,9 +46,9 @@ struct Arrangement {
   }
 };
 
-// Every index must have a live slice. See `Result` for the zeros of c.
+// Every index must have a live slice. See `ResultMatrix` for the zeros of c.
 template <typename Math>
-void contract(const Indexed& a, const Indexed& b, const Indexed& c, int max_threads, Arena& arena) {
+void contract(const NamedTensor& a, const NamedTensor& b, const NamedTensor& c, int max_threads, Arena& arena) {
   const Arrangement given = Arrangement::of(a, b, c);
   const Arrangement swapped = Arrangement::of(b, a, c);
   const Arrangement& best = swapped.cycles<Math>() < given.cycles<Math>() ? swapped : given;
@@ -68,9 +68,10 @@ int64_t contraction(const Contraction& p, const Launch& launch) {
   if (!arena.fits() || !(m.live && n0.live && n1.live && d0.live && d1.live)) return arena.bytes();
   const int64_t* in_a = p.a.stride;
   const int64_t* in_b = p.b.stride;
-  const Indexed a({p.a.data, p.a.dtype, {in_a[p.kM], in_a[p.kD0], in_a[p.kD1]}}, {&m, &d0, &d1});
-  const Indexed b({p.b.data, p.b.dtype, {in_b[p.kN0], in_b[p.kN1], in_b[p.kD0], in_b[p.kD1]}}, {&n0, &n1, &d0, &d1});
-  contract<Math>(a, b, Indexed(p.c, {&m, &n0, &n1}), launch.workers, arena);
+  const NamedTensor a({p.a.data, p.a.dtype, {in_a[p.kM], in_a[p.kD0], in_a[p.kD1]}}, {&m, &d0, &d1});
+  const NamedTensor b({p.b.data, p.b.dtype, {in_b[p.kN0], in_b[p.kN1], in_b[p.kD0], in_b[p.kD1]}},
+                      {&n0, &n1, &d0, &d1});
+  contract<Math>(a, b, NamedTensor(p.c, {&m, &n0, &n1}), launch.workers, arena);
   return arena.bytes();
 }
 

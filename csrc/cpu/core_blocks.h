@@ -30,9 +30,10 @@ struct Axis {
 template <typename Math>
 bool reads_core_in_place(const View& core, const Axis& rows, const Axis& depths) {
   using T = typename Math::Real;
-  constexpr int64_t kRoundBytes = 1024;
+  constexpr int64_t kConflictStrideBytes = 1024;
   const bool are_far_apart = min(depths.mode.size, kMaxDepth) * depths.stride > l2_entries<T>(4);
-  const bool compete = !depths.runs_before(rows) && are_far_apart && depths.stride * sizeof(T) % kRoundBytes == 0;
+  const bool compete =
+      !depths.runs_before(rows) && are_far_apart && depths.stride * sizeof(T) % kConflictStrideBytes == 0;
   return holds_words<Math>(core) && !compete;
 }
 
@@ -51,7 +52,7 @@ template <typename Math>
 class CoreBlocks {
  public:
   using T = typename Math::Real;
-  using Operand = typename Math::Operand;
+  using OperandType = typename Math::OperandType;
   static constexpr int L = kLanes<T>;
 
   // Blocks will have at most `max_rows` and `max_depths` slots.
@@ -122,7 +123,7 @@ class CoreBlocks {
     const int length = chunks_.length();
     for (int64_t row = rows.begin; row < rows.end; ++row, words += pitch_) {
       const Element* from = matrix + across_.offset(row);
-      Operand* to = reinterpret_cast<Operand*>(words) - depths.begin;
+      OperandType* to = reinterpret_cast<OperandType*>(words) - depths.begin;
       if (chunks_.count() > 0) {
         for (const auto *chunk = &chunks_[covered.begin], *end = &chunks_[covered.end]; chunk != end; ++chunk) {
           store(to + chunk->first_slot, chunk->compress(load_first(from + chunk->start, length)));
@@ -154,7 +155,7 @@ class CoreBlocks {
     if (chunks_.count() == 0) {
       for (int64_t row = rows.begin; row < rows.end; ++row) {
         for (int n = 0; n < Math::kPerWord; ++n) {
-          write(reinterpret_cast<Operand*>(to + row) + n, n < Count ? read(from[n] + along_.offset(row)) : T{0});
+          write(reinterpret_cast<OperandType*>(to + row) + n, n < Count ? read(from[n] + along_.offset(row)) : T{0});
         }
       }
       return;

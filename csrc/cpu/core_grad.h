@@ -139,10 +139,10 @@ class PairSource {
 // Which mode gives the rows. The more there are, the fewer pairs must be made. But with a short sum the time goes to
 // writing dcore, whose outermost mode leaves the longest runs. The modes are in the order of dcore's memory.
 inline int row_mode(const Modes& modes, int64_t batch) {
-  constexpr int64_t kEnoughRows = 48;
+  constexpr int64_t kMinLiveRows = 48;
   const int larger_outer = modes[kI].live < modes[kK].live ? kK : kI;
   if (batch > kMaxDepth) return modes[kJ].live > 2 * modes[larger_outer].live ? kJ : larger_outer;
-  return modes[kI].live >= kEnoughRows || modes[kJ].size == 1 ? kI : larger_outer;
+  return modes[kI].live >= kMinLiveRows || modes[kJ].size == 1 ? kI : larger_outer;
 }
 
 // Writes the rows of dcore that hold live entries.
@@ -153,20 +153,20 @@ void core_grad(const Product& p, const Modes& modes, int threads, Arena& arena) 
   const int inner_column = row == kJ ? kK : kJ;
   const bool is_inner_fast = modes[inner_column].size > 1;
   const Mode samples({p.batch}, arena);
-  const Indexed dcore(p.dcore, {&modes[kI], &modes[kK], &modes[kJ]});
+  const NamedTensor dcore(p.dcore, {&modes[kI], &modes[kK], &modes[kJ]});
   const JointIndex none(dcore, [](const Mode*) { return false; });
   const auto only = [&](int number) {
     return JointIndex(dcore, [&](const Mode* mode) { return mode == &modes[number]; });
   };
   const auto input = [&](int number) {
-    const Indexed matrix(p.inputs[number], {&samples, &modes[number]});
+    const NamedTensor matrix(p.inputs[number], {&samples, &modes[number]});
     return Operand(matrix, none, only(number), JointIndex(matrix, [&](const Mode* mode) { return mode == &samples; }));
   };
   const Operand a = input(row);
   const typename PairSource<Math>::Input b{input(is_inner_fast ? outer_column : inner_column),
                                            input(is_inner_fast ? inner_column : outer_column)};
   const JointIndex columns(dcore, [&](const Mode* mode) { return mode != &modes[row]; });
-  const Result c(dcore, none, only(row), columns);
+  const ResultMatrix c(dcore, none, only(row), columns);
   const MatrixProducts<Math, PairSource<Math>> products(a, b, c, threads, arena);
   if (arena.fits()) products.run();
 }

@@ -92,7 +92,7 @@ class BlockPacker {
   void pack_rows(const OperandBlock& block, T* words, int64_t pitch) {
     with_reader(block, [&](const auto& reader) {
       for (int64_t row = 0; row < block.free.size(); ++row) {
-        auto* to = reinterpret_cast<typename Math::Operand*>(words + row * pitch);
+        auto* to = reinterpret_cast<typename Math::OperandType*>(words + row * pitch);
         const auto line = reader.line(row, kLinesAhead);
         for (int64_t depth = 0; depth < block.depths.size(); depth += L) store(to + depth, reader.read(line, depth));
       }
@@ -188,7 +188,7 @@ class BlockPacker {
       for (int n = 0; n < L; ++n) lines[n] = reader.line(slot + n, L);
       const int64_t real_lines = block.free.size() - slot;
       for (int64_t depth = 0; depth < block.depths.size(); depth += L) {
-        Square<T> square;
+        SquareBlock<T> square;
         REID_SPARSE_UNROLL
         for (int n = 0; n < L; ++n) square.rows[n] = n < real_lines ? reader.read(lines[n], depth) : Vector<T>{};
         square.transpose();

@@ -10,18 +10,18 @@ namespace {
 constexpr int kMaxIndices = 4;  // of one tensor
 
 // A tensor whose dimensions are named. Two tensors have an index in common if they point to the same `Mode`.
-class Indexed {
+class NamedTensor {
  public:
   template <int Count>
-  Indexed(const View& tensor, const Mode* const (&indices)[Count]) : view(tensor), count(Count) {
+  NamedTensor(const View& tensor, const Mode* const (&indices)[Count]) : view(tensor), count(Count) {
     static_assert(Count <= kMaxIndices);
     for (int dimension = 0; dimension < Count; ++dimension) index[dimension] = indices[dimension];
   }
 
   // A contiguous tensor that holds the live entries only, side by side.
   template <int Count>
-  static Indexed compact(const View& memory, const Mode* const (&indices)[Count]) {
-    Indexed tensor(memory, indices);
+  static NamedTensor compact(const View& memory, const Mode* const (&indices)[Count]) {
+    NamedTensor tensor(memory, indices);
     tensor.is_compact = true;
     int64_t entries = 1;
     for (int dimension = Count - 1; dimension >= 0; --dimension) {
@@ -52,7 +52,7 @@ struct JointIndex {
   // Takes those indices of `leader` for which belongs(index) is true, in the order of its memory. It leaves out those
   // of size 1.
   template <typename Belongs>
-  JointIndex(const Indexed& leader, const Belongs& belongs) {
+  JointIndex(const NamedTensor& leader, const Belongs& belongs) {
     for (int dimension = 0; dimension < leader.count; ++dimension) {
       const Mode* mode = leader.index[dimension];
       if (mode->size == 1 || !belongs(mode)) continue;
@@ -74,7 +74,7 @@ class Placement {
   // One of the two indices.
   struct Part {
     Part() = default;
-    Part(const Mode* mode, const Indexed& tensor) {
+    Part(const Mode* mode, const NamedTensor& tensor) {
       if (!mode) return;
       live = mode->live;
       stride = tensor.stride(mode);
@@ -88,7 +88,7 @@ class Placement {
     const Mode* gaps = nullptr;  // null if no dead slice lies between the live ones
   };
 
-  Placement(const JointIndex& index, const Indexed& tensor) : fast(index.fast, tensor), slow(index.slow, tensor) {
+  Placement(const JointIndex& index, const NamedTensor& tensor) : fast(index.fast, tensor), slow(index.slow, tensor) {
     if (fast.gaps) return;
     if (fast.live == 1) {
       fast = slow;

@@ -39,7 +39,7 @@ int64_t run_kernels(const Product& p, const Modes& modes, int max_threads, const
     kernel(arena);
     bytes = max(bytes, arena.bytes());
   };
-  const auto run_sweeps = [&](const Sweeps& sweeps) {
+  const auto run_sweeps = [&](const SweepPlan& sweeps) {
     for (int n = 0; n < sweeps.count; ++n) {
       run([&](Arena& arena) { sweep<Math>(p, modes, sweeps.roles[n], threads, arena); });
     }

@@ -24,7 +24,8 @@ class MatrixProducts {
   static constexpr int L = kLanes<T>;
   static constexpr int W = kPanelWidth<T>;
 
-  MatrixProducts(const Operand& a, const typename Panels::Input& b, const Result& c, int max_threads, Arena& arena)
+  MatrixProducts(const Operand& a, const typename Panels::Input& b, const ResultMatrix& c, int max_threads,
+                 Arena& arena)
       : a_(a),
         b_(b),
         c_(c),
@@ -52,7 +53,8 @@ class MatrixProducts {
   void run() const {
     const int64_t count = blocks() * shares_;
     // Long work is handed out as threads come free. Short work gains more from staying in one thread's cache.
-    const Pieces batches = Pieces::counted({0, count}, work() > kLongWorkMultiplyAdds ? 32 * threads_ : threads_, 1);
+    const Partition batches =
+        Partition::counted({0, count}, work() > kLongWorkMultiplyAdds ? 32 * threads_ : threads_, 1);
     Tasks tasks;
     with_team(threads_, [&](Team team) {
       Arena arena(Launch{worker_memory_ + team.rank * worker_bytes_, worker_bytes_});
@@ -67,7 +69,7 @@ class MatrixProducts {
 
  private:
   static constexpr int64_t kMaxRowsOfThinProduct = 24;  // for so few, a copy of b takes as long as the product
-  static constexpr int64_t kStreams = 16;               // that the hardware prefetcher follows at a time
+  static constexpr int64_t kPrefetcherStreams = 16;     // that the hardware prefetcher follows at a time
   static constexpr int64_t kMaxColumns = 4096;
   static constexpr int64_t kMaxRows = 1536;
   static constexpr size_t kStreamedBytes = 32 << 20;  // a larger result would not be in a cache when it is next read
@@ -102,7 +104,7 @@ class MatrixProducts {
 
   int64_t max_depths() const {
     if (b_in_place_ && c_.columns.live() > 4 * W && a_.depth.live() * c_.columns.live() > l2_entries<T>(4)) {
-      return kStreams;
+      return kPrefetcherStreams;
     }
     // A thin product is like a dot product, which plain PyTorch sums in many short pieces. To round as little, so does
     // this.
@@ -147,8 +149,8 @@ class MatrixProducts {
     }
   }
 
-  Pieces finer(int64_t slots, const Pieces& pieces, int64_t step) const {
-    return Pieces::counted({0, slots}, round_up(pieces.count(), threads_), step);
+  Partition finer(int64_t slots, const Partition& pieces, int64_t step) const {
+    return Partition::counted({0, slots}, round_up(pieces.count(), threads_), step);
   }
 
   void run_tasks(Range tasks, Team team, Worker& worker) const {
@@ -234,10 +236,10 @@ class MatrixProducts {
 
   const Operand& a_;
   const typename Panels::Input& b_;
-  const Result& c_;
+  const ResultMatrix& c_;
   int threads_;
   bool b_in_place_;
-  Pieces depths_, columns_, rows_;
+  Partition depths_, columns_, rows_;
   int shares_ = 1;
   bool is_direct_;  // tiles go straight to c
   bool fetches_b_;

@@ -19,7 +19,7 @@ struct OperandBlock {
 
 // An operand as a matrix. Its free index gives the rows or the columns of the result, and its depth is summed over.
 struct Operand {
-  Operand(const Indexed& tensor, const JointIndex& matrices, const JointIndex& free, const JointIndex& depth)
+  Operand(const NamedTensor& tensor, const JointIndex& matrices, const JointIndex& free, const JointIndex& depth)
       : view(tensor.view), matrices(matrices, tensor), free(free, tensor), depth(depth, tensor) {}
 
   // Whether memory is best read along the depth.

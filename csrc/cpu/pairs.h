@@ -21,16 +21,16 @@ class PairsCall {
   // Runs the contractions, as far as they fit. Returns the bytes of the one that takes most.
   int64_t run(Arena free_space) const {
     const View* tensors = problem_.tensors;
-    const Indexed u = like_u(tensors[Pairs::kU]);
-    const Indexed core = like_core(tensors[Pairs::kCore]);
-    const Indexed v = like_v(tensors[Pairs::kV]);
-    const Indexed half = like_half(tensors[Pairs::kHalf].data);
-    const Indexed z(tensors[Pairs::kZ], {&g_, &p_, &q_, &modes_[kK]});
+    const NamedTensor u = like_u(tensors[Pairs::kU]);
+    const NamedTensor core = like_core(tensors[Pairs::kCore]);
+    const NamedTensor v = like_v(tensors[Pairs::kV]);
+    const NamedTensor half = like_half(tensors[Pairs::kHalf].data);
+    const NamedTensor z(tensors[Pairs::kZ], {&g_, &p_, &q_, &modes_[kK]});
     const bool needs_dhalf = tensors[Pairs::kDU].data || tensors[Pairs::kDCore].data;
-    const Indexed dhalf = like_half(free_space.take<char>(needs_dhalf ? half_bytes() : 0));
+    const NamedTensor dhalf = like_half(free_space.take<char>(needs_dhalf ? half_bytes() : 0));
 
     int64_t bytes = free_space.bytes();
-    const auto product = [&](const Indexed& a, const Indexed& b, const Indexed& c) {
+    const auto product = [&](const NamedTensor& a, const NamedTensor& b, const NamedTensor& c) {
       if (!c.view.data) return;
       Arena arena = free_space;  // one contraction's scratch is free for the next
       contract<Math>(a, b, c, threads_, arena);
@@ -69,17 +69,17 @@ class PairsCall {
   }
 
  private:
-  Indexed like_u(const View& tensor) const { return {tensor, {&g_, &p_, &modes_[kI]}}; }
-  Indexed like_v(const View& tensor) const { return {tensor, {&g_, &q_, &modes_[kJ]}}; }
-  Indexed like_core(const View& tensor) const { return {tensor, {&modes_[kI], &modes_[kK], &modes_[kJ]}}; }
+  NamedTensor like_u(const View& tensor) const { return {tensor, {&g_, &p_, &modes_[kI]}}; }
+  NamedTensor like_v(const View& tensor) const { return {tensor, {&g_, &q_, &modes_[kJ]}}; }
+  NamedTensor like_core(const View& tensor) const { return {tensor, {&modes_[kI], &modes_[kK], &modes_[kJ]}}; }
 
   // It has k and j in the order of the core's memory, so that the core is read in runs.
-  Indexed like_half(void* data) const {
+  NamedTensor like_half(void* data) const {
     const View memory{data, problem_.tensors[Pairs::kHalf].dtype};
     const int* order = problem_.dcore_order;
     const Mode* outer = &modes_[order[0] == kI ? order[1] : order[0]];
     const Mode* inner = &modes_[order[2] == kI ? order[1] : order[2]];
-    return Indexed::compact(memory, {&g_, &p_, outer, inner});
+    return NamedTensor::compact(memory, {&g_, &p_, outer, inner});
   }
 
   const Pairs& problem_;

@@ -115,7 +115,7 @@ class Panels {
     }
     for (int64_t start = 0; start < mode.size; start += L) {
       const int count = min(L, mode.size - start);
-      Square<T> square;
+      SquareBlock<T> square;
       REID_SPARSE_UNROLL
       for (int b = 0; b < L; ++b)
         square.rows[b] = b < samples ? load_first(from + b * sample_stride + start, count) : Vector<T>{};
@@ -143,7 +143,7 @@ class Panels {
     }
     for (int64_t start = 0; start < mode.size; start += L) {
       const int count = min(L, mode.size - start);
-      Square<T> square;
+      SquareBlock<T> square;
       REID_SPARSE_UNROLL
       for (int n = 0; n < L; ++n) {
         const bool is_live = n < count && mode.is_live(start + n);

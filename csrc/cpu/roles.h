@@ -50,21 +50,21 @@ double sweep_cost(const Product& p, const Modes& modes, Roles roles) {
 }
 
 // The sweeps that give a problem's outputs.
-struct Sweeps {
+struct SweepPlan {
   Roles roles[2];
   int count;
   double cost;
 };
 
-inline Sweeps cheaper(const Sweeps& a, const Sweeps& b) { return a.cost <= b.cost ? a : b; }
+inline SweepPlan cheaper(const SweepPlan& a, const SweepPlan& b) { return a.cost <= b.cost ? a : b; }
 
 template <typename Math>
-Sweeps one_sweep(const Product& p, const Modes& modes, Roles roles) {
+SweepPlan one_sweep(const Product& p, const Modes& modes, Roles roles) {
   return {{roles}, 1, sweep_cost<Math>(p, modes, roles)};
 }
 
 template <typename Math>
-Sweeps sweep_for_output(const Product& p, const Modes& modes, int mode) {
+SweepPlan sweep_for_output(const Product& p, const Modes& modes, int mode) {
   const auto with_depth = [&](int depth, int other) {
     return cheaper(one_sweep<Math>(p, modes, {other, mode, depth, false, true}),
                    one_sweep<Math>(p, modes, {mode, other, depth, true, false}));
@@ -76,16 +76,16 @@ Sweeps sweep_for_output(const Product& p, const Modes& modes, int mode) {
 
 // One sweep with k as its depth gives both du and dv. Where k is very short, a sweep for each is quicker.
 template <typename Math>
-Sweeps sweeps_for_input_grads(const Product& p, const Modes& modes) {
-  const Sweeps together =
+SweepPlan sweeps_for_input_grads(const Product& p, const Modes& modes) {
+  const SweepPlan together =
       cheaper(one_sweep<Math>(p, modes, {kI, kJ, kK, true, true}), one_sweep<Math>(p, modes, {kJ, kI, kK, true, true}));
-  const Sweeps du = sweep_for_output<Math>(p, modes, kI);
-  const Sweeps dv = sweep_for_output<Math>(p, modes, kJ);
+  const SweepPlan du = sweep_for_output<Math>(p, modes, kI);
+  const SweepPlan dv = sweep_for_output<Math>(p, modes, kJ);
   return cheaper(together, {{du.roles[0], dv.roles[0]}, 2, du.cost + dv.cost});
 }
 
 template <typename Math>
-Sweeps sweeps_for_outputs(const Product& p, const Modes& modes) {
+SweepPlan sweeps_for_outputs(const Product& p, const Modes& modes) {
   if (p.outputs[kI].data && p.outputs[kJ].data) return sweeps_for_input_grads<Math>(p, modes);
   for (int mode : {kI, kK, kJ}) {
     if (p.outputs[mode].data) return sweep_for_output<Math>(p, modes, mode);

@@ -9,8 +9,8 @@ namespace {
 
 // A dense tensor as a stack of matrices. The dead slices of its contiguous index get zeros along with the live ones.
 // Those of any other index must hold zeros already.
-struct Result {
-  Result(const Indexed& tensor, const JointIndex& matrices, const JointIndex& rows, const JointIndex& columns)
+struct ResultMatrix {
+  ResultMatrix(const NamedTensor& tensor, const JointIndex& matrices, const JointIndex& rows, const JointIndex& columns)
       : view(tensor.view), matrices(matrices, tensor), rows(rows, tensor), columns(columns, tensor) {}
 
   bool is_transposed() const { return rows.step() < columns.step(); }
@@ -28,7 +28,7 @@ class Scatter {
  public:
   static constexpr int L = kLanes<T>;
 
-  Scatter(const Result& result, int64_t max_rows, int64_t max_columns, Arena& arena)
+  Scatter(const ResultMatrix& result, int64_t max_rows, int64_t max_columns, Arena& arena)
       : result_(result),
         is_transposed_(result.is_transposed()),
         along_(is_transposed_ ? result.rows : result.columns),
@@ -155,7 +155,7 @@ class Scatter {
   // Makes a line of each of the first L columns.
   void transpose(const T* sums, int64_t rows, int64_t pitch) const {
     for (int64_t row = 0; row < rows; row += L) {
-      Square<T> square;
+      SquareBlock<T> square;
       REID_SPARSE_UNROLL
       for (int n = 0; n < L; ++n) square.rows[n] = load(sums + min(row + n, rows - 1) * pitch);
       square.transpose();
@@ -164,7 +164,7 @@ class Scatter {
     }
   }
 
-  const Result& result_;
+  const ResultMatrix& result_;
   bool is_transposed_;
   const Placement& along_;
   OffsetTable lines_;
@@ -185,8 +185,8 @@ struct StoreTiles {
     constexpr int L = kLanes<T>;
     constexpr int kPanelsAhead = 2;      // with a short sum, waiting for the lines to write is most of the time
     constexpr int kScatteredLanes = 64;  // at a time; for fewer, the call costs more than it hides
-    constexpr int kLast = Vectors - 1;
-    const int in_last = min(L, lanes - tile.first_lane - kLast * L);
+    constexpr int kLastVector = Vectors - 1;
+    const int in_last = min(L, lanes - tile.first_lane - kLastVector * L);
     T* const start = data + tile.first_lane;
     const int64_t* const offsets = rows + tile.first_row;
     const bool adds_sums = adds;
@@ -205,8 +205,8 @@ struct StoreTiles {
         continue;
       }
       REID_SPARSE_UNROLL
-      for (int c = 0; c < kLast; ++c) store(to + c * L, tile.sums[r][c]);
-      store_first(to + kLast * L, tile.sums[r][kLast], in_last);
+      for (int c = 0; c < kLastVector; ++c) store(to + c * L, tile.sums[r][c]);
+      store_first(to + kLastVector * L, tile.sums[r][kLastVector], in_last);
       REID_SPARSE_UNROLL
       for (int c = 0; c < Vectors; ++c) __builtin_prefetch(to + c * L + kPanelsAhead * kPanelWidth<T>, /*rw=*/1);
     }

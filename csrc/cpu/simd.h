@@ -50,8 +50,8 @@ using Integer = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 // sets.
 template <typename T>
 constexpr int64_t row_pitch(int64_t count) {
-  constexpr int64_t kLine = kCacheLineBytes / sizeof(T);
-  return round_up(count, kLine) | kLine;
+  constexpr int64_t kLineEntries = kCacheLineBytes / sizeof(T);
+  return round_up(count, kLineEntries) | kLineEntries;
 }
 
 template <typename T>
@@ -173,8 +173,8 @@ REID_SPARSE_INLINE inline auto load_first(const Element* from, int count) -> dec
     return load(reinterpret_cast<const BFloat16*>(&halves));
   }
 #endif
-  constexpr int kCount = kVectorBytes / sizeof(read(from));
-  if (count == kCount) return load(from);
+  constexpr int kLaneCount = kVectorBytes / sizeof(read(from));
+  if (count == kLaneCount) return load(from);
 #if defined(__AVX2__) && !defined(__AVX512F__)
   if constexpr (sizeof(Element) == 4) return _mm256_maskload_ps(from, __m256i(lane_numbers<float>() < count));
 #endif
@@ -251,14 +251,14 @@ REID_SPARSE_INLINE inline Vector<T> interleave(Vector<T> a, Vector<T> b, std::in
 
 // A square of numbers, one vector a row.
 template <typename T>
-struct Square {
+struct SquareBlock {
   static constexpr int L = kLanes<T>;
 
   REID_SPARSE_INLINE void transpose() {
     constexpr auto kEachLane = std::make_integer_sequence<int, L>();
     REID_SPARSE_UNROLL
     for (int round = 0; round < __builtin_ctz(L); ++round) {
-      const Square before = *this;
+      const SquareBlock before = *this;
       REID_SPARSE_UNROLL
       for (int n = 0; n < L / 2; ++n) {
         rows[2 * n] = interleave<T, 0>(before.rows[n], before.rows[n + L / 2], kEachLane);

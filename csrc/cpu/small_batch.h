@@ -13,7 +13,7 @@ namespace {
 constexpr int kMaxSmallBatch = 8;
 // Rows that are read side by side. Each is a stream for the hardware prefetcher, and one stream does not keep enough
 // loads in flight to reach the memory's bandwidth.
-constexpr int kStreams = 4;
+constexpr int kRowsAtOnce = 4;
 // How many live rows ahead to prefetch. The hardware cannot foresee the jumps over dead ones.
 constexpr int kRowsAhead = 4;
 constexpr int kBytesAhead = 1536;
@@ -100,7 +100,7 @@ struct SmallBatchProblem {
   T* x_inner;         // [chunk][sample][lane], with 0 in the lanes that are dead or that the chunk before has too
 
  private:
-  bool shares_rows(Team team) const { return outer.mode.live < kStreams * team.size; }
+  bool shares_rows(Team team) const { return outer.mode.live < kRowsAtOnce * team.size; }
 
   void gather_live(const View& matrix, const Mode& mode, T* to) const {
     if (!matrix.data) return;
@@ -174,7 +174,8 @@ void small_batch_by_dot_products(const Product& p, const Modes& modes, SmallBatc
     if (p.batch <= Samples / 2) return small_batch_by_dot_products<T, Samples / 2>(p, modes, roles, threads, arena);
   }
   constexpr int L = kLanes<T>;
-  constexpr int kSlices = max(1, min(kStreams, 4 * kPanelVectors / Samples));  // whose sums fit in the registers
+  constexpr int kSlicesAtOnce =
+      max(1, min(kRowsAtOnce, 4 * kPanelVectors / Samples));  // whose sums fit in the registers
   const SmallBatchProblem<T> problem(p, modes, roles, Samples, arena);
   const int64_t middle_size = p.outputs[roles.middle].data ? problem.middle.mode.live * Samples * L : 0;
   const int64_t outer_size = p.outputs[roles.outer].data ? problem.outer.mode.live * Samples * L : 0;
@@ -203,8 +204,8 @@ void small_batch_by_dot_products(const Product& p, const Modes& modes, SmallBatc
     const Range rows = problem.thread_rows(team);
     with_elements<T>(p.core, [&](const auto* core) {
       int64_t first = outers.begin;
-      for (; first + kSlices <= outers.end; first += kSlices)
-        add_dot_products<Samples, kSlices>(problem, core, first, rows, sums);
+      for (; first + kSlicesAtOnce <= outers.end; first += kSlicesAtOnce)
+        add_dot_products<Samples, kSlicesAtOnce>(problem, core, first, rows, sums);
       for (; first < outers.end; ++first) add_dot_products<Samples, 1>(problem, core, first, rows, sums);
     });
     team.wait();  // every thread's sums are whole
@@ -282,14 +283,14 @@ void small_batch_by_row_sums(const Product& p, const Modes& modes, SmallBatchRol
     fill_zero(inner_sums, pitch);
     const Range outers = problem.thread_outers(team);
     const Range rows = problem.thread_rows(team);
-    const int64_t spacing = rows.size() / kStreams;
+    const int64_t spacing = rows.size() / kRowsAtOnce;
     for (int64_t first = outers.begin; first < outers.end; first += group) {
       const Range slices{first, min(first + group, outers.end)};
       T* t = all_t + team.rank * group * size;
       fill_zero(t, slices.size() * size);
       with_elements<T>(p.core, [&](const auto* core) {
-        add_rows<kStreams>(problem, core, slices, {rows.begin, rows.begin + spacing}, spacing, t);
-        add_rows<1>(problem, core, slices, {rows.begin + spacing * kStreams, rows.end}, 0, t);
+        add_rows<kRowsAtOnce>(problem, core, slices, {rows.begin, rows.begin + spacing}, spacing, t);
+        add_rows<1>(problem, core, slices, {rows.begin + spacing * kRowsAtOnce, rows.end}, 0, t);
       });
       for (int64_t slot = slices.begin; slot < slices.end; ++slot, t += size) {
         for (int64_t b = 0; b < p.batch; ++b) {

@@ -107,8 +107,8 @@ class Sweep {
   void run() const {
     const int64_t min_pieces = ceil_div(p_.batch, kMaxSamples);
     const int64_t step = p_.batch >= 2 * threads_ * W ? W : kLanes<T>;
-    const Pieces samples =
-        Pieces::counted({0, p_.batch}, shares_samples_ ? round_up(min_pieces, threads_) : min_pieces, step);
+    const Partition samples =
+        Partition::counted({0, p_.batch}, shares_samples_ ? round_up(min_pieces, threads_) : min_pieces, step);
     Tasks tasks;
     with_team(threads_, [&](Team everyone) {
       T* copies = packed_ + 2 * everyone.rank * core_.copy_size();
@@ -221,7 +221,7 @@ class Sweep {
   Axis outer_;
   bool is_large_;  // the core does not stay in the L2 cache
   bool shares_samples_;
-  Pieces depths_, rows_;
+  Partition depths_, rows_;
   int64_t blocks_;
   CoreBlocks<Math> core_;
   T* packed_;  // two blocks for each thread

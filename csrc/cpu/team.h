@@ -15,15 +15,15 @@ struct Range {
 };
 
 // A range cut evenly into the fewest pieces of at most `limit`. Each piece starts a multiple of `step` after the first.
-class Pieces {
+class Partition {
  public:
-  Pieces(Range whole, int64_t limit, int64_t step = 1) : whole_(whole), step_(step) {
+  Partition(Range whole, int64_t limit, int64_t step = 1) : whole_(whole), step_(step) {
     cut_into(ceil_div(steps(), limit / step));
   }
 
   // Cuts it into this many pieces, or into single steps if those are fewer.
-  static Pieces counted(Range whole, int64_t count, int64_t step) {
-    Pieces pieces(whole, step, step);
+  static Partition counted(Range whole, int64_t count, int64_t step) {
+    Partition pieces(whole, step, step);
     pieces.cut_into(min(count, pieces.steps()));
     return pieces;
   }

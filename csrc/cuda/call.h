@@ -28,8 +28,8 @@ class Call {
  public:
   explicit Call(const Launch& launch) : launch_(launch), arena_(launch) {}
 
-  Order order(const Extent& extent) {
-    Order order{narrow(extent.size), extent.live};
+  SliceOrder order(const Extent& extent) {
+    SliceOrder order{narrow(extent.size), extent.live};
     if (!order.mask) return order;
     order.table = arena_.take<int>(1 + 2 * extent.size);
     packing_.orders[packing_.order_count++] = order;

@@ -39,7 +39,7 @@ struct ContractionKernel {
     }
   }
 
-  Order d0, d1;
+  SliceOrder d0, d1;
   Packed a, b;
   Axis n0;   // of c
   Output c;  // its rows are m, and its columns n1

@@ -73,7 +73,7 @@ struct CoreGradKernel {
 
   Reductions reductions;
   int batch;
-  Order i, k, j;
+  SliceOrder i, k, j;
   Packed u;   // left; its lines are i, and its depth is the samples
   Packed v;   // right; its lines are j
   Packed dz;  // in the order of a right operand; its lines are k

@@ -21,7 +21,7 @@ struct ForwardKernel {
     const int column_tiles = slab < product.slabs.live() ? ceil_div(product.columns.live(), kTileColumns) : 0;
     RowValues totals;
     for (int column_tile = 0; column_tile < column_tiles; ++column_tile) {
-      for_each_pass<Math>([&](auto pass) {
+      for_each_depth_pass<Math>([&](auto pass) {
         const Sums t = product.multiply_slab(pass, slab, row_tile, column_tile);
         product.add_weighted(pass, totals, t, row_tile, column_tile);
       });

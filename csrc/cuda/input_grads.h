@@ -31,7 +31,7 @@ struct InputGradsKernel {
     for (int slab = share * kBlockSlabs + warp_index() / kBlockRowTiles; slab < slabs; slab += dv.parts * kBlockSlabs) {
       RowValues du_totals;
       if (slab < product.slabs.live()) {
-        for_each_pass<Math>([&](auto pass) {
+        for_each_depth_pass<Math>([&](auto pass) {
           const Sums t = product.multiply_slab(pass, slab, row_tile, column_tile);
           product.add_weighted(pass, du_totals, t, row_tile, column_tile);
           add_times_u(pass, dv_sums, staged, t, row_tile, slab);
@@ -56,8 +56,8 @@ struct InputGradsKernel {
 
  private:
   template <int First, int End>
-  REID_SPARSE_DEVICE void add_times_u(Pass<First, End>, Sums& sums, StagedBand& staged, const Sums& t, int row_tile,
-                                      int slab) const {
+  REID_SPARSE_DEVICE void add_times_u(DepthPass<First, End>, Sums& sums, StagedBand& staged, const Sums& t,
+                                      int row_tile, int slab) const {
     const int64_t column = product.slabs.slice_at(slab) * u_stride_i;
     RowValues weights;
     u.with_elements([&](auto elements) {

@@ -103,8 +103,8 @@ class ProductCall {
 
   const Product& p_;
   Call call_;
-  Order samples_;
-  Order modes_[3];
+  SliceOrder samples_;
+  SliceOrder modes_[3];
 };
 
 template <typename Math>
@@ -116,7 +116,7 @@ int64_t run(const Product& p, const Launch& launch) {
 template <typename Math>
 int64_t run(const Contraction& p, const Launch& launch) {
   Call call(launch);
-  Order orders[5];
+  SliceOrder orders[5];
   for (int index = 0; index < 5; ++index) orders[index] = call.order(p.extent[index]);
   const auto axis = [&](const View& tensor, int index) { return Axis{orders[index], tensor.stride[index]}; };
   const bool has_d0 = orders[p.kD0].size > 1 || orders[p.kD0].mask;

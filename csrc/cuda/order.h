@@ -7,7 +7,7 @@
 
 namespace reid_sparse::cuda {
 
-struct Order {
+struct SliceOrder {
   // These three read the table, which a launch before this one has written.
   REID_SPARSE_DEVICE int live() const { return mask ? load(table) : size; }
   REID_SPARSE_DEVICE int slice_at(int slot) const { return mask ? load(table + 1 + slot) : slot; }
@@ -48,7 +48,7 @@ struct Order {
 struct Axis {
   REID_SPARSE_DEVICE int64_t offset(int slot) const { return order.slice_at(slot) * stride; }
 
-  Order order;
+  SliceOrder order;
   int64_t stride = 0;
 };
 

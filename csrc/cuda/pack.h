@@ -50,7 +50,7 @@ struct PackJob {
   static constexpr int64_t kDeadOffset = -1;  // the offset of a slot that is not live
 
   // Where the piece's slices are in the tensor.
-  struct Offsets {
+  struct SourceOffsets {
     int64_t slab[1];
     int64_t lines[kColumnBands * kBandLines];
     int64_t depths[kPieceSteps * 2 * kStepWords];
@@ -58,7 +58,7 @@ struct PackJob {
 
   REID_SPARSE_HOST_DEVICE int pieces() const { return ceil_div(to.steps, kPieceSteps); }
 
-  REID_SPARSE_DEVICE void run(int block, Offsets& offsets) const {
+  REID_SPARSE_DEVICE void run(int block, SourceOffsets& offsets) const {
     MixedRadix digits(block);
     const int piece = digits.next(pieces());
     const int tile = digits.next(to.tiles);
@@ -110,7 +110,7 @@ struct PackJob {
   }
 
   template <int PerWord, typename Source>
-  REID_SPARSE_DEVICE void pack_piece(Source source, const Offsets& offsets, Fragment* fragments) const {
+  REID_SPARSE_DEVICE void pack_piece(Source source, const SourceOffsets& offsets, Fragment* fragments) const {
     for (int n = warp_index(); n < kPieceSteps * to.bands; n += kWarps) {
       const int64_t* step_depths = offsets.depths + n / to.bands * kStepWords * PerWord;
       if (step_depths[0] == kDeadOffset) return;
@@ -136,7 +136,7 @@ struct PackJob {
 
 // Block 0 writes the tables, and the others pack.
 struct PackKernel {
-  using Shared = PackJob::Offsets;
+  using Shared = PackJob::SourceOffsets;
   static constexpr int kBlocksPerProcessor = 4;
 
   REID_SPARSE_DEVICE void run(Shared& shared) const {
@@ -150,7 +150,7 @@ struct PackKernel {
     job->run(block, shared);
   }
 
-  Order orders[5];
+  SliceOrder orders[5];
   int order_count = 0;
   PackJob jobs[6];
   int job_count = 0;

@@ -28,7 +28,7 @@ struct SlabProduct {
   // Computes the pass's groups of t. It is 0 past the live groups of columns, and in the other dead ones if x is
   // finite.
   template <int First, int End>
-  REID_SPARSE_DEVICE Sums multiply_slab(Pass<First, End> pass, int slab, int row_tile, int column_tile) const {
+  REID_SPARSE_DEVICE Sums multiply_slab(DepthPass<First, End> pass, int slab, int row_tile, int column_tile) const {
     Sums t;
     const StepReader reader(x.at(0, row_tile), core.at(slab, column_tile), core.step_pitch());
     multiply<Math>(pass, t, reader, depths.live(), live_groups(columns.live(), column_tile));
@@ -37,7 +37,7 @@ struct SlabProduct {
 
   // Adds t v, over this lane's columns in the pass, to `totals`.
   template <int First, int End>
-  REID_SPARSE_DEVICE void add_weighted(Pass<First, End>, RowValues& totals, const Sums& t, int row_tile,
+  REID_SPARSE_DEVICE void add_weighted(DepthPass<First, End>, RowValues& totals, const Sums& t, int row_tile,
                                        int column_tile) const {
     const int groups = live_groups(columns.live(), column_tile);
     const int live_from_lane = columns.live() - column_tile * kTileColumns - Sums::column(0, 0);
@@ -75,7 +75,7 @@ struct SlabProduct {
   }
 
   int batch;
-  Order slabs, depths, columns;
+  SliceOrder slabs, depths, columns;
   Packed x;     // left; its lines are the samples
   Packed core;  // right; its lines are j
   Packed v;     // float32 in the order of the sums; its lines are the samples, and a step is a group of j

@@ -42,26 +42,26 @@ class StepReader {
 // Each count of groups has a loop of its own, so that there is no branch between the multiplications.
 template <typename Math, int First, int End, typename Reader>
 REID_SPARSE_DEVICE void multiply_groups(Sums& sums, Reader& reader, int depth, int groups) {
-  constexpr int kAhead = Math::kStepsAhead;
+  constexpr int kStepsAhead = Math::kStepsAhead;
   if (groups < End) {
     if constexpr (End > First + 1) multiply_groups<Math, First, End - 1>(sums, reader, depth, groups);
     return;
   }
   int remaining = ceil_div(depth, step_depth(Math::kEncoding));
-  Step loaded[kAhead] = {};
+  Step loaded[kStepsAhead] = {};
   REID_SPARSE_UNROLL
-  for (int n = 0; n < kAhead; ++n) {
+  for (int n = 0; n < kStepsAhead; ++n) {
     if (n < remaining) reader.read(loaded[n], First, End);
   }
   Math math;
   REID_SPARSE_DO_NOT_UNROLL
-  for (; remaining > 0; remaining -= kAhead) {
+  for (; remaining > 0; remaining -= kStepsAhead) {
     REID_SPARSE_UNROLL
-    for (int n = 0; n < kAhead; ++n) {
+    for (int n = 0; n < kStepsAhead; ++n) {
       if (n >= remaining) break;
       reader.finish(loaded[n]);
       math.template add_step<First, End>(sums, loaded[n]);
-      if (n + kAhead < remaining) reader.read(loaded[n], First, End);
+      if (n + kStepsAhead < remaining) reader.read(loaded[n], First, End);
     }
   }
   math.template finish<First, End>(sums);
@@ -69,21 +69,21 @@ REID_SPARSE_DEVICE void multiply_groups(Sums& sums, Reader& reader, int depth, i
 
 // The groups that one pass over the depth takes.
 template <int First, int End>
-struct Pass {};
+struct DepthPass {};
 
 // Calls use(pass) for each of the passes that a tile needs in this arithmetic.
 template <typename Math, int First = 0, typename Use>
-REID_SPARSE_DEVICE void for_each_pass(const Use& use) {
+REID_SPARSE_DEVICE void for_each_depth_pass(const Use& use) {
   constexpr int kEnd = First + Math::kGroupsAtOnce;
-  use(Pass<First, kEnd>{});
-  if constexpr (kEnd < kGroups) for_each_pass<Math, kEnd>(use);
+  use(DepthPass<First, kEnd>{});
+  if constexpr (kEnd < kGroups) for_each_depth_pass<Math, kEnd>(use);
 }
 
 // Adds the product over `depth` live slices to those of the first `groups` groups of the sums that are in the pass.
 template <typename Math, int First, int End, typename Reader>
-REID_SPARSE_DEVICE void multiply(Pass<First, End>, Sums& sums, Reader reader, int depth, int groups) {
+REID_SPARSE_DEVICE void multiply(DepthPass<First, End>, Sums& sums, Reader reader, int depth, int groups) {
   if constexpr (std::is_same_v<Math, ExactMath>) {
-    if (depth <= ResidualMath::kMaxDepth) multiply<ResidualMath>(Pass<First, End>{}, sums, reader, depth, groups);
+    if (depth <= ResidualMath::kMaxDepth) multiply<ResidualMath>(DepthPass<First, End>{}, sums, reader, depth, groups);
     for (int done = 0; done < depth; done += Math::kRunDepth) {
       multiply_groups<Math, First, End>(sums, reader, min_int(depth - done, Math::kRunDepth), groups);
     }
@@ -95,7 +95,7 @@ REID_SPARSE_DEVICE void multiply(Pass<First, End>, Sums& sums, Reader reader, in
 // The same in all passes.
 template <typename Math, typename Reader>
 REID_SPARSE_DEVICE void multiply(Sums& sums, const Reader& reader, int depth, int groups) {
-  for_each_pass<Math>([&](auto pass) { multiply<Math>(pass, sums, reader, depth, groups); });
+  for_each_depth_pass<Math>([&](auto pass) { multiply<Math>(pass, sums, reader, depth, groups); });
 }
 
 // One band of a warp's sums in shared memory, from where it can be written in whole rows.

@@ -4,6 +4,7 @@ import json
 import shutil
 import sys
 import tarfile
+from pathlib import Path
 
 import pytest
 import torch
@@ -35,7 +36,7 @@ def test_the_inputs_hold_what_is_read_and_no_more(market_folder, tiny_data, tmp_
     for name in ("config.json", "preprocessor_config.json"):
         (tmp_path / name).write_text("{}")
     weights = str(tmp_path / "weights")
-    sources = pack.Sources(market_folder, tiny_data.train[0].path.parents[1], weights, weights, str(tmp_path), [], "")
+    sources = pack.InputSources(market_folder, Path(tiny_data.origin), weights, weights, str(tmp_path), [], "3.12")
     pack.pack(sources, tmp_path / "inputs")
 
     market = unpacked(tmp_path / "inputs" / MARKET, tmp_path / "first")

@@ -6,7 +6,7 @@ import torch
 
 from reid_sparse.ops.torch_internals import keep_gpu_busy
 
-_RUNS = 5
+_TIMED_RUNS = 5
 _HEAD_START_CYCLES = 20_000_000  # about 10 ms: the host queues all runs within them
 
 
@@ -23,8 +23,8 @@ def milliseconds(call: Callable[[], object], hide_host: bool) -> float:
     if hide_host:
         keep_gpu_busy(_HEAD_START_CYCLES)
     start.record()
-    for _ in range(_RUNS):
+    for _ in range(_TIMED_RUNS):
         call()
     end.record()
     end.synchronize()
-    return start.elapsed_time(end) / _RUNS
+    return start.elapsed_time(end) / _TIMED_RUNS

@@ -80,7 +80,7 @@ constexpr int kStepColumns = 8;
 
 // The operands of one warp's tensor-core step, c += a b.
 template <int Depth>
-struct Step {
+struct MmaOperands {
   float a[kStepRows][Depth];
   float b[kStepColumns][Depth];
   float c[kStepRows][kStepColumns];
@@ -98,7 +98,7 @@ bool is_all_finite(const float (&values)[Depth]) {
 
 // Zeros times finite numbers leave a sum as it is. They are passed over, since small problems are mostly padding.
 template <int Depth>
-void multiply(Step<Depth>& step) {
+void multiply_for_warp(MmaOperands<Depth>& step) {
   bool is_zero_column[kStepColumns];
   bool is_finite_column[kStepColumns];
   for (int column = 0; column < kStepColumns; ++column) {
@@ -128,7 +128,7 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode
   emulator_counts.tensor_core_steps += lane == 0 ? 1 : 0;
   warps_that_multiplied.set(warp);
   if (emulator_counts.only_counts) return;
-  static Step<8 * PerWord> steps[kBlockWarps];
+  static MmaOperands<8 * PerWord> steps[kBlockWarps];
   auto& step = steps[warp];
   const int g = lane / 4;
   const int t = lane % 4;
@@ -139,7 +139,7 @@ void mma(float (&c)[4], const uint32_t (&a)[4], uint32_t b0, uint32_t b1, Decode
     step.b[g][depth + 4 * PerWord] = decode(b1, part);
   }
   for (int w = 0; w < 4; ++w) step.c[g + 8 * (w / 2)][2 * t + w % 2] = c[w];
-  if (warp_barriers[warp].arrived == kWarpThreads - 1) multiply(step);
+  if (warp_barriers[warp].arrived == kWarpThreads - 1) multiply_for_warp(step);
   wait_for_warp();
   for (int w = 0; w < 4; ++w) c[w] = step.c[g + 8 * (w / 2)][2 * t + w % 2];
 }

@@ -11,7 +11,7 @@ from torch import Tensor
 from reid_sparse.ops.backends.triton import pack
 from reid_sparse.ops.backends.triton.arithmetic import precision
 from reid_sparse.ops.backends.triton.core_grad import REDUCE_BLOCK, core_grad_kernel
-from reid_sparse.ops.backends.triton.replay import Launch, Replay, Workspace
+from reid_sparse.ops.backends.triton.replay import Launch, Replay, WorkspaceLayout
 from reid_sparse.ops.backends.triton.slabs import slabs_kernel
 from reid_sparse.ops.backends.triton.tiles import SCALAR_LOAD_TILE, CoreGradTile, SlabTile, Tile, TileTable
 from reid_sparse.ops.jobs import MODES, Backward, Tensors, gradient_order
@@ -84,7 +84,7 @@ class Pass:
             "PACKED": has_masks,
             "PRECISION": precision(u.dtype, self._depths),
         }
-        self._workspace = Workspace()
+        self._workspace = WorkspaceLayout()
         if self._for_inputs:
             self._workspace.add("dv_parts", torch.float32, self._slab_groups * v.numel())
         if has_masks:

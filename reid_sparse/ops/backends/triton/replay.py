@@ -32,7 +32,7 @@ class Launch:
         return [self.numbers[name] for name in self.kernel.arg_names[len(self.tensors) :]]
 
 
-class Workspace:
+class WorkspaceLayout:
     """Named parts of one allocation, which each call makes anew."""
 
     def __init__(self) -> None:
@@ -58,7 +58,7 @@ class Workspace:
 class Replay:
     """Some launches in a row. `names` are those of the tensors that each call brings."""
 
-    def __init__(self, launches: Sequence[Launch], names: Sequence[str], workspace: Workspace) -> None:
+    def __init__(self, launches: Sequence[Launch], names: Sequence[str], workspace: WorkspaceLayout) -> None:
         places = {name: n for n, name in enumerate([*names, *workspace.offsets])}
         self._launches = launches
         self._workspace = workspace
