@@ -120,11 +120,16 @@ def fading(pixels, second):
     return pixels * np.interp(second, [20, 40], [1, 0.4])
 
 
+def cloud(pixels, second):
+    """It is too quick for the threshold of noise to cover it."""
+    return pixels * np.interp(second, [30, 32, 50, 52], [1, 0.7, 0.7, 1])
+
+
 def infrared(pixels, second):
     return pixels if second < 30.5 else (200 - pixels[..., 1:2]) * np.linspace(0.5, 1.2, SIZE[0])[:, None] * [1, 1, 1]
 
 
-@pytest.mark.parametrize(("light", "max_samples"), [(None, 0), (fading, 0), (infrared, 7)])
+@pytest.mark.parametrize(("light", "max_samples"), [(None, 0), (fading, 0), (cloud, 0), (infrared, 7)])
 def test_noise_a_clock_and_light_do_not_keep_it_busy(light, max_samples, add, detected, decoded, gallery, tmp_path):
     add(
         write(tmp_path / "start.mp4", pictures(14, light=light)),
