@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import random
@@ -19,6 +20,7 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
 torch.backends.cuda.matmul.fp32_precision = "ieee"
 
+ALLOCATIONS_PER_COLLECTION = 50_000
 HAS_VIDEO_EXTRA = all(map(find_spec, ("av", "supervision", "trackers", "transformers")))
 collect_ignore = [] if HAS_VIDEO_EXTRA else ["tracking", "video"]
 
@@ -34,6 +36,17 @@ def pytest_terminal_summary(terminalreporter):
 @pytest.fixture(scope="session")
 def has_video_extra():
     return HAS_VIDEO_EXTRA
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_garbage_collection():
+    """Python collects less often, and does not walk all of torch each time."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    gc.freeze()
+    yield
+    gc.unfreeze()
+    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture(autouse=True)
@@ -126,8 +139,8 @@ def knowledge_graph(tmp_path_factory):
     triples = product(range(30), range(1, 4), range(30))
     facts = [f"e{head}\tr{step}\te{tail}\n" for head, step, tail in triples if (head + step - tail) % 5 == 0]
     random.Random(0).shuffle(facts)
-    for split, own in {"valid": facts[:40], "test": facts[40:80], "train": facts[80:]}.items():
-        (folder / f"{split}.txt").write_text("".join(own))
+    for split, lines in {"valid": facts[:40], "test": facts[40:80], "train": facts[80:]}.items():
+        (folder / f"{split}.txt").write_text("".join(lines))
     return folder
 
 

@@ -2,7 +2,6 @@ import pytest
 
 from benchmarks.harness import timing
 from benchmarks.op import roofline
-from python_tests.garbage_collection import quick_garbage_collection  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

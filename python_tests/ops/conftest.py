@@ -6,7 +6,6 @@ import pytest
 import torch
 from filelock import FileLock
 
-from python_tests.garbage_collection import quick_garbage_collection  # noqa: F401
 from reid_sparse.ops.backends import cuda, native, registry
 from reid_sparse.ops.dispatch import plans
 

@@ -120,9 +120,7 @@ sys.path.insert(0, {str(tmp_path)!r})
 for name in list(sys.modules):  # a fork has them already
     if name.startswith(("cv2", "supervision", "trackers", "reid_sparse.extras", "reid_sparse.tracking")):
         del sys.modules[name]
-from python_tests.benchmarks.reid_scripts import fork_python_commands
 from reid_sparse.tracking.boxes.table import Boxes
-from python_tests.benchmarks.reid_scripts import fork_python_commands
 from reid_sparse.tracking.linking.association import run_bytetrack
 boxes = Boxes.concatenated([Boxes.of_frame(n, n / 10, [(n, 0, n + 40, 100)], [1]) for n in range(1, 5)])
 print(*run_bytetrack(boxes, 10), "cv2" in sys.modules)

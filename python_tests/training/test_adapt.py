@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from python_tests.forked import run_forked
 from reid_sparse import Extractor
 from reid_sparse.cli.main import main
 from reid_sparse.data.images import open_image
@@ -17,7 +18,6 @@ from reid_sparse.training import override, run_files, train
 from reid_sparse.training.adaptation import adapting, gain
 from reid_sparse.training.engine.checkpoint import CHECKPOINT_FORMAT
 
-from .forked import run_forked
 from .test_kept_work import Killed, kill_at, state_of
 from .test_run import assert_same_weights, signal_after
 

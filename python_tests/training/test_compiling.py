@@ -7,6 +7,7 @@ import torch
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
+from python_tests.forked import run_forked
 from reid_sparse.data.store import ImageStore
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
@@ -14,8 +15,6 @@ from reid_sparse.training.engine.compiling import CompiledStreams, should_compil
 from reid_sparse.training.engine.loop import Trainer
 from reid_sparse.training.start import start_model
 from reid_sparse.training.tasks import identities
-
-from .forked import run_forked
 
 COMPILE = torch.compile
 

@@ -11,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from python_tests.forked import run_forked
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
@@ -21,8 +22,6 @@ from reid_sparse.training.engine import loop
 from reid_sparse.training.pretraining import finetune_stream, pretrain_stream
 from reid_sparse.training.run_folder import ActiveRun
 from reid_sparse.training.tasks.moco import MocoSettings
-
-from .forked import run_forked
 
 TRAIN = ["-m", "reid_sparse.train"]
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]

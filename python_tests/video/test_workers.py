@@ -1,4 +1,3 @@
-import multiprocessing
 import os
 import shutil
 import signal
@@ -12,6 +11,7 @@ import psutil
 import pytest
 import torch
 
+from python_tests.forked import fork_server
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
 from reid_sparse.tracking.detection.detection_call import DetectionCall
@@ -43,7 +43,7 @@ def cluster():
     dask = pytest.importorskip("dask")
     options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
-        dask.config.set({"distributed.worker.multiprocessing-method": "fork"}),
+        dask.config.set({"distributed.worker.multiprocessing-method": fork_server().get_start_method()}),
         distributed.LocalCluster(**options, memory_limit=None) as cluster,
     ):
         yield cluster.scheduler_address
@@ -52,7 +52,7 @@ def cluster():
 @pytest.fixture
 def forked_workers(monkeypatch):
     """Local workers are forks, which need not import torch again."""
-    forking = partial(loky.ProcessPoolExecutor, context=multiprocessing.get_context("fork"))
+    forking = partial(loky.ProcessPoolExecutor, context=fork_server())
     monkeypatch.setattr(loky, "ProcessPoolExecutor", forking)
 
 

@@ -3,11 +3,18 @@
 import multiprocessing
 import os
 import socket
+from multiprocessing import forkserver
 
 import torch
 
-_CONTEXT = multiprocessing.get_context("forkserver")
 _LIBRARIES = ["pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "matplotlib.figure", "scipy.cluster"]
+
+
+def fork_server():
+    """Starts the server, and returns its context. A fork of the tests' own process could inherit a held lock."""
+    forkserver.set_forkserver_preload(_LIBRARIES)
+    forkserver.ensure_running()
+    return multiprocessing.get_context("forkserver")
 
 
 def _start(function, arguments, environment, folder):
@@ -20,7 +27,6 @@ def _start(function, arguments, environment, folder):
 
 def run_forked(function, *arguments, processes=1):
     """Calls the function in each process, with the variables that torchrun would set. Returns their exit codes."""
-    _CONTEXT.set_forkserver_preload(_LIBRARIES)
     with socket.create_server(("127.0.0.1", 0)) as server:
         _, port = server.getsockname()
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "GLOO_SOCKET_IFNAME": "lo"}
@@ -29,7 +35,7 @@ def run_forked(function, *arguments, processes=1):
     for rank in range(processes):
         variables = {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
         start_arguments = function, arguments, os.environ | variables, os.path.realpath(".")
-        children.append(_CONTEXT.Process(target=_start, args=start_arguments))
+        children.append(fork_server().Process(target=_start, args=start_arguments))
         children[-1].start()
     for child in children:
         child.join(timeout=240)
