@@ -15,6 +15,7 @@ from reid_sparse.search.pictures import crops_in
 from reid_sparse.tracking import frame_samples, tracker
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.video import TrackingSettings, add_videos
+from reid_sparse.video.mot_text import lines_of
 
 ANYONE = np.zeros((32, 16, 3), np.uint8)
 
@@ -180,9 +181,13 @@ def test_erasing_a_sighting_leaves_no_trace_and_lasts(people, door, detected, ca
     assert len(people) == 4
 
 
-def test_an_erased_person_is_not_left_in_the_scenes_of_others(people, clip):
-    people.erase_sightings("door:3")  # who is dressed in yellow
-    hits = [hit for hit in hits_of(people) if 2 in clip.shots[hit.sighting.best.frame - 1].boxes]
+def test_an_erased_person_is_not_left_in_the_scenes_of_others(gallery, clip, door, detected):
+    kept = (clip.boxes.frames >= 21) & (clip.boxes.frames <= 32)  # the third walker is in plain view in these
+    door.with_suffix(".txt").write_text("".join(lines_of(clip.boxes[kept])))
+    add_videos(gallery, [door], detected)
+    in_yellow = min(hits_of(gallery), key=lambda hit: hit.sighting.best.box[0])  # who is left of all others
+    gallery.erase_sightings(f"door:{in_yellow.track}")
+    hits = hits_of(gallery)
     assert hits
     for hit in hits:
         shot = clip.shots[hit.sighting.best.frame - 1]

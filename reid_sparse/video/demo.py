@@ -21,6 +21,8 @@ _CAMERAS = ("door", "hall")
 _PEOPLE_COUNT = 12  # they all pass both cameras
 _CLIP_SECONDS = 24
 _SECONDS_APART = 1.5  # between two people's coming in
+# With its macroblock tree, x264 gives other bytes on each run on a processor with AVX-512.
+_ENCODER_OPTIONS = {"preset": "veryfast", "threads": "1", "mbtree": "0"}
 _MISSED_SHARE = 0.05  # the share of boxes that the pretended detector misses
 _JITTER_PIXELS = 1.5
 
@@ -41,7 +43,7 @@ def record(shots: Iterable[Shot], rng: np.random.Generator) -> tuple[bytes, Boxe
     content = io.BytesIO()
     tables = []
     with av.open(content, "w", format="mp4") as container:
-        stream = container.add_stream("libx264", Fraction(FRAME_RATE), options={"preset": "veryfast", "threads": "1"})
+        stream = container.add_stream("libx264", Fraction(FRAME_RATE), options=_ENCODER_OPTIONS)
         for number, shot in enumerate(shots, start=1):
             if number == 1:
                 stream.width, stream.height = shot.image.size
