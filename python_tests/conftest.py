@@ -19,8 +19,8 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # each worker has one core
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # Triton reads it on import
 torch.backends.cuda.matmul.fp32_precision = "ieee"
+gc.set_threshold(50_000)  # compilers, interpreters and imports make millions of small objects
 
-ALLOCATIONS_PER_COLLECTION = 50_000
 HAS_VIDEO_EXTRA = all(map(find_spec, ("av", "supervision", "trackers", "transformers")))
 collect_ignore = [] if HAS_VIDEO_EXTRA else ["tracking", "video"]
 
@@ -40,13 +40,10 @@ def has_video_extra():
 
 @pytest.fixture(autouse=True, scope="module")
 def quick_garbage_collection():
-    """Python collects less often, and does not walk all of torch each time."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
+    """A collection does not walk all of torch."""
     gc.freeze()
     yield
     gc.unfreeze()
-    gc.set_threshold(*thresholds)
 
 
 @pytest.fixture(autouse=True)

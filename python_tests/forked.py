@@ -8,6 +8,7 @@ from multiprocessing import forkserver
 import torch
 
 _LIBRARIES = ["pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "matplotlib.figure", "scipy.cluster"]
+_LIBRARIES += ["distributed", "supervision", "trackers", "reid_sparse.training"]  # the server skips what is missing
 
 
 def fork_server():

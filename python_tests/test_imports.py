@@ -77,8 +77,10 @@ def imports_of_other_parts(file):
             yield rest
 
 
-def loaded_by(code):
-    output = subprocess.check_output([sys.executable, "-c", f"{code}; import sys; print(*sys.modules)"], text=True)
+def loaded_by(code, after="pass"):
+    """Returns the modules that `code` loads in a new Python, which has run `after` first."""
+    script = f"import sys; {after}; before = set(sys.modules); {code}; print(*sys.modules.keys() - before)"
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
     return set(output.split())
 
 
@@ -110,9 +112,9 @@ def test_only_the_index_knows_sql_slots_and_rows():
 def test_the_layers_need_nothing_but_torch_and_numpy():
     """As after `pip install --no-deps`. torch's own imports, some of which it makes only on use, do not count."""
     use_torch = "import numpy, torch; torch.optim.Adam([torch.ones(1)]); torch.ones(1, device='meta').add(1)"
-    modules = loaded_by(f"{use_torch}; import runpy; runpy.run_path({str(LAYER_ALONE)!r})")
+    modules = loaded_by(f"import runpy; runpy.run_path({str(LAYER_ALONE)!r})", after=use_torch)
     assert "_reid_sparse_C" in modules
-    packages = {name.partition(".")[0] for name in modules - loaded_by(use_torch)}
+    packages = {name.partition(".")[0] for name in modules}
     assert packages - sys.stdlib_module_names <= {"_reid_sparse_C", "reid_sparse", "torch", "numpy"}
     parts = {name.split(".")[1] for name in modules if name.startswith("reid_sparse.")}
     assert parts <= {"errors", "ops", "tucker"}

@@ -144,7 +144,7 @@ def test_a_network_that_keeps_tensors_in_eval_mode_can_be_frozen_and_copied():
         ({"backbone": "timm:resnet_18"}, "no network 'resnet_18'; did you mean timm:resnet18"),
         ({"backbone": "timm:resnet18.nothing"}, "no weights 'resnet18.nothing'; it has resnet18.a1_in1k"),
         ({"backbone": "timm:hf-hub:timm/resnet18.a1_in1k"}, "timm has no network"),
-        ({"backbone": "timm:vgg11", "image_size": (8, 8)}, "cannot take images of 8 x 8"),
+        ({"backbone": "timm:densenet121", "image_size": (8, 8)}, "cannot take images of 8 x 8"),
         ({"backbone": "timm:vgg11", "drop_path": 0.1}, "cannot build vgg11"),
         ({"image_size": (64, 16), "last_stride": 2}, "image_size must be from 32"),
     ],

@@ -1,5 +1,7 @@
 """Our vision transformer against timm's, with random weights: nothing here downloads."""
 
+import copy
+
 import onnx
 import pytest
 import timm
@@ -70,6 +72,9 @@ def test_a_saved_model_gives_the_same_embeddings(model, tmp_path):
 
 
 def test_its_export_needs_nothing_that_opencv_4_lacks(model, tmp_path):
+    model = copy.deepcopy(model)
+    for stage in model.stages_of("identity")[1:-1]:  # their blocks are like the last stage's
+        stage.blocks.clear()
     assert export_onnx(model, tmp_path / "x.onnx") < 1e-4
     operators = {node.op_type for node in onnx.load(tmp_path / "x.onnx").graph.node}
     assert not operators & {"Expand", "Where", "Shape", "Gather", "GatherND", "Einsum"}

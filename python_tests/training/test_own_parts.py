@@ -3,6 +3,7 @@
 import json
 import signal
 from dataclasses import replace
+from functools import partial
 
 import pytest
 import timm
@@ -41,6 +42,8 @@ def train_with_a_stop(data, recipe, out, make_losses=dict):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_a_timm_backbone_from_training_to_search_and_onnx(family, tiny_data, tiny_recipe, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    if "vit" in FAMILIES[family]["backbone"]:  # the time of an export grows with the blocks
+        monkeypatch.setattr(timm, "create_model", partial(timm.create_model, depth=2))
     common = {"image_size": (64, 64), "epochs": 2, "layer_decay": 0.9, "clip_gradients": 5}
     recipe = override(tiny_recipe, FAMILIES[family], common)
     run = train(tiny_data, recipe, tmp_path / "whole", "cpu")

@@ -36,7 +36,7 @@ def test_the_dtype_follows_the_gpu(monkeypatch, capability, dtype):
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_a_run_learns_and_resumes_exactly(tiny_data, tiny_recipe, tmp_path, monkeypatch, dtype):
     monkeypatch.setattr(precision, "fastest_dtype", lambda _: dtype)
-    recipe = replace(tiny_recipe, epochs=10, bfloat16=True)
+    recipe = replace(tiny_recipe, epochs=6, bfloat16=True)
     metrics = train(tiny_data, recipe, tmp_path / "whole", "cpu").metrics
     assert metrics["mAP"] > metrics["untrained_mAP"] + 0.1
     assert metrics["sparsity"] == [0.25, 0.5, 0.25]
