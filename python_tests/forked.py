@@ -3,18 +3,19 @@
 import multiprocessing
 import os
 import socket
+import sys
 from multiprocessing import forkserver
 
+import pytest
 import torch
-
-_LIBRARIES = ["pytest", "timm", "torch._dynamo", "torch.utils.tensorboard", "matplotlib.figure", "scipy.cluster"]
-_LIBRARIES += ["distributed", "supervision", "trackers", "reid_sparse.training"]  # the server skips what is missing
 
 
 def fork_server():
     """Starts the server, and returns its context. A fork of the tests' own process could inherit a held lock."""
-    forkserver.set_forkserver_preload(_LIBRARIES)
-    forkserver.ensure_running()
+    forkserver.set_forkserver_preload(["python_tests.fork_server_imports"])
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
+        forkserver.ensure_running()
     return multiprocessing.get_context("forkserver")
 
 
