@@ -31,9 +31,10 @@ def start(tiny_flags, tiny_run, tiny_data, label_table, tmp_path, monkeypatch):
     monkeypatch.setattr(gain.HeldOutScores, "require_gain", lambda scores: None)
     shutil.copy(tiny_run[1] / "model.safetensors", "parent")
     shutil.copy(label_table, "labels.csv")
+    Path("data").symlink_to(tiny_data.origin)
     Path("crops").symlink_to(tiny_data.train[0].path.parent)
     options = {
-        Command.TRAIN: [*tiny_flags, "--set", "batch_identities=12", "batch_images=6"],
+        Command.TRAIN: ["--data", "data", *tiny_flags[2:], "--set", "batch_identities=12", "batch_images=6"],
         Command.ADAPT: ["parent", "--data", "crops", "--set", "bfloat16=false"],
         Command.MOCO: ["--crops", "crops", "--batch", "72", "--queue", "80", *tiny_flags[2:]],
         Command.FINETUNE: ["labels.csv", "--stream", "parent", *tiny_flags[2:]],
@@ -105,6 +106,22 @@ def test_resuming_nothing_is_refused(command, tmp_path, capsys):
 def test_a_new_run_needs_its_data(command, tmp_path, capsys):
     assert main([*command.split(), "--out", str(tmp_path / "run")]) == 1
     assert "is needed, unless --resume" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_an_input_that_is_gone_is_named(command, start, capsys):
+    stop(start, command, "run")
+    for name in ("data", "crops", "labels.csv"):
+        Path(name).unlink()
+    assert main([*command.split(), "--resume", "--out", "run"]) == 1
+    assert "which is gone; if it has moved, name it again" in capsys.readouterr().err
+
+
+def test_a_checkpoint_is_not_taken_for_a_run_that_has_not_begun(start, capsys, caplog):
+    stop(start, Command.TRAIN, "run")
+    assert main(["train", "--resume", "--out", "run/checkpoint.safetensors"]) == 1
+    assert "is a file, not a folder" in capsys.readouterr().err
+    assert "from the beginning" not in caplog.text
 
 
 def test_inputs_that_have_moved_are_named_again_and_must_be_the_same(start, tiny_run, tmp_path, capsys):

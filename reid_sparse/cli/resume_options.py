@@ -25,6 +25,7 @@ def add_resume(parser: argparse.ArgumentParser) -> None:
 
 def config_to_resume(folder: "RunFolder", describes_a_run: bool) -> "Config | None":
     """Returns the folder's config. With none, the run starts anew if the other options describe one."""
+    folder.check_free(may_hold_a_run=True)
     config = folder.config()
     if config is None and not describes_a_run:
         raise InputError(f"there is no run to resume in {folder.out}")
@@ -35,8 +36,17 @@ def config_to_resume(folder: "RunFolder", describes_a_run: bool) -> "Config | No
 
 def input_path(given: Path | None, stored: "Config | None", key: str) -> Path | None:
     """Returns the absolute path that an option gives, or else the one under `key` in the stored run's source."""
-    path = given or (stored["source"].get(key) if stored else None)
-    return Path(path).absolute() if path else None
+    if given:
+        return given.absolute()
+    path = stored["source"].get(key) if stored else None
+    check_not_moved(path)
+    return Path(path) if path else None
+
+
+def check_not_moved(stored_path: str | None) -> None:
+    """Refuses an input that is no longer where a stored run has read it."""
+    if stored_path and not Path(stored_path).exists():
+        raise InputError(f"this run has read {stored_path}, which is gone; if it has moved, name it again")
 
 
 def missing_input(option: str, stored: "Config | None") -> InputError:

@@ -58,6 +58,8 @@ def _read_request(args: argparse.Namespace, on_gpu: bool) -> _Request:
     source = DataSource.of(args)
     base = None
     if stored:
+        if source.path is None:
+            resume_options.check_not_moved(stored["source"].get("path"))
         source = source.completed_by(stored["source"])
         base = stored["recipe"]
     elif parent := recipe_options.asked_settings(args).get("finetune"):
