@@ -10,7 +10,7 @@ import torch
 
 from reid_sparse.cli import options, recipe_options, train
 from reid_sparse.cli.data_options import DataSource
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.devices import pick_device
 from reid_sparse.files import write_json
 from reid_sparse.processes import World

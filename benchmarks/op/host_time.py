@@ -37,7 +37,7 @@ class _StubbedCuda(cuda.CudaLauncher):
         native.module().cpu["baseline"].product(*problem, (address, 0))
         return 1  # byte of workspace
 
-    def target(self, device: torch.device) -> native.Target:
+    def target(self, device: torch.device) -> native.LaunchTarget:
         return 132, 0, gpu.tf32_allowed()
 
     def stream(self, device: torch.device) -> int:

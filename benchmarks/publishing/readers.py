@@ -15,7 +15,7 @@ from benchmarks.publishing.measurements import FigureRow, file_label, model_labe
 from benchmarks.publishing.study_rows import STUDY_READERS
 from reid_sparse.cli.main import make_parser
 
-Command = Sequence[str]
+CommandLine = Sequence[str]
 
 
 class CommandOutput(NamedTuple):
@@ -23,7 +23,7 @@ class CommandOutput(NamedTuple):
     seconds: float
 
 
-def run_command(command: Command) -> CommandOutput:
+def run_command(command: CommandLine) -> CommandOutput:
     """Runs the command and passes its output on. Exits if it fails."""
     started = time.perf_counter()
     lines = []
@@ -39,7 +39,7 @@ def run_command(command: Command) -> CommandOutput:
     return CommandOutput("".join(lines), time.perf_counter() - started)
 
 
-def option_value(command: Command, option: str) -> str | None:
+def option_value(command: CommandLine, option: str) -> str | None:
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument(option, dest="value")
     return parser.parse_known_args(command)[0].value
@@ -49,7 +49,7 @@ def _read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def _run_for_json(command: Command) -> Any:
+def _run_for_json(command: CommandLine) -> Any:
     """Runs a command that has the option --json FILE, and returns what it writes there."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(option_value(command, "--json") or Path(folder, "figures.json"))
@@ -57,18 +57,18 @@ def _run_for_json(command: Command) -> Any:
         return _read_json(path)
 
 
-def _toolkit_arguments(command: Command) -> argparse.Namespace:
+def _toolkit_arguments(command: CommandLine) -> argparse.Namespace:
     """Parses `reid-sparse ...` or `python -m reid_sparse.train ...`."""
     if "reid_sparse.train" in command:
         return make_parser().parse_args(["train", *command[command.index("reid_sparse.train") + 1 :]])
     return make_parser().parse_args(command[1:])
 
 
-def _script_rows(command: Command) -> list[FigureRow]:
+def _script_rows(command: CommandLine) -> list[FigureRow]:
     return _run_for_json(command)["rows"]
 
 
-def _decomposition_rows(command: Command) -> list[FigureRow]:
+def _decomposition_rows(command: CommandLine) -> list[FigureRow]:
     return [{"method": method} | figures for method, figures in _run_for_json(command)["rows"].items()]
 
 
@@ -94,7 +94,7 @@ def _run_summary(metrics: dict[str, Any]) -> FigureRow:
     return row
 
 
-def _train_rows(command: Command) -> list[FigureRow]:
+def _train_rows(command: CommandLine) -> list[FigureRow]:
     out = _toolkit_arguments(command).out
     run_command(command)
     # With no --out, the run has taken a new folder under runs/.
@@ -108,7 +108,7 @@ def _train_rows(command: Command) -> list[FigureRow]:
     return [labels | row for row in (*_embedding_rows(metrics), _run_summary(metrics))]
 
 
-def _adapt_rows(command: Command) -> list[FigureRow]:
+def _adapt_rows(command: CommandLine) -> list[FigureRow]:
     args = _toolkit_arguments(command)
     run_command(command)
     metrics = _read_json(args.out / "metrics.json")
@@ -123,13 +123,13 @@ def _adapt_rows(command: Command) -> list[FigureRow]:
     return [row]
 
 
-def _evaluate_rows(command: Command) -> list[FigureRow]:
+def _evaluate_rows(command: CommandLine) -> list[FigureRow]:
     args = _toolkit_arguments(command)
     scores = percentages(_run_for_json(command), "rank1", "mAP")
     return [{"start": model_label(args.model), "data": file_label(args.data), **scores}]
 
 
-def _study_rows(command: Command) -> list[FigureRow]:
+def _study_rows(command: CommandLine) -> list[FigureRow]:
     args = _toolkit_arguments(command)
     run_command(command)
     rows = []
@@ -139,7 +139,7 @@ def _study_rows(command: Command) -> list[FigureRow]:
     return rows
 
 
-def _link_prediction_rows(command: Command) -> list[FigureRow]:
+def _link_prediction_rows(command: CommandLine) -> list[FigureRow]:
     output = run_command(command)
     _, _, graph, *options = command
     arguments = shlex.join([file_label(Path(graph)), *options])
@@ -147,7 +147,7 @@ def _link_prediction_rows(command: Command) -> list[FigureRow]:
     return [{"arguments": arguments, "mrr": float(score), "minutes": output.seconds / 60} for score in scores]
 
 
-def _cuda_count_rows(command: Command) -> list[FigureRow]:
+def _cuda_count_rows(command: CommandLine) -> list[FigureRow]:
     text = run_command(command).text
     pattern = r"batch (\d+): ([\d.]+)x fewer steps, ([\d.]+)x fewer bytes.*launches=\((\d+), (\d+)\).*warps=([\d.]+)"
     names = "steps_saved", "bytes_saved", "forward_launches", "backward_launches", "multiplying_warps"
@@ -161,13 +161,13 @@ def _cuda_count_rows(command: Command) -> list[FigureRow]:
     return rows
 
 
-def _time_rows(command: Command) -> list[FigureRow]:
+def _time_rows(command: CommandLine) -> list[FigureRow]:
     return [{"seconds": run_command(command).seconds}]
 
 
 class CommandReader(NamedTuple):
     measurement: str  # the name of the file that its rows go to
-    run: Callable[[Command], list[FigureRow]]
+    run: Callable[[CommandLine], list[FigureRow]]
     required_labels: tuple[str, ...] = ()  # which the command itself cannot tell
 
 
@@ -193,7 +193,7 @@ _READERS = {
 }
 
 
-def reader_of(command: Command) -> CommandReader | None:
+def reader_of(command: CommandLine) -> CommandReader | None:
     """Returns the reader of this command's figures, if it has one."""
     if not command:
         return None

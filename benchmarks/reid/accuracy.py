@@ -15,8 +15,8 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.harness.command_line import make_parser, print_table
 from benchmarks.publishing.measurements import FigureRow, file_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import load_test_set
 from benchmarks.reid.linear_heads import register_linear_heads
+from benchmarks.reid.model_and_data import load_test_set
 from reid_sparse.cli import options, recipe_options
 from reid_sparse.cli.data_options import DataSource, add_data
 from reid_sparse.data import Dataset

@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument, load_test_set
+from benchmarks.reid.model_and_data import add_model_argument, load_test_set
 from reid_sparse import Extractor
 from reid_sparse.data import Dataset
 from reid_sparse.errors import InputError

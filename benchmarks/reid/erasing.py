@@ -16,7 +16,7 @@ from typing import NamedTuple
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from benchmarks.reid.sequences import open_tracking, workers_for
 from benchmarks.reid.sighting_scores import person_in_box, read_truth
 from reid_sparse.cli.options import positive

@@ -15,7 +15,7 @@ import av
 import numpy as np
 from PIL import Image, ImageDraw, ImageEnhance, ImageFont
 
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from benchmarks.reid.sighting_scores import clip_to_frame, frame_rate_of, read_truth
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files

@@ -17,7 +17,7 @@ from benchmarks.harness.command_cost import cost_of_command
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from reid_sparse.cli.options import positive
 
 _CAMERAS = 4

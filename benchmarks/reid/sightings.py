@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from benchmarks.reid.sequences import encode_h264, sequence_of, tracked_boxes
 from benchmarks.reid.sighting_scores import (
     FRAME_COLUMN,

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from benchmarks.reid.sequences import add_detections_argument, open_tracking, sequence_of, workers_for
 from benchmarks.reid.sighting_scores import read_box_rows
 from reid_sparse.embedding.untrained import imagenet_model

@@ -17,7 +17,7 @@ from benchmarks.op import rivals
 from benchmarks.reid.plain_loop import PlainLoop
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.engine.loop import Trainer

@@ -18,12 +18,12 @@ from torch import Tensor
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import load_test_set
+from benchmarks.reid.model_and_data import load_test_set
 from reid_sparse.data import Dataset
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
+from reid_sparse.embedding.batches import embed_batches
 from reid_sparse.embedding.export import TARGETS
-from reid_sparse.embedding.loop import embed_batches
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import unseen_test_set
 from reid_sparse.model import load_model

@@ -12,7 +12,7 @@ from benchmarks.harness.command_cost import cost_of_command
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.inputs import add_model_argument
+from benchmarks.reid.model_and_data import add_model_argument
 from benchmarks.reid.sequences import encode_h264
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files

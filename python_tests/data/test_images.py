@@ -6,7 +6,7 @@ import pytest
 import torch
 from PIL import Image, ImageOps
 
-from reid_sparse.data import store
+from reid_sparse.data import image_store
 from reid_sparse.data.images import open_image, resized, upright_rgb
 from reid_sparse.data.unseen import keys_of
 from reid_sparse.errors import InputError
@@ -103,14 +103,16 @@ def test_every_broken_image_is_named(tmp_path, tiny_data):
     for name, byte_count in (("empty.jpg", 0), ("cut.jpg", 900)):
         (tmp_path / name).write_bytes(tiny_data.train[0].path.read_bytes()[:byte_count])
     with pytest.raises(InputError, match=r"3 broken.*empty\.jpg.*cut\.jpg.*gone\.jpg"):
-        store.ImageStore([tiny_data.train[0].path, *(tmp_path / f"{n}.jpg" for n in ("empty", "cut", "gone"))], (8, 4))
+        image_store.ImageStore(
+            [tiny_data.train[0].path, *(tmp_path / f"{n}.jpg" for n in ("empty", "cut", "gone"))], (8, 4)
+        )
 
 
 @pytest.mark.parametrize("budget", [0, 1 << 20])
 def test_the_store_gives_the_same_pixels_from_disk_and_from_memory(tiny_data, monkeypatch, budget):
-    monkeypatch.setattr(store, "MAX_MEMORY_BYTES", budget)
+    monkeypatch.setattr(image_store, "MAX_MEMORY_BYTES", budget)
     paths, rows = [sample.path for sample in tiny_data.train], [143, 0, 70, 70]
-    images = store.ImageStore(paths, (8, 4))
+    images = image_store.ImageStore(paths, (8, 4))
     assert (images._memory is None) == (budget == 0)
     assert torch.equal(images[rows], torch.tensor(np.stack([read_image(paths[n], (8, 4)) for n in rows])))
     np.testing.assert_array_equal(images.picture_keys(), keys_of(paths))

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from reid_sparse.data import UNKNOWN, Attribute, Sample, holdout, load_dataset, table
+from reid_sparse.data import UNKNOWN, Attribute, Sample, csv_table, holdout, load_dataset
 from reid_sparse.data.checks import find_problems
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.splits import split_identities
@@ -163,7 +163,7 @@ def test_tables_past_the_limits_are_refused_unread(tmp_path):
     with pytest.raises(InputError, match="limit of 2,000,000 rows"):
         load(tmp_path, "path,identity\n" + "a,1\n" * 2_000_100)
     with (tmp_path / "labels.csv").open("r+b") as file:
-        file.truncate(table.MAX_BYTES + 1)
+        file.truncate(csv_table.MAX_BYTES + 1)
     with pytest.raises(InputError, match="limit of 256 MiB"):
         load_dataset(tmp_path / "labels.csv")
 

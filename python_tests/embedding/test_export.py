@@ -14,8 +14,8 @@ from torch.onnx._internal.exporter._registration import ONNXRegistry
 import reid_sparse
 from reid_sparse import Extractor, LiveSlices
 from reid_sparse.cli.main import main
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import open_image, resized, to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.embedding import export
 from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, TwoStreamModel

@@ -4,8 +4,8 @@ import torch
 from PIL import Image
 
 from reid_sparse import Extractor
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.embedding.boxes import crop_boxes
 from reid_sparse.errors import InputError
 from reid_sparse.retrieval import evaluate

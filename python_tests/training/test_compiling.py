@@ -8,7 +8,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 
 from python_tests.forked import run_forked
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override
 from reid_sparse.training.engine.compiling import CompiledStreams, should_compile

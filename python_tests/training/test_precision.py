@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from reid_sparse import Extractor, precision
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.errors import Stopped
 from reid_sparse.processes import World
 from reid_sparse.training import RECIPES, override, train

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from reid_sparse.cli.main import main
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.views import VIEW_DRAWS, random_view
 from reid_sparse.evaluation.scoring import Evaluation, read_test_images
 from reid_sparse.files import read_tensors

@@ -35,7 +35,7 @@ def _check_outputs(args: argparse.Namespace) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.checks import check
-    from reid_sparse.data.store import check_files
+    from reid_sparse.data.image_store import check_files
     from reid_sparse.devices import pick_device
     from reid_sparse.evaluation import Evaluation, read_test_images, unseen_test_set
     from reid_sparse.files import write_atomically, write_json

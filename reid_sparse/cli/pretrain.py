@@ -149,7 +149,7 @@ def _moco(args: argparse.Namespace) -> None:
 
 def _header_cell(name: str) -> str:
     """Returns a column's name as a cell that a spreadsheet takes for text, and not for a formula or several cells."""
-    from reid_sparse.data.table import SEPARATORS
+    from reid_sparse.data.csv_table import SEPARATORS
 
     if not name.isprintable() or set(name) & set(f'{SEPARATORS}"'):
         raise InputError(f"a column's name cannot hold a separator, a quotation mark or a line break; got {name!r}")
@@ -158,7 +158,7 @@ def _header_cell(name: str) -> str:
 
 def _pick(args: argparse.Namespace) -> None:
     """Choose varied images to label, and write the CSV to fill in."""
-    from reid_sparse.data.table import path_cell
+    from reid_sparse.data.csv_table import path_cell
     from reid_sparse.devices import pick_device
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.model import load_model

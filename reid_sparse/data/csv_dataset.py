@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 from reid_sparse.data.attribute_columns import AttributeColumns, Cells
 from reid_sparse.data.cameras import camera_from_text
+from reid_sparse.data.csv_table import CsvTable, NoHeaderError
 from reid_sparse.data.dataset import JUNK, CameraId, Dataset, Sample
 from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
 from reid_sparse.data.spelling import MISSING_VALUES, normalize_text
-from reid_sparse.data.table import CsvTable, NoHeaderError
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 

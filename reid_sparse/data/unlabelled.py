@@ -12,12 +12,12 @@ from torch import Tensor
 
 from reid_sparse.data import csv_dataset
 from reid_sparse.data.cameras import camera_from_text, camera_key, cameras_in_names
+from reid_sparse.data.csv_table import CsvTable
 from reid_sparse.data.dataset import CameraId
 from reid_sparse.data.layouts import find_published_layout
 from reid_sparse.data.listing import images_under, left_out_of
 from reid_sparse.data.own_data import SPLIT_NAMES
 from reid_sparse.data.spelling import MISSING_VALUES, normalize_text
-from reid_sparse.data.table import CsvTable
 from reid_sparse.errors import InputError
 from reid_sparse.tables import abbreviate
 

@@ -1,7 +1,7 @@
 """From images to embeddings: with a model, and through ONNX."""
 
+from reid_sparse.embedding.batches import Features, embed_rows
 from reid_sparse.embedding.export import TARGETS, export_onnx
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.embedding.inputs import Picture, Pictures, as_rgb, each_picture, is_one_picture
-from reid_sparse.embedding.loop import Features, embed_rows
 from reid_sparse.embedding.untrained import ROUGHNESS, imagenet_model, is_untrained

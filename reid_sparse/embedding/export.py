@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from reid_sparse.data.images import to_model_input
-from reid_sparse.embedding.loop import embed_batches
+from reid_sparse.embedding.batches import embed_batches
 from reid_sparse.embedding.plain_network import PlainNetwork
 from reid_sparse.errors import InputError
 from reid_sparse.files import write_atomically

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from reid_sparse.data.images import resized
 from reid_sparse.devices import pick_device, use_one_thread_if_forked
+from reid_sparse.embedding.batches import BATCH_SIZE, Features, embed_batches
 from reid_sparse.embedding.boxes import crop_boxes, non_matching_embeddings
 from reid_sparse.embedding.inputs import Pictures, as_rgb, each_picture
-from reid_sparse.embedding.loop import BATCH_SIZE, Features, embed_batches
 from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.retrieval import TwoPart

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from reid_sparse.data import UNKNOWN, Dataset
 from reid_sparse.data.checks import label_matrix
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.embedding import embed_rows
 from reid_sparse.evaluation.camera_pairs import score_camera_pairs
 from reid_sparse.files import cache_folder

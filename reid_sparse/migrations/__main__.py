@@ -9,8 +9,8 @@ from typing import Any
 
 from reid_sparse.data import UNKNOWN, Dataset
 from reid_sparse.data.csv_dataset import RESERVED_COLUMNS
+from reid_sparse.data.csv_table import path_cell
 from reid_sparse.data.splits import VALIDATION_SUFFIX
-from reid_sparse.data.table import path_cell
 from reid_sparse.errors import InputError
 from reid_sparse.files import read_tensors, write_atomically
 from reid_sparse.migrations.run_data import dataset_of_run, read_data_of_run

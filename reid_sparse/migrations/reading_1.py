@@ -12,6 +12,7 @@ from pathlib import Path
 
 from reid_sparse.data import csv_dataset
 from reid_sparse.data.cameras import with_cameras
+from reid_sparse.data.csv_table import CsvTable
 from reid_sparse.data.dataset import JUNK, UNKNOWN, Attribute, Dataset, Sample, SplitDraw
 from reid_sparse.data.layouts import Loader, box_folders, duke, find_layout, identity_folders, market1501
 from reid_sparse.data.listing import folders_in, images_in, images_under
@@ -22,7 +23,6 @@ from reid_sparse.data.splits import (
     matchable_people,
     split_off,
 )
-from reid_sparse.data.table import CsvTable
 from reid_sparse.errors import InputError
 
 Parts = Mapping[str, Sequence[Sample]]

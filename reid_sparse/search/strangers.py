@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
+from reid_sparse.data.image_store import refuse_broken
 from reid_sparse.data.images import read_each
-from reid_sparse.data.store import refuse_broken
 from reid_sparse.embedding import Extractor
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Snapshot, names_already_indexed

@@ -4,8 +4,8 @@ import statistics
 
 import numpy as np
 
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.model import decompose, save_model
 from reid_sparse.report import Section
 from reid_sparse.studies.lab import (

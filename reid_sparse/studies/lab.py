@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from reid_sparse.data import Dataset
-from reid_sparse.data.store import ImageStore
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError

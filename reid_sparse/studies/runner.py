@@ -7,7 +7,7 @@ from pathlib import Path
 
 from reid_sparse.data.checks import check
 from reid_sparse.data.csv_dataset import load_labels
-from reid_sparse.data.store import check_files
+from reid_sparse.data.image_store import check_files
 from reid_sparse.data.unseen import keys_of, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked, write_atomically, write_json

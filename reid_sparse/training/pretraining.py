@@ -19,7 +19,7 @@ from torch.nn import functional
 
 from reid_sparse.data import Dataset, Sample
 from reid_sparse.data.checks import label_matrix
-from reid_sparse.data.store import ImageStore, check_files
+from reid_sparse.data.image_store import ImageStore, check_files
 from reid_sparse.embedding import embed_rows
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import read_images

@@ -11,8 +11,8 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.checks import check
+from reid_sparse.data.image_store import check_files
 from reid_sparse.data.mixture import named_apart
-from reid_sparse.data.store import check_files
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation, describe, read_images, read_test_images, unseen_test_set

@@ -6,8 +6,8 @@ from typing import Any
 
 from reid_sparse.data import Dataset, holdout
 from reid_sparse.data.checks import can_be_scored
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.splits import VALIDATION_SUFFIX
-from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.evaluation import Evaluation, describe, read_test_images, unseen_test_set
 from reid_sparse.model import Provenance, TwoStreamModel

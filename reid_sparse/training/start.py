@@ -9,8 +9,8 @@ from typing import Any
 import torch
 
 from reid_sparse.data import Dataset
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.sampler import batches_per_epoch
-from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unseen import Unseen, without_seen_people
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import unseen_test_set

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
+from reid_sparse.data.csv_table import read_text
 from reid_sparse.data.dataset import Dataset, Sample, Split
-from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError
 
 LAYOUT = "MSMT17 (list_train.txt, list_query.txt and list_gallery.txt)"

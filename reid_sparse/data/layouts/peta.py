@@ -4,11 +4,11 @@ import random
 import re
 from pathlib import Path
 
+from reid_sparse.data.csv_table import read_text
 from reid_sparse.data.dataset import Attribute, Dataset, Sample, Split
 from reid_sparse.data.layouts.matlab import open_mat_file
 from reid_sparse.data.listing import folders_in, images_in
 from reid_sparse.data.splits import group_by_identity
-from reid_sparse.data.table import read_text
 from reid_sparse.errors import InputError, MissingLabelsError
 
 LAYOUT = "PETA (PETA.mat and images, or SUBSET/archive/Label.txt)"

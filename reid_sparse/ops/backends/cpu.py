@@ -46,7 +46,7 @@ class CpuLauncher(native.NativeLauncher):
     def kernels(self) -> Any:
         return native.module().cpu[instruction_set()]
 
-    def target(self, device: torch.device) -> native.Target:
+    def target(self, device: torch.device) -> native.LaunchTarget:
         return torch.get_num_threads(), 0, False
 
     def core_gradient_memory(self, core: Tensor) -> Tensor:

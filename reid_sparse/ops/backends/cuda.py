@@ -14,7 +14,7 @@ class CudaLauncher(native.NativeLauncher):
     def kernels(self) -> Any:
         return native.module().cuda
 
-    def target(self, device: torch.device) -> native.Target:
+    def target(self, device: torch.device) -> native.LaunchTarget:
         return gpu.multiprocessors(device), device.index, gpu.tf32_allowed()
 
     def stream(self, device: torch.device) -> int:

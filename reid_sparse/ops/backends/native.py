@@ -19,7 +19,7 @@ NULL_ADDRESS = 0  # the address of a tensor that is not there
 _NO_MASKS = (NULL_ADDRESS,) * 3
 _NO_GRADIENTS = (NULL_ADDRESS,) * 3
 
-Target = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
+LaunchTarget = tuple[int, int, bool]  # `workers`, `device` and `tf32` of `Launch` in csrc/problem.h
 # A described problem. It takes the addresses of the masks, and those of `Pairs::Tensor` in csrc/problem.h.
 Kernel = Callable[[Sequence[int], Sequence[int]], None]
 
@@ -101,7 +101,7 @@ class NativeLauncher(ABC):
         """Returns the `Backend` of csrc/backend.h."""
 
     @abstractmethod
-    def target(self, device: torch.device) -> Target: ...
+    def target(self, device: torch.device) -> LaunchTarget: ...
 
     def stream(self, device: torch.device) -> int:
         return 0

@@ -16,7 +16,7 @@ from reid_sparse.ops.dispatch import plans
 from reid_sparse.ops.dispatch.tracing import can_bypass_dispatcher
 from reid_sparse.ops.jobs import MODES, Backward, Contraction, Forward, Job, Pairs, Tensors
 
-Run = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
+JobRunner = Callable[[Job, str, Tensors, Tensors], list[Tensor]]
 
 _LIBRARY = torch.library.Library("reid_sparse", "DEF")
 _FORWARD = Forward()
@@ -29,19 +29,19 @@ def _run_for_shapes(job: Job, backend: str, operands: Tensors, masks: Tensors) -
 
 
 def _register(schema: str, operator: Callable[..., Any]) -> Any:
-    """Registers an operator with torch, and returns it. `operator` takes a `Run`, and then the schema's arguments."""
+    """Registers and returns a torch operator. `operator` takes a `JobRunner`, and then the schema's arguments."""
     name = _LIBRARY.define(schema)
     _LIBRARY.impl(name, partial(operator, plans.run_job), "CompositeExplicitAutograd")
     torch.library.register_fake(f"reid_sparse::{name}", partial(operator, _run_for_shapes), lib=_LIBRARY)
     return getattr(torch.ops.reid_sparse, name).default
 
 
-def _forward(run: Run, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
+def _forward(run: JobRunner, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str) -> Tensor:
     return run(_FORWARD, backend, (u, core, v), masks)[0]
 
 
 def _backward(
-    run: Run,
+    run: JobRunner,
     dz: Tensor,
     u: Tensor,
     core: Tensor,
@@ -55,13 +55,13 @@ def _backward(
 
 
 def _pairs_forward(
-    run: Run, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool
+    run: JobRunner, u: Tensor, core: Tensor, v: Tensor, masks: Tensors, backend: str, v_rows_first: bool
 ) -> list[Tensor]:
     return run(Pairs(v_rows_first), backend, (u, core, v), masks)
 
 
 def _pairs_backward(
-    run: Run,
+    run: JobRunner,
     dz: Tensor,
     u: Tensor,
     core: Tensor,
@@ -79,14 +79,14 @@ def _letters(mode: int) -> tuple[str, str]:
     return "d" + MODES[mode], MODES.replace(MODES[mode], "d")
 
 
-def _mode_forward(run: Run, core: Tensor, factor: Tensor, mode: int, masks: Tensors, backend: str) -> Tensor:
+def _mode_forward(run: JobRunner, core: Tensor, factor: Tensor, mode: int, masks: Tensors, backend: str) -> Tensor:
     check_mode_product(core, factor, mode, masks)
     in_factor, in_result = _letters(mode)
     return run(Contraction(in_factor, MODES, in_result), backend, (factor, core), masks)[0]
 
 
 def _mode_backward(
-    run: Run, dout: Tensor, core: Tensor, factor: Tensor, mode: int, masks: Tensors, backend: str, for_core: bool
+    run: JobRunner, dout: Tensor, core: Tensor, factor: Tensor, mode: int, masks: Tensors, backend: str, for_core: bool
 ) -> Tensor:
     check_mode_product(core, factor, mode, masks, dout)
     in_factor, in_result = _letters(mode)

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from reid_sparse.data.store import ImageStore, check_files
+from reid_sparse.data.image_store import ImageStore, check_files
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError, TrainingError

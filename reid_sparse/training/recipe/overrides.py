@@ -9,7 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.data.table import read_text
+from reid_sparse.data.csv_table import read_text
 from reid_sparse.errors import InputError
 from reid_sparse.model import load_model
 from reid_sparse.setting import validated

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from reid_sparse.data.augment import DRAWS
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.model import TwoStreamModel, attribute_loss
 from reid_sparse.processes import World
 from reid_sparse.training.recipe.recipes import Recipe

@@ -11,9 +11,9 @@ from torch.nn import functional
 from torch.optim import Optimizer
 
 from reid_sparse.data.augment import DRAWS
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.sampler import IdentitySampler, batches_per_epoch
-from reid_sparse.data.store import ImageStore
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.embedding import Features, embed_rows
 from reid_sparse.errors import TrainingError

@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from reid_sparse.data import Dataset
 from reid_sparse.data.augment import DRAWS
 from reid_sparse.data.checks import label_matrix
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
 from reid_sparse.data.sampler import IdentitySampler
-from reid_sparse.data.store import ImageStore
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import Outputs, TwoStreamModel, loss_terms

@@ -11,8 +11,8 @@ from torch.nn import functional
 from torch.optim import Optimizer
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.data.views import VIEW_DRAWS, random_view
 from reid_sparse.errors import InputError
 from reid_sparse.model import TwoStreamModel

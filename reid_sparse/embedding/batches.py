@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 from tqdm import tqdm
 
+from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.data.store import ImageStore
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.precision import exact_float32
 from reid_sparse.processes import World
