@@ -10,8 +10,9 @@ import time
 import psutil
 import pytest
 import torch
+import torch.distributed.run
 
-from python_tests.forked import run_forked
+from python_tests.forked import fork_server, run_forked
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
@@ -23,9 +24,9 @@ from reid_sparse.training.pretraining import finetune_stream, pretrain_stream
 from reid_sparse.training.run_folder import ActiveRun
 from reid_sparse.training.tasks.moco import MocoSettings
 
-TRAIN = ["-m", "reid_sparse.train"]
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
-TORCHRUN += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0", *TRAIN]
+TWO_ON_LOOPBACK = ["--nproc-per-node", "2", "--local-addr", "127.0.0.1"]
+TWO_ON_LOOPBACK += ["--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0"]
+TORCHRUN = [sys.executable, "-m", "torch.distributed.run", *TWO_ON_LOOPBACK, "-m", "reid_sparse.train"]
 SAVE_OFTEN = """
 from reid_sparse.cli.main import main
 from reid_sparse.training.engine import loop
@@ -93,17 +94,26 @@ def test_two_processes_pretrain_as_one_does(tiny_data, tiny_recipe, label_table,
             assert found["losses"] == pytest.approx(expected["losses"], rel=1e-3)
 
 
+def torchrun_with_forks(words, environment):
+    """Its workers need not import torch again."""
+    os.environ.update(environment)
+    torch.distributed.run.main([*TWO_ON_LOOPBACK, "--start-method", "fork", "--run-path", *map(str, words)])
+
+
 def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
     (tmp_path.parent / "save_often.py").write_text(SAVE_OFTEN)
-    command = [*TORCHRUN[:-2], tmp_path.parent / "save_often.py", "train"]
-    launcher = subprocess.Popen([*command, *tiny_flags, "--epochs", "100000", "--out", tmp_path])
+    words = [tmp_path.parent / "save_often.py", "train", *tiny_flags, "--epochs", "100000", "--out", tmp_path]
+    launcher = fork_server().Process(target=torchrun_with_forks, args=(words, dict(os.environ)))
+    launcher.start()
     while not (tmp_path / "checkpoint.safetensors").exists():
-        assert launcher.poll() is None
+        assert launcher.is_alive()
         time.sleep(0.1)
     workers = psutil.Process(launcher.pid).children()
     try:
-        next(worker for worker in workers if worker.environ().get("RANK") == "1").kill()
-        assert launcher.wait(60) != 0
+        _, second = sorted(workers, key=lambda worker: worker.pid)
+        second.kill()
+        launcher.join(60)
+        assert launcher.exitcode == 1
         assert not any(worker.is_running() for worker in workers)
     finally:
         launcher.terminate()
