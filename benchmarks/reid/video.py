@@ -17,7 +17,7 @@ from benchmarks.reid.sequences import encode_h264
 from reid_sparse.cli.options import positive
 from reid_sparse.data.footage import frame_files
 from reid_sparse.tracking import FrameFolder
-from reid_sparse.video.mot_text import read_mot_rows
+from reid_sparse.video.mot_text import read_rows
 
 
 def write_repeats(video: Path, detections: Path, frames: FrameFolder, times: int) -> tuple[Path, Path]:
@@ -35,7 +35,7 @@ def write_repeats(video: Path, detections: Path, frames: FrameFolder, times: int
                         packet.dts += shift
                         packet.stream = stream
                         container.mux(packet)
-            for row in read_mot_rows(detections):
+            for row in read_rows(detections):
                 print(*row._replace(frame=row.frame + turn * frames.frame_count), sep=",", file=text)
     return longer, longer.with_suffix(".txt")
 

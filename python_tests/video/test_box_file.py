@@ -7,7 +7,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.tracking.boxes import box_file
 from reid_sparse.tracking.boxes.box_file import BoxFile
 from reid_sparse.tracking.footage.frames import Frame
-from reid_sparse.video.mot_text import read_mot_rows
+from reid_sparse.video.mot_text import read_rows
 
 ROWS = ["1,-1,10.5,20,30,60,0.9,-1,-1,-1", "1,-1,50,20,30,60,0.45,-1,-1,-1", "3,-1,12,20,30,60.25,0.9,-1,-1,-1"]
 CLEAN = "\n".join(ROWS)
@@ -17,7 +17,7 @@ FOOTAGE = SimpleNamespace(
 
 
 def box_file_at(path, **options):
-    return BoxFile(path, read_mot_rows(path), **options)
+    return BoxFile(path, read_rows(path), **options)
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_the_class_of_people_can_be_named_by_an_option_or_by_cvats_labels(read, 
         read(CLEAN, person_class=2)
     (tmp_path / "gt.txt").write_text(text)
     (tmp_path / "labels.txt").write_text("car\nperson\n")
-    assert [row.left for row in read_mot_rows(tmp_path / "gt.txt")] == [50]
+    assert [row.left for row in read_rows(tmp_path / "gt.txt")] == [50]
 
 
 def test_boxes_beyond_the_end_of_a_truncated_video_are_passed_over(read):

@@ -136,7 +136,7 @@ def _labels_beside(path: Path) -> list[str]:
     return labels if set(labels) & set(PERSON_LABELS) else []
 
 
-def read_mot_rows(path: Path) -> Iterator[MotRow]:
+def read_rows(path: Path) -> Iterator[MotRow]:
     """Yields the rows of a file. Empty rows and comments are skipped, and so are classes with another's name."""
     if not path.is_file():
         raise InputError(f"cannot read {path}: there is no such file")

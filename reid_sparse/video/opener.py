@@ -15,7 +15,7 @@ from reid_sparse.extras import require_trackers
 from reid_sparse.index import Recording
 from reid_sparse.tracking import DEFAULT_DETECTOR, BoxFile, Detector, Footage, WorkerModels
 from reid_sparse.video.footage_progress import bytes_of
-from reid_sparse.video.mot_text import read_mot_rows
+from reid_sparse.video.mot_text import read_rows
 from reid_sparse.video.tracking_settings import OpenedVideo, TrackingSettings, open_footage
 from reid_sparse.workers import WorkerLostError, Workers, WorkerTask
 
@@ -91,7 +91,7 @@ class VideoOpener:
             self._detector.check()
             return OpenedVideo(fingerprint, footage, self._detector, settings)
         file = self._box_files[path]
-        boxes = BoxFile(file, read_mot_rows(file), bool(settings.tracks), settings.min_score, settings.person_class)
+        boxes = BoxFile(file, read_rows(file), bool(settings.tracks), settings.min_score, settings.person_class)
         boxes.check_against(footage)
         return OpenedVideo(fingerprint, footage, boxes, settings)
 
