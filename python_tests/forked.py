@@ -27,6 +27,14 @@ def _start(function, arguments, environment, folder):
     raise SystemExit(function(*arguments))
 
 
+def start_forked(function, *arguments, **variables):
+    """Starts a process that calls the function, in this one's folder and environment plus `variables`. Returns it."""
+    start_arguments = function, arguments, os.environ | variables, os.path.realpath(".")
+    process = fork_server().Process(target=_start, args=start_arguments)
+    process.start()
+    return process
+
+
 def run_forked(function, *arguments, processes=1):
     """Calls the function in each process, with the variables that torchrun would set. Returns their exit codes."""
     with socket.create_server(("127.0.0.1", 0)) as server:
@@ -36,9 +44,7 @@ def run_forked(function, *arguments, processes=1):
     children = []
     for rank in range(processes):
         variables = {name: str(value) for name, value in (shared | {"RANK": rank, "LOCAL_RANK": rank}).items()}
-        start_arguments = function, arguments, os.environ | variables, os.path.realpath(".")
-        children.append(fork_server().Process(target=_start, args=start_arguments))
-        children[-1].start()
+        children.append(start_forked(function, *arguments, **variables))
     for child in children:
         child.join(timeout=240)
         child.kill()

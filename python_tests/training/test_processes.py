@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch.distributed.run
 
-from python_tests.forked import fork_server, run_forked
+from python_tests.forked import run_forked, start_forked
 from reid_sparse.cli.main import main
 from reid_sparse.data.csv_dataset import load_labels
 from reid_sparse.files import read_tensors
@@ -94,17 +94,11 @@ def test_two_processes_pretrain_as_one_does(tiny_data, tiny_recipe, label_table,
             assert found["losses"] == pytest.approx(expected["losses"], rel=1e-3)
 
 
-def torchrun_with_forks(words, environment):
-    """Its workers need not import torch again."""
-    os.environ.update(environment)
-    torch.distributed.run.main([*TWO_ON_LOOPBACK, "--start-method", "fork", "--run-path", *map(str, words)])
-
-
 def test_when_one_process_dies_the_other_exits(tiny_flags, tmp_path):
     (tmp_path.parent / "save_often.py").write_text(SAVE_OFTEN)
     words = [tmp_path.parent / "save_often.py", "train", *tiny_flags, "--epochs", "100000", "--out", tmp_path]
-    launcher = fork_server().Process(target=torchrun_with_forks, args=(words, dict(os.environ)))
-    launcher.start()
+    forking = ["--start-method", "fork", "--run-path"]  # so the workers need not import torch again
+    launcher = start_forked(torch.distributed.run.main, [*TWO_ON_LOOPBACK, *forking, *map(str, words)])
     while not (tmp_path / "checkpoint.safetensors").exists():
         assert launcher.is_alive()
         time.sleep(0.1)
