@@ -96,12 +96,14 @@ def _make_recipe(
 
 def _crops_source(args: argparse.Namespace, stored: "Config | None") -> dict[str, str]:
     """Returns {"data": path} or {"crops": path}: from the options, or else from the stored run."""
-    earlier = None if args.data or args.crops else stored
-    paths = {option: resume_options.input_path(getattr(args, option), earlier, option) for option in ("data", "crops")}
-    source = {option: str(path) for option, path in paths.items() if path}
-    if not source:
+    given = {option: str(path.absolute()) for option in ("data", "crops") if (path := getattr(args, option))}
+    if given:
+        return given
+    if not stored or not stored["source"]:
         raise resume_options.missing_input("--data or --crops", stored)
-    return source
+    for path in stored["source"].values():
+        resume_options.check_not_moved(path)
+    return stored["source"]
 
 
 def _list_crops(source: dict[str, str]) -> list[Path]:
