@@ -10,7 +10,8 @@ import reid_sparse
 
 ROOT = Path(reid_sparse.__file__).parent
 LAYER_ALONE = Path(__file__).with_name("layer_alone.py")
-PLUMBING = {"devices", "errors", "extras", "files", "hub", "precision", "processes", "setting", "tables", "times"}
+PLUMBING = {"allocator", "devices", "errors", "extras", "files", "hub", "onnx_runtime"}
+PLUMBING |= {"precision", "processes", "setting", "tables", "times"}
 # What each part may import, besides what those may.
 MAY_IMPORT = {
     **{part: set() for part in PLUMBING},
@@ -26,12 +27,13 @@ MAY_IMPORT = {
     "migrations": {"index"},
     "search": {"index", "embedding"},
     "inference": {"search"},
+    "labelling": {"search"},
     "tracking": {"embedding", "workers"},
     "video": {"tracking", "search"},
     "training": {"evaluation"},
     "report": {"evaluation", "search"},
     "studies": {"training", "report"},
-    "cli": {"studies", "video", "inference"},
+    "cli": {"studies", "video", "inference", "labelling"},
     "train": {"cli"},
     "__init__": {"inference"},
 }

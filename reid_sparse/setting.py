@@ -43,6 +43,8 @@ class Condition(StrEnum):
     NO_SOFTMAX_PAIRS = "softmax_pairs is 0"
     NO_CONTRASTIVE = "contrastive is 0"
     FINETUNING = "the run fine-tunes a model"
+    NO_TEACHER = "the run has no teacher"
+    ATTRIBUTE_LABELS = "the data has attribute labels"
 
 
 _BOUND_WORDS = {"ge": "at least", "gt": "above", "le": "at most", "lt": "under"}

@@ -4,12 +4,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import describe, extra_bytes, interleave
 from benchmarks.op import rivals
 from benchmarks.op.comparison import backends_of
 from reid_sparse import bilinear
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.cli.options import positive
 
 POINTS = ((64, 64), (64, 4096), (128, 512), (256, 64), (256, 1024), (512, 64), (512, 256))  # size and batch

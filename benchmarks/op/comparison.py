@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.timing import Call, Timing, as_cuda_graph, describe, extra_bytes, interleave
 from benchmarks.op import rivals
 from benchmarks.op.roofline import Roofline
 from reid_sparse import LiveSlices
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.ops import BACKENDS, describe_choice
 from reid_sparse.ops.dispatch.plans import recording_backends
 from reid_sparse.precision import fastest_dtype

@@ -13,12 +13,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import describe, extra_bytes, interleave
 from benchmarks.op.peer_models.stock import BestStock, Shapes
 from benchmarks.op.peer_models.workload import Bilinear, Workload
 from reid_sparse import bilinear
+from reid_sparse.allocator import keep_freed_memory
 
 _TOLERANCE = 2e-3  # of the relative error; rounding flips a few ReLUs, so it is wider than for a product alone
 _NEGLIGIBLE_GRADIENT = 1e-4  # of the largest gradient's norm; one that is zero in theory holds only rounding

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import Call, describe, interleave
 from benchmarks.op import rivals
 from benchmarks.op.comparison import backends_of
 from reid_sparse import SparseTuckerFusion
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.cli.options import positive
 from reid_sparse.tucker import SparsitySchedule
 

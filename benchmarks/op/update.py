@@ -6,11 +6,11 @@ from dataclasses import asdict
 
 import torch
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import Call, describe, interleave
 from benchmarks.op import rivals
 from reid_sparse import SparseTuckerFusion
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.ops.live import live_entries
 from reid_sparse.tucker import CoreAdam, SparsitySchedule
 

@@ -95,7 +95,27 @@ MEASURED_BLOCKS = {
     ),
     "transfer": _block(
         "transfer",
-        Pivot(_MODEL, {"{data}": _RANK1_AND_MAP, "Crops a core-second, {runtime}": "{crops_per_second:.0f}"}),
+        Pivot(_MODEL, {"{data}": _RANK1_AND_MAP}),
+        Pivot({"Crops a core-second": "{model}"}, {"{runtime}": "{crops_per_second:,.0f}"}),
+    ),
+    "int8": _block(
+        "int8",
+        Pivot(
+            _MODEL | {"Data": "{data}"},
+            {
+                "float32": "{float32_mAP:.1f} / {float32_flat_mAP:.1f}",
+                "int8": "{int8_mAP:.1f} / {int8_flat_mAP:.1f}",
+                "Only the gallery in int8": "{mixed_mAP:.1f} / {mixed_flat_mAP:.1f}",
+                "Half the gallery in int8": "{half_mAP:.1f} / {half_flat_mAP:.1f}",
+                "Cosine": "{cosine:.4f}",
+            },
+        ),
+        Pivot(_MODEL, {"Crops": "{crops}", "Indexing, {precision}": "{seconds:.0f} s"}),
+    ),
+    "attribute_search": _block(
+        "attribute_search",
+        Pivot(_MODEL | {"Labels": "{labels}"}, {"{attribute}": "{mAP:.1f}"}),
+        Pivot(_MODEL, {"Seconds a crop": "{seconds_per_crop:.2f}"}),
     ),
     "fusion": _block("accuracy", Pivot(_FUSION, _FUSION_SCORES, {"split": "test"})),
     "fusion_on_validation": _block("accuracy", Pivot(_FUSION, _FUSION_SCORES, {"split": "validation"})),
@@ -153,7 +173,11 @@ MEASURED_BLOCKS = {
         ),
         _study("lambdas", "Weight of the loss", {"mAP at {weight}": "{mAP:.1f}"}),
         _study("lambdas, chosen", "The best weights by rank-1, together", _SCORES),
-        _study("few-labels", "Attribute stream", _SCORES | {"Attribute F1": "{f1:.1f}"}),
+        _study(
+            "few-labels",
+            "Attribute stream",
+            _SCORES | {"Attribute F1": "{f1:.1f}", "Attribute search mAP": "{search_mAP:.1f}"},
+        ),
     ),
     "large_set": _block(
         "large_set", Pivot({"Images": "{images}", "Identities": "{identities}"}, {"Peak GB": "{peak_gb}"})

@@ -19,7 +19,7 @@ DISPLAY_NAMES = {
     "frcnn.txt": "Faster R-CNN",
     "det.txt": "the sequence's own",
     "gt.txt": "true",
-    **{recipe: f"`{recipe}`" for recipe in ("cpu", "long", "small", "demo", "default", "paper")},
+    **{recipe: f"`{recipe}`" for recipe in ("cpu", "long", "small", "fast", "demo", "default", "paper")},
 }
 
 

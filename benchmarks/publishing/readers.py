@@ -174,6 +174,7 @@ class CommandReader(NamedTuple):
 # The scripts of benchmarks/reid that write rows. Each has a measurement of its own name.
 _SCRIPTS = (
     *("accuracy", "adapting_check", "adapting_memory", "agreement", "large_set", "scoring", "transfer"),
+    *("attribute_search", "int8"),
     *("search", "verdicts", "sighting_verdicts", "erasing", "bystanders"),
     *("tracking", "sightings", "night", "night_recall", "night_skipping", "recorder", "video"),
 )

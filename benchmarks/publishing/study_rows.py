@@ -74,6 +74,8 @@ def _few_labels(results: dict[str, Any]) -> list[FigureRow]:
         rows.append({"variant": name, **_mean_percentages(runs, *_SCORES)})
         if attributes := [run["attributes"] for run in runs if run["attributes"]]:
             rows[-1] |= _mean_percentages(attributes, "f1")
+        if "search_mAP" in runs[0]:
+            rows[-1] |= _mean_percentages(runs, "search_mAP")
     return rows
 
 

@@ -8,6 +8,9 @@ import torch
 
 from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.data.checks import check
+from reid_sparse.embedding import Model
+from reid_sparse.errors import InputError
+from reid_sparse.evaluation import unseen_test_set
 from reid_sparse.retrieval import TwoPart
 from reid_sparse.retrieval.embeddings import pooled
 
@@ -21,6 +24,13 @@ def load_test_set(path: Path) -> Dataset:
     dataset = load_dataset(path, attributes=False)
     check(dataset, training=False)
     return dataset
+
+
+def refuse_seen_people(dataset: Dataset, model: Model) -> None:
+    """Refuses a test set with people whom the model has seen, since its score would not compare."""
+    unseen = unseen_test_set(dataset, model.provenance)
+    if unseen.left_out:
+        raise InputError(unseen.explain())
 
 
 def concatenated(embeddings: Sequence[TwoPart]) -> TwoPart:

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import torch
 
-from benchmarks.harness.allocator import keep_freed_memory
 from benchmarks.harness.command_line import make_parser, print_table, write_json
 from benchmarks.harness.timing import Call, describe, interleave
 from benchmarks.op import rivals
 from benchmarks.reid.plain_loop import PlainLoop
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.cli.options import positive
 from reid_sparse.data.demo import generate_demo
 from reid_sparse.data.image_store import ImageStore

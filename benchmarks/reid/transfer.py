@@ -2,107 +2,93 @@
 
     python -m benchmarks.reid.transfer runs/cpu/model.safetensors osnet_x0_25.onnx --data cuhk01.csv cuhk03.csv
 
-A model is a run's model.safetensors, or another toolkit's as ONNX. That must take RGB [n, 3, height, width] as
-`(rgb - mean) / std` with ImageNet's values, as torchreid's and boxmot's do, and give one embedding for each image.
+A model is a run's model.safetensors, or another toolkit's as ONNX. Each is timed in float32 and in int8.
 """
 
+import statistics
+import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from types import SimpleNamespace
 
-import onnxruntime
 import torch
-from torch import Tensor
+from onnxruntime.quantization import QuantType, quant_pre_process, quantize_static
 
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.model_and_data import load_test_set
+from benchmarks.reid.model_and_data import load_test_set, refuse_seen_people
 from reid_sparse.data import Dataset
-from reid_sparse.data.image_store import ImageStore
-from reid_sparse.data.images import to_model_input
-from reid_sparse.embedding.batches import embed_batches
-from reid_sparse.embedding.export import TARGETS
+from reid_sparse.embedding import Extractor, Model, OnnxModel, open_model
+from reid_sparse.embedding.export import onnx_bytes
+from reid_sparse.embedding.onnx_file import parse_onnx
+from reid_sparse.embedding.samples import sample_crops
 from reid_sparse.errors import InputError
-from reid_sparse.evaluation import unseen_test_set
-from reid_sparse.model import load_model
-from reid_sparse.model.provenance import Provenance
 from reid_sparse.retrieval import evaluate
 
 BATCH_CROPS = 16  # about as many people as a frame holds
-TIMED_BATCHES = 20
+TIMED_BATCHES = 40
 
 
-class Embedder(NamedTuple):
-    runtime: str
-    image_size: tuple[int, int]
-    embed: Callable[[Tensor], Tensor]  # from uint8 pixels [n, height, width, 3]
-    provenance: Provenance
-
-
-def torch_embedder(path: Path, device: torch.device) -> Embedder:
-    model = load_model(path).for_inference().to(device)
-
-    def embed(pixels: Tensor) -> Tensor:
-        return embed_batches(model, [pixels], results_on=torch.device("cpu")).flat
-
-    return Embedder("PyTorch", model.architecture.image_size, embed, model.provenance)
-
-
-def onnx_embedder(path: Path) -> Embedder:
-    """Loads an ONNX model, to run on the CPU on as many threads as torch has now."""
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
-    (model_input,) = session.get_inputs()
-    _, _, height, width = model_input.shape
-
-    def embed(pixels: Tensor) -> Tensor:
-        images = TARGETS["boxmot"].prepare(to_model_input(pixels)).contiguous()
-        return torch.from_numpy(session.run(None, {model_input.name: images.numpy()})[0])
-
-    return Embedder("ONNX Runtime", (height, width), embed, Provenance())
-
-
-def open_embedder(path: Path, device: torch.device) -> Embedder:
-    return onnx_embedder(path) if path.suffix.lower() == ".onnx" else torch_embedder(path, device)
-
-
-def score_embedder(embedder: Embedder, dataset: Dataset) -> dict[str, float]:
-    """Returns rank-1 and mAP. A test set whose people the model has seen is refused, as it would not compare."""
-    unseen = unseen_test_set(dataset, embedder.provenance)
-    if unseen.left_out:
-        raise InputError(unseen.explain())
-    images = ImageStore([sample.path for sample in dataset.test], embedder.image_size)
-    batches = torch.arange(len(images)).split(BATCH_CROPS)
-    embeddings = torch.cat([embedder.embed(images[rows.numpy()]) for rows in batches])
+def score_model(model: Model, dataset: Dataset, device: torch.device) -> dict[str, float]:
+    """Returns rank-1 and mAP."""
+    refuse_seen_people(dataset, model)
+    embeddings = Extractor(model, device).embed(sample.path for sample in dataset.test)
     query, gallery = embeddings.split([len(dataset.query), len(dataset.gallery)])
     scores = evaluate(query, gallery, *dataset.protocol())
     return {"rank1": 100 * scores.rank1, "mAP": 100 * scores.mAP}
 
 
-def crops_per_core_second(path: Path) -> float:
-    """Times resized crops in float32 on one thread, and takes the median batch."""
+def _peer_in_int8(model: OnnxModel) -> bytes:
+    """Returns another toolkit's model as ONNX Runtime's static quantisation makes it, to be timed."""
+    input_name = parse_onnx(model.path.read_bytes()).graph.input[0].name
+    batches = iter([{input_name: model.input.prepare(sample_crops(model.input.batch or 8, model.image_size))}])
+    reader = SimpleNamespace(get_next=lambda: next(batches, None))
+    with tempfile.TemporaryDirectory() as folder:
+        prepared, quantised = Path(folder, "prepared.onnx"), Path(folder, "int8.onnx")
+        quant_pre_process(model.path, prepared, skip_symbolic_shape=True)
+        quantize_static(prepared, quantised, reader, per_channel=True, activation_type=QuantType.QUInt8)
+        return quantised.read_bytes()
+
+
+def by_runtime(model: Model, path: Path) -> dict[str, Model]:
+    """Returns the model in each form that is timed. Ours are exported with the flat embedding alone."""
+    if isinstance(model, OnnxModel):
+        return {"ONNX Runtime": model, "ONNX Runtime, int8": OnnxModel(_peer_in_int8(model), path)}
+    float32, int8 = (OnnxModel(onnx_bytes(model, "boxmot", is_int8)[0], path) for is_int8 in (False, True))
+    return {"PyTorch": model, "ONNX Runtime": float32, "ONNX Runtime, int8": int8}
+
+
+def crops_per_core_second(models: list[Model]) -> list[float]:
+    """Times resized crops on one thread, and takes the median batch. The models take turns, since machines drift."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    embedder = open_embedder(path, torch.device("cpu"))
-    pixels = torch.randint(256, (BATCH_CROPS, *embedder.image_size, 3), dtype=torch.uint8)
-    seconds = []
+    extractors = [Extractor(model, "cpu") for model in models]
+    batches = [sample_crops(BATCH_CROPS, model.image_size).numpy() for model in models]
+    seconds: list[list[float]] = [[] for _ in models]
     for _ in range(TIMED_BATCHES):
-        started = time.perf_counter()
-        embedder.embed(pixels)
-        seconds.append(time.perf_counter() - started)
+        for extractor, pixels, timings in zip(extractors, batches, seconds, strict=True):
+            extractor.extract_resized(pixels)  # the others have pushed its weights out of the cache
+            started = time.perf_counter()
+            extractor.extract_resized(pixels)
+            timings.append(time.perf_counter() - started)
     torch.set_num_threads(threads)
-    return BATCH_CROPS / float(torch.tensor(seconds).median())
+    return [BATCH_CROPS / statistics.median(timings) for timings in seconds]
 
 
-def score_and_time(path: Path, datasets: dict[str, Dataset], device: torch.device) -> list[FigureRow]:
-    """Returns a row for each test set, and one of the speed."""
-    embedder = open_embedder(path, device)
-    rows: list[FigureRow] = [{"data": name, **score_embedder(embedder, dataset)} for name, dataset in datasets.items()]
-    rows.append({"runtime": embedder.runtime, "crops_per_second": crops_per_core_second(path)})
-    return [{"model": model_label(path)} | row for row in rows]
+def score_and_time(paths: list[Path], datasets: dict[str, Dataset], device: torch.device) -> list[FigureRow]:
+    """Returns a row for each model on each test set, and one for each of its speeds."""
+    rows: list[FigureRow] = []
+    timed_rows: list[FigureRow] = []
+    timed_models: list[Model] = []
+    for path, (model, _) in [(path, open_model(path)) for path in paths]:
+        label = {"model": model_label(path)}
+        rows += [label | {"data": name, **score_model(model, dataset, device)} for name, dataset in datasets.items()]
+        forms = by_runtime(model, path)
+        timed_rows += [label | {"runtime": runtime} for runtime in forms]
+        timed_models += forms.values()
+    speeds = crops_per_core_second(timed_models)
+    return rows + [row | {"crops_per_second": speed} for row, speed in zip(timed_rows, speeds, strict=True)]
 
 
 def main() -> None:
@@ -111,10 +97,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, nargs="*", default=[], metavar="PATH", help="datasets with test sets")
     args = parser.parse_args()
     try:
-        if missing := [path for path in args.models if not path.is_file()]:
-            raise InputError(f"{missing[0]} is not a file")
-        datasets = {file_label(path): load_test_set(path) for path in args.data}
-        rows = [row for path in args.models for row in score_and_time(path, datasets, args.device)]
+        rows = score_and_time(args.models, {file_label(path): load_test_set(path) for path in args.data}, args.device)
     except InputError as error:
         parser.error(str(error))
     report_rows(args, rows)

@@ -44,7 +44,7 @@ def test_memory_counts_temporaries_but_not_results():
 
 COUNT_PAGE_FAULTS = """
 import resource
-from benchmarks.harness import allocator
+from reid_sparse import allocator
 
 def faults():
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt

@@ -1,5 +1,4 @@
 import json
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +8,6 @@ import pytest
 import torch
 from PIL import Image
 from torch import nn
-from torch.onnx._internal.exporter._registration import ONNXRegistry
 
 import reid_sparse
 from reid_sparse import Extractor, LiveSlices
@@ -23,14 +21,6 @@ from reid_sparse.model.heads import HEADS, TuckerHead
 
 ATTRIBUTES = {"hat": ("no", "yes"), "upper": ("a", "b", "c")}
 MISSING_FROM_OPENCV_4 = {"Expand", "Where", "Shape", "Gather", "GatherND", "Einsum"}
-
-
-@pytest.fixture(scope="module", autouse=True)
-def shared_onnx_registry():
-    """torch builds its table of ONNX functions anew for each export, which is a third of a small model's time."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ONNXRegistry, "from_torchlib", staticmethod(cache(ONNXRegistry.from_torchlib)))
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -31,8 +31,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data",
         type=options.user_path,
         metavar="PATH",
-        help="a folder of crops; a CSV with the column path, and perhaps camera and track; or an index. "
-        "Only --resume does without it",
+        help="a folder of crops; a CSV with the column path, and perhaps camera and track; an index; or a CSV "
+        "from `pretrain label`, whose attributes the model then learns. Only --resume does without it",
     )
     add("--out", type=options.user_path, required=True, metavar="DIR", help="the run's folder")
     resume_options.add_resume(parser)
@@ -59,13 +59,16 @@ def _read_crops(path: Path) -> "Unlabelled":
 
 def _start_file(args: argparse.Namespace, data: Path) -> Path | None:
     """Returns the model that a new run starts from, or None for the backbone's pretrained weights."""
-    from reid_sparse.embedding import is_untrained
+    from reid_sparse.embedding import is_onnx, is_untrained
     from reid_sparse.model import load_model
-    from reid_sparse.search import MODEL_FILE, is_index
+    from reid_sparse.search import is_index, model_copy_in
 
     if args.model or args.weights or not is_index(data):
         return args.model
-    return None if is_untrained(load_model(data / MODEL_FILE)) else data / MODEL_FILE
+    model = model_copy_in(data)
+    if is_onnx(model):
+        raise InputError(f"the model of {data} is ONNX, which cannot be trained; name a MODEL, or --weights imagenet")
+    return None if is_untrained(load_model(model)) else model
 
 
 def _base_recipe(args: argparse.Namespace, data: Path, stored: "Config | None", on_gpu: bool) -> "Recipe":
@@ -95,6 +98,7 @@ def _read_request(args: argparse.Namespace, folder: "RunFolder", on_gpu: bool) -
 
 
 def run(args: argparse.Namespace) -> None:
+    from reid_sparse.data.dataset import model_labelled_note
     from reid_sparse.devices import pick_device
     from reid_sparse.processes import process_group
     from reid_sparse.search import is_index
@@ -115,4 +119,6 @@ def run(args: argparse.Namespace) -> None:
         print(f"The last epoch found {last['groups']} groups of crops, and {last['links']} links between them.")
         if scores := result.metrics.get("held_out"):
             print("The separation of {people} held-out people went from {before:.2f} to {after:.2f}.".format(**scores))
+        if labelled_by := result.metrics.get("labelled_by"):
+            print(printable(model_labelled_note(labelled_by)))
         print(printable(f"Wrote {folder.model_file}. It has no calibration, and needs a new index."))

@@ -14,7 +14,7 @@ log = logging.getLogger(__name__)
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", type=options.user_path, metavar="MODEL", help="a run's model.safetensors")
+    add("model", type=options.user_path, metavar="MODEL", help="a run's model.safetensors, or any model as .onnx")
     add_data(parser, required=True)
     add("--rerank", action="store_true", help="also score with k-reciprocal re-ranking")
     add("--streams", action="store_true", help="also score each stream alone, and both side by side")
@@ -37,14 +37,14 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.checks import check
     from reid_sparse.data.image_store import check_files
     from reid_sparse.devices import pick_device
+    from reid_sparse.embedding import OnnxModel, open_model
     from reid_sparse.evaluation import Evaluation, read_test_images, unseen_test_set
     from reid_sparse.files import write_atomically, write_json
-    from reid_sparse.model import read_model
     from reid_sparse.processes import World
     from reid_sparse.report import attribute_table, render_report, summary
 
     _check_outputs(args)
-    model, header = read_model(args.model)
+    model, header = open_model(args.model)
     model.to(pick_device(args.device))
     source = replace(DataSource.of(args), no_attributes=args.no_attributes or not model.attributes)
     dataset = source.open_for_scoring(str(args.data))
@@ -53,8 +53,10 @@ def run(args: argparse.Namespace) -> None:
     unseen = unseen_test_set(dataset, model.provenance)
     if not unseen.dataset.test:
         raise InputError(unseen.explain())
-    if args.streams and len(model.streams) == 1:
-        log.warning("--streams is left out: the model has one stream.")
+    if isinstance(model, OnnxModel):
+        log.warning("%s It does not say whom it was trained on, so the test people are taken as new.", model.limits())
+    if args.streams and (isinstance(model, OnnxModel) or len(model.streams) == 1):
+        log.warning("--streams is left out: the model has one stream, or is ONNX.")
 
     images = read_test_images(unseen.dataset, model, World())
     evaluation = Evaluation(model, unseen.dataset, images, World(), with_streams=args.streams)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
+from reid_sparse.allocator import keep_freed_memory
 from reid_sparse.cli import (
     adapt,
     check_data,
@@ -43,6 +44,7 @@ _COMMANDS = {
     "study": study,
     "info": info,
 }
+_TRAINING_COMMANDS = ("train", "adapt", "pretrain", "study")
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -89,10 +91,14 @@ def _run(args: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command, and returns its exit status. With no `argv`, the process is taken to be the command's own."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name need not be Unicode
     options.log_to_console()
     try:
-        return _run(make_parser().parse_args(argv))
+        args = make_parser().parse_args(argv)
+        if argv is None and args.command in _TRAINING_COMMANDS:  # it cannot be undone
+            keep_freed_memory()
+        return _run(args)
     finally:
         _flush_stdout()

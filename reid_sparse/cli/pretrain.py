@@ -1,6 +1,7 @@
-"""Make an attribute stream for data without attribute labels: moco, pick, fill in the CSV, finetune.
+"""Get attributes for data without attribute labels.
 
-Then train with it: reid-sparse train --attribute-weights FILE.
+Either `label` has a vision-language model label the crops. Or make an attribute stream from a few labels of your own:
+moco, pick, fill in the CSV, finetune, and then reid-sparse train --attribute-weights FILE.
 """
 
 import argparse
@@ -11,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from reid_sparse.cli import options, recipe_options, resume_options
+from reid_sparse.cli import label, options, recipe_options, resume_options
 from reid_sparse.errors import InputError
 from reid_sparse.tables import printable
 
@@ -28,7 +29,11 @@ _COLUMNS = ["gender", "upper_length", "shoes", "boots", "hat", "backpack", "bag"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    moco, pick, finetune = steps = options.add_steps(parser, {"moco": _moco, "pick": _pick, "finetune": _finetune})
+    label_step, *steps = options.add_steps(
+        parser, {"label": label.run, "moco": _moco, "pick": _pick, "finetune": _finetune}
+    )
+    label.add_arguments(label_step)
+    moco, pick, finetune = steps
     for step in (moco, pick):
         source = step.add_mutually_exclusive_group(required=step is pick).add_argument
         source("--data", type=options.user_path, metavar="PATH", help="a dataset; only its training split is used")

@@ -24,7 +24,7 @@ def add_recipe(parser: argparse.ArgumentParser, trains_fusion: bool = True) -> N
     add(
         "--recipe",
         metavar="NAME",
-        help="default, paper, cpu, long, small or demo "
+        help="default, paper, cpu, long, small, fast or demo "
         "(default: demo with no --data; else `default` on a GPU, `cpu` without)",
     )
     if trains_fusion:
@@ -64,7 +64,8 @@ def asked_settings(args: argparse.Namespace) -> dict[str, Any]:
     """Returns the settings that --set and the flags give."""
     from reid_sparse.training.recipe.overrides import parse_setting
 
-    flags = {key: getattr(args, key, None) for key in ("epochs", "seed", "weights", "finetune", "attribute_weights")}
+    names = "epochs", "seed", "weights", "finetune", "attribute_weights", "teacher"
+    flags = {name: getattr(args, name, None) for name in names}
     flags["sparsity"] = [share for group in getattr(args, "sparsity", None) or () for share in group] or None
     by_set = {key: value for text in args.set for key, value in parse_setting(text).items()}
     return by_set | {key: value for key, value in flags.items() if value is not None}

@@ -128,7 +128,7 @@ def _query(args: argparse.Namespace) -> None:
         index_files = [args.index / name for name in INDEX_FILES]
         check_output(args.html, overwrite=args.overwrite, inputs=[*images, *index_files])
     gallery = Gallery(args.index, device=args.device)
-    search_index.warn_if_untrained(gallery)
+    search_index.warn_of_model(gallery)
     answer = gallery.search(
         args.image,
         attributes,
@@ -147,7 +147,7 @@ def _query(args: argparse.Namespace) -> None:
 
 
 def _info(args: argparse.Namespace) -> None:
-    """Show the index's cameras, the hours that it covers, and the files that were skipped or are unfinished."""
+    """Show the index's cameras, the hours that it covers, the files that it does not, and the model's attributes."""
     from reid_sparse.cli.search_output import print_info
     from reid_sparse.inference import Gallery
 

@@ -34,7 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="videos; folders of videos, of frames or of crops, read at any depth; or an index, to embed it again",
     )
-    add("--model", type=options.user_path, help="a run's model.safetensors (default: the index's, or ImageNet's)")
+    add(
+        "--model",
+        type=options.user_path,
+        help="a run's model.safetensors, or an .onnx file (default: the index's, or ImageNet's)",
+    )
     add(
         "--camera",
         type=parse_label,
@@ -68,11 +72,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     video_options.add_tracking(parser, takes_tracks=True)
 
 
-def warn_if_untrained(gallery: "Gallery") -> None:
-    from reid_sparse.embedding import ROUGHNESS
-
-    if gallery.is_untrained:
-        log.warning(ROUGHNESS)
+def warn_of_model(gallery: "Gallery") -> None:
+    if warning := gallery.model_warning():
+        log.warning("%s", warning)
 
 
 def _create_gallery(args: argparse.Namespace) -> "Gallery":
@@ -176,6 +178,6 @@ def run(args: argparse.Namespace) -> None:
             if errors and len(errors) == len(sources.footage):
                 raise errors[0]
             gallery = _create_gallery(args)
-        warn_if_untrained(gallery)
+        warn_of_model(gallery)
         gallery.check_writable()
         _add_sources(args, gallery, sources, opener, workers, label_options)

@@ -7,6 +7,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from reid_sparse.data.dataset import model_labelled_note
 from reid_sparse.index import Hit, Recording
 from reid_sparse.report import file_note, format_tags, format_time
 from reid_sparse.search import Answer, CameraInfo, Info
@@ -99,6 +100,19 @@ def _camera_cells(camera: CameraInfo) -> list[str]:
     return [name, str(camera.items), str(len(camera.videos)), hours, *first_and_last]
 
 
+def _print_attributes(info: Info) -> None:
+    if info.attributes is None:
+        print("The index's model is lost or damaged, so its attributes are not known.")
+    elif not info.attributes:
+        print("The model has no attributes.")
+    else:
+        print("Search with --attributes NAME=VALUE:")
+        rows = [[name, ", ".join(values)] for name, values in info.attributes.items()]
+        print(format_table([["attribute", "values"], *rows], left=(0, 1)))
+    if info.labelled_by:
+        print(printable(model_labelled_note(info.labelled_by)))
+
+
 def print_info(info: Info, as_json: bool) -> None:
     if as_json:
         _print_json(asdict(info) | {"not_covered": [gap._asdict() for gap in info.not_covered]})
@@ -113,6 +127,7 @@ def print_info(info: Info, as_json: bool) -> None:
         print("Nothing was skipped, and nothing is unfinished.")
     for gap in info.not_covered:
         print(printable(f"  {gap.path} {gap.reason}"))
+    _print_attributes(info)
 
 
 def _planned_cells(video: "PlannedVideo", recording: Recording | None) -> list[str]:

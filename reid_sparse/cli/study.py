@@ -16,7 +16,7 @@ NAMES = {
     "sparsity": "accuracy and work against sparsity",
     "confidence": "scores of true pairs",
     "ranking": "ranked lists by each kind of feature",
-    "few-labels": "MoCo and 250 labels",
+    "few-labels": "MoCo and 250 labels, or a model's labels",
 }
 
 
@@ -34,6 +34,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--seeds", type=options.positive, default=1, metavar="N", help="runs of each model in a table (default: 1)")
     add("--labels", type=options.user_path, metavar="CSV", help="for few-labels, in place of the dataset's own")
+    add("--model-labels", type=options.user_path, metavar="CSV", help="for few-labels: a table from `pretrain label`")
     options.add_device(parser)
     recipe_options.add_recipe(parser)
 
@@ -47,8 +48,8 @@ def run(args: argparse.Namespace) -> None:
         args, generated=args.data is None, on_gpu=pick_device(args.device).type == "cuda"
     )
     dataset = DataSource.of(args).open(args.out)
-    lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels)
+    lab = Lab(dataset, recipe, args.out.absolute(), args.device, args.seeds, args.labels, args.model_labels)
     for section in run_studies(list(NAMES) if "all" in args.names else args.names, lab):
-        print(f"\n{section.title}, on {printable(data_name(dataset.name, dataset.synthetic))}")
+        print(f"\n{section.title}, on {printable(data_name(dataset.name, dataset.synthetic, dataset.labelled_by))}")
         print(*map(format_table, section.tables), sep="\n\n", flush=True)
     print(f"\nWrote each study's JSON and report.html to {args.out}")

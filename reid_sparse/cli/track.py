@@ -13,7 +13,11 @@ log = logging.getLogger(__name__)
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("video", type=options.user_path, metavar="VIDEO_OR_FRAMES", help="a video file, or a folder of frames")
-    add("--model", type=options.user_path, help="a run's model.safetensors (default: ImageNet's weights)")
+    add(
+        "--model",
+        type=options.user_path,
+        help="a run's model.safetensors, or an .onnx file (default: ImageNet's weights)",
+    )
     add("--out", type=options.user_path, required=True, metavar="FILE", help="write the tracks here")
     options.add_overwrite(parser)
     options.add_device(parser)
@@ -22,10 +26,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from reid_sparse.data.fingerprints import Fingerprint
-    from reid_sparse.embedding import ROUGHNESS, imagenet_model
+    from reid_sparse.embedding import ROUGHNESS, OnnxModel, imagenet_model, open_model
     from reid_sparse.files import check_output
     from reid_sparse.inference import Extractor
-    from reid_sparse.model import load_model, weights_hash
+    from reid_sparse.model import weights_hash
     from reid_sparse.video import VideoOpener, check_local, write_tracks
     from reid_sparse.workers import Workers
 
@@ -35,7 +39,8 @@ def run(args: argparse.Namespace) -> None:
     settings.box_files([args.video])
     if args.model is None:
         log.warning(ROUGHNESS)
-    model = imagenet_model() if args.model is None else load_model(args.model)
+    model = imagenet_model() if args.model is None else open_model(args.model)[0]
+    model_hash = model.content_hash if isinstance(model, OnnxModel) else weights_hash(model)
     extractor = Extractor(model, args.device)
     video = args.video.absolute()  # a worker may be in another folder
     opener = VideoOpener(settings, [video], extractor.device)
@@ -45,5 +50,5 @@ def run(args: argparse.Namespace) -> None:
         closing(Workers(args.workers, args.cluster)) as workers,
         opener.start_workers(workers, lambda: extractor, stamps),
     ):
-        count = write_tracks(opened, workers, weights_hash(model), args.out, overwrite=args.overwrite)
+        count = write_tracks(opened, workers, model_hash, args.out, overwrite=args.overwrite)
     print(printable(f"Wrote {count} track(s) in {opened.footage.frame_count} frames to {args.out}."))

@@ -29,6 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     resume_options.add_resume(parser)
     add("--finetune", metavar="MODEL", help="start from this model.safetensors, on the same or on new identities")
     add("--attribute-weights", metavar="MODEL", help="start the attribute stream from `reid-sparse pretrain`'s file")
+    add("--teacher", metavar="MODEL", help="also learn from this model's embeddings and attributes; it may be .onnx")
     options.add_device(parser)
     recipe_options.add_recipe(parser)
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from reid_sparse.data.attribute_columns import AttributeColumns, Cells
 from reid_sparse.data.cameras import camera_from_text
 from reid_sparse.data.csv_table import CsvTable, NoHeaderError
-from reid_sparse.data.dataset import JUNK, CameraId, Dataset, Sample
+from reid_sparse.data.dataset import JUNK, CameraId, Dataset, Sample, joined_labellers, model_labelled_note
 from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
 from reid_sparse.data.spelling import MISSING_VALUES, normalize_text
 from reid_sparse.errors import InputError
@@ -21,6 +21,8 @@ TABLE_SUFFIXES = (*_SUFFIXES_IN_A_FOLDER, ".txt")
 DEMO_TABLE_NAME = "generated-pedestrians.csv"
 REQUIRED_COLUMNS = ("path", "identity")
 RESERVED_COLUMNS = (*REQUIRED_COLUMNS, "camera", "split")
+LABELLER_COLUMN = "model_labelled_by"  # names the model that made the table's attribute labels
+TRACK_COLUMNS = ("track", "track_id", "trackid", "tracker_id", "tracking_id", "tracklet", "tracklet_id", "object_id")
 
 _ROW_NUMBER_COLUMN = "unnamed:_0"  # pandas' name for the index that it wrote before
 
@@ -55,6 +57,26 @@ def find_split_column(table: CsvTable) -> str:
         if not candidates:
             break
     return candidates[0] if candidates else "split"
+
+
+def attribute_names(table: CsvTable, split_column: str = "split") -> list[str]:
+    """Returns the columns that hold attributes. In a model-labelled table, that of the tracks is none."""
+    others = [*RESERVED_COLUMNS, split_column, _ROW_NUMBER_COLUMN]
+    if LABELLER_COLUMN in table.columns:
+        others += [LABELLER_COLUMN, *TRACK_COLUMNS]
+    return [name for name in table.columns if name not in others]
+
+
+def labeller_of(table: CsvTable) -> str:
+    """Returns the model that made the table's attribute labels. Empty if it names none."""
+    if LABELLER_COLUMN not in table.columns:
+        return ""
+    return joined_labellers(*{row[LABELLER_COLUMN] for _, row in table})
+
+
+def _with_labeller(dataset: Dataset, table: CsvTable) -> Dataset:
+    labeller = labeller_of(table) if dataset.attributes else ""
+    return replace(dataset, labelled_by=labeller).with_notes(model_labelled_note(labeller)) if labeller else dataset
 
 
 def _unread_note(table: CsvTable) -> list[str]:
@@ -101,8 +123,7 @@ def load_table(path: Path, attributes: bool) -> Dataset:
     """Reads a table of images and identities. With `attributes`, each column that is not reserved is an attribute."""
     table = CsvTable(path, REQUIRED_COLUMNS)
     split_column = find_split_column(table)
-    names = [name for name in table.columns if name not in (*RESERVED_COLUMNS, split_column, _ROW_NUMBER_COLUMN)]
-    columns = AttributeColumns(path, names if attributes else [])
+    columns = AttributeColumns(path, attribute_names(table, split_column) if attributes else [])
     rows, junk_count = _read_rows(table, columns, split_column)
     attribute_labels = columns.finish()
     parts = {}
@@ -114,14 +135,14 @@ def load_table(path: Path, attributes: bool) -> Dataset:
     dataset = assemble_dataset(path.stem, parts).with_notes(*attribute_labels.notes, *_unread_note(table))
     if junk_count:
         dataset = dataset.with_notes(f"{junk_count} row(s) have the identity -1, which means junk, and are left out.")
-    return replace(dataset, attributes=attribute_labels.attributes, synthetic=path.name == DEMO_TABLE_NAME)
+    dataset = replace(dataset, attributes=attribute_labels.attributes, synthetic=path.name == DEMO_TABLE_NAME)
+    return _with_labeller(dataset, table)
 
 
 def load_labels(path: Path) -> Dataset:
     """Reads a table of paths and attributes as a training set whose identities mean nothing. It skips blank rows."""
     table = CsvTable(path, required=["path"])
-    names = [name for name in table.columns if name not in (*RESERVED_COLUMNS, _ROW_NUMBER_COLUMN)]
-    columns = AttributeColumns(path, names)
+    columns = AttributeColumns(path, attribute_names(table))
     rows = [(table.image(where, row), columns.add(row)) for where, row in table]
     attribute_labels = columns.finish()
     if not attribute_labels.attributes:
@@ -136,4 +157,4 @@ def load_labels(path: Path) -> Dataset:
         dataset = dataset.with_notes(f"These columns are no attributes, and are left out: {', '.join(reserved)}.")
     if len(samples) < len(rows):
         dataset = dataset.with_notes(f"{len(rows) - len(samples)} row(s) have no label, and are left out.")
-    return dataset
+    return _with_labeller(dataset, table)

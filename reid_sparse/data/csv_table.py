@@ -21,13 +21,13 @@ SEPARATORS = ",;\t|"
 
 _MAX_ROW_CELLS = 16384  # with those that have no name: the width of a spreadsheet
 _MAX_HEADER_ROW = 20
-_COLUMN_ALIASES = {
+COLUMN_ALIASES = {
     **dict.fromkeys(("file", "filename", "file_name", "image", "image_path"), "path"),
     **dict.fromkeys(("id", "pid", "person", "person_id"), "identity"),
     **dict.fromkeys(("cam", "camid", "cam_id", "camera_id"), "camera"),
 }
 # These could be attributes too, so the first of them is taken only where the column has no surer name.
-_LIKELY_ALIASES = {
+LIKELY_ALIASES = {
     "path": ("img_path", "imgpath", "imagepath", "file_path", "filepath", "img", "image_name", "img_name", "crop"),
     "identity": ("personid", "identity_id", "subject_id", "subject", "label", "labels", "class", "class_id", "name"),
     "camera": ("cameraid", "camera_name", "cam_name", "camera_no", "cam_no", "camera_number", "cams", "cameras"),
@@ -50,18 +50,28 @@ def read_text(path: Path) -> str:
     return str(text)
 
 
-def path_cell(path: Path, folder: Path) -> str:
-    """Returns the cell that stands for `path` in a table in `folder`. It stays one cell of text under any separator.
-
-    A character that could end a cell, start a formula or not be saved is written as %XX, which `CsvTable` reads back.
-    """
-    relative = os.path.relpath(path.parent.resolve() / path.name, folder.resolve())
+def _escaped(text: str) -> str:
+    """Writes each character that could end a cell, start a formula or not be saved as %XX."""
     unsafe = f'{SEPARATORS}"=%\\'
-    cell = "./"
-    for letter in relative:
+    cell = ""
+    for letter in text:
         is_safe = letter.isprintable() and letter not in unsafe
         cell += letter if is_safe else quote(os.fsencode(letter))
     return cell
+
+
+def text_cell(text: str) -> str:
+    """Returns a cell for a name, which a spreadsheet takes for one cell of text. Different names stay different."""
+    cell = _escaped(text.strip())
+    return f"%{ord(cell[0]):X}{cell[1:]}" if cell.startswith(("+", "-", "@")) else cell
+
+
+def path_cell(path: Path, folder: Path) -> str:
+    """Returns the cell that stands for `path` in a table in `folder`. It stays one cell of text under any separator.
+
+    `CsvTable` reads the escaped characters back.
+    """
+    return "./" + _escaped(os.path.relpath(path.parent.resolve() / path.name, folder.resolve()))
 
 
 def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
@@ -70,10 +80,10 @@ def _column_names(cells: Sequence[str], guessed: Sequence[str]) -> list[str]:
     present = set(written)
     names = []
     for name in written:
-        usual_name = _COLUMN_ALIASES.get(name, name)
+        usual_name = COLUMN_ALIASES.get(name, name)
         names.append(name if usual_name in present else usual_name)
     for meaning in guessed:
-        alias = next((name for name in _LIKELY_ALIASES[meaning] if name in names), None)
+        alias = next((name for name in LIKELY_ALIASES[meaning] if name in names), None)
         if alias and meaning not in names:
             names[names.index(alias)] = meaning
     return names

@@ -77,6 +77,7 @@ class Dataset:
     published: bool = False  # its makers have fixed which pairs are scored
     draw: SplitDraw | None = None
     origin: Path | None = field(default=None, compare=False)  # the file or folder that it was loaded from
+    labelled_by: str = ""  # the model that made its attribute labels, if no person did
 
     @property
     def train_identities(self) -> list[str]:
@@ -166,7 +167,7 @@ class Dataset:
 
     def without_attributes(self) -> "Dataset":
         """Returns a copy that has no attributes and no attribute labels."""
-        return self.relabelled((), lambda _: ())
+        return replace(self.relabelled((), lambda _: ()), labelled_by="")
 
     def with_unknown_training_labels(self) -> "Dataset":
         """Returns a copy in which every attribute label of the training set is UNKNOWN."""
@@ -181,6 +182,16 @@ class Dataset:
                 fields = (sample.path.name, sample.path.stat().st_size, sample.identity, sample.camera, sample.labels)
                 digest.update(repr(fields).encode())
         return digest.hexdigest()[:16]
+
+
+def model_labelled_note(labelled_by: str) -> str:
+    """Returns what every report says of attributes whose labels a model made."""
+    return f"The attributes are model-labelled: their labels come from {labelled_by}, and not from people."
+
+
+def joined_labellers(*labellers: str) -> str:
+    """Returns one `labelled_by` that names each of these once."""
+    return ", ".join(sorted({name for names in labellers for name in names.split(", ") if name}))
 
 
 def has_cameras(samples: Sequence[Sample]) -> bool:

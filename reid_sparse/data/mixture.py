@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset, Sample, Split
+from reid_sparse.data.dataset import UNKNOWN, Attribute, Dataset, Sample, Split, joined_labellers
 from reid_sparse.errors import InputError
 
 _MAX_JOINED_VALUES = np.iinfo(np.int8).max  # of an attribute, since labels are kept in a byte
@@ -50,6 +50,21 @@ def _with_attributes(dataset: Dataset, attributes: tuple[Attribute, ...]) -> Dat
         return tuple(labels)
 
     return dataset.relabelled(attributes, new_labels)
+
+
+def with_training_labels(dataset: Dataset, labelled: Dataset) -> Dataset:
+    """Returns the dataset with the attributes of `labelled`, and with its labels on the training images, by path.
+
+    The test images keep their own labels of those attributes, so that they can score the others.
+    """
+    joined = _joined_attributes([labelled, dataset])
+    kept = len(labelled.attributes)  # they come first
+    labels = {sample.path.resolve(): sample.labels for sample in _with_attributes(labelled, joined).train}
+    unknown = (UNKNOWN,) * len(joined)
+    relabelled = _with_attributes(dataset, joined)
+    train = tuple(replace(sample, labels=labels.get(sample.path.resolve(), unknown)) for sample in relabelled.train)
+    relabelled = replace(relabelled, train=train, labelled_by=labelled.labelled_by)
+    return relabelled.relabelled(joined[:kept], lambda sample: sample.labels[:kept])
 
 
 def _with_set_prefix(split: Split, set_number: int) -> Split:
@@ -115,6 +130,7 @@ def mix(datasets: Sequence[Dataset]) -> Dataset:
         validation=_with_set_prefix(first.validation, 1),
         published=first.published,
         draw=replace(first.draw, is_final=True) if first.draw else None,
+        labelled_by=joined_labellers(*(dataset.labelled_by for dataset in datasets)),
     )
 
 

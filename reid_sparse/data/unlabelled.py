@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.data import csv_dataset
+from reid_sparse.data.attribute_columns import AttributeColumns
 from reid_sparse.data.cameras import camera_from_text, camera_key, cameras_in_names
 from reid_sparse.data.csv_table import CsvTable
 from reid_sparse.data.dataset import CameraId
@@ -23,7 +24,6 @@ from reid_sparse.tables import abbreviate
 
 log = logging.getLogger(__name__)
 
-_TRACK_COLUMNS = ("track", "track_id", "trackid", "tracker_id", "tracking_id", "tracklet", "tracklet_id", "object_id")
 _REQUIRED_COLUMNS = ("path",)
 
 
@@ -31,6 +31,14 @@ class UnlabelledCrop(NamedTuple):
     picture: Path | bytes  # an image file, or its bytes
     camera: CameraId | None = None
     track: Hashable | None = None  # it need only be unique on its camera
+
+
+class CropLabels(NamedTuple):
+    """The attributes of some crops, as a model has labelled them."""
+
+    attributes: dict[str, tuple[str, ...]]  # the values of each; every one has some known label
+    labels: Tensor  # [crops, attributes]: the index of a value, or UNKNOWN
+    labelled_by: str
 
 
 def _label_encode(keys: Iterable[Hashable]) -> Tensor:
@@ -46,6 +54,7 @@ class Unlabelled:
     pictures: Sequence[Path | bytes]
     cameras: Tensor  # [crops], numbered from 0
     tracks: Tensor  # likewise
+    model_labels: CropLabels | None = None
 
     @classmethod
     def of(cls, name: str, rows: Iterable[tuple[Path | bytes, CameraId | None, Hashable | None]]) -> "Unlabelled":
@@ -70,6 +79,8 @@ class Unlabelled:
                 digest.update(repr((picture.name, picture.stat().st_size)).encode())
             else:
                 digest.update(picture)
+        if self.model_labels:
+            digest.update(repr(self.model_labels.attributes).encode() + self.model_labels.labels.numpy().tobytes())
         return {
             "name": self.name,
             "training_images": len(self),
@@ -102,12 +113,34 @@ def _training_rows(table: CsvTable) -> Iterator[tuple[str, dict[str, str]]]:
         log.info("%d row(s) of the splits val, query and gallery are left out.", held_out_count)
 
 
-def _crops_in_table(path: Path) -> list[UnlabelledCrop]:
+def _crop_labels(table: CsvTable, names: Sequence[str], rows: Iterable[dict[str, str]]) -> CropLabels:
+    columns = AttributeColumns(table.path, names)
+    keys = [columns.add(row) for row in rows]
+    parsed = columns.finish()
+    for note in parsed.notes:
+        log.info(note)
+    if not parsed.attributes:
+        raise InputError(f"{table.path} is model-labelled, but none of its attributes has a label")
+    attributes = {attribute.name: attribute.values for attribute in parsed.attributes}
+    return CropLabels(attributes, torch.tensor([parsed.labels[key] for key in keys]), csv_dataset.labeller_of(table))
+
+
+class CropList(NamedTuple):
+    crops: Sequence[UnlabelledCrop]
+    model_labels: CropLabels | None = None
+
+
+def _crops_in_table(path: Path) -> CropList:
+    """Reads a table. Its other columns are attributes only if it is model-labelled, since they may be anything."""
     table = CsvTable(path, _REQUIRED_COLUMNS)
-    track_column = next((name for name in _TRACK_COLUMNS if name in table.columns), "")
-    if unused := set(table.columns) - {"path", "camera", track_column, csv_dataset.find_split_column(table)}:
+    track_column = next((name for name in csv_dataset.TRACK_COLUMNS if name in table.columns), "")
+    split_column = csv_dataset.find_split_column(table)
+    label_columns = csv_dataset.attribute_names(table, split_column) if csv_dataset.labeller_of(table) else []
+    used = {"path", "camera", track_column, split_column, csv_dataset.LABELLER_COLUMN, *label_columns}
+    if unused := set(table.columns) - used:
         log.info("These columns of %s are not used: %s.", path, abbreviate(sorted(unused), 8))
     crops: dict[Path, UnlabelledCrop] = {}
+    label_cells: dict[Path, dict[str, str]] = {}
     for where, cells in _training_rows(table):
         image = table.image(where, cells)
         track = normalize_text(cells.get(track_column, "")).casefold()
@@ -115,14 +148,17 @@ def _crops_in_table(path: Path) -> list[UnlabelledCrop]:
         crop = UnlabelledCrop(image, camera_from_text(cells.get("camera", "")), track if has_track else None)
         if crops.setdefault(image, crop) != crop:
             raise InputError(f"{where}: {image.name} is listed before, with another camera or track")
-    return list(crops.values())
+        if label_columns and label_cells.setdefault(image, cells) != cells:
+            raise InputError(f"{where}: {image.name} is listed before, with other labels")
+    model_labels = _crop_labels(table, label_columns, label_cells.values()) if label_cells else None
+    return CropList(list(crops.values()), model_labels)
 
 
-def _crops_in_folder(folder: Path) -> list[UnlabelledCrop]:
+def _crops_in_folder(folder: Path) -> CropList:
     if published := find_published_layout(folder):
         dataset = published.load(published.path, False)
         log.info("Only the training images of %s are used.", dataset.name)
-        return [UnlabelledCrop(sample.path, sample.camera) for sample in dataset.train]
+        return CropList([UnlabelledCrop(sample.path, sample.camera) for sample in dataset.train])
     tables, _ = csv_dataset.find_tables(folder, _REQUIRED_COLUMNS)
     if len(tables) > 1:
         raise InputError(f"{folder} holds several tables; name one of {', '.join(map(str, tables))}")
@@ -132,21 +168,28 @@ def _crops_in_folder(folder: Path) -> list[UnlabelledCrop]:
     paths = images_under(folder)
     for note in left_out_of(folder, paths):
         log.warning(note)
-    return [UnlabelledCrop(path) for path in paths]
+    return CropList([UnlabelledCrop(path) for path in paths])
+
+
+def list_crops(path: Path) -> CropList:
+    """Returns what `load_unlabelled` reads at an absolute path, with the cameras and tracks under their own names."""
+    if path.is_dir():
+        crops, model_labels = _crops_in_folder(path)
+    elif path.is_file() and path.suffix.lower() in csv_dataset.TABLE_SUFFIXES:
+        crops, model_labels = _crops_in_table(path)
+    else:
+        raise InputError(f"{path} is not a folder or a CSV")
+    if not crops:
+        raise InputError(f"there are no images to learn from in {path}")
+    return CropList(_with_named_cameras(crops), model_labels)
 
 
 def load_unlabelled(path: str | Path) -> Unlabelled:
     """Lists a folder's images at any depth; or those in a CSV with the column path, and perhaps camera and track.
 
-    Of a published dataset, or a CSV with splits, it takes the training images alone.
+    Of a published dataset, or a CSV with splits, it takes the training images alone. A CSV from `pretrain label` also
+    brings its attributes.
     """
     path = Path(path).expanduser().absolute()
-    if path.is_dir():
-        crops = _crops_in_folder(path)
-    elif path.is_file() and path.suffix.lower() in csv_dataset.TABLE_SUFFIXES:
-        crops = _crops_in_table(path)
-    else:
-        raise InputError(f"{path} is not a folder or a CSV")
-    if not crops:
-        raise InputError(f"there are no images to learn from in {path}")
-    return Unlabelled.of(path.stem, _with_named_cameras(crops))
+    crops, model_labels = list_crops(path)
+    return replace(Unlabelled.of(path.stem, crops), model_labels=model_labels)

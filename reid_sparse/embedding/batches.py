@@ -11,6 +11,8 @@ from tqdm import tqdm
 
 from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
+from reid_sparse.embedding.models import Model
+from reid_sparse.embedding.onnx_model import OnnxModel
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.precision import exact_float32
 from reid_sparse.processes import World
@@ -45,27 +47,38 @@ class Features:
         return [self.flat, *self.two_part, self.probabilities, *self.streams]
 
 
+def _run_in_torch(model: TwoStreamModel, pixels: Tensor, with_streams: bool, dtype: torch.dtype) -> list[Tensor]:
+    images = to_model_input(pixels.to(model.device))
+    with exact_float32(model.device) if dtype == torch.float32 else torch.autocast(model.device.type, dtype):
+        outputs = model(images).in_float32()
+    return Features.of(outputs, with_streams).tensors()
+
+
 @torch.no_grad()
 def embed_batches(
-    model: TwoStreamModel,
+    model: Model,
     batches: Iterable[Tensor],
     results_on: torch.device,
     with_streams: bool = False,
     dtype: torch.dtype = torch.float32,
 ) -> Features:
-    """Runs the model in `dtype` on at least one batch of uint8 pixels [n, height, width, 3], which may be empty."""
+    """Runs the model on at least one batch of uint8 pixels [n, height, width, 3], which may be empty.
+
+    An ONNX model has no streams, and computes as its file says and not in `dtype`.
+    """
     pieces = []
     for pixels in batches:
-        images = to_model_input(pixels.to(model.device))
-        with exact_float32(model.device) if dtype == torch.float32 else torch.autocast(model.device.type, dtype):
-            non_empty = images if len(images) else images.new_zeros(1, *images.shape[1:])  # some backbones need it
-            outputs = model(non_empty).in_float32()
-        pieces.append([tensor[: len(images)].to(results_on) for tensor in Features.of(outputs, with_streams).tensors()])
+        non_empty = pixels if len(pixels) else pixels.new_zeros(1, *pixels.shape[1:])  # some backbones need it
+        if isinstance(model, OnnxModel):
+            tensors = model.embed(non_empty)
+        else:
+            tensors = _run_in_torch(model, non_empty, with_streams, dtype)
+        pieces.append([tensor[: len(pixels)].to(results_on) for tensor in tensors])
     return Features.from_tensors(map(torch.cat, zip(*pieces, strict=True)))
 
 
 def embed_rows(
-    model: TwoStreamModel,
+    model: Model,
     images: ImageStore,
     rows: range | np.ndarray,
     world: World,

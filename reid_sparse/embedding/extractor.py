@@ -1,5 +1,6 @@
 """Embeddings and attributes from a trained model."""
 
+import logging
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
@@ -14,9 +15,12 @@ from reid_sparse.devices import pick_device, use_one_thread_if_forked
 from reid_sparse.embedding.batches import BATCH_SIZE, Features, embed_batches
 from reid_sparse.embedding.boxes import crop_boxes, non_matching_embeddings
 from reid_sparse.embedding.inputs import Pictures, as_rgb, each_picture
+from reid_sparse.embedding.models import Model, open_model
+from reid_sparse.embedding.onnx_model import OnnxModel
 from reid_sparse.errors import InputError
-from reid_sparse.model import TwoStreamModel, load_model
 from reid_sparse.retrieval import TwoPart
+
+log = logging.getLogger(__name__)
 
 _WARM_UP_BATCH_SIZE = 16
 
@@ -24,9 +28,9 @@ _WARM_UP_BATCH_SIZE = 16
 class Extractor:
     """Embeds one image or many: paths, PIL images, RGB arrays [h, w, 3] or RGB tensors [3, h, w]."""
 
-    def __init__(self, model: TwoStreamModel, device: str | torch.device | None = None) -> None:
+    def __init__(self, model: Model, device: str | torch.device | None = None) -> None:
         self.device = pick_device(device)
-        self.image_size = model.architecture.image_size
+        self.image_size = model.image_size
         self.attribute_values = model.attributes
         self._model = model.for_inference().to(self.device)
         self._rng = np.random.default_rng(0)  # for the rows of empty boxes
@@ -35,8 +39,9 @@ class Extractor:
 
     @classmethod
     def load(cls, path: str | Path, device: str | torch.device | None = None) -> "Extractor":
-        """Loads a run's model.safetensors. It runs on a GPU if there is one."""
-        return cls(load_model(path), device)
+        """Loads a run's model.safetensors, or any re-identification model as .onnx. It runs on a GPU if it can."""
+        model, _ = open_model(path)
+        return cls(model, device)
 
     def extract(self, images: Pictures) -> Features:
         """Returns both embeddings and the attributes' probabilities, on the CPU, for the price of one pass."""
@@ -70,6 +75,8 @@ class Extractor:
 
     def attributes(self, images: Pictures) -> list[dict[str, dict[str, float]]]:
         """Returns {attribute: {value: probability}} for each image, with the likeliest value first."""
+        if isinstance(self._model, OnnxModel) and not self.attribute_values:
+            log.warning(self._model.limits())
         return [self._probabilities_by_name(row) for row in self.extract(images).probabilities]
 
     def _probabilities_by_name(self, probabilities: Tensor) -> dict[str, dict[str, float]]:

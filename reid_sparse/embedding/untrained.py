@@ -2,6 +2,7 @@
 
 import torch
 
+from reid_sparse.embedding.models import Model
 from reid_sparse.errors import InputError
 from reid_sparse.model import Architecture, TwoStreamModel
 
@@ -25,6 +26,8 @@ def imagenet_model() -> TwoStreamModel:
     return model.eval()
 
 
-def is_untrained(model: TwoStreamModel) -> bool:
+def is_untrained(model: Model) -> bool:
     """Returns whether this is the model that `imagenet_model` gives."""
+    if not isinstance(model, TwoStreamModel):
+        return False
     return model.architecture == _ARCHITECTURE and model.classes == 1 and not len(model.provenance.pictures)

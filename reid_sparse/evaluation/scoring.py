@@ -13,10 +13,11 @@ from torch import Tensor
 from reid_sparse.data import UNKNOWN, Dataset
 from reid_sparse.data.checks import label_matrix
 from reid_sparse.data.image_store import ImageStore
-from reid_sparse.embedding import embed_rows
+from reid_sparse.embedding import Model, OnnxModel, embed_rows
+from reid_sparse.evaluation.attribute_search import score_attribute_search
 from reid_sparse.evaluation.camera_pairs import score_camera_pairs
 from reid_sparse.files import cache_folder
-from reid_sparse.model import TwoStreamModel, side_by_side
+from reid_sparse.model import side_by_side
 from reid_sparse.processes import World
 from reid_sparse.retrieval import AttributeScores, Embeddings, Scores, evaluate, roc, score_attributes
 
@@ -36,12 +37,12 @@ def read_images(paths: Sequence[Path | bytes], size: tuple[int, int], world: Wor
     return world.on_all(lambda: ImageStore(paths, size, shared, (world.local_rank, world.local_size)))
 
 
-def read_test_images(dataset: Dataset, model: TwoStreamModel, world: World) -> ImageStore:
+def read_test_images(dataset: Dataset, model: Model, world: World) -> ImageStore:
     """Decodes the queries and then the gallery, at the model's size."""
-    return read_images([sample.path for sample in dataset.test], model.architecture.image_size, world)
+    return read_images([sample.path for sample in dataset.test], model.image_size, world)
 
 
-def _attribute_scores(model: TwoStreamModel, dataset: Dataset, probabilities: Tensor) -> AttributeScores | None:
+def _attribute_scores(model: Model, dataset: Dataset, probabilities: Tensor) -> AttributeScores | None:
     """Scores the attributes that model and data both have, by name. A value that the data lacks is wrong."""
     by_name = dict(zip(model.attributes, probabilities.cpu().split(model.attribute_sizes, dim=1), strict=True))
     shared = {
@@ -68,11 +69,15 @@ def _ranking_metrics(scores: Scores) -> dict[str, Any]:
     }
 
 
-def describe(model: TwoStreamModel, dataset: Dataset) -> dict[str, Any]:
+def describe(model: Model, dataset: Dataset) -> dict[str, Any]:
     """Returns the metrics that need no test set."""
+    if isinstance(model, OnnxModel):
+        head = {"fusion": "ONNX", "sparsity": [], "ranks": [], "live_ranks": [], "backend": "onnxruntime"}
+    else:
+        head = {"fusion": model.architecture.fusion, **model.fusion.describe()}
     return {
-        "fusion": model.architecture.fusion,
-        **model.fusion.describe(),
+        **head,
+        "labelled_by": model.provenance.labelled_by or dataset.labelled_by,
         "dataset": dataset.name,
         "synthetic": dataset.synthetic,
         "device": str(model.device),
@@ -83,7 +88,7 @@ class Evaluation:
     """A model on a test set. `images` ends with the queries and the gallery."""
 
     def __init__(
-        self, model: TwoStreamModel, dataset: Dataset, images: ImageStore, world: World, with_streams: bool = False
+        self, model: Model, dataset: Dataset, images: ImageStore, world: World, with_streams: bool = False
     ) -> None:
         self._model = model
         self.dataset = dataset
@@ -126,6 +131,7 @@ class Evaluation:
             **metrics,
             **describe(self._model, self.dataset),
             "attributes": asdict(attributes) if attributes else None,
+            "attribute_search": score_attribute_search(self._model.attributes, self.query.probabilities, self.dataset),
             "camera_pairs": score_camera_pairs(self.dataset, *two_parts),
             "queries": len(self.dataset.query),
             "skipped_queries": self.two_part.skipped_queries,

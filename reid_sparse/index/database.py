@@ -23,9 +23,10 @@ _CORRUPTION_ERRORS = ("SQLITE_CORRUPT", "SQLITE_NOTADB")
 
 def damaged_index_error(path: Path, fault: object) -> InputError:
     """Returns the error for a damaged file of an index, which says how to recover."""
+    model = next(path.parent.glob("index-model.*"), path.parent / "index-model.safetensors")
     return InputError(
         f"the index in {path.parent} is damaged ({fault}). Put back {path.name} from a backup; or index the crops "
-        f"again into a new folder, with --model {path.parent / 'index-model.safetensors'}"
+        f"again into a new folder, with --model {model}"
     )
 
 

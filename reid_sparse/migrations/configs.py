@@ -5,9 +5,18 @@ from typing import Any
 # Each setting that came after release 0.1.0, by its part of the recipe ("" is the top), with the value that gives what
 # runs did before it. A stored run that lacks a setting has this value.
 SETTINGS_BEFORE: dict[str, dict[str, Any]] = {
-    "": {"refit": False, "optimizer": "adam", "layer_decay": 1.0, "clip_gradients": 0.0, "enough_steps": 0},
+    "": {
+        "refit": False,
+        "optimizer": "adam",
+        "layer_decay": 1.0,
+        "clip_gradients": 0.0,
+        "enough_steps": 0,
+        "teacher": "",
+        "composites": 32,
+        "freeze_attribute_stream": True,
+    },
     "architecture": {"drop_path": 0.0},
-    "objective": {"rescale_logits": False},
+    "objective": {"rescale_logits": False, "distillation": 30.0},
 }
 
 

@@ -78,6 +78,8 @@ def load_model(path: str | Path) -> TwoStreamModel:
 def read_model(path: str | Path, content: bytes | None = None) -> tuple[TwoStreamModel, dict[str, Any]]:
     """Returns the model, and the file's header. `content` is the file's bytes, if they are at hand."""
     path = Path(path).expanduser()
+    if path.suffix.lower() == ".onnx":
+        raise InputError(f"{path} is ONNX, which can only embed; this needs a run's model.safetensors")
     tensors, header = MODEL_FORMAT.read(path, content)
     try:
         with torch.random.fork_rng(devices=[]), torch.device("meta"):

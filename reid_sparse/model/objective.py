@@ -59,6 +59,12 @@ class Objective:
         ge=0,
         ignored_if=[Condition.NO_FUSION_LAYER],
     )
+    distillation: float = setting(
+        30.0,
+        "The weight of the terms that draw the embeddings to the teacher's.",
+        ge=0,
+        ignored_if=[Condition.NO_TEACHER],
+    )
     label_smoothing: float = setting(
         0.1, "Of the cross-entropies of the people.", ge=0, lt=1, ignored_if=[Condition.NO_IDENTITY_STREAM]
     )

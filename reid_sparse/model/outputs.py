@@ -21,3 +21,9 @@ class Outputs(NamedTuple):
         pooled, f, g = (None if tensor is None else tensor.float() for tensor in (self.pooled, self.f, self.g))
         logits = tuple(scores.float() for scores in self.attribute_logits)
         return Outputs(pooled, f, g, self.u.float(), self.v.float(), self.z.float(), logits)
+
+    def first(self, count: int) -> "Outputs":
+        """Returns those of the first images."""
+        pooled, f, g = (None if tensor is None else tensor[:count] for tensor in (self.pooled, self.f, self.g))
+        logits = tuple(scores[:count] for scores in self.attribute_logits)
+        return Outputs(pooled, f, g, self.u[:count], self.v[:count], self.z[:count], logits)

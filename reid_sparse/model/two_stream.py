@@ -70,6 +70,10 @@ class TwoStreamModel(nn.Module):
         return self.mean.device
 
     @property
+    def image_size(self) -> tuple[int, int]:
+        return self.architecture.image_size
+
+    @property
     def has_identity_stream(self) -> bool:
         return IDENTITY in self.streams
 
@@ -162,6 +166,16 @@ class TwoStreamModel(nn.Module):
         for module in self._frozen_modules:
             module.eval()
         return self
+
+    @torch.no_grad()
+    def add_attributes(self, attributes: Mapping[str, Sequence[str]]) -> None:
+        """Appends attributes, with classifiers of zeros. They replace those of the same names."""
+        is_kept = torch.tensor([name not in attributes for name, values in self.attributes.items() for _ in values])
+        kept = {name: values for name, values in self.attributes.items() if name not in attributes}
+        self.attributes = kept | {name: tuple(values) for name, values in attributes.items()}
+        new_rows = sum(map(len, attributes.values()))
+        self.attribute_weight = nn.Parameter(functional.pad(self.attribute_weight[is_kept.bool()], (0, 0, 0, new_rows)))
+        self.attribute_bias = nn.Parameter(functional.pad(self.attribute_bias[is_kept.bool()], (0, new_rows)))
 
     @torch.no_grad()
     def start_attributes_at_prior(self, labels: Tensor) -> None:

@@ -1,5 +1,6 @@
 """A run's metrics as text and tables."""
 
+from statistics import fmean
 from typing import Any
 
 from reid_sparse.tables import Table, format_table, printable
@@ -7,8 +8,9 @@ from reid_sparse.tables import Table, format_table, printable
 _SCORE_COLUMNS = {"rank1": "rank-1", "rank5": "rank-5", "mAP": "mAP", "mINP": "mINP"}
 
 
-def data_name(name: str, synthetic: bool) -> str:
-    return f"{name} (synthetic data)" if synthetic else name
+def data_name(name: str, synthetic: bool, labelled_by: str = "") -> str:
+    name = f"{name} (synthetic data)" if synthetic else name
+    return f"{name} (model-labelled attributes)" if labelled_by else name
 
 
 def is_scored(metrics: dict[str, Any]) -> bool:
@@ -111,6 +113,8 @@ def _score_facts(metrics: dict[str, Any]) -> dict[str, str]:
     rates = ", ".join(f"{tpr:.1%} at FPR {fpr}" for fpr, tpr in metrics["tpr_at_fpr"].items())
     lines["TPR"] = rates or "too few pairs to measure"
     lines["attributes"] = _attribute_fact(metrics)
+    if precisions := metrics.get("attribute_search"):
+        lines["search"] = f"mAP {fmean(precisions.values()):.1%} by one attribute, over {len(precisions)} of them"
     people = f" of {metrics['test_people']} people" if "test_people" in metrics else ""
     lines["test set"] = (
         f"{metrics['queries']} queries ({metrics['skipped_queries']} with no possible match left out), "
@@ -123,6 +127,8 @@ def report_facts(metrics: dict[str, Any]) -> list[tuple[str, str]]:
     lines = _score_facts(metrics) if is_scored(metrics) else {"test set": "none, so there is no score"}
     if metrics.get("left_out_people"):
         lines["left out"] = f"{metrics['left_out_people']} test people whom the model was, or may have been, trained on"
+    if metrics.get("labelled_by"):
+        lines["labels"] = printable(f"the attributes are model-labelled, by {metrics['labelled_by']}")
     if metrics["sparsity"]:
         shares = " / ".join(f"{share:.1%}" for share in metrics["sparsity"])
         live = " x ".join(map(str, metrics["live_ranks"]))

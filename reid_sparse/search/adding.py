@@ -17,7 +17,7 @@ from reid_sparse.data.fingerprints import digest_of, stamp_of
 from reid_sparse.data.footage import videos_under
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image, read_each, resized
 from reid_sparse.data.masking import jpeg_of
-from reid_sparse.embedding import Extractor, as_rgb
+from reid_sparse.embedding import BulkExtractor, as_rgb
 from reid_sparse.errors import InputError
 from reid_sparse.index import CropEntry, FileCrop, Gap, Index, MemoryCrop, Tags, Vectors, put_crops, unchanged_files
 from reid_sparse.search.image_sources import PendingImage
@@ -69,9 +69,17 @@ def _decode_pending(pending: PendingImage, size: tuple[int, int]) -> DecodedImag
 
 
 def _add_batch(
-    index: Index, extractor: Extractor, batch: Sequence[PendingImage], named_cameras: dict, restore: bool
+    index: Index,
+    extractor: BulkExtractor,
+    batch: Sequence[PendingImage],
+    to_come: int,
+    named_cameras: dict,
+    restore: bool,
 ) -> tuple[Counter, list[str]]:
-    """Adds images in one transaction. Returns the count of each outcome, and each broken image's error."""
+    """Adds images in one transaction. Returns the count of each outcome, and each broken image's error.
+
+    `to_come` is the number of images in later batches.
+    """
     files = {pending.image: pending.tags for pending in batch if isinstance(pending.image, Path)}
     current = unchanged_files(index.store, files)
     to_read = [pending for pending in batch if not (isinstance(pending.image, Path) and pending.image in current)]
@@ -83,7 +91,7 @@ def _add_batch(
     index.set_gaps(dict(Gap.skipped(path, error) for path, error in broken if isinstance(path, Path)))
 
     def embed(positions: list[int]) -> Vectors:
-        features = extractor.extract_resized(images[position].pixels for position in positions)
+        features = extractor.extract_resized([images[position].pixels for position in positions], to_come)
         return Vectors(features.two_part, features.probabilities)
 
     entries = [image.entry for image in images]
@@ -110,7 +118,7 @@ def _mark_folders_unfinished(index: Index, images: Sequence[PendingImage]) -> se
 
 
 def add_images(
-    index: Index, extractor: Extractor, images: Sequence[PendingImage], restore: bool
+    index: Index, extractor: BulkExtractor, images: Sequence[PendingImage], restore: bool
 ) -> tuple[int, list[str]]:
     """Adds the images that are new or have changed. Returns how many are new, and each broken one's fault."""
     names = Counter(pending.name for pending in images if pending.name)
@@ -124,7 +132,8 @@ def add_images(
     with tqdm(desc="indexing", total=len(images), unit="image", disable=None, delay=1) as progress:
         for start in range(0, len(images), _IMAGES_PER_TRANSACTION):
             batch = images[start : start + _IMAGES_PER_TRANSACTION]
-            batch_outcomes, faults = _add_batch(index, extractor, batch, named_cameras, restore)
+            to_come = len(images) - start - len(batch)
+            batch_outcomes, faults = _add_batch(index, extractor, batch, to_come, named_cameras, restore)
             outcomes += batch_outcomes
             broken += faults
             progress.update(len(batch))

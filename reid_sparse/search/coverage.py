@@ -34,11 +34,13 @@ class CameraInfo:
 
 @dataclass(frozen=True)
 class Info:
-    """What an index holds: its number of items, its cameras, and the files that were skipped or are unfinished."""
+    """What an index holds: its items, cameras and attributes, and the files that were skipped or are unfinished."""
 
     items: int
     cameras: list[CameraInfo]
     not_covered: list[Gap]
+    attributes: dict[str, tuple[str, ...]] | None = None  # the values of each that the model has; None if it is lost
+    labelled_by: str = ""  # the model that made their labels, if no person did
 
 
 def _hours_covered(recordings: Sequence[Recording]) -> float:

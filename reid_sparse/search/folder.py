@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reid_sparse import migrations
+from reid_sparse.embedding import Model, is_onnx, model_hash, open_model, read_model_bytes
 from reid_sparse.errors import InputError
-from reid_sparse.files import Format, locked, read_safetensors, write_atomically
+from reid_sparse.files import Format, locked, write_atomically
 from reid_sparse.index import Index, damaged_index_error
-from reid_sparse.model import TwoStreamModel, embedding_hash, read_model
 from reid_sparse.retrieval import Calibration, TwoPart
 
 # `upgraded_calibration` converts the header.
@@ -20,23 +20,24 @@ CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict, dict), 
 
 ITEMS_FILE = "items.sqlite"
 MODEL_FILE = "index-model.safetensors"
+ONNX_MODEL_FILE = "index-model.onnx"  # in place of MODEL_FILE
 CALIBRATION_FILE = "calibration.safetensors"
-INDEX_FILES = (ITEMS_FILE, MODEL_FILE, CALIBRATION_FILE)
+INDEX_FILES = (ITEMS_FILE, MODEL_FILE, ONNX_MODEL_FILE, CALIBRATION_FILE)
 
 
 @dataclass(frozen=True)
 class ModelFile:
     """A model, with what its file says of it."""
 
-    model: TwoStreamModel
+    model: Model
     header: dict[str, Any]
     hash: str  # of all that decides the embeddings
 
     @classmethod
     def read(cls, path: Path, content: bytes | None = None) -> "ModelFile":
         """Loads a model file. `content` is the file's bytes, if they are at hand."""
-        model, header = read_model(path, content)
-        return cls(model, header, embedding_hash(model))
+        model, header = open_model(path, content)
+        return cls(model, header, model_hash(model))
 
     def calibration(self) -> Calibration | None:
         """Returns the calibration that training stored with the model, if it did."""
@@ -60,14 +61,19 @@ class _GivenModel(NamedTuple):
 
     @classmethod
     def read(cls, path: Path) -> "_GivenModel":
-        content = read_safetensors(path)
+        content = read_model_bytes(path)
         return cls(path, content, ModelFile.read(path, content))
+
+
+def model_copy_in(folder: Path) -> Path:
+    """Returns where an index keeps the copy of its model."""
+    return folder / (ONNX_MODEL_FILE if (folder / ONNX_MODEL_FILE).exists() else MODEL_FILE)
 
 
 def is_index(folder: Path) -> bool:
     """Returns whether the folder holds an index, or what is left of one."""
     items = folder / ITEMS_FILE
-    return items.exists() or (folder / MODEL_FILE).exists() or migrations.is_old_index(items)
+    return items.exists() or model_copy_in(folder).exists() or migrations.is_old_index(items)
 
 
 class IndexFolder:
@@ -82,7 +88,8 @@ class IndexFolder:
         if not is_index(path):
             if model is None:
                 raise InputError(f"{path} is not an index; make one with `reid-sparse search index` and --model")
-            if path.is_file() or any(file.name not in (ITEMS_FILE, MODEL_FILE) for file in path.glob("[!.]*")):
+            expected = (ITEMS_FILE, MODEL_FILE, ONNX_MODEL_FILE)  # another process may be making the index
+            if path.is_file() or any(file.name not in expected for file in path.glob("[!.]*")):
                 raise InputError(f"{path} is neither an index nor an empty folder")
         given = _GivenModel.read(model) if model else None
         self.was_old = migrations.is_old_index(path / ITEMS_FILE)
@@ -110,11 +117,12 @@ class IndexFolder:
             return migrations.upgrade_index(items, items)
 
     def _read_model_copy(self, given: _GivenModel | None = None) -> ModelFile | None:
+        path = model_copy_in(self.path)
         with suppress(InputError, OSError):
-            content = read_safetensors(self.path / MODEL_FILE)
+            content = read_model_bytes(path)
             if given and content == given.content:
                 return given.file
-            return ModelFile.read(self.path / MODEL_FILE, content)
+            return ModelFile.read(path, content)
         return None
 
     def _wrong_model_error(self, model: Path) -> InputError:
@@ -139,7 +147,8 @@ class IndexFolder:
             raise self._wrong_model_error(given.path)
         copy = self._read_model_copy(given)
         if copy is None or copy.hash != given.file.hash:
-            write_atomically(self.path / MODEL_FILE, given.content, private=True)
+            name = ONNX_MODEL_FILE if is_onnx(given.path) else MODEL_FILE
+            write_atomically(self.path / name, given.content, private=True)
             copy = given.file
         self.model_file = copy
 
@@ -149,7 +158,7 @@ class IndexFolder:
         copy = self._read_model_copy()
         if copy is None or copy.hash != self.index.store.model:
             raise InputError(
-                f"{self.path / MODEL_FILE} is lost, unreadable, or was made by another model than the items; "
+                f"{model_copy_in(self.path)} is lost, unreadable, or was made by another model than the items; "
                 "run `reid-sparse search index` with --model and the model that made them"
             )
         return copy

@@ -4,14 +4,16 @@ import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
 import torch
 
+from reid_sparse.data.dataset import model_labelled_note
 from reid_sparse.devices import pick_device
-from reid_sparse.embedding import Extractor, Pictures, is_untrained
+from reid_sparse.embedding import ROUGHNESS, BulkExtractor, Extractor, OnnxModel, Pictures, is_untrained
 from reid_sparse.errors import InputError
 from reid_sparse.index import (
     Hit,
@@ -74,6 +76,13 @@ class Gallery:
     def is_untrained(self) -> bool:
         return is_untrained(self._index_folder.model_file.model)
 
+    def model_warning(self) -> str:
+        """Says what the model lacks, if it is untrained or is ONNX. Empty for any other."""
+        model = self._index_folder.model_file.model
+        if isinstance(model, OnnxModel):
+            return model.limits()
+        return ROUGHNESS if self.is_untrained else ""
+
     def check_writable(self) -> None:
         """Raises InputError unless the index can be changed."""
         self._index_folder.check_writable()
@@ -102,7 +111,8 @@ class Gallery:
         """
         self.check_writable()
         images = list(pending_images(sources, checked_tags(camera, time, track, box), name))
-        result = add_images(self.index, self.extractor, images, restore)
+        extractor = BulkExtractor(self._index_folder.model_file.model, self.extractor)
+        result = add_images(self.index, extractor, images, restore)
         self.keep_statistics()
         return result
 
@@ -160,8 +170,12 @@ class Gallery:
         return count
 
     def info(self) -> Info:
-        """Returns the index's cameras, how much of each is covered, and the files that are not."""
-        return index_info(self.index)
+        """Returns the index's cameras, how much of each is covered, the files that are not, and the attributes."""
+        info = index_info(self.index)
+        with suppress(InputError):  # the model may be lost
+            model = self._index_folder.model_file.model
+            return replace(info, attributes=model.attributes, labelled_by=model.provenance.labelled_by)
+        return info
 
     def sighting(self, address: str) -> Hit:
         """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7". Its score is 0."""
@@ -206,6 +220,9 @@ class Gallery:
         It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
         A datetime with no zone is on the cameras' clocks. A time of day will do where the index has one day.
         """
+        model = self._index_folder.model_file.model
+        if attributes and isinstance(model, OnnxModel) and not model.attributes:
+            raise InputError(f"{model.limits()} Search by an image or a track")
         conditions = attribute_conditions(attributes or {}, self.extractor.attribute_values)
         if image is None and sighting is None and not conditions:
             raise InputError("search by an image or a track, by attributes, or by both")
@@ -225,8 +242,8 @@ class Gallery:
         elif image is not None:
             embeddings = self.extractor.embed_two_part(query_crops(image, box))
         else:
-            return answer_by_attributes(self.index, conditions, where, top, not_covered)
-        return answer_by_images(
+            return self._with_labeller(answer_by_attributes(self.index, conditions, where, top, not_covered))
+        answer = answer_by_images(
             self.index,
             embeddings,
             index_calibration=self._index_folder.read_calibration(),
@@ -239,6 +256,14 @@ class Gallery:
             query_sighting=query_sighting,
             not_covered=not_covered,
         )
+        return self._with_labeller(answer) if conditions else answer
+
+    def _with_labeller(self, answer: Answer) -> Answer:
+        """Adds to the basis of a search by attributes that they are model-labelled, if they are."""
+        labelled_by = self._index_folder.model_file.model.provenance.labelled_by
+        if not labelled_by:
+            return answer
+        return replace(answer, basis=f"{answer.basis} {model_labelled_note(labelled_by)}".strip())
 
     def items(
         self,

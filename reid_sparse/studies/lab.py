@@ -73,15 +73,18 @@ class Lab:
         device: str | None = None,
         seeds: int = 1,
         labels: Path | None = None,
+        model_labels: Path | None = None,
     ) -> None:
-        if recipe.architecture.fusion != "tucker" or recipe.parent_file:
+        if recipe.architecture.fusion != "tucker" or recipe.parent_file or recipe.teacher:
             raise InputError(
-                "studies vary the whole model from its start: leave fusion, finetune and attribute_weights alone"
+                "studies vary the whole model from its start: leave fusion, finetune, attribute_weights and teacher "
+                "alone"
             )
         self.dataset = dataset
         self.recipe = recipe
         self.out = out
         self.labels = labels
+        self.model_labels = model_labels
         self.device = pick_device(device)
         self.seeds = range(recipe.seed, recipe.seed + seeds)
         self._evaluations: dict[Path, Evaluation] = {}

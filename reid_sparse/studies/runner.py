@@ -60,9 +60,12 @@ def _check(names: Sequence[str], lab: Lab) -> None:
         raise InputError(
             "the study few-labels needs attribute labels: give --labels, a CSV from `reid-sparse pretrain pick`"
         )
-    if lab.labels and "few-labels" not in names:
-        log.warning("%s is left out: only the study few-labels uses it.", lab.labels)
-    elif lab.labels:
+    if "few-labels" not in names:
+        for table in filter(None, (lab.labels, lab.model_labels)):
+            log.warning("%s is left out: only the study few-labels uses it.", table)
+    elif lab.model_labels:
+        few_labels.model_labelled(lab)
+    if "few-labels" in names and lab.labels:
         labelled = keys_of([sample.path for sample in load_labels(lab.labels).train])
         if leaked := without_seen_people(dataset, labelled, redraw=False).left_out:
             raise InputError(f"{lab.labels} labels images of {leaked} test people")
@@ -93,7 +96,7 @@ def _write_report(lab: Lab, sections_folder: Path) -> None:
     sections = {name: file.read_text("utf-8") for name, file in files.items() if file.exists()}
     page = render(
         "studies.html",
-        title=f"Studies on {data_name(lab.dataset.name, lab.dataset.synthetic)}",
+        title=f"Studies on {data_name(lab.dataset.name, lab.dataset.synthetic, lab.dataset.labelled_by)}",
         recipe=lab.recipe.shareable(),
         synthetic=lab.dataset.synthetic,
         sections=sections,
@@ -113,6 +116,7 @@ def run_studies(names: Sequence[str], lab: Lab) -> Iterator[Section]:
         for name in names:
             section = STUDIES[name].study(lab)
             about = {"study": name, "dataset": dataset.name, "synthetic": dataset.synthetic, "seeds": list(lab.seeds)}
+            about["labelled_by"] = dataset.labelled_by
             write_json(lab.out / f"{name}.json", about | {"results": section.results})
             write_atomically(sections_folder / f"{name}.html", render("section.html", name=name, section=section))
             _write_report(lab, sections_folder)

@@ -21,6 +21,7 @@ from reid_sparse.model import (
 from reid_sparse.tables import abbreviate
 from reid_sparse.training.engine.memory import check_model_fits
 from reid_sparse.training.recipe.recipes import Recipe
+from reid_sparse.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
@@ -113,10 +114,10 @@ def _copy_weights(module: nn.Module, state: Mapping[str, torch.Tensor], file: st
     module.load_state_dict(current | dict(state))
 
 
-def _attributes_to_train(dataset: Dataset, parent: TwoStreamModel | None) -> Mapping[str, Sequence[str]]:
+def _attributes_to_train(dataset: Dataset, source: TwoStreamModel | Teacher | None) -> Mapping[str, Sequence[str]]:
     if dataset.has_attribute_labels:
         return dataset.attribute_values
-    return parent.attributes if parent else {}
+    return source.attributes if source else {}
 
 
 def _fine_tuned(recipe: Recipe, dataset: Dataset, parent: TwoStreamModel, has_same_data: bool) -> TwoStreamModel:
@@ -169,10 +170,20 @@ def _with_attribute_stream(recipe: Recipe, dataset: Dataset, parent: TwoStreamMo
     return model
 
 
-def initial_model(recipe: Recipe, dataset: Dataset, parent: ParentModel | None, fingerprint: str) -> TwoStreamModel:
+def start_provenance(dataset: Dataset, parent: ParentModel | None, teacher: Teacher | None) -> Provenance:
+    """Returns what a run's model takes over from the models that it learns from, and from the data's labels."""
+    provenance = parent.provenance if parent else Provenance()
+    if dataset.has_attribute_labels:
+        provenance = replace(provenance, labelled_by=dataset.labelled_by)
+    return teacher.passed_on(provenance) if teacher else provenance
+
+
+def initial_model(
+    recipe: Recipe, dataset: Dataset, parent: ParentModel | None, fingerprint: str, teacher: Teacher | None = None
+) -> TwoStreamModel:
     """Returns the model of `train` before its first step, with its frozen parts frozen. `fingerprint` is the data's."""
     if parent is None:
-        model = new_model(recipe, _class_count(recipe.architecture, dataset), _attributes_to_train(dataset, None))
+        model = new_model(recipe, _class_count(recipe.architecture, dataset), _attributes_to_train(dataset, teacher))
     elif recipe.finetune:
         model = _fine_tuned(recipe, dataset, parent.model, has_same_data=parent.data_fingerprint == fingerprint)
     else:
@@ -181,9 +192,10 @@ def initial_model(recipe: Recipe, dataset: Dataset, parent: ParentModel | None, 
         model.start_attributes_at_prior(torch.from_numpy(label_matrix(dataset.train)))
     if parent:
         _copy_attribute_classifiers(parent.model, model)
-        model.provenance = parent.provenance
-    if model.has_attribute_stream and not dataset.has_attribute_labels:
+    model.provenance = start_provenance(dataset, parent, teacher)
+    is_frozen = recipe.freezes_attribute_stream(dataset.has_attribute_labels)
+    if model.has_attribute_stream and is_frozen:
         weights = recipe.parent_file or recipe.weights
         log.info("No attribute labels: the attribute stream stays frozen at its starting weights (%s).", weights)
-    model.freeze(recipe.frozen_stages, attribute_stream=not dataset.has_attribute_labels)
+    model.freeze(recipe.frozen_stages, attribute_stream=is_frozen)
     return model

@@ -47,7 +47,7 @@ def attribute_model(
     if start is not None:
         for stage, start_stage in zip(model.attribute_stream, start.stages_of(ATTRIBUTES), strict=True):
             stage.load_state_dict(start_stage.state_dict())
-        model.provenance = replace(start.provenance, whitened=False)
+        model.provenance = replace(start.provenance, whitened=False, labelled_by="")
     model.freeze(recipe.frozen_stages)
     return model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -116,6 +116,7 @@ def finetune_stream(
     if run.is_finished:
         return load_model(run.folder.model_file)
     model = world.on_all(lambda: attribute_model(recipe, device, labelled.attribute_values, start))
+    model.provenance = replace(model.provenance, labelled_by=labelled.labelled_by)
     images = _read_training_images(labelled, model, world)
     labels = label_matrix(labelled.train)
     model.start_attributes_at_prior(torch.from_numpy(labels))

@@ -46,7 +46,7 @@ def model_for_checkpoint(checkpoint: Checkpoint, recipe: Recipe, dataset: Datase
     model.provenance = Provenance(**start["provenance"])
     if START_PICTURES in checkpoint.tensors:
         model.provenance = model.provenance.with_pictures(checkpoint.tensors[START_PICTURES].numpy())
-    model.freeze(recipe.frozen_stages, attribute_stream=not dataset.has_attribute_labels)
+    model.freeze(recipe.frozen_stages, attribute_stream=recipe.freezes_attribute_stream(dataset.has_attribute_labels))
     return model
 
 

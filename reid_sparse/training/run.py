@@ -11,7 +11,7 @@ import torch
 
 from reid_sparse.data import Dataset
 from reid_sparse.data.checks import check
-from reid_sparse.data.image_store import check_files
+from reid_sparse.data.image_store import ImageStore, check_files
 from reid_sparse.data.mixture import named_apart
 from reid_sparse.devices import pick_device
 from reid_sparse.errors import InputError
@@ -28,7 +28,8 @@ from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.run_files import CHECKPOINT, METRICS
 from reid_sparse.training.run_folder import ActiveRun
 from reid_sparse.training.side_scores import OtherSet, start_scores, validation_set
-from reid_sparse.training.start import fit_to_data, log_start, prepare_start, without_copied_people
+from reid_sparse.training.start import RunStart, fit_to_data, log_start, prepare_start, without_copied_people
+from reid_sparse.training.tasks.distillation import DistillationTask
 from reid_sparse.training.tasks.identities import IdentityTask, Loss, TrainingSet
 
 log = logging.getLogger(__name__)
@@ -62,7 +63,8 @@ def _resumed(run: ActiveRun, given: Dataset, recipe: Recipe, loss_names: list[st
         return given, recipe
     dataset, data = resuming.dataset_as_stored(run.stored_config, given)
     recipe = resuming.with_stored_architecture(run.stored_config, fit_to_data(recipe, dataset))
-    run.check_unchanged(run.make_config(recipe, data, losses=loss_names))
+    teacher_hash = run.stored_config.get("teacher_model")  # compared once the teacher is loaded, if it is needed
+    run.check_unchanged(run.make_config(recipe, data, losses=loss_names, teacher_model=teacher_hash))
     return dataset, recipe
 
 
@@ -76,7 +78,7 @@ def _finished_run(
     @cache
     def evaluate() -> Evaluation | None:
         provenance = model.provenance
-        if not recipe.parent_file:  # then it has seen nothing but `dataset.train`
+        if not (recipe.parent_file or recipe.teacher):  # then it has seen nothing but `dataset.train`
             provenance = replace(provenance, has_unrecorded_pictures=False)
         unseen = unseen_test_set(dataset, provenance).dataset
         return Evaluation(model, unseen, read_test_images(unseen, model, alone), alone) if unseen.test else None
@@ -97,6 +99,19 @@ def _check_data(dataset: Dataset, tests: Sequence[Dataset]) -> None:
     check(dataset)
     for test in tests:
         check(test, training=False)
+
+
+def _make_task(
+    start: RunStart,
+    world: World,
+    data: TrainingSet,
+    losses: Mapping[str, Loss] | None,
+    validation: tuple[Dataset, ImageStore] | None,
+) -> IdentityTask:
+    if start.teacher is None:
+        return IdentityTask(start.model, start.recipe, world, data, losses, validation)
+    teacher_images = read_images([sample.path for sample in start.dataset.train], start.teacher.image_size, world)
+    return DistillationTask(start.model, start.recipe, world, data, start.teacher, teacher_images, losses, validation)
 
 
 def train(
@@ -141,6 +156,10 @@ def train(
         raise InputError(f"process {world.rank} finds other data than the first process")
     recipe = start.recipe
     model = start.model
+    teacher_record = {"teacher_model": start.teacher.hash} if start.teacher else {}
+    config = run.make_config(recipe, start.data, losses=loss_names, **teacher_record)
+    if start.teacher and run.checkpoint:
+        run.check_unchanged(config)
     log_start(start, run.folder.path, world)
 
     images = read_images([sample.path for sample in start.dataset.train], recipe.architecture.image_size, world)
@@ -153,8 +172,7 @@ def train(
     scores_before = checkpoint.header["start"]["scores"] if checkpoint else start_scores(start, test_images, world)
 
     training_set = TrainingSet.of(start.dataset, images)
-    task = IdentityTask(model, recipe, world, training_set, losses, validation)
-    config = run.make_config(recipe, start.data, losses=loss_names)
+    task = _make_task(start, world, training_set, losses, validation)
     with run.training(task, config):
         with explaining_lack_of_memory(recipe):
             run.fit(scores_before)

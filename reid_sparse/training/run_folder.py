@@ -161,7 +161,9 @@ class ActiveRun:
         self.folder.remove_leftovers()
         for file in filter(None, (getattr(recipe, name) for name in FILE_SETTINGS)):
             if Path(file).resolve() == self.folder.model_file.resolve():
-                raise InputError(f"{file} is this run's start, so it cannot be its result too; name another --out")
+                raise InputError(
+                    f"{file} is this run's start or teacher, so it cannot be its result too; name another --out"
+                )
         self.folder.check_free(may_hold_a_run=self._resume or self._overwrite)
 
     def _read_checkpoint(self) -> Checkpoint | None:

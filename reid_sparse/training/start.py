@@ -19,12 +19,13 @@ from reid_sparse.processes import World
 from reid_sparse.setting import Command
 from reid_sparse.training.config import describe_data
 from reid_sparse.training.engine.memory import check_batch_fits
-from reid_sparse.training.initialization import ParentModel, initial_model
+from reid_sparse.training.initialization import ParentModel, initial_model, start_provenance
 from reid_sparse.training.recipe.overrides import changed_settings
 from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.recipe.scope import training_conditions, warn_of_ignored
 from reid_sparse.training.resuming import model_for_checkpoint
 from reid_sparse.training.run_folder import ActiveRun
+from reid_sparse.training.teacher import Teacher
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +40,7 @@ class RunStart:
     left_out_people: int  # how many those are
     data: dict[str, Any]  # describes the dataset as it was given
     parent: ParentModel | None  # None for a run that goes on from a checkpoint, too
+    teacher: Teacher | None
 
 
 def _shortened(recipe: Recipe, images: int) -> Recipe:
@@ -61,7 +63,8 @@ def fit_to_data(recipe: Recipe, dataset: Dataset) -> Recipe:
         )
     recipe = replace(recipe, batch_identities=min(recipe.batch_identities, len(dataset.train_identities)))
     recipe = _shortened(recipe, len(dataset.train))
-    if recipe.attribute_weights or dataset.has_attribute_labels or streams != (IDENTITY, ATTRIBUTES):
+    is_frozen = recipe.freezes_attribute_stream(dataset.has_attribute_labels)
+    if recipe.attribute_weights or not is_frozen or streams != (IDENTITY, ATTRIBUTES):
         return recipe
     frozen = find_backbone(architecture).whole_frozen_stages(recipe.frozen_stages)
     shared = min(architecture.shared_stages, frozen)  # the attribute stream is frozen, so it shares nothing trained
@@ -77,7 +80,8 @@ def _log_changes(asked: Recipe, recipe: Recipe, model: TwoStreamModel) -> None:
     if model.architecture.shared_stages < asked.architecture.shared_stages:
         counts = model.architecture.shared_stages, asked.architecture.shared_stages
         log.info("The streams share %d stages, not %d: the attribute stream keeps its own.", *counts)
-    if len(model.streams) > 1 and len(model.shared) == model.backbone.stage_count:
+    is_as_named = {"backbone", "shared_stages"}.isdisjoint(changed_settings(asked))
+    if len(model.streams) > 1 and len(model.shared) == model.backbone.stage_count and not is_as_named:
         log.info("Both streams share the whole backbone. With shared_stages=0 each has its own.")
     ranks = model.fusion.describe()["ranks"]
     if ranks and tuple(ranks[::2]) != asked.architecture.ranks[::2]:
@@ -85,11 +89,15 @@ def _log_changes(asked: Recipe, recipe: Recipe, model: TwoStreamModel) -> None:
 
 
 def start_model(
-    asked: Recipe, dataset: Dataset, parent: ParentModel | None = None, fingerprint: str = ""
+    asked: Recipe,
+    dataset: Dataset,
+    parent: ParentModel | None = None,
+    fingerprint: str = "",
+    teacher: Teacher | None = None,
 ) -> tuple[Recipe, TwoStreamModel]:
     """Returns the recipe as it will run, and the model. It logs where that differs. `fingerprint` is the dataset's."""
     recipe = fit_to_data(asked, dataset)
-    model = initial_model(recipe, dataset, parent, fingerprint)
+    model = initial_model(recipe, dataset, parent, fingerprint, teacher)
     _log_changes(asked, recipe, model)
     return replace(recipe, architecture=model.architecture), model
 
@@ -105,13 +113,14 @@ def prepare_start(given: Dataset, recipe: Recipe, run: ActiveRun, device: torch.
     """Chooses whom to score, and makes the model on the device. Refuses a batch that cannot be trained there."""
     data = run.stored_config["data"] if run.stored_config else describe_data(given)
     parent = None
+    teacher = Teacher(recipe, device) if recipe.teacher else None
     if run.checkpoint:
         model = model_for_checkpoint(run.checkpoint, recipe, given)
         unseen = _people_to_score(given, model.provenance)
     else:
         parent = ParentModel.of(recipe)
-        unseen = _people_to_score(given, parent.provenance if parent else Provenance())
-        recipe, model = start_model(recipe, unseen.dataset, parent, data["fingerprint"])
+        unseen = _people_to_score(given, start_provenance(given, parent, teacher))
+        recipe, model = start_model(recipe, unseen.dataset, parent, data["fingerprint"], teacher)
     conditions = training_conditions(recipe, model, unseen.dataset.has_attribute_labels)
     warn_of_ignored(changed_settings(recipe), Command.TRAIN, conditions)
     if recipe.batch_size < run.world.size:
@@ -121,7 +130,7 @@ def prepare_start(given: Dataset, recipe: Recipe, run: ActiveRun, device: torch.
         )
     model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     check_batch_fits(model, recipe, run.world)
-    return RunStart(recipe, model, unseen.dataset, unseen.left_out, data, parent)
+    return RunStart(recipe, model, unseen.dataset, unseen.left_out, data, parent, teacher)
 
 
 def without_copied_people(start: RunStart, training_images: ImageStore) -> RunStart:

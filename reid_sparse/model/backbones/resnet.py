@@ -62,8 +62,8 @@ class ResNet(Backbone):
         self.stage_count = architecture.last_stage + 1
         self._config = CONFIGS[architecture.backbone]
         self._strides = (2, 1, 2, 2, architecture.last_stride)  # of each stage's convolution
-        if architecture.shared_stages > architecture.last_stage:
-            raise InputError("shared_stages must be at most last_stage")
+        if architecture.shared_stages > self.stage_count:
+            raise InputError("shared_stages must be at most last_stage + 1, which shares the whole backbone")
         # A narrower image leaves a strided convolution one column, where oneDNN's bfloat16 weight gradient is wrong.
         least_side = 2 * math.prod(self._strides[: self.stage_count])  # the stem also pools
         if min(architecture.image_size) < least_side:

@@ -16,7 +16,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from reid_sparse.errors import InputError
 from reid_sparse.extras import require
-from reid_sparse.hub import download
+from reid_sparse.hub import OFFLINE_OPTIONS, loading_quietly, local_folder
 from reid_sparse.precision import fastest_dtype
 from reid_sparse.tables import abbreviate
 from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, on_canvas
@@ -33,17 +33,7 @@ _calls = count(1)
 
 def _local_folder(name: str) -> Path:
     """Returns the folder of a detector's files, after fetching them if need be."""
-    folder = Path(name).expanduser()
-    if folder.is_dir():
-        return folder
-    try:
-        paths = [download(name, file) for file in _MODEL_FILES]
-    except Exception as error:  # the hub's errors have no common base
-        raise InputError(
-            f"cannot download the detector {name} ({type(error).__name__}). It needs {', '.join(_MODEL_FILES)}; "
-            "fetch them elsewhere and give their folder as --detector, or give --detections"
-        ) from error
-    return paths[0].parent
+    return local_folder(name, _MODEL_FILES, "detector", advice=", or give --detections")
 
 
 def _config_in(folder: Path) -> Any:
@@ -61,26 +51,17 @@ def _config_in(folder: Path) -> Any:
 def _pretrained(name: str, folder: Path) -> tuple[Any, Any]:
     """Returns a detector's preprocessing, and its network in float32."""
     transformers = require("transformers")
-    offline_options = {"local_files_only": True, "trust_remote_code": False}
-    verbosity = transformers.logging.get_verbosity()
-    transformers.logging.set_verbosity_error()  # it lists unused tensors at length
-    transformers.logging.disable_progress_bar()
-    try:
+    with loading_quietly(transformers, f"the detector {name}"):
         config = _config_in(folder)
-        processor = transformers.AutoImageProcessor.from_pretrained(folder, config=config, **offline_options)
+        processor = transformers.AutoImageProcessor.from_pretrained(folder, config=config, **OFFLINE_OPTIONS)
         model, loading_info = transformers.AutoModelForObjectDetection.from_pretrained(
             folder,
             config=config,
             dtype=torch.float32,
             use_safetensors=True,
             output_loading_info=True,
-            **offline_options,
+            **OFFLINE_OPTIONS,
         )
-    except Exception as error:  # the loaders' errors have no common base
-        reason, _, _ = str(error).partition("\n")
-        raise InputError(f"cannot load the detector {name}: {reason}") from error
-    finally:
-        transformers.logging.set_verbosity(verbosity)
     if loading_info["missing_keys"]:
         raise InputError(f"the detector {name} lacks the tensors {abbreviate(sorted(loading_info['missing_keys']), 3)}")
     return processor, model

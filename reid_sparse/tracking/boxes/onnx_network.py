@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 from torchvision.ops import box_convert, nms
 
 from reid_sparse.errors import InputError
+from reid_sparse.onnx_runtime import describe_shapes, open_session
 from reid_sparse.tracking.boxes.network import Detections, Network, ScoreThresholds, on_canvas
 from reid_sparse.tracking.boxes.table import PERSON_LABELS
 from reid_sparse.tracking.footage.frames import Size
@@ -38,10 +39,6 @@ class _Session(NamedTuple):
     size: Size
     batch: int | None  # if it is fixed
     person_classes: list[int]
-
-
-def _shapes(arguments: Sequence[Any]) -> str:
-    return " and ".join(f"{argument.name} {argument.shape}" for argument in arguments)
 
 
 class OnnxNetwork(Network):
@@ -74,17 +71,6 @@ class OnnxNetwork(Network):
     def _wrong_form(self, problem: str) -> InputError:
         return InputError(f"the detector {self._path} {problem}. {_EXPECTED_FORMS}")
 
-    def _runtime(self) -> Any:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        options.log_severity_level = 4  # its errors are raised as well
-        providers: list[Any] = ["CPUExecutionProvider"]
-        if self._device.type == "cuda" and "CUDAExecutionProvider" in onnxruntime.get_available_providers():
-            providers.insert(0, ("CUDAExecutionProvider", {"device_id": self._device.index}))
-        return onnxruntime.InferenceSession(self._content, options, providers=providers)
-
     def _person_classes(self, names: str | None) -> list[int]:
         """Returns the classes of people, by the metadata `names`. Without it, they are COCO's first."""
         if names is None:
@@ -97,14 +83,14 @@ class OnnxNetwork(Network):
         return person_classes
 
     def _open(self) -> _Session:
-        runtime = self._runtime()
+        runtime = open_session(self._content, self._device, threads=1)
         inputs, outputs = runtime.get_inputs(), runtime.get_outputs()
         if len(inputs) != 1 or len(inputs[0].shape) != 4 or inputs[0].shape[1] != 3:
-            raise self._wrong_form(f"takes {_shapes(inputs)}")
+            raise self._wrong_form(f"takes {describe_shapes(inputs)}")
         if inputs[0].type not in _INPUT_TYPES:
             raise self._wrong_form(f"takes a {inputs[0].type}")
         if len(outputs) != 1:
-            raise self._wrong_form(f"gives {_shapes(outputs)}")
+            raise self._wrong_form(f"gives {describe_shapes(outputs)}")
         metadata = runtime.get_modelmeta().custom_metadata_map
         batch, _, *sides = (side if isinstance(side, int) and side > 0 else None for side in inputs[0].shape)
         stated = np.broadcast_to(ast.literal_eval(metadata.get("imgsz", str(_DEFAULT_SIDE_PIXELS))), 2).tolist()

@@ -4,21 +4,24 @@ import logging
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from reid_sparse.data.dataset import joined_labellers
 from reid_sparse.data.image_store import ImageStore, check_files
 from reid_sparse.data.unlabelled import Unlabelled
 from reid_sparse.devices import pick_device
+from reid_sparse.embedding import Features
 from reid_sparse.errors import InputError, TrainingError
 from reid_sparse.evaluation import read_images
 from reid_sparse.model import TwoStreamModel, find_head, load_model, weights_hash
 from reid_sparse.processes import World
 from reid_sparse.retrieval import person_metric
 from reid_sparse.setting import Command
+from reid_sparse.training.adaptation.attribute_fit import fit_attributes
 from reid_sparse.training.adaptation.gain import HeldOutPeople
 from reid_sparse.training.engine.memory import check_batch_fits, explaining_lack_of_memory
 from reid_sparse.training.finish import erase_classifiers
@@ -54,13 +57,19 @@ def _check_crops(crops: Unlabelled) -> None:
     check_files(crops.files)
 
 
-def _start_model(recipe: Recipe) -> TwoStreamModel:
+def _start_model(recipe: Recipe, crops: Unlabelled) -> TwoStreamModel:
     if recipe.finetune:
         model = load_model(recipe.finetune)
     else:
         model = new_model(recipe, find_head(recipe.architecture).min_classes(recipe.architecture), {})
     if not model.has_identity_stream:
         raise InputError(f"fusion {model.architecture.fusion!r} has no identity stream to adapt")
+    if crops.model_labels:
+        if not model.has_attribute_stream:
+            raise InputError(f"fusion {model.architecture.fusion!r} has no attribute stream to learn the labels with")
+        model.add_attributes(crops.model_labels.attributes)
+        labelled_by = joined_labellers(model.provenance.labelled_by, crops.model_labels.labelled_by)
+        model.provenance = replace(model.provenance, labelled_by=labelled_by)
     model.freeze(recipe.frozen_stages)
     return model
 
@@ -75,11 +84,27 @@ def _discarding_if_failed(run: ActiveRun) -> Iterator[None]:
         raise
 
 
+@torch.no_grad()
+def _embed_and_fit(
+    model: TwoStreamModel, recipe: Recipe, world: World, crops: Unlabelled, images: ImageStore
+) -> Features:
+    """Embeds all crops. If they are model-labelled, it fits the attributes' classifiers to the model as it is now."""
+    features = embed_crops(model, recipe, world, images, range(len(crops)))
+    if not crops.model_labels:
+        return features
+    g = features.streams[-1]
+    fit_attributes(model, g, crops.model_labels)
+    for parameter in (model.attribute_weight, model.attribute_bias):
+        world.broadcast(parameter)
+    probabilities = torch.cat([logits.softmax(1) for logits in model.attribute_logits(g)], dim=1)
+    return replace(features, probabilities=probabilities)
+
+
 def _hold_out(
     model: TwoStreamModel, recipe: Recipe, world: World, crops: Unlabelled, images: ImageStore
 ) -> tuple[HeldOutPeople, ClusterTask]:
     """Returns the people who measure the gain, and the task of training on the others. `model` is at its start."""
-    features = embed_crops(model, recipe, world, images, range(len(crops)))
+    features = _embed_and_fit(model, recipe, world, crops, images)
     streams = [stream.cpu() for stream in features.streams]
     held_out = world.on_main(lambda: HeldOutPeople(crops, streams, features.two_part, recipe.seed))
     return held_out, ClusterTask(model, recipe, world, crops, images, held_out.training_rows, features.probabilities)
@@ -126,7 +151,7 @@ def adapt(
     world = run.world
     torch_device = pick_device(device)
     world.on_all(lambda: _check_crops(crops))
-    model = world.on_all(lambda: _start_model(recipe))
+    model = world.on_all(lambda: _start_model(recipe, crops))
     data = crops.describe()
     config = run.make_config(recipe, data, start_model=weights_hash(model))
     run.check_unchanged(config)
@@ -143,11 +168,13 @@ def adapt(
             run.fit()
         if model.fusion.can_refit and len(crops) >= MIN_REFIT_CROPS:
             _refit(task)
-        embeddings = embed_crops(model, recipe, world, images, range(len(crops))).two_part
+        embeddings = _embed_and_fit(model, recipe, world, crops, images).two_part
         scores = world.on_main(lambda: held_out.scores(embeddings))
         scores.require_gain()
         model.provenance = model.provenance.with_pictures(images.picture_keys())  # only now, so no checkpoint has them
         erase_classifiers(model)  # those of the model that it started from
         records = {"data": data, "adapted_from_model": bool(recipe.finetune)}
-        metrics = run.finish({"data": data, "held_out": asdict(scores)}, records)
+        metrics = run.finish(
+            {"data": data, "held_out": asdict(scores), "labelled_by": model.provenance.labelled_by}, records
+        )
     return Adapted(model, metrics)

@@ -64,7 +64,8 @@ def check_batch_fits(model: TwoStreamModel, recipe: Recipe, world: World) -> Non
         return
     bytes_per_image = _saved_bytes(model, recipe, 2) - _saved_bytes(model, recipe, 1)
     moments = 3 * sum(parameter.nbytes for parameter in model.parameters() if parameter.requires_grad)
-    needed = (bytes_per_image * recipe.batch_size // world.size + moments) * world.local_size
+    images = recipe.batch_size + (recipe.composites if recipe.teacher else 0)
+    needed = (bytes_per_image * images // world.size + moments) * world.local_size
     free = psutil.virtual_memory().available
     if needed > free:
         raise TrainingError(f"{_advice(recipe)} (it needs {needed / 1e9:.1f} GB, and {free / 1e9:.1f} GB are free)")

@@ -20,7 +20,7 @@ from reid_sparse.setting import (
 )
 from reid_sparse.tucker.pruning import mode_targets
 
-FILE_SETTINGS = ("weights", "finetune", "attribute_weights")
+FILE_SETTINGS = ("weights", "finetune", "attribute_weights", "teacher")
 NO_FILE = ("", "none", "imagenet")  # their values that name no file
 
 _UINT32_LIMIT = 2**32
@@ -43,6 +43,20 @@ class Recipe:
     )
     attribute_weights: str = setting("", "A model file whose attribute stream this run starts from.")
     finetune: str = setting("", "A model file that this run starts from as a whole, with its architecture.")
+    teacher: str = setting("", "A model file, or an ONNX model, whose embeddings and attributes this run learns from.")
+    composites: int = setting(
+        32,
+        "How many made-up people are added to a batch, for the teacher to embed. Each is two halves of real ones.",
+        ge=0,
+        le=4096,
+        ignored_if=[Condition.NO_TEACHER],
+    )
+    freeze_attribute_stream: bool = setting(
+        True,
+        "With no attribute labels and no teacher, the attribute stream keeps its starting weights, and shares only "
+        "frozen stages. Otherwise it learns to tell people apart. One from a starting model is kept in any case.",
+        ignored_if=[Condition.ATTRIBUTE_LABELS],
+    )
     frozen_stages: int = setting(
         0,
         "How many leading stages keep their starting weights, the stem included. For a backbone of timm's or of your "
@@ -192,6 +206,12 @@ class Recipe:
         """The model that the run starts from, as a whole or with its attribute stream. Empty if there is none."""
         return self.finetune or self.attribute_weights
 
+    def freezes_attribute_stream(self, has_attribute_labels: bool) -> bool:
+        """Returns whether the attribute stream keeps its starting weights in a run of `train`."""
+        if has_attribute_labels:
+            return False
+        return bool(self.parent_file) or (self.freeze_attribute_stream and not self.teacher)
+
     @property
     def core_training(self) -> CoreTraining:
         rate = self.learning_rate * self.core_rate
@@ -286,6 +306,24 @@ _SMALL = Recipe(
     weight_decay=0,
 )
 
+_FAST = Recipe(
+    name="fast",
+    architecture=Architecture("resnet18", (160, 48), last_stage=3, shared_stages=4, stripes=5, ranks=(384, 384, 16)),
+    objective=Objective(triplet=0, attributes=2, agreement=200, distillation=60),
+    augmentation=Augmentation(shift=4, erase=0.2),
+    composites=64,
+    freeze_attribute_stream=False,
+    frozen_stages=1,
+    epochs=36,
+    optimizer="muon",
+    learning_rate=2e-3,
+    head_rate=1.5,
+    core_rate=0.015,
+    beta2=0.99,
+    weight_decay=0.1,
+    warmup=0.03,
+)
+
 _DEMO = Recipe(
     name="demo",
     architecture=Architecture("resnet10_narrow", (64, 32), last_stage=3, stripes=2, ranks=(128, 64, 32)),
@@ -300,7 +338,7 @@ _DEMO = Recipe(
     weight_decay=0,
 )
 
-RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _LONG, _SMALL, _DEMO)}
+RECIPES = {recipe.name: recipe for recipe in (Recipe(), _PAPER, _CPU, _LONG, _SMALL, _FAST, _DEMO)}
 
 
 def named_recipe(name: str) -> Recipe:

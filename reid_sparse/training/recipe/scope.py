@@ -47,10 +47,12 @@ def training_conditions(recipe: Recipe, model: TwoStreamModel, has_attribute_lab
         Condition.SPARSITY_STEERED: recipe.sparsity is not None,
         Condition.SPARSITY_NOT_STEERED: recipe.sparsity is None,
         Condition.ALREADY_SPARSER: _is_already_sparser(model, recipe),
-        Condition.NO_ATTRIBUTES: not (has_attribute_labels and model.has_attribute_stream),
+        Condition.NO_ATTRIBUTES: not (model.attributes and (has_attribute_labels or recipe.teacher)),
         Condition.NO_SOFTMAX_PAIRS: not recipe.objective.softmax_pairs,
         Condition.NO_CONTRASTIVE: not recipe.objective.contrastive,
         Condition.FINETUNING: bool(recipe.finetune),
+        Condition.NO_TEACHER: not recipe.teacher,
+        Condition.ATTRIBUTE_LABELS: has_attribute_labels,
     }
     return [condition for condition in holds if holds[condition]] + backbone_conditions(model.architecture)
 

@@ -58,7 +58,7 @@ class IdentityTask(Task):
         validation: tuple[Dataset, ImageStore] | None = None,
     ) -> None:
         super().__init__(model, recipe, world)
-        self._data = data
+        self.data = data
         self._validation = validation
         self._losses = dict(losses or {})
         self.losses = nn.ModuleList(loss for loss in self._losses.values() if isinstance(loss, nn.Module))
@@ -72,16 +72,22 @@ class IdentityTask(Task):
     def batches(self, epoch: int, first: int) -> Iterator[Batch]:
         numbered = enumerate(self._sampler.epoch(self.rng(_SAMPLING_SEED, epoch)), epoch * self.steps_per_epoch)
         for step, rows in islice(numbered, first, None):
-            local_rows = self.world.share(len(rows))
-            draws = self.rng(_AUGMENTATION_SEED, step).random((len(rows), DRAWS), np.float32)
-            batch = {
-                "pixels": self._data.images[rows[local_rows]],
-                "draws": torch.from_numpy(draws[local_rows]),
-                "identities": torch.from_numpy(self._data.identities[rows]),
-            }
-            if self._data.labels is not None:
-                batch["labels"] = torch.from_numpy(self._data.labels[rows]).long()
-            yield batch
+            yield self.make_batch(step, rows)
+
+    def make_batch(self, step: int, rows: np.ndarray) -> Batch:
+        """Returns the batch of these rows of the training set."""
+        local_rows = self.world.share(len(rows))
+        draws = self.augmentation_draws(step, len(rows))
+        return {"pixels": self.data.images[rows[local_rows]], "draws": draws[local_rows], **self.labels_of(rows)}
+
+    def augmentation_draws(self, step: int, count: int) -> Tensor:
+        return torch.from_numpy(self.rng(_AUGMENTATION_SEED, step).random((count, DRAWS), np.float32))
+
+    def labels_of(self, rows: np.ndarray) -> Batch:
+        batch = {"identities": torch.from_numpy(self.data.identities[rows])}
+        if self.data.labels is not None:
+            batch["labels"] = torch.from_numpy(self.data.labels[rows]).long()
+        return batch
 
     def forward(
         self, pixels: Tensor, draws: Tensor, identities: Tensor, labels: Tensor | None = None
@@ -90,7 +96,13 @@ class IdentityTask(Task):
         images = to_model_input(self.recipe.augmentation(pixels, draws))
         with self.precision.autocast():
             out = self.model.from_pooled(self.pooled_streams_of_all(images, len(identities)))
-        terms = loss_terms(self.recipe.objective, self.model, out, identities, labels)
+        return self.with_labelled_terms({}, out, identities, labels)
+
+    def with_labelled_terms(
+        self, terms: dict[str, Tensor], out: Outputs, identities: Tensor, labels: Tensor | None
+    ) -> dict[str, Tensor]:
+        """Returns `terms`, the recipe's terms on the labelled images, and the user's."""
+        terms = terms | loss_terms(self.recipe.objective, self.model, out, identities, labels)
         for name, loss in self._losses.items():
             if name in terms:
                 raise InputError(f"the recipe has a loss named {name!r} already; give yours another name")

@@ -1,4 +1,7 @@
-"""Gives every contender on the CPU what our kernel arranges for its gradient: reused memory, in huge pages."""
+"""Makes a process reuse its freed memory, in huge pages.
+
+glibc gives each large block back to the system, so each step of training would fault its pages in again.
+"""
 
 import ctypes
 import mmap
