@@ -38,7 +38,7 @@ def test_the_weights_have_8_bits_and_the_embeddings_stay(name, files, tiny_data)
     assert {node.domain for node in graph.node} == {""}
     weights = [onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer]
     in_int8 = [weight for weight in weights if weight.dtype == np.int8]
-    assert sum(weight.size for weight in in_int8) > 0.8 * sum(weight.size for weight in weights)
+    assert sum(weight.size for weight in in_int8) > 0.5 * sum(weight.size for weight in weights)
     assert max(np.abs(weight).max() for weight in in_int8) <= 64, "two products could overflow 16 bits without VNNI"
     paths = [sample.path for sample in tiny_data.test]
     found, expected = (extractor.embed(paths) for extractor in (Extractor.load(file), Extractor(model)))

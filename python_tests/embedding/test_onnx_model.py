@@ -146,19 +146,19 @@ def test_our_own_export_keeps_both_parts_and_its_attributes(tiny_run, paths, tmp
     torch.testing.assert_close(found, expected, atol=1e-4, rtol=0)
 
 
-def test_evaluate_scores_it(peer, tiny_data, paths, tmp_path, capsys):
+def test_evaluate_scores_it(peer, tiny_data, paths, tmp_path, caplog):
     outputs = ["--json", tmp_path / "scores.json", "--html", tmp_path / "page.html", "--streams", "--rerank"]
     assert main(list(map(str, ["evaluate", peer, "--data", tiny_data.origin, *outputs]))) == 0
     query, gallery = torch.from_numpy(expected_embeddings(paths)).float().split(list(map(len, tiny_data.splits[1:])))
     expected = evaluate(query, gallery, *tiny_data.protocol()).mAP
     assert json.loads((tmp_path / "scores.json").read_text())["mAP"] == pytest.approx(expected, abs=1e-3)
-    assert "no attributes and no calibration" in capsys.readouterr().err
+    assert "no attributes and no calibration" in caplog.text
 
 
-def test_an_index_keeps_its_own_copy_and_takes_no_other_model(peer, tiny_run, paths, tmp_path, capsys):
+def test_an_index_keeps_its_own_copy_and_takes_no_other_model(peer, tiny_run, paths, tmp_path, caplog):
     index = tmp_path / "index"
     assert main(list(map(str, ["search", "index", index, paths[-1].parent, "--model", peer]))) == 0
-    assert "no attributes and no calibration" in capsys.readouterr().err
+    assert "no attributes and no calibration" in caplog.text
     other = write_model(tmp_path / "other.onnx", weight=-WEIGHT)
     for model in (other, tiny_run[1] / "model.safetensors"):
         with pytest.raises(InputError, match="made by another model"):
