@@ -45,7 +45,7 @@ def test_overwrite_replaces_only_the_runs_own_files(command):
     ("flags", "message"),
     [
         (["--data", "nowhere"], "is not a folder"),
-        (["--recipe", "best"], "choose from default, paper, cpu, long, small, demo"),
+        (["--recipe", "best"], "choose from default, paper, cpu, long, small, fast, demo"),
         (["--sparsity", "22"], "at least 0 and under 1"),
         (["--epochs", "0"], "epochs must be at least 1"),
         (["--device", "cuda:99"], "cuda:99 cannot be used"),

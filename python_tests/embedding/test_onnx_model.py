@@ -111,7 +111,9 @@ def test_a_file_that_is_not_onnx_is_refused(content, peer):
         Extractor.load(peer, "cpu")
 
 
-def test_a_pickle_is_refused_with_the_way_out(tmp_path):
+def test_a_pickle_or_another_name_is_refused_with_the_way_out(peer, tmp_path):
+    with pytest.raises(InputError, match=r"must end in \.onnx"):
+        Extractor.load(peer.rename(tmp_path / "osnet.bin"))
     torch.save({}, tmp_path / "osnet.pth")
     with pytest.raises(InputError, match="export it as ONNX"):
         Extractor.load(tmp_path / "osnet.pth")

@@ -157,7 +157,9 @@ def test_an_index_gives_its_pictures_and_an_erased_one_goes_from_the_next_table(
 def test_a_few_folders_are_not_taken_for_people(label, tmp_path, capsys):
     for number in range(12):
         draw(
-            tmp_path / "site" / f"day{number % 6}" / f"{number:02d}.png", (200, number, 0) if number < 6 else "blue", "red"
+            tmp_path / "site" / f"day{number % 6}" / f"{number:02d}.png",
+            (200, number, 0) if number < 6 else "blue",
+            "red",
         )
     assert label("site") == 1
     assert "--no-identities" in capsys.readouterr().err

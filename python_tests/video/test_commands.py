@@ -14,6 +14,7 @@ import transformers
 from PIL import Image
 from safetensors.torch import save_file
 
+from python_tests.onnx_models import write_model
 from reid_sparse.cli.main import main
 from reid_sparse.inference import Gallery
 from reid_sparse.model import load_model
@@ -65,6 +66,18 @@ def test_track_writes_each_person_through_the_gaps(every, track, clip, tmp_path)
         if true_box := clip.shots[int(frame) - 1].boxes.get(int(number) - 1):
             errors.append(np.abs(np.subtract((left, top, left + width, top + height), true_box)).max())
     assert np.quantile(errors, 0.98) < 7 and max(errors) < 12  # where two cross, one box may be given to either
+
+
+def test_track_and_search_take_another_toolkits_model(track, door, tmp_path):
+    peer = write_model(tmp_path / "peer.onnx")
+    assert track("--model", peer, "--every", 3) == 0
+    assert set(np.loadtxt(tmp_path / "out.txt", delimiter=",")[:, 1]) == {1, 2, 3, 4}
+    index = tmp_path / "index"
+    assert run("search", "index", index, door, "--model", peer, "--detections", door.with_suffix(".txt")) == 0
+    gallery = Gallery(index)
+    still = Image.open(io.BytesIO(gallery.sighting("door.mp4:2").sighting.best.jpeg))
+    assert (len(gallery), gallery.search(still).hits[0].track) == (4, 2)
+    assert run("adapt", "--data", index, "--out", tmp_path / "adapted") == 1
 
 
 def test_track_goes_on_after_a_kill_and_overwrites_nothing(track, tmp_path, monkeypatch, capsys):

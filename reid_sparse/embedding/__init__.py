@@ -1,6 +1,6 @@
 """From images to embeddings: with a model, and through ONNX."""
 
-from reid_sparse.embedding.batches import Features, embed_rows
+from reid_sparse.embedding.batches import BATCH_SIZE, Features, embed_batches, embed_rows
 from reid_sparse.embedding.bulk import BulkExtractor
 from reid_sparse.embedding.export import TARGETS, export_onnx
 from reid_sparse.embedding.extractor import Extractor

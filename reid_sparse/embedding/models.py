@@ -21,9 +21,12 @@ def read_model_bytes(path: Path) -> bytes:
     try:
         return read_safetensors(path)
     except InputError as error:
-        if path.is_file() and path.suffix.lower() in _PICKLE_SUFFIXES:
+        suffix = path.suffix.lower()
+        if not path.is_file() or suffix == ".safetensors":
+            raise
+        if suffix in _PICKLE_SUFFIXES:
             raise InputError(f"{error}. A pickle is never loaded: export it as ONNX with its own toolkit") from error
-        raise
+        raise InputError(f"{error}. If it is ONNX, its name must end in .onnx") from error
 
 
 def open_model(path: str | Path, content: bytes | None = None) -> tuple[Model, dict[str, Any]]:

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from reid_sparse.data.dataset import joined_labellers
-from reid_sparse.embedding import Features, model_hash, open_model
-from reid_sparse.embedding.batches import embed_batches
+from reid_sparse.embedding import Features, embed_batches, model_hash, open_model
 from reid_sparse.errors import InputError
 from reid_sparse.model import Provenance
 from reid_sparse.precision import MixedPrecision

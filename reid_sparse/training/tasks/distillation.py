@@ -14,8 +14,7 @@ from reid_sparse.data import Dataset
 from reid_sparse.data.composites import COMPOSITE_DRAWS, make_composites
 from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
-from reid_sparse.embedding import Features, embed_rows
-from reid_sparse.embedding.batches import BATCH_SIZE
+from reid_sparse.embedding import BATCH_SIZE, Features, embed_rows
 from reid_sparse.model import Outputs, TwoStreamModel
 from reid_sparse.model.losses import batch_cosines
 from reid_sparse.processes import World
