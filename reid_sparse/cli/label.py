@@ -4,14 +4,10 @@ import argparse
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from reid_sparse.cli import options
 from reid_sparse.errors import InputError
 from reid_sparse.tables import Table, format_table, printable
-
-if TYPE_CHECKING:
-    from reid_sparse.labelling import LabelSource
 
 log = logging.getLogger(__name__)
 
@@ -49,17 +45,6 @@ def _shares_table(names: Sequence[str], labels: Sequence[Sequence[str | None]]) 
     return rows
 
 
-def _check_crops_folder(args: argparse.Namespace, source: "LabelSource") -> bool:
-    """Returns whether pictures will be copied out of an index. Refuses to replace others unasked."""
-    from reid_sparse.labelling import crops_folder
-
-    folder = crops_folder(args.out)
-    has_stills = any(isinstance(row.picture, bytes) for row in source.rows)
-    if has_stills and folder.exists() and not (args.overwrite and folder.is_dir()):
-        raise InputError(f"{folder} exists, and the index's pictures would go there; use --overwrite or another --out")
-    return has_stills
-
-
 def run(args: argparse.Namespace) -> None:
     """Have a vision-language model label the attributes of crops. After a kill, the same command goes on."""
     from reid_sparse import labelling
@@ -74,7 +59,9 @@ def run(args: argparse.Namespace) -> None:
     device = pick_device(args.device)
     words = labelling.read_words(args.words or labelling.DEFAULT_WORDS)
     source = labelling.open_source(args.data.absolute(), has_identities=not args.no_identities)
-    has_stills = _check_crops_folder(args, source)
+    folder = labelling.crops_folder(args.out)
+    if source.has_stills and folder.exists() and not (args.overwrite and folder.is_dir()):
+        raise InputError(f"{folder} exists, and the index's pictures would go there; use --overwrite or another --out")
     groups = source.groups()
     log.info("Labelling %d %s.", len(groups), _GROUP_WORDS[source.grouped_by])
 
@@ -87,8 +74,7 @@ def run(args: argparse.Namespace) -> None:
 
     print(format_table(_shares_table(list(words), labels), left=(0, 2)))
     print(printable(f"Wrote {args.out}. {model_labelled_note(name)}"))
-    if has_stills:
-        folder = labelling.crops_folder(args.out)
+    if source.has_stills:
         print(printable(f"The index's pictures are copied to {folder}. Erasing from the index does not reach them."))
     command = "train" if source.grouped_by == "identity" else "adapt [MODEL] --out DIR"
     print(printable(f"Learn from it: reid-sparse {command} --data {args.out}"))

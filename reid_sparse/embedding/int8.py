@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -76,8 +77,8 @@ def _int8_product(product: NodeProto, matrix: np.ndarray) -> tuple[list[NodeProt
 
     nodes = []
     for operator, inputs, output in steps:
-        attributes = {"to": onnx.TensorProto.FLOAT} if operator == "Cast" else {}
-        nodes.append(helper.make_node(operator, list(map(full_name, inputs)), [full_name(output)], **attributes))  # type: ignore[arg-type]
+        attributes: dict[str, Any] = {"to": onnx.TensorProto.FLOAT} if operator == "Cast" else {}
+        nodes.append(helper.make_node(operator, list(map(full_name, inputs)), [full_name(output)], **attributes))
     return nodes, {full_name(name): value for name, value in constants.items()}
 
 
@@ -147,7 +148,7 @@ def _with_int8_convolutions(model: ModelProto, batches: Iterable[np.ndarray]) ->
                 op_types_to_quantize=list(_MAP_OPERATORS),
                 nodes_to_quantize=[node.name for node in map_nodes],
                 per_channel=True,
-                reduce_range=_WEIGHT_LIMIT < 127,
+                reduce_range=True,  # to _WEIGHT_LIMIT
                 activation_type=QuantType.QUInt8,
                 weight_type=QuantType.QInt8,
             )

@@ -37,6 +37,11 @@ class LabelSource:
     rows: list[LabelRow]
     grouped_by: str  # "identity", "track", or empty where each crop stands alone
 
+    @property
+    def has_stills(self) -> bool:
+        """Whether any picture is no file, but is held by an index."""
+        return any(isinstance(row.picture, bytes) for row in self.rows)
+
     def groups(self) -> list[list[Path | bytes]]:
         """Returns the pictures of each group, in the order of their numbers."""
         pictures = defaultdict(list)

@@ -19,16 +19,17 @@ def crops_folder(out: Path) -> Path:
     return out.with_name(f"{out.stem}-crops")
 
 
-def _as_files(rows: Sequence[LabelRow], folder: Path) -> list[Path]:
+def _as_files(source: LabelSource, folder: Path) -> list[Path]:
     """Returns each row's file. It writes the pictures that have none, in place of those of an earlier table."""
-    for earlier in folder.glob("crop-*.jpg"):  # the index may have erased their person since
-        earlier.unlink()
+    if source.has_stills:
+        folder.mkdir(0o700, exist_ok=True)
+        for earlier in folder.glob("crop-*.jpg"):  # the index may have erased their person since
+            earlier.unlink()
     paths = []
-    for number, row in enumerate(rows):
+    for number, row in enumerate(source.rows):
         if isinstance(row.picture, Path):
             paths.append(row.picture)
             continue
-        folder.mkdir(0o700, exist_ok=True)
         paths.append(folder / f"crop-{number:07d}.jpg")
         write_atomically(paths[-1], row.picture, durable=False, private=True)
     return paths
@@ -45,13 +46,11 @@ def write_labels(
     out: Path, source: LabelSource, names: Sequence[str], labels: Sequence[Labels], labeller: str, overwrite: bool
 ) -> None:
     """Writes a row for each crop, with its group's labels. `names` are the attributes'."""
-    has_stills = any(isinstance(row.picture, bytes) for row in source.rows)
-    paths = _as_files(source.rows, crops_folder(out)) if has_stills else [row.picture for row in source.rows]
+    paths = _as_files(source, crops_folder(out))
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(["path", *_tag_cells(source.rows[0], source.grouped_by), *names, LABELLER_COLUMN])
     for path, row in zip(paths, source.rows, strict=True):
-        assert isinstance(path, Path)
         values = [None] * len(names) if row.group is None else labels[row.group]
         label_cells = [value or _UNKNOWN_CELL for value in values]
         tags = _tag_cells(row, source.grouped_by)
