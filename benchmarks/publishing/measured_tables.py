@@ -352,10 +352,19 @@ def reid_headline(measurements: Measurements) -> str:
     usual_night = {"footage": "with people", "keyframe_seconds": "2", "file_seconds": "600", "workers": "2"}
     night = figure("night", "{night_hours:.1f} hours on {cores}", model="cpu", detector="DETR", **usual_night)
     search = figure("search", "{milliseconds:.0f} ms on {cores}", items="1,000,000", job="Search by image")
+    fast = figure("transfer", "{crops_per_second:,.0f}", model="fast", runtime="ONNX Runtime, int8")
+    peer = figure("transfer", "{crops_per_second:,.0f}", model="osnet_x0_25.onnx", runtime="ONNX Runtime")
+    fast_map, peer_map = (
+        figure("transfer", "{mAP:.1f}", model=model, data="Market-1501-v15.09.15")
+        for model in ("fast", "osnet_x0_25.onnx")
+    )
     lines = {
         "[Training](docs/results.md#accuracy) `--recipe cpu` on Market-1501": f"{scores}, in {training_time}",
         "[Adapting](docs/results.md#adapting) that model to other cameras, with no labels": (
             f"mAP {adapting('cuhk01.csv')}, and {adapting('cuhk03.csv')}"
+        ),
+        "[`--recipe fast`](docs/results.md#on-other-cameras) in int8, beside OSNet x0.25 at its fastest": (
+            f"{fast} against {peer} crops a core-second; in float32, mAP {fast_map} against {peer_map}"
         ),
         "[Indexing](docs/results.md#indexing-video) twelve quiet hours of eight 1080p cameras": (
             f"{night}, scaled from shorter footage"

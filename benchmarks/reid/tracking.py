@@ -19,7 +19,6 @@ from benchmarks.reid.sighting_scores import read_box_rows
 from reid_sparse.embedding.untrained import imagenet_model
 from reid_sparse.extras import require, require_trackers
 from reid_sparse.inference import Extractor
-from reid_sparse.model import load_model
 from reid_sparse.tracking import BoxFile
 from reid_sparse.tracking.boxes.table import NO_TRACK, Boxes
 from reid_sparse.tracking.linking.smoothing import boxes_in_gaps, smoothed
@@ -99,7 +98,7 @@ def main() -> None:
     parser.add_argument("--imagenet", action="store_true", help="also track with ImageNet's weights")
     args = parser.parse_args()
     extractors = {"ImageNet": Extractor(imagenet_model(), args.device)} if args.imagenet else {}
-    extractors[model_label(args.model)] = Extractor(load_model(args.model), args.device)
+    extractors[model_label(args.model)] = Extractor.load(args.model, args.device)
     rows = []
     for detections in args.detections:
         sequence = sequence_of(detections)

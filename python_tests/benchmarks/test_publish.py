@@ -158,7 +158,9 @@ def test_a_scripts_figures_reach_the_page(run_measure, folder, tiny_run, tiny_da
     flat = run.metrics["flat"]
     assert f"| `small` | 83.5 / 67.7 | {100 * flat['rank1']:.1f} / {100 * flat['mAP']:.1f} | 26.0 / 24.9 |" in page
     assert re.search(rf"# On \d+ cores? of Toy\n.* {script}\n", page)
-    assert [run.origin.split()[0] for run in read_runs(folder / "transfer.json")] == ["copied", "copied", "written"]
+    *earlier, new = read_runs(folder / "transfer.json")
+    assert [run.origin for run in earlier] == [run.origin for run in read_runs(MEASUREMENTS_FOLDER / "transfer.json")]
+    assert (new.processor, new.origin.split()[0]) == ("Toy", "written")
     assert sorted(path.name for path in (tmp_path / "docs/images").iterdir()) == ["speedup.png", "sweep.png"]
 
 

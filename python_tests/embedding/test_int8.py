@@ -57,12 +57,13 @@ def test_a_crop_is_embedded_alike_in_any_batch(name, files):
         np.testing.assert_allclose(one, other[:1], atol=1e-6)
 
 
-def test_a_result_that_differs_is_not_written(tiny_run, tmp_path, monkeypatch):
+def test_a_result_that_differs_is_not_written(tiny_run, tmp_path, monkeypatch, caplog):
     quantised = int8.quantised
     monkeypatch.setattr(int8, "quantised", lambda content, batches: quantised(content, (300 * one for one in batches)))
     with pytest.raises(InputError, match="does not keep its embeddings in int8"):
         export.export_onnx(tiny_run[0].model, tmp_path / "model.onnx", int8=True)
     assert not list(tmp_path.iterdir())
+    assert "pre-processing" not in caplog.text
 
 
 def test_an_index_of_the_model_refuses_its_int8_file(files, tmp_path):

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 MAX_COSINE_DISTANCE = 0.01  # from float32, on the user's own crops
 
 _TRIAL_CROPS = 64
-MIN_SECONDS = 30  # that the rest of a job would take in float32; converting a model takes up to half of that
+MIN_SECONDS = 20  # that the rest of a job would take in float32; converting a model takes up to half of that
 _MIN_SPEEDUP = 1.2
 
 

@@ -3,7 +3,8 @@
 import logging
 import math
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
 from types import SimpleNamespace
@@ -125,6 +126,21 @@ def _pad_colour_channels(graph: GraphProto) -> None:
     graph.node.insert(place, pad)
 
 
+@contextmanager
+def _without_root_log() -> Iterator[None]:
+    """Drops the advice that ONNX Runtime logs to the root. The handler keeps `logging` from adding one for good."""
+    root = logging.getLogger()
+    handler = logging.NullHandler()
+    only_ours = logging.Filter("reid_sparse")
+    root.addHandler(handler)
+    root.addFilter(only_ours)
+    try:
+        yield
+    finally:
+        root.removeFilter(only_ours)
+        root.removeHandler(handler)
+
+
 def _with_int8_convolutions(model: ModelProto, batches: Iterable[np.ndarray]) -> ModelProto:
     """Gives each map a fixed scale, from the largest values that it takes on the batches."""
     from onnxruntime.quantization import QuantType, quantize_static
@@ -136,24 +152,19 @@ def _with_int8_convolutions(model: ModelProto, batches: Iterable[np.ndarray]) ->
     ranks = _ranks(model.graph)
     map_nodes = [node for node in model.graph.node if node.op_type in _MAP_OPERATORS and ranks.get(node.output[0]) == 4]
     inputs = ({model.graph.input[0].name: batch} for batch in batches)
-    root = logging.getLogger()
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _without_root_log():
         path = Path(folder, "int8.onnx")
-        root.addHandler(silence := logging.NullHandler())  # it logs to the root, which would then print all twice
-        try:
-            quantize_static(
-                model,
-                path,
-                SimpleNamespace(get_next=lambda: next(inputs, None)),
-                op_types_to_quantize=list(_MAP_OPERATORS),
-                nodes_to_quantize=[node.name for node in map_nodes],
-                per_channel=True,
-                reduce_range=True,  # to _WEIGHT_LIMIT
-                activation_type=QuantType.QUInt8,
-                weight_type=QuantType.QInt8,
-            )
-        finally:
-            root.removeHandler(silence)
+        quantize_static(
+            model,
+            path,
+            SimpleNamespace(get_next=lambda: next(inputs, None)),
+            op_types_to_quantize=list(_MAP_OPERATORS),
+            nodes_to_quantize=[node.name for node in map_nodes],
+            per_channel=True,
+            reduce_range=True,  # to _WEIGHT_LIMIT
+            activation_type=QuantType.QUInt8,
+            weight_type=QuantType.QInt8,
+        )
         return onnx.load(path)
 
 

@@ -10,7 +10,7 @@ from reid_sparse.model.heads.base import ATTRIBUTES, IDENTITY, CoreTraining, Hea
 from reid_sparse.model.heads.side_by_side import ConcatHead, SingleStreamHead, side_by_side
 from reid_sparse.model.heads.tucker import TuckerHead
 from reid_sparse.model.loss_terms import loss_terms
-from reid_sparse.model.losses import attribute_loss
+from reid_sparse.model.losses import attribute_loss, batch_cosines
 from reid_sparse.model.objective import Objective
 from reid_sparse.model.outputs import Outputs
 from reid_sparse.model.provenance import Provenance

@@ -15,8 +15,7 @@ from reid_sparse.data.composites import COMPOSITE_DRAWS, make_composites
 from reid_sparse.data.image_store import ImageStore
 from reid_sparse.data.images import to_model_input
 from reid_sparse.embedding import BATCH_SIZE, Features, embed_rows
-from reid_sparse.model import Outputs, TwoStreamModel
-from reid_sparse.model.losses import batch_cosines
+from reid_sparse.model import Outputs, TwoStreamModel, batch_cosines
 from reid_sparse.processes import World
 from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.tasks.base import Batch
