@@ -167,6 +167,13 @@ def test_a_few_folders_are_not_taken_for_people(label, tmp_path, capsys):
     assert [row["upper"] for row in rows()] == ["red", "blue"] * 6
 
 
+def test_whole_frames_are_refused(label, tmp_path, capsys):
+    (tmp_path / "frames").mkdir()
+    Image.new("RGB", (768, 576)).save(tmp_path / "frames" / "000001.jpg")
+    assert label("frames") == 1
+    assert "whole video frames" in capsys.readouterr().err
+
+
 def test_folders_of_cameras_need_no_option(label, tmp_path):
     draw(tmp_path / "site" / "cam1" / "a.png", "red", "red")
     draw(tmp_path / "site" / "cam2" / "a.png", "blue", "red")

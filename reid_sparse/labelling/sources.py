@@ -11,6 +11,7 @@ from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.data.cameras import camera_key, is_camera_name
 from reid_sparse.data.csv_table import NoHeaderError
 from reid_sparse.data.dataset import CameraId
+from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.layouts import find_layout, identity_folders
 from reid_sparse.data.listing import folders_in, images_in
 from reid_sparse.data.unlabelled import UnlabelledCrop, list_crops
@@ -20,6 +21,7 @@ from reid_sparse.search import crops_in, is_index
 log = logging.getLogger(__name__)
 
 _MIN_FOLDERS_OF_PEOPLE = 10  # fewer may be cameras, days or videos
+_SAMPLED_IMAGES = 20
 
 
 class LabelRow(NamedTuple):
@@ -104,6 +106,15 @@ def _dataset_at(path: Path) -> Dataset | None:
     return dataset
 
 
+def _refuse_frames(path: Path, source: LabelSource) -> None:
+    sampled = [row.picture for row in source.rows[:: max(1, len(source.rows) // _SAMPLED_IMAGES)]]
+    if all(isinstance(picture, Path) and is_whole_frame(picture) for picture in sampled):
+        raise InputError(
+            f"{path} holds whole video frames, not crops of people; "
+            "index them with `reid-sparse search index`, and label that index"
+        )
+
+
 def open_source(path: Path, has_identities: bool = True) -> LabelSource:
     """Lists an index; a dataset, as `train` reads it; or else crops, as `adapt` reads them."""
     if is_index(path):
@@ -114,4 +125,5 @@ def open_source(path: Path, has_identities: bool = True) -> LabelSource:
         source = _of_crops(list_crops(path).crops)
     if not source.rows:
         raise InputError(f"there are no images to label in {path}")
+    _refuse_frames(path, source)
     return source
