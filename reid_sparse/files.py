@@ -99,6 +99,11 @@ def write_json(path: Path, content: object, overwrite: bool = True) -> None:
     write_atomically(path, json.dumps(content, indent=2) + "\n", overwrite=overwrite)
 
 
+def is_onnx(path: str | Path) -> bool:
+    """Returns whether a model's file is named as ONNX."""
+    return Path(path).suffix.lower() == ".onnx"
+
+
 def read_safetensors(path: Path) -> bytes:
     """Returns the file's bytes. It is not mapped, so nothing that happens to it later can harm this process."""
     if not path.is_file():

@@ -59,7 +59,8 @@ def _read_crops(path: Path) -> "Unlabelled":
 
 def _start_file(args: argparse.Namespace, data: Path) -> Path | None:
     """Returns the model that a new run starts from, or None for the backbone's pretrained weights."""
-    from reid_sparse.embedding import is_onnx, is_untrained
+    from reid_sparse.embedding import is_untrained
+    from reid_sparse.files import is_onnx
     from reid_sparse.model import load_model
     from reid_sparse.search import is_index, model_copy_in
 

@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from reid_sparse.data.images import to_model_input
+
 COMPOSITE_DRAWS = 15  # random numbers for each composite
 
 _CHANNEL_ORDERS = [(0, 1, 2)] * 6 + list(permutations(range(3)))  # over half keep their colours
@@ -22,7 +24,7 @@ def _between(draws: Tensor, low: float, high: float) -> Tensor:
 
 def _recoloured(pixels: Tensor, draws: Tensor) -> Tensor:
     """Returns images [n, 3, height, width] from 0 to 1, some with their colour channels swapped."""
-    images = pixels.permute(0, 3, 1, 2) / 255
+    images = to_model_input(pixels)
     orders = torch.tensor(_CHANNEL_ORDERS, device=pixels.device)[(draws * len(_CHANNEL_ORDERS)).long()]
     return images.gather(1, orders[:, :, None, None].expand_as(images))
 

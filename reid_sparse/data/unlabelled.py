@@ -113,7 +113,7 @@ def _training_rows(table: CsvTable) -> Iterator[tuple[str, dict[str, str]]]:
         log.info("%d row(s) of the splits val, query and gallery are left out.", held_out_count)
 
 
-def _crop_labels(table: CsvTable, names: Sequence[str], rows: Iterable[dict[str, str]]) -> CropLabels:
+def _crop_labels(table: CsvTable, names: Sequence[str], rows: Iterable[dict[str, str]], labeller: str) -> CropLabels:
     columns = AttributeColumns(table.path, names)
     keys = [columns.add(row) for row in rows]
     parsed = columns.finish()
@@ -122,7 +122,7 @@ def _crop_labels(table: CsvTable, names: Sequence[str], rows: Iterable[dict[str,
     if not parsed.attributes:
         raise InputError(f"{table.path} is model-labelled, but none of its attributes has a label")
     attributes = {attribute.name: attribute.values for attribute in parsed.attributes}
-    return CropLabels(attributes, torch.tensor([parsed.labels[key] for key in keys]), csv_dataset.labeller_of(table))
+    return CropLabels(attributes, torch.tensor([parsed.labels[key] for key in keys]), labeller)
 
 
 class CropList(NamedTuple):
@@ -135,7 +135,8 @@ def _crops_in_table(path: Path) -> CropList:
     table = CsvTable(path, _REQUIRED_COLUMNS)
     track_column = next((name for name in csv_dataset.TRACK_COLUMNS if name in table.columns), "")
     split_column = csv_dataset.find_split_column(table)
-    label_columns = csv_dataset.attribute_names(table, split_column) if csv_dataset.labeller_of(table) else []
+    labeller = csv_dataset.labeller_of(table)
+    label_columns = csv_dataset.attribute_names(table, split_column) if labeller else []
     used = {"path", "camera", track_column, split_column, csv_dataset.LABELLER_COLUMN, *label_columns}
     if unused := set(table.columns) - used:
         log.info("These columns of %s are not used: %s.", path, abbreviate(sorted(unused), 8))
@@ -150,7 +151,7 @@ def _crops_in_table(path: Path) -> CropList:
             raise InputError(f"{where}: {image.name} is listed before, with another camera or track")
         if label_columns and label_cells.setdefault(image, cells) != cells:
             raise InputError(f"{where}: {image.name} is listed before, with other labels")
-    model_labels = _crop_labels(table, label_columns, label_cells.values()) if label_cells else None
+    model_labels = _crop_labels(table, label_columns, label_cells.values(), labeller) if label_cells else None
     return CropList(list(crops.values()), model_labels)
 
 

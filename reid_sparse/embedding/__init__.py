@@ -6,6 +6,5 @@ from reid_sparse.embedding.export import TARGETS, export_onnx
 from reid_sparse.embedding.extractor import Extractor
 from reid_sparse.embedding.inputs import Picture, Pictures, as_rgb, each_picture, is_one_picture
 from reid_sparse.embedding.models import Model, model_hash, open_model, read_model_bytes
-from reid_sparse.embedding.onnx_file import is_onnx
 from reid_sparse.embedding.onnx_model import OnnxModel
 from reid_sparse.embedding.untrained import ROUGHNESS, imagenet_model, is_untrained

@@ -127,10 +127,11 @@ def cosine_distance(found: Features, expected: Features) -> float:
     return float(1 - torch.minimum(flat.mean(), two_part.mean()))
 
 
-def _checked_int8(float32: bytes, input_format: InputFormat, crops: Tensor) -> tuple[bytes, float]:
-    """Returns the graph in int8, and its `cosine_distance` from float32. Half the crops set its scales."""
+def _checked_int8(float32: bytes, input_format: InputFormat) -> tuple[bytes, float]:
+    """Returns the graph in int8, and its `cosine_distance` from float32."""
     from reid_sparse.embedding.int8 import quantised
 
+    crops = sample_crops(2 * _INT8_CROPS, input_format.image_size)
     content = quantised(float32, map(input_format.prepare, crops[0::2].split(8)))
     checked = crops[1::2]
     alone = _run(content, input_format, list(checked.split(1)))
@@ -149,16 +150,12 @@ def _checked_int8(float32: bytes, input_format: InputFormat, crops: Tensor) -> t
 
 
 @torch.no_grad()
-def onnx_bytes(
-    model: TwoStreamModel, target: str = "any", int8: bool = False, crops: Tensor | None = None
-) -> tuple[bytes, float]:
+def onnx_bytes(model: TwoStreamModel, target: str = "any", int8: bool = False) -> tuple[bytes, float]:
     """Returns what `export_onnx` writes, and what it returns."""
     content, difference = _checked_float32(model, TARGETS[target])
     if not int8:
         return content, difference
-    if crops is None:
-        crops = sample_crops(2 * _INT8_CROPS, model.image_size)
-    return _checked_int8(content, TARGETS[target].input_format(model), crops)
+    return _checked_int8(content, TARGETS[target].input_format(model))
 
 
 def export_onnx(

@@ -3,10 +3,10 @@
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.embedding.onnx_file import is_onnx, read_onnx
+from reid_sparse.embedding.onnx_file import read_onnx
 from reid_sparse.embedding.onnx_model import OnnxModel
 from reid_sparse.errors import InputError
-from reid_sparse.files import read_safetensors
+from reid_sparse.files import is_onnx, read_safetensors
 from reid_sparse.model import TwoStreamModel, embedding_hash, read_model
 
 Model = TwoStreamModel | OnnxModel

@@ -12,11 +12,6 @@ if TYPE_CHECKING:
 _MAX_BYTES = 2 << 30  # protobuf's own limit
 
 
-def is_onnx(path: str | Path) -> bool:
-    """Returns whether a model's file is named as ONNX."""
-    return Path(path).suffix.lower() == ".onnx"
-
-
 def read_onnx(path: Path) -> bytes:
     """Returns the file's bytes."""
     if not path.is_file():

@@ -52,8 +52,8 @@ class OnnxModel:
             if self._is_export and metadata.get("version") != str(VERSION):
                 raise newer_format(path, metadata.get("version"), VERSION)
             self.input = read_input_format(self._session().get_inputs(), model.graph, metadata)
-            self._output_names = self._checked_outputs()
-            stated = json.loads(metadata["attributes"]) if OUTPUTS[-1] in self._output_names[1:] else {}
+            output_names = self._checked_outputs()
+            stated = json.loads(metadata["attributes"]) if OUTPUTS[-1] in output_names[1:] else {}
             self.attributes: dict[str, tuple[str, ...]] = {name: tuple(values) for name, values in stated.items()}
             self.provenance = Provenance(labelled_by=metadata.get("labelled_by", "") if self.attributes else "")
             self._probe()

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from reid_sparse.data import Attribute, Dataset
 from reid_sparse.data.checks import label_matrix
+from reid_sparse.model import value_positions
 
 COMMON_ATTRIBUTES = ("gender", "hair", "upper", "lower", "backpack", "hat")  # that a person is often described by
 
@@ -33,8 +34,8 @@ def score_attribute_search(
 
     `probabilities` has a row for each query. A value that the model lacks ranks the queries by chance.
     """
-    pairs = [(name, value) for name, values in model_attributes.items() for value in values]
-    scores = dict(zip(pairs, probabilities.cpu().T, strict=True))
+    probabilities = probabilities.cpu()
+    scores = {pair: probabilities[:, column] for pair, column in value_positions(model_attributes).items()}
     no_scores = torch.zeros(len(probabilities))
     all_labels = torch.from_numpy(label_matrix(dataset.query)).T
     mean_precisions = {}

@@ -2,19 +2,19 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from reid_sparse.data import Dataset, load_dataset
-from reid_sparse.data.cameras import camera_key, is_camera_name
+from reid_sparse.data.cameras import is_camera_name
 from reid_sparse.data.csv_table import NoHeaderError
 from reid_sparse.data.dataset import CameraId
 from reid_sparse.data.images import is_whole_frame
 from reid_sparse.data.layouts import find_layout, identity_folders
 from reid_sparse.data.listing import folders_in, images_in
-from reid_sparse.data.unlabelled import UnlabelledCrop, list_crops
+from reid_sparse.data.unlabelled import Unlabelled, UnlabelledCrop, list_crops
 from reid_sparse.errors import InputError
 from reid_sparse.search import crops_in, is_index
 
@@ -69,13 +69,10 @@ def _of_dataset(dataset: Dataset) -> LabelSource:
     return LabelSource(rows, "identity")
 
 
-def _of_crops(crops: Iterable[UnlabelledCrop]) -> LabelSource:
-    numbers: dict[Hashable, int] = {}
-    rows = []
-    for row, (picture, camera, track) in enumerate(crops):
-        key = row if track is None else (None if camera is None else camera_key(camera), track)
-        rows.append(LabelRow(picture, camera, numbers.setdefault(key, len(numbers))))
-    return LabelSource(rows, "track" if len(numbers) < len(rows) else "")
+def _of_crops(crops: Sequence[UnlabelledCrop]) -> LabelSource:
+    tracks = Unlabelled.of("", crops).tracks.tolist()
+    rows = [LabelRow(crop.picture, crop.camera, track) for crop, track in zip(crops, tracks, strict=True)]
+    return LabelSource(rows, "track" if len(set(tracks)) < len(rows) else "")
 
 
 def _dataset_at(path: Path) -> Dataset | None:
@@ -118,7 +115,7 @@ def _refuse_frames(path: Path, source: LabelSource) -> None:
 def open_source(path: Path, has_identities: bool = True) -> LabelSource:
     """Lists an index; a dataset, as `train` reads it; or else crops, as `adapt` reads them."""
     if is_index(path):
-        source = _of_crops(UnlabelledCrop(*crop) for crop in crops_in(path))
+        source = _of_crops([UnlabelledCrop(*crop) for crop in crops_in(path)])
     elif has_identities and (dataset := _dataset_at(path)):
         source = _of_dataset(dataset)
     else:

@@ -12,7 +12,7 @@ from reid_sparse.model.heads.tucker import TuckerHead
 from reid_sparse.model.loss_terms import loss_terms
 from reid_sparse.model.losses import attribute_loss, batch_cosines
 from reid_sparse.model.objective import Objective
-from reid_sparse.model.outputs import Outputs
+from reid_sparse.model.outputs import Outputs, value_positions
 from reid_sparse.model.provenance import Provenance
 from reid_sparse.model.two_stream import TwoStreamModel
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from reid_sparse.errors import InputError
-from reid_sparse.files import Format
+from reid_sparse.files import Format, is_onnx
 from reid_sparse.migrations import MODEL_MIGRATIONS
 from reid_sparse.model.architecture import Architecture
 from reid_sparse.model.provenance import Provenance
@@ -78,7 +78,7 @@ def load_model(path: str | Path) -> TwoStreamModel:
 def read_model(path: str | Path, content: bytes | None = None) -> tuple[TwoStreamModel, dict[str, Any]]:
     """Returns the model, and the file's header. `content` is the file's bytes, if they are at hand."""
     path = Path(path).expanduser()
-    if path.suffix.lower() == ".onnx":
+    if is_onnx(path):
         raise InputError(f"{path} is ONNX, which can only embed; this needs a run's model.safetensors")
     tensors, header = MODEL_FORMAT.read(path, content)
     try:

@@ -1,5 +1,6 @@
 """What a model gives for a batch of images."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from torch import Tensor
@@ -16,14 +17,21 @@ class Outputs(NamedTuple):
     z: Tensor  # the flat embedding
     attribute_logits: tuple[Tensor, ...]  # [n, values] for each attribute
 
+    def _mapped(self, change: Callable[[Tensor], Tensor]) -> "Outputs":
+        pooled, f, g = (None if tensor is None else change(tensor) for tensor in (self.pooled, self.f, self.g))
+        logits = tuple(map(change, self.attribute_logits))
+        return Outputs(pooled, f, g, change(self.u), change(self.v), change(self.z), logits)
+
     def in_float32(self) -> "Outputs":
         """Returns them without the half precision of autocast."""
-        pooled, f, g = (None if tensor is None else tensor.float() for tensor in (self.pooled, self.f, self.g))
-        logits = tuple(scores.float() for scores in self.attribute_logits)
-        return Outputs(pooled, f, g, self.u.float(), self.v.float(), self.z.float(), logits)
+        return self._mapped(Tensor.float)
 
     def first(self, count: int) -> "Outputs":
         """Returns those of the first images."""
-        pooled, f, g = (None if tensor is None else tensor[:count] for tensor in (self.pooled, self.f, self.g))
-        logits = tuple(scores[:count] for scores in self.attribute_logits)
-        return Outputs(pooled, f, g, self.u[:count], self.v[:count], self.z[:count], logits)
+        return self._mapped(lambda tensor: tensor[:count])
+
+
+def value_positions(attributes: Mapping[str, Sequence[str]]) -> dict[tuple[str, str], int]:
+    """Returns where each attribute's name and value stands in a model's classifiers, and in its probabilities."""
+    pairs = ((name, value) for name, values in attributes.items() for value in values)
+    return {pair: position for position, pair in enumerate(pairs)}

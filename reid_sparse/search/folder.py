@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from reid_sparse import migrations
-from reid_sparse.embedding import Model, is_onnx, model_hash, open_model, read_model_bytes
+from reid_sparse.embedding import Model, model_hash, open_model, read_model_bytes
 from reid_sparse.errors import InputError
-from reid_sparse.files import Format, locked, write_atomically
+from reid_sparse.files import Format, is_onnx, locked, write_atomically
 from reid_sparse.index import Index, damaged_index_error
 from reid_sparse.retrieval import Calibration, TwoPart
 

@@ -17,6 +17,7 @@ from reid_sparse.model import (
     TwoStreamModel,
     find_head,
     read_model,
+    value_positions,
 )
 from reid_sparse.tables import abbreviate
 from reid_sparse.training.engine.memory import check_model_fits
@@ -69,17 +70,11 @@ def _class_count(architecture: Architecture, dataset: Dataset) -> int:
     return max(len(dataset.train_identities), find_head(architecture).min_classes(architecture))
 
 
-def _attribute_rows(model: TwoStreamModel) -> dict[tuple[str, str], int]:
-    """Returns the row of `attribute_weight` for each attribute's name and value."""
-    pairs = ((name, value) for name, values in model.attributes.items() for value in values)
-    return {pair: row for row, pair in enumerate(pairs)}
-
-
 @torch.no_grad()
 def _copy_attribute_classifiers(parent: TwoStreamModel, model: TwoStreamModel) -> None:
     """Copies the classifier of each attribute whose values the parent knows, by their names."""
-    parent_rows = _attribute_rows(parent)
-    new_rows = _attribute_rows(model)
+    parent_rows = value_positions(parent.attributes)
+    new_rows = value_positions(model.attributes)
     copied = set()
     for name, values in model.attributes.items():
         if all((name, value) in parent_rows for value in values):

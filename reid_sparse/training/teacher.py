@@ -9,7 +9,7 @@ from torch import Tensor
 from reid_sparse.data.dataset import joined_labellers
 from reid_sparse.embedding import Features, embed_batches, model_hash, open_model
 from reid_sparse.errors import InputError
-from reid_sparse.model import Provenance
+from reid_sparse.model import Provenance, value_positions
 from reid_sparse.precision import MixedPrecision
 from reid_sparse.training.recipe.recipes import Recipe
 
@@ -45,6 +45,6 @@ class Teacher:
 
     def columns_of(self, attributes: Mapping[str, Sequence[str]]) -> dict[str, list[int]]:
         """Returns the columns of its probabilities for each of these attributes that it has with the same values."""
-        pairs = [(name, value) for name, values in self.attributes.items() for value in values]
+        columns = value_positions(self.attributes)
         shared = [name for name, values in attributes.items() if set(values) == set(self.attributes.get(name, ()))]
-        return {name: [pairs.index((name, value)) for value in attributes[name]] for name in shared}
+        return {name: [columns[name, value] for value in attributes[name]] for name in shared}
