@@ -98,3 +98,17 @@ def test_indexing_takes_int8_only_if_it_is_faster_and_compares(
     asked = Extractor(model).embed_two_part(query)
     expected = (stored.u @ asked.u.T) * (stored.v @ asked.v.T)
     np.testing.assert_allclose([hit.score for hit in hits], expected[:, 0], atol=1e-3)
+
+
+def test_copying_an_index_chooses_int8_once_by_the_size_of_the_whole(files, tiny_data, tmp_path, monkeypatch, caplog):
+    _, file = files["resnet"]
+    old, new = (Gallery(tmp_path / name, file.with_name("resnet.safetensors")) for name in ("old", "new"))
+    old.add(tiny_data.train[0].path.parent)
+    times = cycle([bulk.MIN_SECONDS / 2, 1])  # for 64 crops, so only all 144 together are worth converting for
+    monkeypatch.setattr(bulk, "_timed", lambda extractor, crops: (extractor.extract_resized(crops), next(times)))
+    monkeypatch.setattr(bulk, "onnx_bytes", lambda *_, **__: (file.read_bytes(), 0))
+    monkeypatch.setattr(bulk, "MAX_COSINE_DISTANCE", 0.02)
+    monkeypatch.setattr("reid_sparse.search.gallery._COPY_BATCH_CROPS", 64)
+    with caplog.at_level(logging.INFO, "reid_sparse"):
+        assert new.add_index(old.folder) == (144, [])
+    assert caplog.text.count("Embedding in int8") == 1

@@ -118,9 +118,12 @@ def _mark_folders_unfinished(index: Index, images: Sequence[PendingImage]) -> se
 
 
 def add_images(
-    index: Index, extractor: BulkExtractor, images: Sequence[PendingImage], restore: bool
+    index: Index, extractor: BulkExtractor, images: Sequence[PendingImage], restore: bool, later_images: int = 0
 ) -> tuple[int, list[str]]:
-    """Adds the images that are new or have changed. Returns how many are new, and each broken one's fault."""
+    """Adds the images that are new or have changed. Returns how many are new, and each broken one's fault.
+
+    `later_images` is how many more the same job may add with this extractor.
+    """
     names = Counter(pending.name for pending in images if pending.name)
     if duplicates := [name for name, count in names.items() if count > 1]:
         raise InputError(f"several images have the name {duplicates[0]}; give each a different name")
@@ -132,7 +135,7 @@ def add_images(
     with tqdm(desc="indexing", total=len(images), unit="image", disable=None, delay=1) as progress:
         for start in range(0, len(images), _IMAGES_PER_TRANSACTION):
             batch = images[start : start + _IMAGES_PER_TRANSACTION]
-            to_come = len(images) - start - len(batch)
+            to_come = len(images) - start - len(batch) + later_images
             batch_outcomes, faults = _add_batch(index, extractor, batch, to_come, named_cameras, restore)
             outcomes += batch_outcomes
             broken += faults

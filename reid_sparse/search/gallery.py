@@ -19,6 +19,7 @@ from reid_sparse.index import (
     Hit,
     Label,
     ScoredEntry,
+    Tags,
     copy_recordings,
     erase_missing,
     erase_paths,
@@ -72,6 +73,9 @@ class Gallery:
         """Loads the model if that is not yet done, which tells the index the width of the attribute part."""
         return self.extractor
 
+    def _bulk_extractor(self) -> BulkExtractor:
+        return BulkExtractor(self._index_folder.model_file.model, self.extractor)
+
     @property
     def is_untrained(self) -> bool:
         return is_untrained(self._index_folder.model_file.model)
@@ -111,8 +115,7 @@ class Gallery:
         """
         self.check_writable()
         images = list(pending_images(sources, checked_tags(camera, time, track, box), name))
-        extractor = BulkExtractor(self._index_folder.model_file.model, self.extractor)
-        result = add_images(self.index, extractor, images, restore)
+        result = add_images(self.index, self._bulk_extractor(), images, restore)
         self.keep_statistics()
         return result
 
@@ -132,9 +135,13 @@ class Gallery:
             log.warning("%d sighting(s) were erased from this index before, and are left out.", outcomes["erased"])
         added = outcomes["added"]
         broken = []
+        extractor = self._bulk_extractor()
         crops = crops_to_add(other.index)
+        crops_left = len(other.index) - outcomes.total()
         while batch := list(islice(crops, _COPY_BATCH_CROPS)):
-            count, faults = self.add(batch)
+            crops_left -= len(batch)
+            images = list(pending_images(batch, Tags()))
+            count, faults = add_images(self.index, extractor, images, restore=False, later_images=crops_left)
             added += count
             broken += faults
         self.index.set_gaps({other.path: None})
