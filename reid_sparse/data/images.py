@@ -22,6 +22,7 @@ MAX_IMAGE_PIXELS = 40_000_000
 THUMBNAIL_SIZE = (64, 128)  # width, height
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
+_SAMPLED_FRAMES = 20
 _CHUNK_IMAGES = 64  # that a thread reads at a time
 _THREAD_COUNT = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
 _CHUNKS_AHEAD = 4 * _THREAD_COUNT
@@ -111,6 +112,12 @@ def is_whole_frame(path: Path) -> bool:
     """Returns whether the file is so large and wide that it is surely no crop of a person."""
     width, height = image_size(path) or (0, 0)
     return width >= max(_MIN_FRAME_WIDTH, 1.2 * height)
+
+
+def are_whole_frames(paths: Sequence[Path]) -> bool:
+    """Returns whether there are files, and an even sample of them holds only whole frames."""
+    sampled = paths[:: max(1, len(paths) // _SAMPLED_FRAMES)]
+    return bool(sampled) and all(map(is_whole_frame, sampled))
 
 
 def has_shape_of_a_frame(width: int, height: int) -> bool:

@@ -11,7 +11,7 @@ from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.data.cameras import is_camera_name
 from reid_sparse.data.csv_table import NoHeaderError
 from reid_sparse.data.dataset import CameraId
-from reid_sparse.data.images import is_whole_frame
+from reid_sparse.data.images import are_whole_frames
 from reid_sparse.data.layouts import find_layout, identity_folders
 from reid_sparse.data.listing import folders_in, images_in
 from reid_sparse.data.unlabelled import Unlabelled, UnlabelledCrop, list_crops
@@ -21,7 +21,6 @@ from reid_sparse.search import crops_in, is_index
 log = logging.getLogger(__name__)
 
 _MIN_FOLDERS_OF_PEOPLE = 10  # fewer may be cameras, days or videos
-_SAMPLED_IMAGES = 20
 
 
 class LabelRow(NamedTuple):
@@ -104,8 +103,8 @@ def _dataset_at(path: Path) -> Dataset | None:
 
 
 def _refuse_frames(path: Path, source: LabelSource) -> None:
-    sampled = [row.picture for row in source.rows[:: max(1, len(source.rows) // _SAMPLED_IMAGES)]]
-    if all(isinstance(picture, Path) and is_whole_frame(picture) for picture in sampled):
+    files = [row.picture for row in source.rows if isinstance(row.picture, Path)]
+    if len(files) == len(source.rows) and are_whole_frames(files):
         raise InputError(
             f"{path} holds whole video frames, not crops of people; "
             "index them with `reid-sparse search index`, and label that index"

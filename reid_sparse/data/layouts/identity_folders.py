@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reid_sparse.data.cameras import camera_from_text, is_camera_name
 from reid_sparse.data.dataset import JUNK, Dataset, Sample
-from reid_sparse.data.images import is_whole_frame
+from reid_sparse.data.images import are_whole_frames
 from reid_sparse.data.listing import folders_in, images_in, images_under, left_out_of
 from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
 from reid_sparse.data.spelling import normalize_text
@@ -19,7 +19,6 @@ LAYOUT = "a folder of identity folders"
 
 _PERSON_NAME = re.compile(r"(person|people|subject|identity|pid|id|p)[-_ ]?\d+", re.IGNORECASE)
 _MAX_CAMERAS = 16  # more outer folders than this are taken for people, unless their inner names recur
-_SAMPLED_IMAGES = 20
 _CSV_ADVICE = "or list the images in a CSV with the columns path, identity and camera"
 
 
@@ -69,8 +68,7 @@ def _split_folders(root: Path) -> dict[Path, str]:
 
 
 def _refuse_frames(root: Path, images: Sequence[_NestedImage]) -> None:
-    sampled = images[:: max(1, len(images) // _SAMPLED_IMAGES)]
-    if all(image.inner == "img1" for image in sampled) or all(is_whole_frame(image.path) for image in sampled):
+    if all(image.inner == "img1" for image in images) or are_whole_frames([image.path for image in images]):
         raise InputError(
             f"{root} holds sequences of whole video frames, such as MOTChallenge's, not crops of people; "
             "cut out each person's boxes into a folder of their own. If these are crops, list them in a CSV"
