@@ -28,7 +28,7 @@ _MODEL = {"Model": "{model}"}
 _SEQUENCE = _MODEL | {"Sequence": "{sequence}"}
 _RANK1_AND_MAP = "{rank1:.1f} / {mAP:.1f}"
 _SCORES: dict[str, str | tuple[str, ...]] = {"Rank-1": "{rank1:.1f}", "mAP": "{mAP:.1f}", "Flat mAP": "{flat_mAP:.1f}"}
-_RECIPE = {"Recipe": "{recipe}", "Data": "{data}", "Epochs": "{epochs}"}
+_RECIPE = {"Recipe": "{recipe}", "Data": "{data}", "Image size": "{image_size}", "Epochs": "{epochs}"}
 _FUSION = {"Recipe": "{recipe}", "Seeds": "{seeds}", "Model": "{model}", "Epochs": "{epochs}"}
 _FUSION_SCORES: dict[str, str | tuple[str, ...]] = {
     "{data}, rank-1": "{rank1:.1f}",

@@ -104,7 +104,13 @@ def _train_rows(command: CommandLine) -> list[FigureRow]:
     metrics = _read_json(path)
     if "mAP" not in metrics:
         return []
-    labels = {"recipe": metrics["recipe"], "data": metrics["dataset"], "epochs": f"{metrics['history'][-1]['epoch']:g}"}
+    height, width = _read_json(path.with_name("config.json"))["recipe"]["architecture"]["image_size"]
+    labels = {
+        "recipe": metrics["recipe"],
+        "data": metrics["dataset"],
+        "image_size": f"{height} x {width}",
+        "epochs": f"{metrics['history'][-1]['epoch']:g}",
+    }
     return [labels | row for row in (*_embedding_rows(metrics), _run_summary(metrics))]
 
 
