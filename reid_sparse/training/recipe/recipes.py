@@ -28,11 +28,11 @@ _UINT32_LIMIT = 2**32
 
 @dataclass(frozen=True)
 class Recipe:
-    """All settings of a run. `override` makes a copy with others."""
+    """All settings of a run. Their defaults are the recipe `default`, and `override` makes a copy with others."""
 
     name: str = setting("default", "The named recipe that this one comes from.", commands=ALL_COMMANDS, inherited=True)
-    architecture: Architecture = field(default_factory=Architecture)
-    objective: Objective = field(default_factory=Objective)
+    architecture: Architecture = field(default_factory=lambda: Architecture(shared_stages=2, stripes=4))
+    objective: Objective = field(default_factory=lambda: Objective(triplet=0, agreement=100))
     augmentation: Augmentation = field(default_factory=Augmentation)
     weights: str = setting(
         "imagenet",
@@ -58,7 +58,7 @@ class Recipe:
         ignored_if=[Condition.ATTRIBUTE_LABELS],
     )
     frozen_stages: int = setting(
-        0,
+        2,
         "How many leading stages keep their starting weights, the stem included. For a backbone of timm's or of your "
         "own, how many fifths of its layers do.",
         ge=0,
@@ -74,7 +74,7 @@ class Recipe:
         commands=TRAINING_COMMANDS,
     )
     enough_steps: int = setting(
-        0,
+        12000,
         "Shortens `train` on a large set to the fewest epochs that have this many steps. 0 does not, and setting "
         "`epochs` makes it 0.",
         ge=0,
@@ -86,7 +86,7 @@ class Recipe:
         4, "How many images of each person a batch holds.", ge=2, lt=_UINT32_LIMIT, commands=REID_COMMANDS
     )
     optimizer: str = setting(
-        "adam",
+        "muon",
         "AdamW keeps the weight decay apart from the gradient, as transformers want. Muon learns more in few steps; it "
         "takes the streams' convolutions and linear layers, and leaves the rest to AdamW.",
         choices=("adam", "adamw", "muon"),
@@ -94,17 +94,17 @@ class Recipe:
         inherited=True,
     )
     learning_rate: float = setting(
-        3.5e-4, "The peak rate of the streams.", ge=0, commands=TRAINING_COMMANDS, inherited=True
+        5e-4, "The peak rate of the streams.", ge=0, commands=TRAINING_COMMANDS, inherited=True
     )
     head_rate: float = setting(
-        3.0,
+        1.0,
         "Multiplies the rate of everything after the streams, except the core.",
         ge=0,
         commands=AUGMENTING_COMMANDS,
         inherited=True,
     )
     core_rate: float = setting(
-        0.03, "Multiplies the rate of the core.", ge=0, ignored_if=[Condition.NO_FUSION_LAYER], inherited=True
+        0.06, "Multiplies the rate of the core.", ge=0, ignored_if=[Condition.NO_FUSION_LAYER], inherited=True
     )
     layer_decay: float = setting(
         1.0,
@@ -115,7 +115,7 @@ class Recipe:
         inherited=True,
     )
     beta2: float = setting(
-        0.999,
+        0.99,
         "How slowly Adam's mean of squared gradients changes.",
         ge=0,
         lt=1,
@@ -123,7 +123,7 @@ class Recipe:
         inherited=True,
     )
     weight_decay: float = setting(
-        5e-4,
+        0.1,
         "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms.",
         ge=0,
         commands=TRAINING_COMMANDS,
@@ -253,11 +253,14 @@ _PAPER = Recipe(
     ),
     objective=Objective(ssl=0.1, identity=0, triplet=0, softmax_pairs=0, label_smoothing=0, isolate_contrastive=True),
     augmentation=Augmentation(flip=0, shift=0, erase=0),
+    frozen_stages=0,
     epochs=60,
+    enough_steps=0,
     batch_identities=64,
+    optimizer="adam",
     learning_rate=1e-3,
-    head_rate=1,
     core_rate=1,
+    beta2=0.999,
     weight_decay=0,
     warmup=0,
     cosine=False,
@@ -268,17 +271,13 @@ _PAPER = Recipe(
 _CPU = Recipe(
     name="cpu",
     architecture=Architecture("dinov2_small", (112, 56), shared_stages=4, stripes=4, ranks=(512, 512, 64)),
-    objective=Objective(triplet=0, agreement=100),
     augmentation=Augmentation(shift=4, erase=0),
-    frozen_stages=2,
     epochs=8,
     enough_steps=400,
-    optimizer="muon",
     learning_rate=7e-5,
     head_rate=40,
     core_rate=0.4,
     layer_decay=0.9,
-    beta2=0.99,
     weight_decay=0.05,
 )
 
@@ -294,15 +293,12 @@ _LONG = replace(
 _SMALL = Recipe(
     name="small",
     architecture=Architecture("resnet18", (128, 64), last_stage=3, shared_stages=3, stripes=4),
-    objective=Objective(triplet=0, agreement=100),
     augmentation=Augmentation(shift=4, erase=0),
-    frozen_stages=2,
     epochs=8,
-    optimizer="muon",
+    enough_steps=0,
     learning_rate=7e-4,
     head_rate=4,
     core_rate=0.04,
-    beta2=0.99,
     weight_decay=0,
 )
 
@@ -315,12 +311,9 @@ _FAST = Recipe(
     freeze_attribute_stream=False,
     frozen_stages=1,
     enough_steps=7200,
-    optimizer="muon",
     learning_rate=2e-3,
     head_rate=1.5,
     core_rate=0.015,
-    beta2=0.99,
-    weight_decay=0.1,
     warmup=0.03,
 )
 
@@ -330,11 +323,12 @@ _DEMO = Recipe(
     objective=Objective(triplet=0, temperature=0.1, agreement=100),
     augmentation=Augmentation(shift=2, erase=0),
     weights="none",
+    frozen_stages=0,
     epochs=8,
+    enough_steps=0,
+    optimizer="adam",
     learning_rate=3e-3,
-    head_rate=1,
     core_rate=0.1,
-    beta2=0.99,
     weight_decay=0,
 )
 
