@@ -44,7 +44,7 @@ class Training:
         return [*flags, "--epochs", epochs, *(f"--set={setting}" for setting in settings)]
 
 
-DEFAULT = Training("default", "default", RESNET, 120)
+DEFAULT = Training("default", "default", RESNET, 60)
 LONG = Training("long", "long", DINOV2, 10)
 LONG_LARGE = Training("long-252x126", "long", DINOV2, 30, ("image_size=252,126",))
 TRAININGS = (DEFAULT, LONG, LONG_LARGE)

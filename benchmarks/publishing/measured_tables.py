@@ -62,6 +62,19 @@ MEASURED_BLOCKS = {
         "decomposition",
         Pivot({"HOOI": "{method}"}, {"Seconds": "{seconds:.1f}", "Relative error": "{relative_error:.6f}"}),
     ),
+    "model_speedup": _block(
+        "model_speedup",
+        Pivot(
+            _MODEL | {"Precision": "{precision}"},
+            {
+                "Dead in each mode": "{dead_0:.1f}%, {dead_1:.1f}%, {dead_2:.1f}%",
+                "vs stock dense": "{stock_dense:.2f}x",
+                "vs stock pruned": "{stock_pruned:.2f}x",
+                "vs ours dense": "{ours_dense:.2f}x",
+            },
+            {"pass": "forward + backward"},
+        ),
+    ),
     "recipes": _block(
         "train",
         Pivot(
@@ -92,6 +105,9 @@ MEASURED_BLOCKS = {
                 "Lin et al.'s score": "{group_accuracy:.1f}",
             },
         ),
+    ),
+    "recipe_parts": _block(
+        "recipe_parts", Pivot({"Recipe": "{recipe}", "Data": "{data}", "Variant": "{variant}"}, _SCORES)
     ),
     "transfer": _block(
         "transfer",

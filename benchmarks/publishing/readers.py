@@ -72,6 +72,16 @@ def _decomposition_rows(command: CommandLine) -> list[FigureRow]:
     return [{"method": method} | figures for method, figures in _run_for_json(command)["rows"].items()]
 
 
+def _model_speedup_rows(command: CommandLine) -> list[FigureRow]:
+    rows = []
+    for timed in _run_for_json(command)["rows"]:
+        labels = {"model": model_label(Path(timed["name"])), "precision": timed["precision"], "pass": timed["pass"]}
+        dead = {f"dead_{mode}": 100 * share for mode, share in enumerate(timed["sparsity"])}
+        speedups = {baseline.replace(" ", "_"): gain for baseline, gain in timed["speedup"].items()}
+        rows.append(labels | dead | speedups)
+    return rows
+
+
 def _embedding_rows(metrics: dict[str, Any]) -> list[FigureRow]:
     scores = "rank1", "rank5", "mAP", "mINP"
     two_part: FigureRow = {"embedding": "two-part", **percentages(metrics, *scores)}
@@ -180,7 +190,7 @@ class CommandReader(NamedTuple):
 # The scripts of benchmarks/reid that write rows. Each has a measurement of its own name.
 _SCRIPTS = (
     *("accuracy", "adapting_check", "adapting_memory", "agreement", "large_set", "scoring", "transfer"),
-    *("attribute_search", "int8"),
+    *("attribute_search", "int8", "recipe_parts"),
     *("search", "verdicts", "sighting_verdicts", "erasing", "bystanders"),
     *("tracking", "sightings", "night", "night_recall", "night_skipping", "recorder", "video"),
 )
@@ -188,6 +198,7 @@ _SCRIPTS = (
 _READERS = {
     **{f"python -m benchmarks.reid.{name}": CommandReader(name, _script_rows) for name in _SCRIPTS},
     "python -m benchmarks.op.decomposition": CommandReader("decomposition", _decomposition_rows),
+    "python benchmarks/speedup.py --model": CommandReader("model_speedup", _model_speedup_rows),
     "python -m reid_sparse.train": CommandReader("train", _train_rows),
     "reid-sparse train": CommandReader("train", _train_rows),
     "reid-sparse adapt": CommandReader("adapt", _adapt_rows),

@@ -41,7 +41,8 @@ def main() -> None:
     args = parser.parse_args()
     crops = Unlabelled.of("generated", generated_crops(args.crops))
     settings = {"epochs": 1, "weights": "none", "image_size": (SIDE_PIXELS, SIDE_PIXELS), "batch_identities": 128}
-    recipe = override(recipe_for_adapting(RECIPES["small"]), settings)
+    frozen = {"frozen_stages": RECIPES["small"].frozen_stages}  # as with pretrained weights
+    recipe = override(recipe_for_adapting(RECIPES["small"]), settings, frozen)
     # One epoch may not gain, and is not to be refused for that.
     with tempfile.TemporaryDirectory() as out, mock.patch.object(HeldOutScores, "require_gain"):
         result = adapt(crops, recipe, out, str(args.device))

@@ -62,13 +62,14 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     steps = args.steps or (40 if on_gpu else 4)
     name = args.recipe or ("default" if on_gpu else "small")
+    frozen = {"frozen_stages": RECIPES[name].frozen_stages}  # as with pretrained weights
 
     def turn(step: Call) -> Call:
         return lambda: [step() for _ in range(steps)]
 
     with tempfile.TemporaryDirectory() as folder:
         dataset = generate_demo(Path(folder), PEOPLE, 0)
-        recipe, model = start_model(override(RECIPES[name], SETTINGS), dataset)
+        recipe, model = start_model(override(RECIPES[name], SETTINGS, frozen), dataset)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         loops = {
             "plain": PlainLoop(model, dataset, recipe, tuned=False),

@@ -23,6 +23,7 @@ from python_tests.benchmarks.reid_scripts import (
     fork_python_commands,
     rows_where,
 )
+from python_tests.benchmarks.test_speedup import QUICK
 from reid_sparse.studies.runner import STUDIES
 
 README, RESULTS_PAGE = publish.PAGES
@@ -175,6 +176,14 @@ def test_the_scores_of_train_and_evaluate_are_stored(run_measure, tiny_flags, tm
     evaluate = "reid-sparse", "evaluate", metrics_file.with_name("model.safetensors"), *tiny_flags[:2]
     (row,) = run_measure("--label", "stage=Adapted", "--label", "start=cpu", *evaluate)["adapt"]
     assert (row["start"], row["stage"], row["mAP"]) == ("cpu", "Adapted", pytest.approx(100 * metrics["mAP"], abs=0.1))
+
+
+def test_the_speedup_of_a_models_masks_is_stored(run_measure, tiny_run, monkeypatch):
+    monkeypatch.chdir(publish.ROOT)
+    command = sys.executable, "benchmarks/speedup.py", "--model", tiny_run[1] / "model.safetensors"
+    rows = run_measure(*command, *QUICK)["model_speedup"]
+    assert {(row["dead_0"], row["dead_1"], row["dead_2"]) for row in rows} == {(25, 50, 25)}
+    assert_fills_the_page("model_speedup", rows)
 
 
 def test_the_studies_are_stored(run_measure, tiny_flags, tmp_path, monkeypatch):

@@ -121,6 +121,15 @@ def test_accuracy(run, tiny_flags, market_folder, tmp_path, monkeypatch):
     assert_fills_the_page("accuracy", figures["rows"], but=["mAP_std"])
 
 
+def test_recipe_parts_trains_each_variant(run, tiny_flags, tmp_path):
+    flags = "--epochs", 1, "--set", "optimizer=muon", "stripes=2", "--out", tmp_path / "out"
+    rows = run("recipe_parts", *tiny_flags, *flags)["rows"]
+    runs = [json.loads(path.read_text()) for path in tmp_path.glob("out/runs/*/metrics.json")]
+    assert sorted(row["mAP"] for row in rows) == sorted(100 * metrics["mAP"] for metrics in runs)
+    assert len({row["mAP"] for row in rows}) == 5
+    assert_fills_the_page("recipe_parts", rows)
+
+
 def test_adapting_memory_is_the_peak_beside_the_images(run, monkeypatch):
     peaks = []
 

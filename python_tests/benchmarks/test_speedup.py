@@ -10,10 +10,11 @@ import torch
 from benchmarks import speedup
 from benchmarks.harness.timing import extra_bytes
 
+QUICK = "--batch", 8, "--seconds", 0, "--no-compile", "--fresh-memory", "--precision", "float32", "--device", "cpu"
+
 
 def run(monkeypatch, tmp_path, *flags):
-    quick = "--batch", "8", "--seconds", "0", "--no-compile", "--fresh-memory", "--precision", "float32"
-    flags = *quick, "--device", "cpu", "--json", tmp_path / "x.json", *flags
+    flags = *QUICK, "--json", tmp_path / "x.json", *flags
     monkeypatch.setattr(sys, "argv", ["speedup.py", *map(str, flags)])
     speedup.main()
     return json.loads((tmp_path / "x.json").read_text())["rows"]

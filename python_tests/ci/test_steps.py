@@ -81,7 +81,7 @@ def test_if_the_cuda_kernels_do_not_compile_the_rest_is_built(runner, monkeypatc
     assert [line.split()[-1] for line in calls.values()] == ["REID_SPARSE_CUDA=1", "REID_SPARSE_CUDA=0"]
 
 
-@pytest.mark.parametrize(("seconds_per_epoch", "epochs"), [(1, 120), (5, 104), (50, 5), (1000, None)])
+@pytest.mark.parametrize(("seconds_per_epoch", "epochs"), [(1, 60), (10, 52), (50, 5), (1000, None)])
 def test_the_epochs_are_those_that_fit(runner, monkeypatch, seconds_per_epoch, epochs):
     calls = pretend(runner, monkeypatch, seconds_per_epoch=seconds_per_epoch)
     training.train_in_time(runner, training.DEFAULT)

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict, replace
+from itertools import cycle, islice
 from pathlib import Path
 
 import pytest
@@ -63,3 +64,16 @@ def test_a_large_set_gets_fewer_epochs_unless_they_are_set(tiny_data, copies, ch
     as_run = fit_to_data(recipe, data)
     assert as_run.epochs == epochs
     assert fit_to_data(as_run, replace(data, train=data.train[:64])) == as_run
+
+
+@pytest.mark.parametrize(("images", "epochs"), [(640, 120), (12_936, 60), (32_621, 24)])
+def test_the_length_of_default_suits_the_set(tiny_data, images, epochs):
+    data = replace(tiny_data, train=list(islice(cycle(tiny_data.train), images)))
+    recipe = override(RECIPES["default"], {"batch_identities": 2, "batch_images": 32})
+    assert fit_to_data(recipe, data).epochs == epochs
+
+
+@pytest.mark.parametrize("name", RECIPES)
+def test_random_weights_are_frozen_only_on_request(name):
+    assert override(RECIPES[name], {"weights": "none"}).frozen_stages == 0
+    assert override(RECIPES[name], {"frozen_stages": 1}, {"weights": "none"}).frozen_stages == 1

@@ -76,6 +76,8 @@ def override(recipe: Recipe, *changes: Mapping[str, Any]) -> Recipe:
     top = by_part.pop("")
     if "epochs" in top:
         top.setdefault("enough_steps", 0)
+    if top.get("weights") == "none":
+        top.setdefault("frozen_stages", 0)
     if top.get("finetune") and not recipe.finetune:
         by_part["architecture"] = _architecture_to_finetune(recipe, top["finetune"], by_part.get("architecture", {}))
     parts = {part: replace(getattr(recipe, part), **settings) for part, settings in by_part.items()}

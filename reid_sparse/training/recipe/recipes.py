@@ -60,7 +60,7 @@ class Recipe:
     frozen_stages: int = setting(
         2,
         "How many leading stages keep their starting weights, the stem included. For a backbone of timm's or of your "
-        "own, how many fifths of its layers do.",
+        "own, how many fifths of its layers do. Setting `weights` to `none` makes it 0.",
         ge=0,
         le=5,
         commands=TRAINING_COMMANDS,
@@ -124,7 +124,8 @@ class Recipe:
     )
     weight_decay: float = setting(
         0.1,
-        "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms.",
+        "Pulls weights to 0, but never the core or its classifier. AdamW also spares biases and norms. Adam adds it to "
+        "the gradient, and so needs a far smaller one, such as 0.0005.",
         ge=0,
         commands=TRAINING_COMMANDS,
         inherited=True,
