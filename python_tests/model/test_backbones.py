@@ -18,6 +18,7 @@ from reid_sparse.training.engine.memory import check_batch_fits
 from reid_sparse.training.initialization import new_model
 
 SMALL = {"image_size": (64, 32), "ranks": (8, 4, 4), "stripes": 2}
+UNSHARED = override(RECIPES["default"], SMALL, {"shared_stages": 0})
 
 
 def with_trained_norms(network):
@@ -33,7 +34,7 @@ def with_trained_norms(network):
 
 def model_from(tmp_path, network, **settings):
     save_file(network.state_dict(), tmp_path / "weights")
-    recipe = override(RECIPES["default"], SMALL, settings, {"weights": str(tmp_path / "weights")})
+    recipe = override(UNSHARED, settings, {"weights": str(tmp_path / "weights")})
     return new_model(recipe, 4, {}).eval()
 
 
@@ -98,7 +99,7 @@ def test_pretrained_weights_are_asked_of_timm_once(monkeypatch):
     downloads = []
     create = timm.create_model
     monkeypatch.setattr(timm, "create_model", create_model)
-    model = new_model(override(RECIPES["default"], SMALL, {"backbone": "timm:test_efficientnet"}), 4, {})
+    model = new_model(override(UNSHARED, {"backbone": "timm:test_efficientnet"}), 4, {})
     (download,) = downloads
     for stream in (model.identity_stream, model.attribute_stream):
         torch.testing.assert_close(stream[0].network.state_dict(), download.state_dict())

@@ -138,7 +138,7 @@ class OneDevice(TorchDispatchMode):
 @pytest.mark.parametrize("name", ["default", "paper"])
 def test_steps_keep_to_one_device_and_never_read_it(name, tiny_data, monkeypatch):
     monkeypatch.setattr(import_module("torch.optim.adam"), "_device_dtype_check_for_fused", lambda *_: None)
-    recipe, model = start_model(override(RECIPES[name], {"weights": "none", "epochs": 1}), tiny_data)
+    recipe, model = start_model(replace(RECIPES[name], weights="none", epochs=1), tiny_data)
     model.to("meta").train()
     images = ImageStore([sample.path for sample in tiny_data.train], recipe.architecture.image_size)
     trainer = Trainer(IdentityTask(model, recipe, World(), TrainingSet.of(tiny_data, images)))
