@@ -134,3 +134,11 @@ def test_from_unlabelled_crops_to_a_model_that_names_attributes(tiny_data, tiny_
     torch.testing.assert_close(model(images).attribute_logits, load_model("stream")(images).attribute_logits)
     assert json.loads((tmp_path / "run/config.json").read_text())["recipe"]["architecture"]["shared_stages"] == 0
     assert main([*train, "--set", "stripes=1"]) == 1 and "has stripes 2" in capsys.readouterr().err
+
+
+def test_setting_the_epochs_brings_no_warning(tiny_data, tmp_path, caplog):
+    moco = ["pretrain", "moco", "--crops", str(tiny_data.query[0].path.parent), "--out", str(tmp_path / "moco")]
+    small = ["--weights", "none", "--set", "backbone=resnet10_narrow", "image_size=32,32"]
+    assert main([*moco, "--recipe", "default", "--device", "cpu", "--epochs", "1", *small]) == 0
+    assert "MoCo for 1 epochs" in caplog.text
+    assert "Left out" not in caplog.text

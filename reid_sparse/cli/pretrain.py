@@ -88,7 +88,7 @@ def _make_recipe(
 
     recipe = recipe_options.make_recipe(args, generated=False, on_gpu=on_gpu, base=stored and stored["recipe"])
     recipe_options.refuse_unused(args, command, has_stream)
-    changed = changed_settings(recipe)
+    changed = [name for name in changed_settings(recipe) if name != "enough_steps"]  # setting `epochs` changes it
     rate_share = MOCO_RATE_SHARE if command == Command.MOCO else 1
     defaults: dict[str, Any] = {"epochs": _EPOCHS, "learning_rate": rate_share * recipe.learning_rate}
     if stored:

@@ -149,7 +149,7 @@ def _with_attribute_stream(recipe: Recipe, dataset: Dataset, parent: TwoStreamMo
         of_parent = getattr(parent.architecture, name)
         asked = getattr(architecture, name)
         if of_parent != asked:
-            raise InputError(f"{file} has {name} {of_parent}, but the recipe has {asked}")
+            raise InputError(f"{file} has {name} {of_parent}, but the recipe has {asked}; give the file's with --set")
     classes = _class_count(architecture, dataset)
     attributes = _attributes_to_train(dataset, parent)
     parent_stages = parent.stages_of(ATTRIBUTES)
