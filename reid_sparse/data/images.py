@@ -22,7 +22,7 @@ MAX_IMAGE_PIXELS = 40_000_000
 THUMBNAIL_SIZE = (64, 128)  # width, height
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF")
-_SAMPLED_FRAMES = 20
+_SAMPLED_IMAGES = 20
 _CHUNK_IMAGES = 64  # that a thread reads at a time
 _THREAD_COUNT = min(8, max(1, (os.cpu_count() or 1) // 2))  # more only wait for the interpreter's lock
 _CHUNKS_AHEAD = 4 * _THREAD_COUNT
@@ -114,10 +114,9 @@ def is_whole_frame(path: Path) -> bool:
     return width >= max(_MIN_FRAME_WIDTH, 1.2 * height)
 
 
-def are_whole_frames(paths: Sequence[Path]) -> bool:
-    """Returns whether there are files, and an even sample of them holds only whole frames."""
-    sampled = paths[:: max(1, len(paths) // _SAMPLED_FRAMES)]
-    return bool(sampled) and all(map(is_whole_frame, sampled))
+def even_sample(images: Sequence[Input]) -> Sequence[Input]:
+    """Returns a few evenly spaced images, for a check that is too slow to make on all."""
+    return images[:: max(1, len(images) // _SAMPLED_IMAGES)]
 
 
 def has_shape_of_a_frame(width: int, height: int) -> bool:

@@ -11,7 +11,7 @@ from reid_sparse.data import Dataset, load_dataset
 from reid_sparse.data.cameras import is_camera_name
 from reid_sparse.data.csv_table import NoHeaderError
 from reid_sparse.data.dataset import CameraId
-from reid_sparse.data.images import are_whole_frames
+from reid_sparse.data.images import even_sample, is_whole_frame
 from reid_sparse.data.layouts import find_layout, identity_folders
 from reid_sparse.data.listing import folders_in, images_in
 from reid_sparse.data.unlabelled import Unlabelled, UnlabelledCrop, list_crops
@@ -103,8 +103,7 @@ def _dataset_at(path: Path) -> Dataset | None:
 
 
 def _refuse_frames(path: Path, source: LabelSource) -> None:
-    files = [row.picture for row in source.rows if isinstance(row.picture, Path)]
-    if len(files) == len(source.rows) and are_whole_frames(files):
+    if all(isinstance(row.picture, Path) and is_whole_frame(row.picture) for row in even_sample(source.rows)):
         raise InputError(
             f"{path} holds whole video frames, not crops of people; "
             "index them with `reid-sparse search index`, and label that index"

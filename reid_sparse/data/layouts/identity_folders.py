@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from reid_sparse.data.cameras import camera_from_text, is_camera_name
 from reid_sparse.data.dataset import JUNK, Dataset, Sample
-from reid_sparse.data.images import are_whole_frames
+from reid_sparse.data.images import even_sample, is_whole_frame
 from reid_sparse.data.listing import folders_in, images_in, images_under, left_out_of
 from reid_sparse.data.own_data import SPLIT_NAMES, UNSPLIT, assemble_dataset
 from reid_sparse.data.spelling import normalize_text
@@ -68,7 +68,8 @@ def _split_folders(root: Path) -> dict[Path, str]:
 
 
 def _refuse_frames(root: Path, images: Sequence[_NestedImage]) -> None:
-    if all(image.inner == "img1" for image in images) or are_whole_frames([image.path for image in images]):
+    sampled = even_sample(images)
+    if all(image.inner == "img1" for image in sampled) or all(is_whole_frame(image.path) for image in sampled):
         raise InputError(
             f"{root} holds sequences of whole video frames, such as MOTChallenge's, not crops of people; "
             "cut out each person's boxes into a folder of their own. If these are crops, list them in a CSV"
