@@ -6,6 +6,7 @@ python -m benchmarks.reid.adapting_memory
 import io
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from unittest import mock
 
 import numpy as np
@@ -40,9 +41,9 @@ def main() -> None:
     parser.add_argument("--crops", type=positive, default=100_000, metavar="N", help="default: 100000")
     args = parser.parse_args()
     crops = Unlabelled.of("generated", generated_crops(args.crops))
-    settings = {"epochs": 1, "weights": "none", "image_size": (SIDE_PIXELS, SIDE_PIXELS), "batch_identities": 128}
-    frozen = {"frozen_stages": RECIPES["small"].frozen_stages}  # as with pretrained weights
-    recipe = override(recipe_for_adapting(RECIPES["small"]), settings, frozen)
+    settings = {"epochs": 1, "image_size": (SIDE_PIXELS, SIDE_PIXELS), "batch_identities": 128}
+    untrained = replace(RECIPES["small"], weights="none")  # `override` would also unfreeze its stages
+    recipe = override(recipe_for_adapting(untrained), settings)
     # One epoch may not gain, and is not to be refused for that.
     with tempfile.TemporaryDirectory() as out, mock.patch.object(HeldOutScores, "require_gain"):
         result = adapt(crops, recipe, out, str(args.device))

@@ -6,6 +6,7 @@ python -m benchmarks.reid.training
 import statistics
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -26,7 +27,7 @@ from reid_sparse.training.tasks.identities import IdentityTask, TrainingSet
 
 PEOPLE = 260  # more than any recipe's r2
 DEAD_SHARE = 0.22  # of each mode, as in the recipes
-SETTINGS = {"weights": "none", "epochs": 1000, "optimizer": "adam"}  # the plain loop has Adam
+SETTINGS = {"epochs": 1000, "optimizer": "adam"}  # the plain loop has Adam
 
 
 class OurLoop:
@@ -62,14 +63,14 @@ def main() -> None:
     torch.backends.cudnn.benchmark = True
     steps = args.steps or (40 if on_gpu else 4)
     name = args.recipe or ("default" if on_gpu else "small")
-    frozen = {"frozen_stages": RECIPES[name].frozen_stages}  # as with pretrained weights
+    untrained = replace(RECIPES[name], weights="none")  # `override` would also unfreeze its stages
 
     def turn(step: Call) -> Call:
         return lambda: [step() for _ in range(steps)]
 
     with tempfile.TemporaryDirectory() as folder:
         dataset = generate_demo(Path(folder), PEOPLE, 0)
-        recipe, model = start_model(override(RECIPES[name], SETTINGS, frozen), dataset)
+        recipe, model = start_model(override(untrained, SETTINGS), dataset)
         model.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         loops = {
             "plain": PlainLoop(model, dataset, recipe, tuned=False),
