@@ -94,9 +94,9 @@ def write_atomically(
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: object, overwrite: bool = True) -> None:
+def write_json(path: Path, content: object, overwrite: bool = True, private: bool = False) -> None:
     """Writes indented JSON, as `write_atomically` does."""
-    write_atomically(path, json.dumps(content, indent=2) + "\n", overwrite=overwrite)
+    write_atomically(path, json.dumps(content, indent=2) + "\n", overwrite=overwrite, private=private)
 
 
 def is_onnx(path: str | Path) -> bool:

@@ -19,12 +19,12 @@ from PIL import Image
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.model_and_data import add_model_argument, concatenated, mean_embedding
+from benchmarks.reid.model_and_data import add_model_argument, mean_embedding
 from benchmarks.reid.sequences import add_detections_argument, open_tracking, sequence_of, stretches_of
 from benchmarks.reid.sighting_scores import person_in_box, read_truth
 from reid_sparse.index.sightings import Box, Sighting
 from reid_sparse.inference import Extractor
-from reid_sparse.retrieval import similarity
+from reid_sparse.retrieval import concatenated, similarity
 from reid_sparse.tracking import Boxes, Chunk, FrameCrops, Size
 from reid_sparse.video import TrackingSettings
 from reid_sparse.video.stills import sightings_of

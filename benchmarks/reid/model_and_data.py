@@ -1,7 +1,6 @@
 """What several of these benchmarks take in: a model, test sets, and embeddings of crops."""
 
 import argparse
-from collections.abc import Sequence
 from pathlib import Path
 
 import torch
@@ -31,10 +30,6 @@ def refuse_seen_people(dataset: Dataset, model: Model) -> None:
     unseen = unseen_test_set(dataset, model.provenance)
     if unseen.left_out:
         raise InputError(unseen.explain())
-
-
-def concatenated(embeddings: Sequence[TwoPart]) -> TwoPart:
-    return TwoPart(torch.cat([rows.u for rows in embeddings]), torch.cat([rows.v for rows in embeddings]))
 
 
 def mean_embedding(stills: TwoPart) -> TwoPart:

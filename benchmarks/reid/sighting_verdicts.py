@@ -16,11 +16,11 @@ import torch
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.model_and_data import add_model_argument, concatenated, mean_embedding
+from benchmarks.reid.model_and_data import add_model_argument, mean_embedding
 from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, load_dataset
-from reid_sparse.retrieval import similarity
+from reid_sparse.retrieval import concatenated, similarity
 from reid_sparse.retrieval.same_frame import fit_cameras
 from reid_sparse.video.stills import MAX_STILLS
 

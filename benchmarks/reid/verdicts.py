@@ -20,16 +20,16 @@ from tqdm import trange
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, file_label, model_label
 from benchmarks.reid.figure_rows import report_rows
-from benchmarks.reid.model_and_data import add_model_argument, concatenated
+from benchmarks.reid.model_and_data import add_model_argument
 from reid_sparse import Extractor
 from reid_sparse.cli.options import positive
 from reid_sparse.data import Dataset, Sample, load_dataset
 from reid_sparse.errors import InputError
 from reid_sparse.index import Index, MemoryCrop, Tags, Vectors, put_crops
-from reid_sparse.retrieval import Calibration, TwoPart
+from reid_sparse.retrieval import Calibration, TwoPart, concatenated
 from reid_sparse.search.folder import ModelFile
 from reid_sparse.search.strangers import index_calibration
-from reid_sparse.search.verdict import answer_by_images
+from reid_sparse.search.verdict import answer_by_appearance
 from reid_sparse.training.finish import held_out_calibration
 
 _FEW_PEOPLE = 20
@@ -157,7 +157,7 @@ def _outcomes(case: SearchCase, rate: float, rng: np.random.Generator) -> Iterat
             calibration = index_calibration("", _embeddings(crops), identities, index, case.cohort)
         for who, view in views:
             for kind, query in {"one crop": [view[rng.integers(len(view))]], "all crops on one camera": view}.items():
-                answer = answer_by_images(
+                answer = answer_by_appearance(
                     index,
                     _embeddings(query),
                     index_calibration=calibration,

@@ -13,7 +13,7 @@ from reid_sparse.retrieval import TwoPart, calibrate
 from reid_sparse.retrieval.absence import least_pair_score
 from reid_sparse.retrieval.cohort import make_cohort
 from reid_sparse.search.strangers import index_calibration
-from reid_sparse.search.verdict import answer_by_images, keep_statistics
+from reid_sparse.search.verdict import answer_by_appearance, keep_statistics
 
 
 def unit_embeddings(u, v):
@@ -66,7 +66,7 @@ def trained():
 def search(index, trained, images, calibration=None, **options):
     cohort, stored = trained
     calibrations = {"index_calibration": calibration, "model_calibration": stored}
-    return answer_by_images(index, images, cohort=cohort, rate=0.05, **calibrations, **options)
+    return answer_by_appearance(index, images, cohort=cohort, rate=0.05, **calibrations, **options)
 
 
 def status_shares(index, trained, queries, images=1, **options):

@@ -1,14 +1,13 @@
-"""Index videos or crops, search them by images, tracks or attributes, and erase from the index."""
+"""Index videos or crops, search them by images, tracks or attributes, export clips, and erase from the index."""
 
 import argparse
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from reid_sparse.cli import options, search_index
+from reid_sparse.cli import options, search_erase, search_export, search_index
 from reid_sparse.cli.time_options import TIME_HELP, parse_time_bound
 from reid_sparse.errors import InputError
-from reid_sparse.tables import printable
 
 
 def _parse_attribute(text: str) -> tuple[str, str]:
@@ -28,9 +27,10 @@ def _parse_box(text: str) -> list[float]:
 def _add_query_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     repeatable: dict[str, Any] = {"nargs": "+", "action": "extend"}
-    add_exclusive = parser.add_mutually_exclusive_group().add_argument
-    add_exclusive("--image", type=options.user_path, help="one or several crops of the person to find", **repeatable)
-    add_exclusive("--track", metavar="VIDEO:NUMBER", help="search for the person in this sighting of the index")
+    add("--image", type=options.user_path, help="one or several crops of the person to find", **repeatable)
+    sightings: dict[str, Any] = repeatable | {"metavar": "VIDEO:NUMBER", "default": []}
+    add("--track", help="sightings, or crops of the index, that are the person to find", **sightings)
+    add("--not", dest="rejected", help="those that are somebody else; items like them rank lower", **sightings)
     add("--box", type=_parse_box, metavar="X1,Y1,X2,Y2", help="where the person is, if the image is a whole frame")
     add(
         "--attributes",
@@ -71,12 +71,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
             "info": _info,
             "list": _list,
             "calibrate": _calibrate,
-            "erase": _erase,
+            "export": search_export.run,
+            "erase": search_erase.run,
         },
     )
     for step in steps:
         step.add_argument("index", type=options.user_path, metavar="INDEX", help="the index's folder")
-    index, query, info, listing, calibrate, erase = steps
+    index, query, info, listing, calibrate, export, erase = steps
     for step in (index, query, calibrate):
         options.add_device(step)
     search_index.add_arguments(index)
@@ -96,16 +97,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="replace the index's calibration even if it supports lower false-accept rates",
     )
-    erase.add_argument(
-        "paths", nargs="*", metavar="PATH", help="files, videos or folders to erase, whether or not they still exist"
-    )
-    erase.add_argument(
-        "--track", nargs="+", action="extend", default=[], metavar="VIDEO:NUMBER", help="sightings to erase"
-    )
-    erase.add_argument(
-        "--missing", action="store_true", help="erase every item whose file is gone or holds another picture"
-    )
-    erase.add_argument("--yes", action="store_true", help="with --missing: erase even if a whole folder is gone")
+    search_export.add_arguments(export)
+    search_erase.add_arguments(erase)
 
 
 def _filters(args: argparse.Namespace) -> dict[str, Any]:
@@ -113,7 +106,7 @@ def _filters(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _query(args: argparse.Namespace) -> None:
-    """Search by images or a track of one person, by attributes, or by both: among the items that have them."""
+    """Search by images or sightings of one person, by attributes, or by both: among the items that have them."""
     from reid_sparse.cli.search_output import print_answer
     from reid_sparse.files import check_output, write_atomically
     from reid_sparse.inference import Gallery
@@ -135,13 +128,14 @@ def _query(args: argparse.Namespace) -> None:
         top=args.top,
         false_accept_rate=args.false_accept_rate,
         sighting=args.track,
+        rejected=args.rejected,
         box=args.box,
         **_filters(args),
     )
     if args.html:
-        query_hit = gallery.sighting(args.track) if args.track else None
+        confirmed = list({hit.key: hit for hit in map(gallery.sighting, args.track)}.values())
         crops = [(image.name, crop) for image in images for crop in query_crops(image, args.box)]
-        page = render_search(answer, crops, attributes, query_hit, is_untrained=gallery.is_untrained)
+        page = render_search(answer, crops, attributes, confirmed, is_untrained=gallery.is_untrained)
         write_atomically(args.html, page, overwrite=args.overwrite, private=True)
     print_answer(answer, args.json)  # last, since a closed pipe ends the command
 
@@ -172,19 +166,6 @@ def _calibrate(args: argparse.Namespace) -> None:
     calibration = gallery.calibrate(args.strangers, overwrite=args.overwrite)
     lowest_rate = calibration.lowest_rate(len(gallery))
     print(f"Calibrated on {calibration.trials} crops, for false-accept rates down to {lowest_rate:.2%}.")
-
-
-def _erase(args: argparse.Namespace) -> None:
-    """Erase items from the index for good. The images and videos themselves are not touched."""
-    from reid_sparse.inference import Gallery
-
-    if not (args.paths or args.track or args.missing):
-        raise InputError("name the files or folders to erase, or give --track or --missing")
-    gallery = Gallery(args.index, device="cpu")
-    count = gallery.erase_sightings(*args.track) if args.track else 0
-    count += gallery.erase(*args.paths) if args.paths else 0
-    count += gallery.erase_missing(confirmed=args.yes) if args.missing else 0
-    print(printable(f"Erased {count} item(s); {args.index} holds {len(gallery)}."))
 
 
 def run(args: argparse.Namespace) -> None:

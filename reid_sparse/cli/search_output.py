@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # a query need not load the tracking of video
     from reid_sparse.video import PlannedVideo, Sources
 
 _SCORE_FIELDS = ("score", "identity", "attributes", "probability")
+_FIELDS_NOT_IN_JSON = ("picture", "sighting", "later_videos", "key")
 _LEFT_COLUMNS = ("status", "path")
 
 
@@ -38,7 +39,7 @@ def _hit_cells(hit: Hit) -> dict[str, str]:
 
 def _hit_fields(hit: Hit) -> dict[str, Any]:
     """Returns what JSON says of a hit. It holds no pictures."""
-    fields = {name: value for name, value in vars(hit).items() if name not in ("picture", "sighting", "later_videos")}
+    fields = {name: value for name, value in vars(hit).items() if name not in _FIELDS_NOT_IN_JSON}
     if hit.sighting is None:
         return fields
     return fields | {

@@ -4,9 +4,11 @@ import argparse
 import math
 import re
 from contextlib import suppress
-from datetime import datetime, time
+from datetime import datetime, time, timedelta
 
 TIME_HELP = "in seconds, or such as 2026-05-01T09:30"
+
+_AGE_UNITS = {"h": "hours", "d": "days", "w": "weeks"}
 
 
 def parse_time(text: str) -> float | datetime:
@@ -28,3 +30,12 @@ def parse_time_bound(text: str) -> float | datetime | time:
         with suppress(ValueError):
             return time.fromisoformat(text if text[2] == ":" else f"0{text}")
     return parse_time(text)
+
+
+def parse_cutoff(text: str) -> float | datetime | timedelta:
+    """Reads a `parse_time`, or an age such as 12h, 30d, 4w or "30 days"."""
+    if age := re.fullmatch(r"(\d{1,5}(?:\.\d+)?) ?(h|hours?|d|days?|w|weeks?)(?: ago)?", text.strip().lower()):
+        return timedelta(**{_AGE_UNITS[age[2][0]]: float(age[1])})
+    with suppress(argparse.ArgumentTypeError):
+        return parse_time(text)
+    raise argparse.ArgumentTypeError(f"expected a date such as 2026-05-01, or an age such as 12h or 30d; got {text!r}")

@@ -3,6 +3,7 @@
 import io
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 from PIL import Image
 
@@ -102,6 +103,31 @@ def scene_of(
     return jpeg_of(mask_bystanders(scene, (0, 0, *frame_size), subject, others), _SCENE_JPEG_QUALITY)
 
 
+def _touched_pixels(image: Image.Image, region: Box, box: Box) -> tuple[int, int, int, int]:
+    """Returns the pixels that a box touches in an image that shows `region` of a frame."""
+    x1, y1, x2, y2 = region
+    left, right = (min(max((x - x1) / (x2 - x1), 0), 1) * image.width for x in box[::2])
+    top, bottom = (min(max((y - y1) / (y2 - y1), 0), 1) * image.height for y in box[1::2])
+    return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
+
+
+def mask_frame(
+    image: Image.Image, frame_size: tuple[int, int], subject: Box | None, others: Iterable[Box]
+) -> Image.Image:
+    """Returns a whole RGB frame, at any scale, that is blurred and grey but for the box `subject`.
+
+    Within that box, those of the `others` are filled with grey, also where the subject stands in front of them.
+    """
+    masked = _blurred(image)
+    if subject is not None:
+        pixels = partial(_touched_pixels, image, (0, 0, *frame_size))
+        masked.paste(image.crop(pixels(subject)), pixels(subject))
+        for other in others:
+            if _covered_share(subject, other):
+                masked.paste(_MASK_COLOUR, pixels(_intersection(subject, other)))
+    return masked
+
+
 def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, others: Iterable[Box]) -> Image.Image:
     """Returns an RGB copy of the picture, of the same size, that shows only the person in the box `subject`.
 
@@ -110,14 +136,7 @@ def mask_bystanders(picture: Image.Image | bytes, region: Box, subject: Box, oth
     front. All that is outside the subject's box is blurred and loses its colour, since not everyone has a box.
     """
     image = (Image.open(io.BytesIO(picture)) if isinstance(picture, bytes) else picture).convert("RGB")
-    x1, y1, x2, y2 = region
-
-    def pixels(box: Box) -> tuple[int, int, int, int]:
-        """Returns the pixels of the picture that a box touches."""
-        left, right = (min(max((x - x1) / (x2 - x1), 0), 1) * image.width for x in box[::2])
-        top, bottom = (min(max((y - y1) / (y2 - y1), 0), 1) * image.height for y in box[1::2])
-        return math.floor(left), math.floor(top), math.ceil(right), math.ceil(bottom)
-
+    pixels = partial(_touched_pixels, image, region)
     others = list(others)
     greyed = image.copy()
     for other in others:

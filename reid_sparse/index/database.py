@@ -69,15 +69,22 @@ def connect(path: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def begin_transaction(path: Path, writing: bool = False) -> Iterator[tuple[sqlite3.Connection, int]]:
-    """Yields a connection in a transaction, and the version of the file's format. It commits if the block ends well."""
+def begin_transaction(
+    path: Path, writing: bool = False, commits: bool = True
+) -> Iterator[tuple[sqlite3.Connection, int]]:
+    """Yields a connection in a transaction, and the version of the file's format.
+
+    It commits if the block ends well. With `commits` off, the changes stay in memory and are dropped.
+    """
     with connect(path) as connection:
         if writing:
             execute_when_free(connection, "PRAGMA cache_size = -65536", path)  # KiB; readers wait once it spills
+        if not commits:
+            execute_when_free(connection, "PRAGMA cache_spill = OFF", path)
         execute_when_free(connection, "BEGIN IMMEDIATE" if writing else "BEGIN", path)
         (application,) = execute_when_free(connection, "PRAGMA application_id", path).fetchone()
         if application != APPLICATION_ID:
             raise damaged_index_error(path, f"{path.name} is empty or is another program's")
         (version,) = connection.execute("PRAGMA user_version").fetchone()
         yield connection, version
-        execute_when_free(connection, "COMMIT", path)
+        execute_when_free(connection, "COMMIT" if commits else "ROLLBACK", path)

@@ -71,7 +71,7 @@ def _recordings_at(transaction: Transaction, path: Path) -> list[Recording]:
     return recordings
 
 
-def _ensure_footprints(transaction: Transaction, recording: Recording) -> Recording:
+def ensure_footprints(transaction: Transaction, recording: Recording) -> Recording:
     """Gives footprints to the recording and its byte copies where they lack them, if one of the files can be read."""
     copies = transaction.recordings_with(recording.digest)
     unhashed = [copy for copy in copies if copy.identity is None]
@@ -107,7 +107,7 @@ class _ErasureTargets:
         self.gaps.update(gaps, (gap.path for recording in recordings for gap in transaction.gaps_at(recording.path)))
 
 
-def _erase_crops(transaction: Transaction, crops: Collection[CropEntry]) -> set[Path]:
+def erase_crops(transaction: Transaction, crops: Collection[CropEntry]) -> set[Path]:
     """Erases crops, and returns the paths of the other items that have the same pictures."""
     for entry in crops:
         transaction.tombstones.add(entry.tombstones)
@@ -121,7 +121,7 @@ def _erase_recordings(store: Store, transaction: Transaction, recordings: Collec
     tombstones = transaction.tombstones
     frame_hashes = set()
     for recording in recordings:
-        content_names = _ensure_footprints(transaction, recording).content_names
+        content_names = ensure_footprints(transaction, recording).content_names
         keys = transaction.sighting_keys_in(recording)
         frame_hashes |= {footprint.frame_hash for key in keys for footprint in tombstones.footprints_of(key)}
         tombstones.add([*map(hash_key, content_names), *keys])
@@ -139,11 +139,8 @@ def _erase_gap(transaction: Transaction, path: Path) -> None:
             transaction.tombstones.add([hash_key(Fingerprint(path).digest)])
 
 
-def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
-    """Erases the items at these paths, and leaves tombstones. Returns their number.
-
-    If a path names nothing, the others are erased, and then InputError is raised.
-    """
+def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> tuple[int, list[Path]]:
+    """Erases the items at these paths, and leaves tombstones. Returns their number, and the paths that name nothing."""
     if "" in paths:
         raise InputError("a path to erase is empty")
     targets = _ErasureTargets()
@@ -155,13 +152,11 @@ def erase_paths(store: Store, paths: Sequence[str | os.PathLike]) -> int:
         count = len(targets.crops) + len(sighting_keys)
         for path in targets.gaps:
             _erase_gap(transaction, path)
-        copies = _erase_crops(transaction, targets.crops.values())
+        copies = erase_crops(transaction, targets.crops.values())
         copies |= _erase_recordings(store, transaction, targets.recordings.values())
     if copies:
         log.warning("The index still holds the same pictures under other names: %s.", abbreviate(sorted(copies)))
-    if targets.unknown:
-        raise InputError(f"the index holds nothing of {abbreviate(targets.unknown)}; {count} other item(s) were erased")
-    return count
+    return count, targets.unknown
 
 
 def _sightings_in_copies(transaction: Transaction, entry: SightingEntry) -> Iterator[SightingEntry]:
@@ -178,12 +173,12 @@ def _sightings_in_copies(transaction: Transaction, entry: SightingEntry) -> Iter
         yield from (entries[key] for key in tracks_matching_footprints(footprints, tracks))
 
 
-def erase_sightings(store: Store, addresses: Sequence[str]) -> int:
-    """Erases the sightings VIDEO:NUMBER, also from copies of their videos, and leaves tombstones. Returns the count."""
+def erase_sightings(store: Store, addresses: Sequence[str]) -> list[str]:
+    """Erases the sightings VIDEO:NUMBER, also from copies of their videos, and leaves tombstones. Returns the names."""
     with store.transaction(writing=True) as transaction:
         named = {entry.key: entry for entry in (sighting_named(transaction, address) for address in addresses)}
         for recording in {entry.recording for entry in named.values()}:
-            if _ensure_footprints(transaction, recording).identity is None:
+            if ensure_footprints(transaction, recording).identity is None:
                 _block_tracking_again(transaction, recording)
         copies = {copy.key: copy for entry in named.values() for copy in _sightings_in_copies(transaction, entry)}
         erased = copies | named
@@ -194,9 +189,10 @@ def erase_sightings(store: Store, addresses: Sequence[str]) -> int:
             if stored := transaction.recording(run):
                 transaction.put_recording(replace(stored, has_erasures=True))
                 Videos(store).discard_work(stored)
-    if unnamed := sorted(entry.name for key, entry in copies.items() if key not in named and entry.is_live):
+    unnamed = sorted(entry.name for key, entry in copies.items() if key not in named and entry.is_live)
+    if unnamed and not store.is_rehearsal:
         log.info("The same sightings in copies of the footage are erased too: %s.", abbreviate(unnamed))
-    return sum(1 for entry in erased.values() if entry.is_live)
+    return [entry.name for entry in erased.values() if entry.is_live]
 
 
 def _block_tracking_again(transaction: Transaction, recording: Recording) -> None:

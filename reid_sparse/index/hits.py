@@ -14,8 +14,8 @@ class Hit:
     """An item that a search lists, with its scores and tags."""
 
     path: Path  # for an image in memory, its name; for a sighting, its video
-    score: float  # the cosine; in a search by attributes alone, their probability
-    identity: float | None  # the two cosines whose product is the score
+    score: float  # the cosine, less any penalty from rejected items; by attributes alone, their probability
+    identity: float | None  # the two cosines whose product is the cosine
     attributes: float | None
     probability: float | None  # that the item has all the asked attributes
     fits: bool  # whether each asked value is the likeliest of its attribute
@@ -28,6 +28,7 @@ class Hit:
     sighting: Sighting | None = None  # then `time` is its first, and `box` and `picture` are of its best still
     zone: str | None = None  # of its camera's clock, such as Europe/Berlin or +0200
     later_videos: tuple[tuple[Path, int], ...] = ()  # that a sighting goes on through, each with its first frame
+    key: str = ""  # a hash that `Gallery` takes in place of VIDEO:NUMBER or a crop's path
 
     @property
     def last_time(self) -> float | None:
@@ -43,12 +44,13 @@ class ScoredEntry:
     cosines: tuple[float, float] | None = None
     probability: float | None = None
     fits: bool = True
+    penalty: float = 0  # for looking like a rejected item
 
     def hit(self) -> Hit:
         """Reads the item's file, and returns all that is known of the item."""
         state, picture = self.entry.read_file()
         identity, attributes = self.cosines or (None, None)
-        score = math.prod(self.cosines) if self.cosines else (self.probability or 0)
+        score = math.prod(self.cosines) - self.penalty if self.cosines else (self.probability or 0)
         hit = Hit(
             path=self.entry.path,
             score=score,
@@ -58,6 +60,7 @@ class ScoredEntry:
             fits=self.fits,
             file=state,
             picture=picture,
+            key=self.entry.key.hex(),
             **vars(self.entry.tags),
         )
         if not isinstance(self.entry, SightingEntry):

@@ -1,14 +1,17 @@
-"""Finds a recording again: by its content, whatever has happened to its file, or by a name that a user gives."""
+"""Finds a recording by its content, whatever has happened to its file; and recordings and items by name."""
 
 import logging
-from collections.abc import Sequence
+import os
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.data.footage import recording_path
+from reid_sparse.data.listing import SUFFIXES
 from reid_sparse.errors import InputError
-from reid_sparse.index.entries import SightingEntry, track_key
+from reid_sparse.index.entries import IndexEntry, SightingEntry, track_key
 from reid_sparse.index.recordings import Recording
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.tombstones import track_boxes
@@ -17,6 +20,7 @@ from reid_sparse.tables import abbreviate
 log = logging.getLogger(__name__)
 
 _MAX_LISTED_VIDEOS = 5
+_HEX_KEY = re.compile("[0-9a-f]{24}")
 
 
 def add_footprints(transaction: Transaction, recording: Recording, fingerprint: Fingerprint) -> Recording:
@@ -95,7 +99,7 @@ def recordings_named(transaction: Transaction, name: str | Path) -> list[Recordi
     return recordings
 
 
-def sighting_named(transaction: Transaction, address: str) -> SightingEntry:
+def _sighting_numbered(transaction: Transaction, address: str) -> SightingEntry:
     """Returns the sighting VIDEO:NUMBER. VIDEO is any that it lies in, or its name if only one has that."""
     name, _, number = address.rpartition(":")
     if not (name and number.isdecimal()):
@@ -118,7 +122,42 @@ def sighting_named(transaction: Transaction, address: str) -> SightingEntry:
     return entries[0]
 
 
-def find_sighting(store: Store, address: str) -> SightingEntry:
-    """Returns the sighting VIDEO:NUMBER, as `sighting_named` does, in a transaction of its own."""
+def _item_with_key(transaction: Transaction, text: str) -> IndexEntry | None:
+    return transaction.live_item(bytes.fromhex(text)) if _HEX_KEY.fullmatch(text) else None
+
+
+def item_named(transaction: Transaction, address: str) -> IndexEntry:
+    """Returns the item at an address: a sighting's VIDEO:NUMBER, a crop's path or name, or any `Hit.key`."""
+    entry = _item_with_key(transaction, address) or transaction.crop(os.path.normpath(address))
+    entry = entry or transaction.crop(str(Path(address).expanduser().resolve()))
+    if entry is None and (_HEX_KEY.fullmatch(address) or address.lower().endswith(SUFFIXES)):
+        raise InputError(f"the index has no item {address}")
+    return entry or _sighting_numbered(transaction, address)
+
+
+def sighting_named(transaction: Transaction, address: str) -> SightingEntry:
+    """Returns the item at an address, which must be a sighting."""
+    entry = item_named(transaction, address)
+    if not isinstance(entry, SightingEntry):
+        raise InputError(f"{entry.name} is a crop, and not a sighting from a video")
+    return entry
+
+
+def find_items(store: Store, addresses: Iterable[str]) -> list[IndexEntry]:
+    """Returns the items at these addresses, each once."""
     with store.transaction() as transaction:
-        return sighting_named(transaction, address)
+        entries = [item_named(transaction, address) for address in addresses]
+    return list({entry.key: entry for entry in entries}.values())
+
+
+def find_sightings(store: Store, addresses: Iterable[str]) -> list[SightingEntry]:
+    """Returns the sightings at these addresses, each once."""
+    with store.transaction() as transaction:
+        entries = [sighting_named(transaction, address) for address in addresses]
+    return list({entry.key: entry for entry in entries}.values())
+
+
+def items_with_keys(store: Store, keys: Iterable[str]) -> dict[str, IndexEntry]:
+    """Returns the items that these `Hit.key`s name, leaving out those that are gone."""
+    with store.transaction() as transaction:
+        return {key: entry for key in keys if (entry := _item_with_key(transaction, key))}

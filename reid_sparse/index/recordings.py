@@ -1,6 +1,7 @@
 """What an index knows of one video, and of the files that it does not cover."""
 
 import json
+import math
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Literal, NamedTuple
 
 from reid_sparse.data.fingerprints import Fingerprint, Stamp, sampled_digest, stamp_of
 from reid_sparse.errors import UnreadableFootageError
+from reid_sparse.times import is_date
 
 Label = int | str
 FileState = Literal["present", "changed", "gone", "unreadable", "memory"]
@@ -20,6 +22,11 @@ _DEFAULT_FRAMES_PER_SECOND = 25
 def _size_in(stamp: Stamp) -> int:
     size, *_ = stamp
     return size
+
+
+def expired_name(prefix_hash: int) -> str:
+    """Returns the text whose hash is the tombstone of a video's first frames, once they are erased by age."""
+    return f"expired {prefix_hash}"
 
 
 class Gap(NamedTuple):
@@ -66,6 +73,7 @@ class Recording:
     is_draft: bool = False  # it is hidden until it is finished, and then replaces the others of its path
     has_erasures: bool = False  # whether somebody in it was erased
     erased_until: int = 0  # up to this frame, somebody was erased whose boxes are not known
+    expired_tracks: tuple[int, ...] = ()  # that were erased by age, and whose tombstones go when it does
     first_run: str = ""  # of the stream that it goes on with, if any
     frames_before: int = 0  # in that stream
     seconds_before: float = 0
@@ -94,6 +102,15 @@ class Recording:
     @property
     def covered_seconds(self) -> float:
         return sum(end - start for start, end in self.covered)
+
+    def covered_since(self, horizon: float) -> list[TimeSpan]:
+        """Returns what is covered, without the part that lies before the index's horizon."""
+        first = horizon - self.start if self.start is not None and is_date(self.start) else -math.inf
+        return [(max(start, first), end) for start, end in self.covered if end > first]
+
+    def ends_by(self, date: float) -> bool:
+        """Returns whether it has a date, and none of it is later than this one."""
+        return self.start is not None and is_date(self.start) and self.start + self.length <= date
 
     @property
     def gap(self) -> Gap | None:
@@ -181,5 +198,6 @@ class Recording:
         stored["identity"] = stored["identity"] and tuple(stored["identity"])
         stored["frame_size"] = tuple(stored["frame_size"])
         stored["entering_tracks"] = tuple(stored["entering_tracks"])
+        stored["expired_tracks"] = tuple(stored.get("expired_tracks", ()))
         stored["covered"] = tuple(map(tuple, stored["covered"]))
         return cls(**stored)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,9 +13,10 @@ from reid_sparse.index.hits import ScoredEntry
 from reid_sparse.index.store import Commit, Transaction
 from reid_sparse.index.vector_cache import VectorCache
 from reid_sparse.index.vectors import embeddings_in
-from reid_sparse.retrieval import TwoPart, unit_parts
+from reid_sparse.retrieval import TwoPart, rejection_penalties, unit_parts
 
 _EXACT_BATCH_ITEMS = 16384
+_PENALISED_SHORTLIST_FACTOR = 8  # a longer shortlist leaves fewer items that a penalty could let in
 _MAX_SAME_FRAME_PAIRS = 20_000
 _STALE_SHARE = 0.02  # of the items; when so many have changed, a statistic is measured again
 
@@ -30,6 +31,20 @@ def _shortlist(lows: Tensor, highs: Tensor, mask: Tensor, top: int) -> Tensor:
     scores = lows.masked_fill(~mask, -torch.inf)
     cutoff = scores.max() if top == 1 else scores.topk(min(top, len(scores))).values[-1]
     return (mask & (highs >= cutoff)).nonzero()[:, 0]
+
+
+class _Scores(NamedTuple):
+    slots: Tensor
+    cosines: Tensor  # of both parts: [slots, 2]
+    penalties: Tensor
+
+    @property
+    def totals(self) -> Tensor:
+        return self.cosines.prod(1) - self.penalties
+
+    def best(self, top: int) -> "_Scores":
+        order = self.totals.argsort(descending=True, stable=True)[:top]
+        return _Scores(self.slots[order], self.cosines[order], self.penalties[order])
 
 
 class Snapshot:
@@ -47,29 +62,50 @@ class Snapshot:
     def _stored_embeddings(self, slots: Sequence[int]) -> TwoPart:
         return embeddings_in(self._transaction.rows(slots, self._cache.row_layout))
 
-    def _exact_cosines(self, query_parts: list[Tensor], slots: Tensor) -> Tensor:
-        """Returns the cosines of both parts: [slots, 2]. Equal items get equal cosines, wherever they are."""
-        batches = []
+    def _exact_scores(self, query_parts: list[Tensor], slots: Tensor, rejected: TwoPart | None) -> _Scores:
+        """Scores some slots. Equal items get equal cosines, wherever they are."""
+        cosine_batches = []
+        penalty_batches = []
         for batch in slots.split(_EXACT_BATCH_ITEMS):
             items = self._stored_embeddings(batch.tolist())
-            cosines = [
-                (item_part * query_part).sum(1) for item_part, query_part in zip(items, query_parts, strict=True)
-            ]
-            batches.append(torch.stack(cosines, 1))
-        return torch.cat(batches)
+            parts = zip(items, query_parts, strict=True)
+            cosines = torch.stack([(item_part * query_part).sum(1) for item_part, query_part in parts], 1)
+            cosine_batches.append(cosines)
+            penalty_batches.append(
+                rejection_penalties(cosines.prod(1), items, rejected) if rejected else torch.zeros(len(batch))
+            )
+        return _Scores(slots, torch.cat(cosine_batches), torch.cat(penalty_batches))
 
     def _best(
-        self, query_parts: list[Tensor], bounds: tuple[Tensor, Tensor], mask: Tensor, top: int
-    ) -> tuple[Tensor, Tensor]:
-        """Returns the best slots in order, and their two exact cosines."""
-        slots = _shortlist(*bounds, mask, top)
-        cosines = self._exact_cosines(query_parts, slots)
-        order = cosines.prod(1).argsort(descending=True, stable=True)[:top]
-        return slots[order], cosines[order]
+        self,
+        query_parts: list[Tensor],
+        bounds: tuple[Tensor, Tensor],
+        mask: Tensor,
+        top: int,
+        rejected: TwoPart | None = None,
+    ) -> _Scores:
+        """Returns the exact scores of the best slots, in order."""
+        shortlist = _shortlist(*bounds, mask, _PENALISED_SHORTLIST_FACTOR * top if rejected else top)
+        best = self._exact_scores(query_parts, shortlist, rejected).best(top)
+        if not best.penalties.any():
+            return best
+        _, highs = bounds
+        contenders = (mask & (highs >= best.totals[-1])).nonzero()[:, 0]  # a penalty never raises a score
+        if torch.isin(contenders, shortlist).all():
+            return best
+        return self._exact_scores(query_parts, contenders, rejected).best(top)
 
-    def embedding_of(self, entry: IndexEntry) -> TwoPart:
-        """Returns the item's embedding as one row, or none if it is no longer there."""
-        return self._stored_embeddings(self._transaction.slots_of(entry.key))
+    def _slots_of(self, entries: Sequence[IndexEntry]) -> list[int]:
+        return [slot for entry in entries for slot in self._transaction.slots_of(entry.key)]
+
+    def _live_except(self, entries: Sequence[IndexEntry]) -> Tensor:
+        mask = self._cache.column("live")
+        mask[self._slots_of(entries)] = False
+        return mask
+
+    def embeddings_of(self, entries: Sequence[IndexEntry]) -> TwoPart:
+        """Returns a row for each of the items that is still there."""
+        return self._stored_embeddings(self._slots_of(entries))
 
     def by_embedding(
         self,
@@ -77,17 +113,16 @@ class Snapshot:
         conditions: Sequence[AttributeCondition] = (),
         where: Filter | None = None,
         top: int = 10,
-        exclude: IndexEntry | None = None,
+        exclude: Sequence[IndexEntry] = (),
+        rejected: TwoPart | None = None,
     ) -> tuple[list[ScoredEntry], float]:
         """Returns the nearest items that fit the conditions and pass the filter, and the best cosine of all items.
 
-        The item `exclude` counts for neither.
+        The items in `exclude` count for neither. Items that look like the `rejected` embeddings are ranked lower.
         """
-        excluded = self._transaction.slots_of(exclude.key) if exclude else []
-        if len(self) == len(excluded):
+        searched = self._live_except(exclude)
+        if not searched.any():
             return [], -1
-        searched = self._cache.column("live")
-        searched[excluded] = False
         parts = [part[0].float() for part in unit_parts("query", query)]
         bounds = self._cache.cosine_bounds(*parts)
         passing = searched & (where or Filter()).passes(self._cache)
@@ -95,20 +130,25 @@ class Snapshot:
         if conditions:
             probabilities, fits = match_conditions(self._cache, conditions)
             passing &= fits
-        slots, cosines = self._best(parts, bounds, passing, top)
+        best = self._best(parts, bounds, passing, top, rejected)
         results = []
-        for slot, part_cosines in zip(slots.tolist(), cosines.clamp(max=1).tolist(), strict=True):
+        scores = zip(best.slots.tolist(), best.cosines.clamp(max=1).tolist(), best.penalties.tolist(), strict=True)
+        for slot, cosines, penalty in scores:
             probability = None if probabilities is None else float(probabilities[slot])
-            results.append(ScoredEntry(self._transaction.entry(slot), tuple(part_cosines), probability))
-        if passing.sum() < searched.sum():
-            _, cosines = self._best(parts, bounds, searched, top=1)
-        return results, float(cosines[0].prod())
+            results.append(ScoredEntry(self._transaction.entry(slot), tuple(cosines), probability, penalty=penalty))
+        if rejected or passing.sum() < searched.sum():
+            best = self._best(parts, bounds, searched, top=1)
+        return results, float(best.totals[0])
 
     def by_attributes(
-        self, conditions: Sequence[AttributeCondition], where: Filter | None = None, top: int = 10
+        self,
+        conditions: Sequence[AttributeCondition],
+        where: Filter | None = None,
+        top: int = 10,
+        exclude: Sequence[IndexEntry] = (),
     ) -> list[ScoredEntry]:
         """Returns the items that pass the filter and are likeliest to meet the conditions. Those that fit lead."""
-        passing = (where or Filter()).passes(self._cache)
+        passing = self._live_except(exclude) & (where or Filter()).passes(self._cache)
         if not passing.any():
             return []
         probabilities, fits = match_conditions(self._cache, conditions)

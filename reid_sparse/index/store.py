@@ -172,6 +172,9 @@ class Transaction:
         """Returns the slot of the item that has this key, if there is one."""
         return [slot for (slot,) in self._execute("SELECT slot FROM items WHERE name = ?", (key,))]
 
+    def live_item(self, key: bytes) -> IndexEntry | None:
+        return next((entry for _, entry in self._entries("name = ? AND is_live", key)), None)
+
     def crop(self, name: str) -> CropEntry | None:
         return next((entry for _, entry in self._entries("name = ?", hash_key(name))), None)
 
@@ -184,6 +187,10 @@ class Transaction:
 
     def crops_with(self, digest: str, limit: int = -1) -> dict[int, CropEntry]:
         return dict(self._entries("digest = ? LIMIT ?", hash_key(digest), limit))
+
+    def crops_in_slots(self, slots: list[int]) -> list[CropEntry]:
+        condition = "run ISNULL AND slot IN (SELECT value FROM json_each(?))"
+        return [entry for _, entry in self._entries(condition, json.dumps(slots))]
 
     def live_entries_from(self, slot: int, count: int) -> dict[int, IndexEntry]:
         return dict(self._entries("slot >= ? AND is_live ORDER BY slot LIMIT ?", slot, count))
@@ -352,6 +359,8 @@ class Store:
 
     It keeps no connection open, so it works across threads and forks, and sees a file that has been replaced.
     """
+
+    is_rehearsal = False  # whether its changes are dropped
 
     def __init__(self, path: Path, after_change: Callable[[], None] = lambda: None) -> None:
         self.path = path

@@ -2,12 +2,14 @@
 
 A tombstone is a hash of what an erased item is known by. A person in a video is also known by footprints. A footprint
 is the hash of a frame and a coarse box in it: it names no video, time or look, and fits any footage with that frame.
+The horizon is the date before which everything was erased by age.
 """
 
 import json
 import sqlite3
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -15,6 +17,7 @@ import numpy as np
 from reid_sparse.index.database import hash_key
 from reid_sparse.index.entries import FileCrop, IndexEntry, SightingEntry
 from reid_sparse.index.recordings import Recording
+from reid_sparse.times import is_date
 
 SCHEMA = """
 CREATE TABLE tombstones (owner BLOB PRIMARY KEY) WITHOUT ROWID;
@@ -77,6 +80,11 @@ def track_boxes(entry: SightingEntry, recording: Recording, frame_hashes: np.nda
     return TrackBoxes(grid_boxes, {frame_hash: grid_boxes[frame_hash] for frame_hash in hashes[is_footprint].tolist()})
 
 
+def shares_of(box: GridBox) -> np.ndarray:
+    """Returns a box's corners as shares of the frame's width and height."""
+    return np.frombuffer(box, np.uint8) / GRID_STEPS
+
+
 def _iou(first: GridBox, second: GridBox) -> float:
     lefts, tops, rights, bottoms = zip(first, second, strict=True)
     width = max(0, min(rights) - max(lefts))
@@ -129,13 +137,37 @@ class Tombstones:
     def __bool__(self) -> bool:
         return bool(self._execute("SELECT 1 FROM tombstones").fetchone())
 
+    @cached_property
+    def horizon(self) -> float:
+        """The date before which no item is added, or 0."""
+        (value,) = self._execute("SELECT value FROM settings WHERE name = 'horizon'").fetchone() or (0,)
+        return float(value)
+
+    def _set_horizon(self, date: float) -> None:
+        self._execute("REPLACE INTO settings VALUES ('horizon', ?)", (json.dumps(date),))
+        self.horizon = date
+
+    def _is_expired(self, time: float | None) -> bool:
+        return time is not None and is_date(time) and time < self.horizon
+
+    def raise_horizon(self, date: float) -> None:
+        """Keeps out all that is older than this date."""
+        if date > self.horizon:
+            self._set_horizon(date)
+
+    def lower_horizon(self, time: float | None) -> None:
+        """Lets items from this time on be added."""
+        if time is not None and self._is_expired(time):
+            self._set_horizon(time)
+
     def is_erased(self, entry: IndexEntry) -> bool:
-        """Returns whether the item was erased."""
-        return any(tombstone in self for tombstone in _tombstones_of(entry))
+        """Returns whether the item was erased, or is older than the horizon."""
+        return self._is_expired(entry.tags.time) or any(tombstone in self for tombstone in _tombstones_of(entry))
 
     def restore(self, entry: IndexEntry) -> None:
         """Removes the item's tombstones, so that it can be added again."""
         self.remove(_tombstones_of(entry))
+        self.lower_horizon(entry.tags.time)
 
     def add(self, owners: Iterable[bytes]) -> None:
         self._execute_many("INSERT OR IGNORE INTO tombstones VALUES (?)", zip(owners))
@@ -148,6 +180,7 @@ class Tombstones:
 
     def copy_from(self, other: "Tombstones") -> None:
         """Takes over all that another index has erased."""
+        self.raise_horizon(other.horizon)
         self.add(owner for (owner,) in other._execute("SELECT owner FROM tombstones"))
         self._execute_many(_INSERT_FOOTPRINT_SQL, other._execute("SELECT * FROM footprints WHERE owner IN tombstones"))
 

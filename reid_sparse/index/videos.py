@@ -10,14 +10,15 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.errors import InputError
 from reid_sparse.files import locked
 from reid_sparse.index.database import hash_key
 from reid_sparse.index.entries import SightingEntry, track_key
-from reid_sparse.index.recordings import Recording
+from reid_sparse.index.recordings import Recording, expired_name
 from reid_sparse.index.sightings import Sighting
 from reid_sparse.index.store import Store, Transaction
-from reid_sparse.index.tombstones import GRID_STEPS, BoxesByFrame, TrackBoxes, track_boxes, tracks_matching_footprints
+from reid_sparse.index.tombstones import BoxesByFrame, TrackBoxes, shares_of, track_boxes, tracks_matching_footprints
 from reid_sparse.index.trimming import remove_sightings_from
 from reid_sparse.index.vectors import Vectors, make_rows
 
@@ -112,7 +113,7 @@ def _with_tracks(transaction: Transaction, part: _ChunkPart, entries: Mapping[in
     return replace(
         recording,
         entering_tracks=tuple(sorted(entering.union(recording.entering_tracks))),
-        has_erasures=recording.has_erasures or any(entry.key in transaction.tombstones for entry in inside.values()),
+        has_erasures=recording.has_erasures or any(map(transaction.tombstones.is_erased, inside.values())),
     )
 
 
@@ -157,6 +158,19 @@ class Videos:
         with self._store.transaction() as transaction:
             entries = {track: transaction.sighting(track_key(stream, track)) for track in tracks}
         return {track: entry.sighting_in_stream for track, entry in entries.items() if entry}
+
+    def entries_in(self, recording: Recording, frames: range) -> list[SightingEntry]:
+        """Returns a recording's sightings that reach into these frames, which count from the start of its stream."""
+        entries = []
+        with self._store.transaction() as transaction:
+            for entry in filter(None, map(transaction.sighting, transaction.sighting_keys_in(recording))):
+                offset = entry.recording.frames_before
+                if (
+                    entry.sighting.first_frame + offset < frames.stop
+                    and frames.start <= entry.sighting.last_frame + offset
+                ):
+                    entries.append(entry)
+        return entries
 
     def begin(self, recording: Recording) -> None:
         """Stores a new recording. It replaces its path's drafts. If it is no draft, it replaces empty ones too."""
@@ -212,7 +226,7 @@ class Videos:
     def discard_work(self, recording: Recording) -> None:
         """Deletes a recording's `work_folder`, unless a process is at work in it."""
         folder = self.work_folder(recording)
-        if folder.exists():
+        if folder.exists() and not self._store.is_rehearsal:
             with suppress(InputError), locked(folder):
                 shutil.rmtree(folder)
 
@@ -265,8 +279,20 @@ class Videos:
         routes: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
         for frame, frame_hash in frame_hashes.items():
             for box, track in tracks[frame_hash].items():
-                routes[track][frame] = np.frombuffer(box, np.uint8) / GRID_STEPS
+                routes[track][frame] = shares_of(box)
         return routes
+
+    def erased_routes(self, frame_hashes: Mapping[int, int]) -> list[dict[int, np.ndarray]]:
+        """Returns where each erased person was in some of these frames, as `routes` does, whatever their stream."""
+        frames_by_hash = defaultdict(list)
+        for frame, frame_hash in frame_hashes.items():
+            frames_by_hash[frame_hash].append(frame)
+        with self._store.transaction() as transaction:
+            footprints = transaction.tombstones.footprints_in(frames_by_hash, only_erased=True)
+        routes: dict[bytes, dict[int, np.ndarray]] = defaultdict(dict)
+        for footprint in footprints:
+            routes[footprint.owner] |= dict.fromkeys(frames_by_hash[footprint.frame_hash], shares_of(footprint.box))
+        return list(routes.values())
 
     def is_erased(self, names: Collection[str]) -> bool:
         """Returns whether a whole video was erased that is known by one of these `Recording.content_names`."""
@@ -278,11 +304,33 @@ class Videos:
         with self._store.transaction() as transaction:
             return bool(transaction.tombstones)
 
-    def restore(self, names: Collection[str], frame_hashes: np.ndarray) -> None:
-        """Removes the tombstones of a video that is known by these names, and of all people in these frames."""
+    def horizon(self) -> float:
+        """Returns the date before which everything was erased by age, or 0."""
+        with self._store.transaction() as transaction:
+            return transaction.tombstones.horizon
+
+    def expired_frames(self, fingerprint: Fingerprint) -> int:
+        """Returns how many frames at the start of this footage were erased by age, as a video that has grown since."""
+        with self._store.transaction() as transaction:
+            lengths = _expired_prefixes(transaction, fingerprint).keys()
+        return max(lengths) + 1 if lengths else 0  # the last frame is in no prefix, as it may have been cut off
+
+    def restore(self, names: Collection[str], fingerprint: Fingerprint, start: float | None) -> None:
+        """Lets in a video that is known by these names and begins at `start`, with all people in its frames."""
         with self._store.transaction(writing=True) as transaction:
-            footprints = transaction.tombstones.footprints_in(frame_hashes.tolist(), only_erased=True)
-            transaction.tombstones.remove({*map(hash_key, names), *(footprint.owner for footprint in footprints)})
+            tombstones = transaction.tombstones
+            footprints = tombstones.footprints_in(fingerprint.frame_hashes.tolist(), only_erased=True)
+            tombstones.remove({*map(hash_key, names), *(footprint.owner for footprint in footprints)})
+            tombstones.remove(_expired_prefixes(transaction, fingerprint).values())
+            tombstones.lower_horizon(start)
+
+
+def _expired_prefixes(transaction: Transaction, fingerprint: Fingerprint) -> dict[int, bytes]:
+    """Returns the tombstones of the footage's first frames that erasing by age has left, by the number of frames."""
+    if not transaction.tombstones.horizon:
+        return {}
+    keys = (hash_key(expired_name(prefix_hash)) for prefix_hash in fingerprint.prefix_hashes.tolist())
+    return {length: key for length, key in enumerate(keys) if key in transaction.tombstones}
 
 
 def put_sighting(
@@ -295,8 +343,9 @@ def put_sighting(
     if is_erased or (may_be_erased and not is_known):
         transaction.tombstones.add(entry.tombstones)
         transaction.remove_item(entry.key)
-    transaction.tombstones.add_footprints(entry, footprints)
     is_stored = transaction.put(entry, row)
+    if is_stored or entry.key in transaction.tombstones:  # and not only older than the horizon
+        transaction.tombstones.add_footprints(entry, footprints)
     if is_known:
         return "continued"
     return "added" if is_stored else "erased"

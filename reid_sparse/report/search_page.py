@@ -14,24 +14,25 @@ from reid_sparse.search import Answer
 
 def render_search(
     answer: Answer,
-    images: Sequence[tuple[str, Image.Image]],
+    images: Sequence[tuple[str, Image.Image | bytes]],
     attributes: Mapping[str, str],
-    query_hit: Hit | None = None,
+    confirmed: Sequence[Hit] = (),
     is_untrained: bool = False,
 ) -> str:
     """Returns a page of the hits. It is made to be passed on, so it names only folders that tell two videos apart.
 
-    `images` has the name and the crop of each query image.
+    `images` has the name and the crop of each query image. `confirmed` has the index's items that were searched by.
     """
-    hits = [*answer.hits, query_hit] if query_hit else answer.hits
+    hits = [*answer.hits, *confirmed]
     short_hit_name = partial(hit_name, names=short_paths([hit.path for hit in hits if hit.sighting]))
+    images = [*images, *((hit.path.name, hit.picture) for hit in confirmed if not hit.sighting)]
+    query = [RankedHit(hit, "query", rank=-number) for number, hit in enumerate(confirmed) if hit.sighting]
     query_terms = [name for name, _ in images]
-    query_terms += [short_hit_name(query_hit)] if query_hit else []
+    query_terms += [short_hit_name(ranked.hit) for ranked in query]
     query_terms += [f"{name}={value}" for name, value in attributes.items()]
     labelled = zip(answer.hits, answer.labels, strict=True)
     ranked_hits = [RankedHit(hit, label, rank) for rank, (hit, label) in enumerate(labelled, start=1)]
     sightings = [ranked for ranked in ranked_hits if ranked.hit.sighting]
-    query = [RankedHit(query_hit, "query", rank=0)] if query_hit else []
     return render(
         "search.html",
         title=f"Search: {' '.join(query_terms)}",

@@ -17,7 +17,7 @@ class RankedHit:
 
     hit: Hit
     label: str
-    rank: int  # 0 for the query's own sighting
+    rank: int  # from 1; the sightings that were searched by count down from 0
 
     @property
     def start(self) -> float:

@@ -1,6 +1,6 @@
 """Flat and two-part embeddings, and their cosines."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -66,6 +66,11 @@ def pooled(embeddings: TwoPart, weights: Tensor) -> TwoPart:
     with torch.autocast(embeddings.u.device.type, enabled=False):
         sums = [weights.to(part) @ part for part in unit_parts("a pooled", embeddings)]
     return TwoPart(*map(functional.normalize, sums))
+
+
+def concatenated(embeddings: Sequence[TwoPart]) -> TwoPart:
+    """Returns the rows of all, one after another."""
+    return TwoPart(torch.cat([rows.u for rows in embeddings]), torch.cat([rows.v for rows in embeddings]))
 
 
 def comparable_parts(query: Embeddings, gallery: Embeddings) -> tuple[list[Tensor], list[Tensor]]:

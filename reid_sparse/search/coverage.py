@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from reid_sparse.index import Gap, Index, Label, Recording, label_key
+from reid_sparse.index import Gap, Index, Label, label_key
 
 _MAX_GAPS_IN_ANSWER = 20  # in an answer
 
@@ -43,13 +43,13 @@ class Info:
     labelled_by: str = ""  # the model that made their labels, if no person did
 
 
-def _hours_covered(recordings: Sequence[Recording]) -> float:
-    seconds = sum(recording.covered_seconds for recording in recordings if recording.start is None)
+def _hours_covered(videos: Sequence[VideoInfo]) -> float:
+    seconds = sum(end - start for video in videos if video.start is None for start, end in video.covered)
     spans = [
-        (recording.start + start, recording.start + end)
-        for recording in recordings
-        if recording.start is not None
-        for start, end in recording.covered
+        (video.start + start, video.start + end)
+        for video in videos
+        if video.start is not None
+        for start, end in video.covered
     ]
     counted_until = float("-inf")
     for start, end in sorted(spans):
@@ -65,15 +65,21 @@ def index_info(index: Index) -> Info:
     for recording in sorted(sighting_counts, key=lambda recording: (recording.start or 0, recording.path)):
         counts.setdefault(label_key(recording.camera), (recording.camera, 0))
         by_camera[label_key(recording.camera)].append(recording)
+    horizon = index.videos.horizon()
     cameras = []
     for key, (camera, count) in counts.items():
         videos = [
             VideoInfo(
-                video.path, video.start, video.zone, video.length or None, list(video.covered), sighting_counts[video]
+                video.path,
+                video.start,
+                video.zone,
+                video.length or None,
+                video.covered_since(horizon),
+                sighting_counts[video],
             )
             for video in by_camera[key]
         ]
-        cameras.append(CameraInfo(camera, count, _hours_covered(by_camera[key]), videos))
+        cameras.append(CameraInfo(camera, count, _hours_covered(videos), videos))
     cameras.sort(key=lambda info: (info.camera is None, str(info.camera).casefold()))
     return Info(sum(camera.items for camera in cameras), cameras, index.gaps())
 

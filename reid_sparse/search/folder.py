@@ -14,6 +14,7 @@ from reid_sparse.errors import InputError
 from reid_sparse.files import Format, is_onnx, locked, write_atomically
 from reid_sparse.index import Index, damaged_index_error
 from reid_sparse.retrieval import Calibration, TwoPart
+from reid_sparse.search.audit import AUDIT_FILE
 
 # `upgraded_calibration` converts the header.
 CALIBRATION_FORMAT = Format("reid_sparse calibration", migrations=(dict, dict), private=True)
@@ -22,7 +23,7 @@ ITEMS_FILE = "items.sqlite"
 MODEL_FILE = "index-model.safetensors"
 ONNX_MODEL_FILE = "index-model.onnx"  # in place of MODEL_FILE
 CALIBRATION_FILE = "calibration.safetensors"
-INDEX_FILES = (ITEMS_FILE, MODEL_FILE, ONNX_MODEL_FILE, CALIBRATION_FILE)
+INDEX_FILES = (ITEMS_FILE, MODEL_FILE, ONNX_MODEL_FILE, CALIBRATION_FILE, AUDIT_FILE)
 
 
 @dataclass(frozen=True)

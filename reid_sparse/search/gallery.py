@@ -21,21 +21,22 @@ from reid_sparse.index import (
     ScoredEntry,
     Tags,
     copy_recordings,
-    erase_missing,
-    erase_paths,
-    erase_sightings,
-    find_sighting,
+    find_items,
+    rehearse,
 )
-from reid_sparse.retrieval import MAX_RATE, Calibration
+from reid_sparse.retrieval import MAX_RATE, Calibration, TwoPart
 from reid_sparse.search.adding import PARTLY_INDEXED, add_images
+from reid_sparse.search.audit import audit_log
 from reid_sparse.search.coverage import Info, describe_gaps, index_info
+from reid_sparse.search.erasure import Erasure
+from reid_sparse.search.feedback import Addresses, Feedback, address_list
 from reid_sparse.search.folder import IndexFolder
 from reid_sparse.search.image_sources import ImageSource, Time, checked_tags, pending_images
 from reid_sparse.search.pictures import crops_to_add, embed_sighting
 from reid_sparse.search.queries import LabelFilter, attribute_conditions, make_filter, query_crops
 from reid_sparse.search.strangers import calibrate_on_folder
-from reid_sparse.search.time_filters import TimeBound
-from reid_sparse.search.verdict import Answer, answer_by_attributes, answer_by_images, keep_statistics
+from reid_sparse.search.time_filters import Cutoff, TimeBound, cutoff_in_seconds
+from reid_sparse.search.verdict import Answer, answer_by_appearance, answer_by_attributes, keep_statistics
 
 log = logging.getLogger(__name__)
 
@@ -148,33 +149,54 @@ class Gallery:
         self.keep_statistics()
         return added, broken
 
+    def _erase(self, erasure: Erasure) -> int:
+        self.check_writable()
+        with audit_log(self.folder) as record:
+            count = erasure.carry_out(self.index.store, record)
+        self.keep_statistics()
+        return count
+
     def erase(self, *paths: str | os.PathLike) -> int:
         """Erases the items of these files, videos or folders, whether or not they still exist. Returns their number.
 
         Their names, embeddings and pictures are overwritten in the index. The files themselves are not touched.
         If the index holds nothing of a path, the others are erased, and then InputError is raised.
         """
-        self.check_writable()
-        count = erase_paths(self.index.store, paths)
-        self.keep_statistics()
-        return count
+        return self._erase(Erasure(paths=paths))
 
     def erase_sightings(self, *sightings: str) -> int:
         """Erases sightings, each named VIDEO:NUMBER, also from copies of their videos. Returns their number."""
-        self.check_writable()
-        count = erase_sightings(self.index.store, sightings)
-        self.keep_statistics()
-        return count
+        return self._erase(Erasure(sightings=sightings))
 
     def erase_missing(self, confirmed: bool = False) -> int:
         """Erases every item whose file is gone or holds another picture. Returns their number.
 
         If all files of a folder are gone, as when a disk is not mounted, it erases nothing unless `confirmed` is set.
         """
+        return self._erase(Erasure(missing=True, confirmed=confirmed))
+
+    def erase_before(self, before: Cutoff, confirmed: bool = False) -> int:
+        """Erases the items that begin before a date, or longer ago than a `timedelta`. Returns their number.
+
+        From then on, nothing that old is added. Items with no date stay. A date in the future needs `confirmed`.
+        """
+        return self._erase(Erasure(cutoff=cutoff_in_seconds(self.index, before, confirmed)))
+
+    def would_erase(
+        self,
+        *paths: str | os.PathLike,
+        sightings: Addresses = None,
+        before: Cutoff | None = None,
+        missing: bool = False,
+        confirmed: bool = False,
+    ) -> list[str]:
+        """Returns the names of the items that the four ways of erasing would take together. It changes nothing."""
         self.check_writable()
-        count = erase_missing(self.index.store, confirmed)
-        self.keep_statistics()
-        return count
+        cutoff = None if before is None else cutoff_in_seconds(self.index, before, confirmed)
+        erasure = Erasure(address_list(sightings), paths, cutoff, missing, confirmed)
+        with rehearse(self.index.store) as store:
+            erasure.carry_out(store, record=lambda action, **details: None)
+            return store.erased_names()
 
     def info(self) -> Info:
         """Returns the index's cameras, how much of each is covered, the files that are not, and the attributes."""
@@ -186,7 +208,8 @@ class Gallery:
 
     def sighting(self, address: str) -> Hit:
         """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7". Its score is 0."""
-        return ScoredEntry(find_sighting(self.index.store, address)).hit()
+        (entry,) = find_items(self.index.store, [address])
+        return ScoredEntry(entry).hit()
 
     def calibrate(self, strangers: str | Path, overwrite: bool = False) -> Calibration:
         """Sets the thresholds of a match from a folder of crops of people who are not in the index.
@@ -207,12 +230,13 @@ class Gallery:
 
     def search(
         self,
-        image: Pictures | None = None,
+        image: Pictures | TwoPart | None = None,
         attributes: Mapping[str, str] | None = None,
         top: int = 10,
         false_accept_rate: float = 0.01,
         *,
-        sighting: str | None = None,
+        sighting: Addresses = None,
+        rejected: Addresses = None,
         box: Sequence[float] | None = None,
         camera: LabelFilter = None,
         track: LabelFilter = None,
@@ -222,8 +246,9 @@ class Gallery:
     ) -> Answer:
         """Searches by one or several images of a person, by attributes such as {"backpack": "yes"}, or by both.
 
-        A whole frame needs the `box` that the person is in: x1, y1, x2, y2. In place of images it takes one of the
-        index's sightings, as "VIDEO:NUMBER", which is then never listed.
+        A whole frame needs the `box` that the person is in: x1, y1, x2, y2. The images may be given as their
+        embeddings. Beside images or in their place, `sighting` takes one or several items that are confirmed to be the
+        person, each as "VIDEO:NUMBER" or a crop's path. Items like the `rejected` ones rank lower. Neither are listed.
         It lists only items of these cameras and tracks, from `after` to `before`, whose box's middle is in `region`.
         A datetime with no zone is on the cameras' clocks. A time of day will do where the index has one day.
         """
@@ -231,28 +256,23 @@ class Gallery:
         if attributes and isinstance(model, OnnxModel) and not model.attributes:
             raise InputError(f"{model.limits()} Search by an image or a track")
         conditions = attribute_conditions(attributes or {}, self.extractor.attribute_values)
-        if image is None and sighting is None and not conditions:
+        feedback = Feedback.find(self.index, sighting, rejected)
+        if image is None and not feedback.confirmed and not conditions:
             raise InputError("search by an image or a track, by attributes, or by both")
-        if image is not None and sighting is not None:
-            raise InputError("search by an image or by a track, not by both")
         if box is not None and image is None:
             raise InputError("a box says where the person is in an image; to limit where hits are, give a region")
         if not 0 < false_accept_rate <= MAX_RATE or top < 1:
             raise InputError(f"the false-accept rate must be above 0 and at most {MAX_RATE}, and top at least 1")
         where = make_filter(self.index, camera, track, after, before, region)
         not_covered = describe_gaps(self.index)
-        query_sighting = None
-        if sighting is not None:
-            query_sighting = find_sighting(self.index.store, sighting)
-            with self.index.snapshot() as snapshot:
-                embeddings = snapshot.embedding_of(query_sighting)
-        elif image is not None:
-            embeddings = self.extractor.embed_two_part(query_crops(image, box))
-        else:
-            return self._with_labeller(answer_by_attributes(self.index, conditions, where, top, not_covered))
-        answer = answer_by_images(
+        if image is None and not feedback.confirmed:
+            return self._with_labeller(answer_by_attributes(self.index, conditions, where, top, feedback, not_covered))
+        if image is not None and not isinstance(image, TwoPart):
+            image = self.extractor.embed_two_part(query_crops(image, box))
+        answer = answer_by_appearance(
             self.index,
-            embeddings,
+            image,
+            feedback,
             index_calibration=self._index_folder.read_calibration(),
             model_calibration=self._index_folder.model_file.calibration(),
             cohort=self._index_folder.model_file.cohort(),
@@ -260,7 +280,6 @@ class Gallery:
             where=where,
             top=top,
             rate=false_accept_rate,
-            query_sighting=query_sighting,
             not_covered=not_covered,
         )
         return self._with_labeller(answer) if conditions else answer

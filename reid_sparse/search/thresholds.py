@@ -73,6 +73,7 @@ class QueryContext:
     embedding: TwoPart
     is_pooled: bool  # over several images
     is_sighting: bool
+    pooling_gain: float  # by which pooling confirmed items raises all cosines, those of strangers too
     best_cosine: float  # with any item, whatever the filters
     false_accept_rate: float
     cohort: TwoPart | None
@@ -120,6 +121,7 @@ def thresholds_for(search: QueryContext, camera: int | str | None, is_sighting: 
     match = None
     if candidates:
         match, basis = max(candidates) if is_sighting else candidates[0]
+        match *= search.pooling_gain
     elif is_sighting:
         basis = f"too few people were seen in one frame to set a threshold. {_CALIBRATE_HINT}, or add footage"
     elif valid_calibrations:

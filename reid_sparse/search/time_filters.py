@@ -1,6 +1,6 @@
 """Reads the times of a filter. One that has no zone is on the cameras' own clocks, wherever the search is made."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from datetime import datetime, time, timedelta
 from operator import itemgetter
 from typing import Literal
@@ -9,9 +9,10 @@ from reid_sparse.errors import InputError
 from reid_sparse.index import Index, Label, label_key
 from reid_sparse.search.image_sources import Time, checked_time
 from reid_sparse.tables import abbreviate
-from reid_sparse.times import local_zone, moment_in, readings
+from reid_sparse.times import is_date, local_zone, moment_in, readings
 
 TimeBound = Time | time
+Cutoff = Time | timedelta  # a date, or an age
 BoundName = Literal["after", "before"]
 
 _MAX_NIGHT_LENGTH = timedelta(hours=18)
@@ -29,13 +30,18 @@ def _zones_at(index: Index, clock: datetime, cameras: Collection[Label] | None) 
     return set({key: zone for _, zone, key in farthest_first if keys is None or key in keys}.values())
 
 
-def _camera_time_to_seconds(index: Index, side: BoundName, clock: datetime, cameras: Collection[Label] | None) -> float:
-    """Converts a time on the cameras' clocks to seconds. An hour that the clocks show twice is included both times."""
-    widest = min if side == "after" else max
+def _camera_time_to_seconds(
+    index: Index,
+    side: BoundName,
+    clock: datetime,
+    cameras: Collection[Label] | None,
+    choose: Callable[[list[float]], float],
+) -> float:
+    """Converts a time on the cameras' clocks to seconds. `choose` picks one where the clocks show it twice."""
     zones = set(index.videos.zones())
-    if len({widest(readings(clock, zone)) for zone in zones}) > 1:
+    if len({choose(readings(clock, zone)) for zone in zones}) > 1:
         zones = _zones_at(index, clock, cameras)
-    times = {widest(readings(clock, zone)) for zone in zones}
+    times = {choose(readings(clock, zone)) for zone in zones}
     if len(times) > 1:
         raise InputError(
             f"the cameras' clocks are in several zones ({abbreviate(sorted(zones))}); give {side} with its offset "
@@ -68,5 +74,25 @@ def bound_in_seconds(
     if isinstance(bound, time):
         bound = _with_index_date(index, side, bound)
     if isinstance(bound, datetime) and bound.tzinfo is None:
-        return _camera_time_to_seconds(index, side, bound, cameras)
+        return _camera_time_to_seconds(index, side, bound, cameras, choose=min if side == "after" else max)
     return checked_time(side, bound)
+
+
+def cutoff_in_seconds(index: Index, cutoff: Cutoff, may_be_in_future: bool) -> float:
+    """Returns the date before which to erase. Of an hour that the cameras' clocks show twice, it is the first."""
+    now = datetime.now().timestamp()
+    seconds: float | None
+    if isinstance(cutoff, timedelta):
+        seconds = now - cutoff.total_seconds()
+    elif isinstance(cutoff, datetime) and cutoff.tzinfo is None:
+        seconds = _camera_time_to_seconds(index, "before", cutoff, cameras=None, choose=min)
+    else:
+        seconds = checked_time("before", cutoff)
+    if seconds is None or not is_date(seconds):
+        raise InputError(f"before must be a date such as 2026-05-01, or an age such as 30d; got {cutoff}")
+    if seconds > now and not may_be_in_future:
+        raise InputError(
+            f"{moment_in(seconds, None):%Y-%m-%d %H:%M} is in the future, so all that has a date would be erased. "
+            "If you mean that, add --yes"
+        )
+    return seconds

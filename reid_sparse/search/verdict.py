@@ -1,13 +1,16 @@
 """The answer to a search: its hits, and whether the person is a match, possible or absent."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
 
-from reid_sparse.index import AttributeCondition, Filter, Hit, Index, ScoredEntry, SightingEntry
-from reid_sparse.retrieval import MISS_RATE, Calibration, TwoPart, pooled
+from reid_sparse.errors import InputError
+from reid_sparse.index import AttributeCondition, Filter, Hit, Index, SightingEntry
+from reid_sparse.retrieval import MISS_RATE, Calibration, TwoPart, concatenated, pooled, unit_parts
+from reid_sparse.search.feedback import NO_FEEDBACK, Feedback
 from reid_sparse.search.thresholds import QueryContext, VerdictThresholds, statistic_functions, thresholds_for
 
 VerdictStatus = Literal["match", "possible", "absent"]
@@ -65,28 +68,22 @@ def _with_coverage(answer: Answer, not_covered: Sequence[str]) -> Answer:
 
 
 def answer_by_attributes(
-    index: Index, conditions: Sequence[AttributeCondition], where: Filter, top: int, not_covered: Sequence[str] = ()
+    index: Index,
+    conditions: Sequence[AttributeCondition],
+    where: Filter,
+    top: int,
+    feedback: Feedback,
+    not_covered: Sequence[str] = (),
 ) -> Answer:
     """Searches by attributes alone. They are guesses that many people share, so the status is always "possible"."""
     with index.snapshot() as snapshot:
-        results = snapshot.by_attributes(conditions, where, top)
+        results = snapshot.by_attributes(conditions, where, top, feedback.judged)
     hits = [result.hit() for result in results]
     fitting = sum(1 for hit in hits if hit.fits)
     verdict = f"No sure match. The attributes fit {fitting} of these {len(hits)} hits: check them by eye."
     basis = "A hit fits if the model predicts each given value for it. How often it is wrong here is not known."
     answer = Answer("possible", verdict if hits else _NO_HITS_VERDICT, hits, [None] * len(hits), None, None, basis)
     return _with_coverage(answer, not_covered)
-
-
-def _rule_out_if_seen_together(result: ScoredEntry, query_sighting: SightingEntry | None) -> ScoredEntry:
-    """Returns the item as one that does not fit, if it shares a frame with the query's sighting."""
-    if (
-        query_sighting
-        and isinstance(result.entry, SightingEntry)
-        and result.entry.recording.stream == query_sighting.recording.stream
-    ):
-        return replace(result, fits=result.entry.tags.track not in query_sighting.sighting.seen_with)
-    return result
 
 
 def _judge_hits(search: QueryContext, hits: list[Hit], thresholds: Sequence[VerdictThresholds]) -> Answer:
@@ -124,9 +121,15 @@ def _judge_hits(search: QueryContext, hits: list[Hit], thresholds: Sequence[Verd
     return answer
 
 
-def answer_by_images(
+def _pooling_gain(embeddings: TwoPart) -> float:
+    """Returns how many times a cosine with the pooled embedding exceeds that with the parts' plain means."""
+    return 1 / math.prod(float(part.mean(0).norm().clamp(min=1e-6)) for part in unit_parts("query", embeddings))
+
+
+def answer_by_appearance(
     index: Index,
-    image_embeddings: TwoPart,
+    image_embeddings: TwoPart | None,
+    feedback: Feedback = NO_FEEDBACK,
     *,
     index_calibration: Calibration | None,
     model_calibration: Calibration | None,
@@ -135,26 +138,30 @@ def answer_by_images(
     where: Filter | None = None,
     top: int = 10,
     rate: float = 0.01,
-    query_sighting: SightingEntry | None = None,
     not_covered: Sequence[str] = (),
 ) -> Answer:
-    """Searches by the embeddings of one person's images.
+    """Searches by the mean of the embeddings of one person's images and confirmed items.
 
-    `query_sighting` is the index's sighting that the embedding is of, if any. It is left out of the answer.
     Absence is judged on all items, whatever the conditions and the filter, since its rate is known for them alone.
     """
-    embedding = pooled(image_embeddings, torch.ones(1, len(image_embeddings)))
     with index.snapshot() as snapshot:
-        other_items = len(snapshot) - (1 if query_sighting else 0)
-        if other_items <= 0:
-            verdict = "Absent: the index holds nothing else." if query_sighting else "Absent: the index is empty."
+        if len(snapshot) <= len(feedback.judged):
+            verdict = "Absent: the index holds nothing else." if feedback.judged else "Absent: the index is empty."
             return _with_coverage(Answer("absent", verdict, [], [], None, rate), not_covered)
-        results, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, query_sighting)
+        embeddings = snapshot.embeddings_of(feedback.confirmed)
+        if image_embeddings:
+            embeddings = concatenated([image_embeddings, embeddings])
+        if not embeddings:
+            raise InputError("another process has erased the confirmed sightings meanwhile")
+        embedding = pooled(embeddings, torch.ones(1, len(embeddings)))
+        rejected = snapshot.embeddings_of(feedback.rejected)
+        results, best_cosine = snapshot.by_embedding(embedding, conditions, where, top, feedback.judged, rejected)
         search = QueryContext(
             snapshot,
             embedding,
-            is_pooled=len(image_embeddings) > 1 or query_sighting is not None,
-            is_sighting=query_sighting is not None,
+            is_pooled=len(embeddings) > 1 or bool(feedback.confirmed_sightings),
+            is_sighting=len(feedback.confirmed_sightings) == len(embeddings),
+            pooling_gain=_pooling_gain(embeddings) if feedback.confirmed and len(embeddings) > 1 else 1,
             best_cosine=best_cosine,
             false_accept_rate=rate,
             cohort=cohort,
@@ -164,5 +171,8 @@ def answer_by_images(
         kinds = [(result.entry.tags.camera, isinstance(result.entry, SightingEntry)) for result in results]
         kinds = kinds or [(None, False)]  # absence is still judged
         thresholds = {kind: thresholds_for(search, *kind) for kind in set(kinds)}
-    hits = [_rule_out_if_seen_together(result, query_sighting).hit() for result in results]
-    return _with_coverage(_judge_hits(search, hits, [thresholds[kind] for kind in kinds]), not_covered)
+    hits = [replace(result, fits=not feedback.rules_out(result.entry)).hit() for result in results]
+    answer = _judge_hits(search, hits, [thresholds[kind] for kind in kinds])
+    if answer.status == "absent" and feedback.confirmed:
+        answer = replace(answer, verdict="Absent: nothing else in the index looks like this person.")
+    return _with_coverage(answer, not_covered)

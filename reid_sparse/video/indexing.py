@@ -19,6 +19,7 @@ from reid_sparse.tables import abbreviate
 from reid_sparse.tracking import BoxFile, Journal, PendingSegment, Span, scan
 from reid_sparse.video.camera_stream import CameraStream, Predecessor, place_in_stream, seconds_between
 from reid_sparse.video.discovery import Sources, sort_sources
+from reid_sparse.video.expired import expired_videos
 from reid_sparse.video.footage_progress import FootageProgress
 from reid_sparse.video.labelling import LabelOptions, PlannedVideo, describe_reasons, plan_videos
 from reid_sparse.video.opener import VideoOpener
@@ -64,7 +65,10 @@ class VideoIndexer:
         self._overwrite = overwrite
         self._restore = restore
         self._recordings = self._index.videos.all()
-        self._videos_by_camera = plan_videos(sources, label_options, self._recordings)
+        planned = plan_videos(sources, label_options, self._recordings)
+        self._expired = set() if restore else expired_videos(self._index, planned, self._recordings)
+        current = ([video for video in videos if video.path not in self._expired] for videos in planned)
+        self._videos_by_camera = [videos for videos in current if videos]
         self._errors = {
             folder: f"cannot read {folder}: {error.strerror}" for folder, error in sources.unreadable.items()
         }
@@ -74,7 +78,7 @@ class VideoIndexer:
         self._scheduled: dict[PendingSegment, _ScheduledVideo] = {}
         self._last_scheduled: Recording | None = None  # at its place in its stream
         self._stamps: dict[Path, Stamp] = {}
-        for path in dict.fromkeys(sources.footage):
+        for path in dict.fromkeys(path for path in sources.footage if path not in self._expired):
             with suppress(FileNotFoundError, PermissionError):  # it is reported at its turn
                 self._stamps[path] = stamp_of(path)
         self._unchanged = {
@@ -96,7 +100,7 @@ class VideoIndexer:
         for gap in self._index.gaps():
             is_renamed = not gap.path.exists() and label_options.parse_path(gap.path) in dated  # once it was written
             is_readable_now = gap.reason.startswith("was skipped") and gap.path in sources.folders
-            if gap.path in self._done or is_readable_now or is_renamed:
+            if gap.path in self._done or gap.path in self._expired or is_readable_now or is_renamed:
                 gaps.setdefault(gap.path, None)
         self._index.set_gaps(gaps | dict(Gap.skipped(*failed) for failed in sources.unreadable.items()))
 
@@ -269,6 +273,11 @@ class VideoIndexer:
         added = self._outcomes["added"]
         if self._start_conflicts:
             log.warning("%s.", abbreviate(self._start_conflicts, _MAX_LISTED_CONFLICTS, separator="; "))
+        if self._expired:
+            count = len(self._expired)
+            log.warning(
+                "%d video(s) are as old as footage that was erased, and are left out; --restore adds them.", count
+            )
         if erased := self._outcomes["erased"]:
             log.warning("%d sighting(s) were erased before, and are left out; --restore adds them.", erased)
         if self._errors:

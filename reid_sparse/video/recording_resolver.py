@@ -96,7 +96,13 @@ class RecordingResolver:
         new = self._updated(Recording(secrets.token_hex(8), self._path, **labels))
         names = new.content_names + (video_tombstones(self._path) if self._videos.has_erasures() else [])
         if restore:
-            self._videos.restore(names, self._opened.fingerprint.frame_hashes)
+            self._videos.restore(names, self._opened.fingerprint, new.start)
+        elif self._known is None:
+            expired_frames = self._videos.expired_frames(self._opened.fingerprint)
+            if new.ends_by(self._videos.horizon()) or expired_frames >= new.frame_count:
+                log.warning("%s is as old as footage that was erased, and is left out; --restore adds it.", self._path)
+                return None
+            new = replace(new, erased_until=expired_frames, has_erasures=expired_frames > 0)
         recording = self._resume_or_create(new, names, overwrite, restore)
         if recording is None or recording.run == new.run:
             return recording

@@ -118,11 +118,16 @@ class TrackingSettings:
         return digest_of(f"{boxes} {sampling_text}{extent} {self.frame_rate or frame_rate:.3f}".encode())
 
 
-def open_footage(fingerprint: Fingerprint, frame_rate: float | None = None) -> Footage:
-    """Opens the frames of a video file or a folder, as far as the fingerprint has them."""
+def open_footage(
+    fingerprint: Fingerprint, frame_rate: float | None = None, assumed_rate: float | None = None
+) -> Footage:
+    """Opens the frames of a video file or a folder, as far as the fingerprint has them.
+
+    `frame_rate` replaces the footage's own times. `assumed_rate` is taken, with no warning, if it has none.
+    """
     if fingerprint.path.is_dir():
-        return FrameFolder(fingerprint.path, fingerprint.frame_files, frame_rate)
-    return VideoFile(fingerprint.path, fingerprint.packets, frame_rate)
+        return FrameFolder(fingerprint.path, fingerprint.frame_files, frame_rate, assumed_rate)
+    return VideoFile(fingerprint.path, fingerprint.packets, frame_rate, assumed_rate)
 
 
 @dataclass(frozen=True)

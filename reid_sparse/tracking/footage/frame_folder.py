@@ -71,7 +71,9 @@ class _FolderRange(FrameRange):
 class FrameFolder(Footage):
     """The `files` of the folder at `path`. A `frame_rate` replaces the rate that the folder states."""
 
-    def __init__(self, path: Path, files: Sequence[Path], frame_rate: float | None = None) -> None:
+    def __init__(
+        self, path: Path, files: Sequence[Path], frame_rate: float | None = None, assumed_rate: float | None = None
+    ) -> None:
         self.path = path
         self._files = files
         self.keyframes = np.arange(len(files))
@@ -81,6 +83,8 @@ class FrameFolder(Footage):
             self.clock = regular_clock(len(files), frame_rate)
         elif clock := _clock_in_names(files):
             self.clock = clock
+        elif assumed_rate:
+            self.clock = regular_clock(len(files), assumed_rate)
         else:
             log.warning("%s is taken to have %g frames a second; --fps gives another rate.", path, ASSUMED_FRAME_RATE)
             self.clock = regular_clock(len(files), ASSUMED_FRAME_RATE)

@@ -70,13 +70,15 @@ def _slack_frames(timestamps: np.ndarray, keyframes: np.ndarray) -> int:
 class VideoFile(Footage):
     """The frames of a local file that `packets` lists. A `frame_rate` replaces the file's own times."""
 
-    def __init__(self, path: Path, packets: Packets, frame_rate: float | None = None) -> None:
+    def __init__(
+        self, path: Path, packets: Packets, frame_rate: float | None = None, assumed_rate: float | None = None
+    ) -> None:
         self.path = path
         if not len(packets.hashes):
             raise UnreadableFootageError(f"cannot read {path}: it holds no frames")
         self.keyframes = packets.keyframes - packets.undecodable
         self._keyframe_table = packets.keyframe_table
-        clock = regular_clock(len(packets.stamps), frame_rate) if frame_rate else self._clock_of(packets)
+        clock = regular_clock(len(packets.stamps), frame_rate) if frame_rate else self._clock_of(packets, assumed_rate)
         self.clock = clock._replace(times=clock.times[packets.undecodable :])
         self.is_cut_short = packets.is_last_damaged or self._ends_early(packets)
         self._slack_frames = _slack_frames(packets.stamps, packets.keyframes) if packets.header.has_b_frames else 0
@@ -85,7 +87,7 @@ class VideoFile(Footage):
         if clock.jumps:
             log.info("The clock of %s jumps %d time(s). Its frames are taken to follow each other.", path, clock.jumps)
 
-    def _clock_of(self, packets: Packets) -> Clock:
+    def _clock_of(self, packets: Packets, assumed_rate: float | None) -> Clock:
         header = packets.header
         is_raw = header.format_name in RAW_FORMATS
         timestamps = in_presentation_order(packets.stamps, packets.keyframes) if header.has_b_frames else packets.stamps
@@ -94,6 +96,8 @@ class VideoFile(Footage):
             wait = timestamps[0] - packets.sound_start  # a player shows no picture meanwhile
             is_delayed = _MIN_WAIT_SECONDS < wait < _LONGEST_WAIT_SECONDS
             return clock._replace(times=clock.times + wait) if is_delayed else clock
+        if assumed_rate:
+            return regular_clock(len(timestamps), assumed_rate)
         rate = header.frame_rate or ASSUMED_FRAME_RATE
         if len(timestamps) > 1 and (not is_raw or rate == ASSUMED_FRAME_RATE):
             log.warning(
