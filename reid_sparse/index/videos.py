@@ -159,16 +159,15 @@ class Videos:
             entries = {track: transaction.sighting(track_key(stream, track)) for track in tracks}
         return {track: entry.sighting_in_stream for track, entry in entries.items() if entry}
 
-    def entries_in(self, recording: Recording, frames: range) -> list[SightingEntry]:
-        """Returns a recording's sightings that reach into these frames, which count from the start of its stream."""
+    def entries_in(self, recordings: Iterable[Recording], frames: range) -> list[SightingEntry]:
+        """Returns the sightings in some recordings of one stream that reach into these frames of that stream."""
         entries = []
         with self._store.transaction() as transaction:
-            for entry in filter(None, map(transaction.sighting, transaction.sighting_keys_in(recording))):
-                offset = entry.recording.frames_before
-                if (
-                    entry.sighting.first_frame + offset < frames.stop
-                    and frames.start <= entry.sighting.last_frame + offset
-                ):
+            keys = dict.fromkeys(key for recording in recordings for key in transaction.sighting_keys_in(recording))
+            for entry in filter(None, map(transaction.sighting, keys)):
+                first = entry.recording.frames_before + entry.sighting.first_frame
+                last = entry.recording.frames_before + entry.sighting.last_frame
+                if first < frames.stop and frames.start <= last:
                     entries.append(entry)
         return entries
 

@@ -18,7 +18,7 @@ from reid_sparse.errors import InputError, UnreadableFootageError
 from reid_sparse.extras import require
 from reid_sparse.index import Index, Recording, SightingEntry
 from reid_sparse.tracking import Footage, Size
-from reid_sparse.video.clip_boxes import FrameBoxes, boxes_by_frame
+from reid_sparse.video.clip_boxes import ClipBoxes, FrameBoxes
 from reid_sparse.video.tracking_settings import open_footage
 
 _CACHED_RECORDINGS = 16  # whose packets need not be read again
@@ -129,10 +129,11 @@ class Clip:
 
     def frames(self) -> Iterator[ClipFrame]:
         """Yields the frames that can be decoded, not yet masked."""
+        people = ClipBoxes(self._index, self.entry)
         for part in self.parts:
             offset = part.recording.frames_before
             in_stream = range(part.frames.start + offset, part.frames.stop + offset)
-            boxes = boxes_by_frame(self._index, self.entry, part.recording, part.frame_hashes, in_stream)
+            boxes = people.in_frames(part.recording, part.frame_hashes, in_stream)
             seconds = dict(zip(part.frames, part.seconds.tolist(), strict=True))
             for frame in part.footage.frame_range(part.frames.start - 1, part.frames.stop - 1).frames():
                 if frame.image:
