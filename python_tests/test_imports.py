@@ -33,7 +33,8 @@ MAY_IMPORT = {
     "training": {"evaluation"},
     "report": {"evaluation", "search"},
     "studies": {"training", "report"},
-    "cli": {"studies", "video", "inference", "labelling"},
+    "web": {"video", "report"},
+    "cli": {"studies", "web", "inference", "labelling"},
     "train": {"cli"},
     "__init__": {"inference"},
 }

@@ -26,8 +26,8 @@ def run(args: argparse.Namespace) -> None:
         print(printable(f"  {clip.file}"))
         if clip.check_overlaps:
             print(f"    Check {format_clip_spans(clip.check_overlaps)}: somebody else overlaps the person.")
-        if clip.subject_lost:
-            print(f"    All is hidden at {format_clip_spans(clip.subject_lost)}, where the person was lost.")
+        if clip.subject_hidden:
+            print(f"    All is hidden at {format_clip_spans(clip.subject_hidden)}, where the person's box is not sure.")
     if args.show_others:
         print("Nobody is hidden in these clips.")
     else:

@@ -22,6 +22,11 @@ from reid_sparse.times import LAST_DATE
 _PAGE_ITEMS = 1024
 
 
+def _slots_by_time(cache: VectorCache, where: Filter) -> torch.Tensor:
+    slots = where.passes(cache).nonzero()[:, 0]
+    return slots[cache.column("time")[slots].argsort(stable=True)]
+
+
 class Index:
     """Opens the file at `path`. Its vectors are read into memory by the first search.
 
@@ -92,13 +97,26 @@ class Index:
     def entries_by_time(self, where: Filter) -> Iterator[IndexEntry]:
         """Yields the items that pass the filter, in the order of time. Those without a time come last."""
         with self._read_transaction() as (_, cache):
-            slots = where.passes(cache).nonzero()[:, 0]
-            slots = slots[cache.column("time")[slots].argsort(stable=True)]
+            slots = _slots_by_time(cache, where)
         for page in slots.split(_PAGE_ITEMS):
             with self._read_transaction() as (transaction, cache):
                 still_passing = page[where.passes(cache)[page]]
                 entries = [transaction.entry(slot) for slot in still_passing.tolist()]
             yield from entries
+
+    def page_by_time(self, where: Filter, number: int, size: int) -> tuple[list[IndexEntry], int]:
+        """Returns one page of `entries_by_time`, counted from 1, or else the last; and how many items all have."""
+        with self._read_transaction() as (transaction, cache):
+            slots = _slots_by_time(cache, where)
+            start = size * min(number - 1, max(0, len(slots) - 1) // size)
+            return [transaction.entry(slot) for slot in slots[start : start + size].tolist()], len(slots)
+
+    def item_times(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Returns the camera's `label_key`, the first time and the last time of each item that has a time."""
+        with self._read_transaction() as (_, cache):
+            has_time = cache.column("live") & cache.column("time").isfinite()
+            cameras, first, last = (cache.column(name)[has_time].numpy() for name in ("camera", "time", "last_time"))
+        return cameras, first, last
 
     def date_range(self) -> tuple[float, float] | None:
         """Returns the first and the last time of the items that have a date, if any has."""

@@ -59,6 +59,9 @@ CREATE TABLE folders (parent BLOB, child BLOB, PRIMARY KEY (parent, child)) WITH
 CREATE TABLE commits (number INTEGER PRIMARY KEY, token INTEGER, items INTEGER, changes INTEGER, slots BLOB);
 INSERT INTO commits VALUES (0, random(), 0, 0, x'');
 """
+_INSERT_RECORDING_SQL = """INSERT INTO recordings
+    (rowid, run, details, name, folder, stem, digest, identity, has_gap, stream, frames_before, zone)
+    VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"""
 _AT_OR_UNDER_SQL = """name = ?1 OR folder IN (
     WITH RECURSIVE under(key) AS (VALUES (?1) UNION SELECT child FROM folders JOIN under ON parent = key)
     SELECT key FROM under
@@ -271,6 +274,10 @@ class Transaction:
     def recordings(self, limit: int = -1) -> list[Recording]:
         return self._recordings_where("1 LIMIT ?", limit)
 
+    def recording_versions(self) -> list[tuple[str, int]]:
+        """Returns each recording's run, with a number that rises whenever the recording changes."""
+        return self._execute("SELECT run, rowid FROM recordings ORDER BY rowid").fetchall()
+
     def recordings_at(self, path: str | Path, or_under: bool = False) -> list[Recording]:
         return self._recordings_where(_AT_OR_UNDER_SQL if or_under else "name = ?", hash_key(path))
 
@@ -308,10 +315,18 @@ class Transaction:
         without_last, with_last = recording.identity or (None, None)
         keys = (hash_key(path), self._register_folders(str(path)), hash_key(path.stem), hash_key(recording.digest))
         has_gap = bool(recording.gap) and not recording.is_draft
+        (version,) = self._execute("SELECT coalesce(max(rowid), 0) + 1 FROM recordings").fetchone()
         self._delete("recordings", "run = ?", recording.run)
-        values = (recording.run, self._details.add(recording.encode()), *keys, without_last or with_last, has_gap)
+        values = (
+            version,
+            recording.run,
+            self._details.add(recording.encode()),
+            *keys,
+            without_last or with_last,
+            has_gap,
+        )
         stream_columns = (recording.stream, recording.frames_before, recording.zone)
-        self._execute("INSERT INTO recordings VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*values, *stream_columns))
+        self._execute(_INSERT_RECORDING_SQL, (*values, *stream_columns))
         self._recordings[recording.run] = recording
         has_new_tags = previous.camera != recording.camera or previous.start != recording.start
         if has_new_tags or previous.is_draft != recording.is_draft:

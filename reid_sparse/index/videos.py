@@ -122,6 +122,7 @@ class Videos:
 
     def __init__(self, store: Store) -> None:
         self._store = store
+        self._decoded: dict[tuple[str, int], Recording | None] = {}  # by run and version
 
     def at(self, paths: Iterable[Path]) -> dict[Path, list[Recording]]:
         """Returns the recordings that have each path, drafts too."""
@@ -129,9 +130,15 @@ class Videos:
             return {path: transaction.recordings_at(path) for path in paths}
 
     def all(self) -> list[Recording]:
-        """Returns every recording, drafts too."""
+        """Returns every recording, drafts too. Only those that have changed since the last call are read."""
+        known = self._decoded
         with self._store.transaction() as transaction:
-            return transaction.recordings()
+            versions = transaction.recording_versions()
+            current = {
+                (run, number): known.get((run, number)) or transaction.recording(run) for run, number in versions
+            }
+        self._decoded = current
+        return list(filter(None, current.values()))
 
     def before(self, recording: Recording) -> Recording | None:
         """Returns the recording that this one follows in its stream, unless that is gone."""

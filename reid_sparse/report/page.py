@@ -13,6 +13,7 @@ from PIL import Image
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
+from reid_sparse.report.hit_text import file_note, format_clip_spans, format_tags, format_time, format_time_span
 from reid_sparse.report.ranked_queries import ranked_lists, worst_to_best
 from reid_sparse.report.summary import (
     attribute_table,
@@ -57,11 +58,23 @@ def _figure_url(figure: "Figure") -> str:
     return _data_url("png", png)
 
 
+# What any page of hits may call.
+TEMPLATE_HELPERS = {
+    "thumbnail_url": _thumbnail_url,
+    "jpeg_url": _jpeg_url,
+    "file_note": file_note,
+    "format_tags": format_tags,
+    "format_time": format_time,
+    "format_time_span": format_time_span,
+    "format_clip_spans": format_clip_spans,
+}
+
+
 @cache
 def _environment() -> jinja2.Environment:
     loader = jinja2.FileSystemLoader(Path(__file__).parent / "templates")
     environment = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined)
-    environment.globals.update(thumbnail_url=_thumbnail_url, jpeg_url=_jpeg_url, figure_url=_figure_url)
+    environment.globals.update(TEMPLATE_HELPERS, figure_url=_figure_url)
     return environment
 
 

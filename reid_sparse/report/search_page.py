@@ -6,7 +6,7 @@ from functools import partial
 from PIL import Image
 
 from reid_sparse.index import Hit
-from reid_sparse.report.hit_text import file_note, format_tags, format_time_span, hit_name, short_paths
+from reid_sparse.report.hit_text import hit_name, short_paths
 from reid_sparse.report.page import render
 from reid_sparse.report.time_line import RankedHit, box_in_scene, time_lines
 from reid_sparse.search import Answer
@@ -44,8 +44,5 @@ def render_search(
         sightings=sightings,
         time_lines=time_lines(query + sightings),
         box_in_scene=box_in_scene,
-        file_note=file_note,
         hit_name=short_hit_name,
-        format_time_span=format_time_span,
-        format_tags=format_tags,
     )

@@ -8,4 +8,5 @@ from reid_sparse.search.gallery import Gallery
 from reid_sparse.search.image_sources import Crop, Time, checked_label, checked_time, image_files
 from reid_sparse.search.pictures import crops_in, embed_sighting
 from reid_sparse.search.queries import query_crops
+from reid_sparse.search.timeline import Lane, Timeline
 from reid_sparse.search.verdict import Answer

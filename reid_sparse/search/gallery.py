@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -303,3 +304,10 @@ class Gallery:
         """Yields the items that pass the filters of `search`, in the order of time. Their scores are 0."""
         entries = self.index.entries_by_time(make_filter(self.index, camera, track, after, before, region))
         return (ScoredEntry(entry).hit() for entry in entries)
+
+    def page(self, number: int, size: int, **filters: Any) -> tuple[list[Hit], int]:
+        """Returns one page of `items`, counted from 1, and how many pass its filters. Past the end, it is the last."""
+        if number < 1 or size < 1:
+            raise InputError(f"a page's number and size must be at least 1; got {number} and {size}")
+        entries, count = self.index.page_by_time(make_filter(self.index, **filters), number, size)
+        return [ScoredEntry(entry).hit() for entry in entries], count

@@ -74,11 +74,11 @@ def _checked_labels(argument: str, given: Any) -> list[Label] | None:
 
 def make_filter(
     index: Index,
-    camera: LabelFilter,
-    track: LabelFilter,
-    after: TimeBound | None,
-    before: TimeBound | None,
-    region: Any,
+    camera: LabelFilter = None,
+    track: LabelFilter = None,
+    after: TimeBound | None = None,
+    before: TimeBound | None = None,
+    region: Any = None,
 ) -> Filter:
     cameras = _checked_labels("camera", camera)
     return Filter(

@@ -54,8 +54,8 @@ class ExportedClip:
     start: str | float
     end: str | float
     sources: list[ExportedSource]
-    check_overlaps: Spans  # in which another person's box reaches into the subject's
-    subject_lost: Spans  # in which the subject has no box, so that all is hidden
+    check_overlaps: Spans  # in which another person's box reaches into the subject's, or may do so
+    subject_hidden: Spans  # in which all is hidden, since the subject has no sure box
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,7 @@ class _Exporter:
             end=_time_on_camera(entry, last_second),
             sources=sources,
             check_overlaps=[] if self._show_others else spans_where(lambda boxes: boxes.has_overlap),
-            subject_lost=[] if self._show_others else spans_where(lambda boxes: boxes.subject is None),
+            subject_hidden=[] if self._show_others else spans_where(lambda boxes: boxes.subject is None),
         )
 
 
