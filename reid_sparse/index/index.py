@@ -20,6 +20,7 @@ from reid_sparse.precision import exact_float32
 from reid_sparse.times import LAST_DATE
 
 _PAGE_ITEMS = 1024
+_RENEWAL_SHARE = 0.01  # of the items; a writer renews a statistic before a search would find it stale
 
 
 def _slots_by_time(cache: VectorCache, where: Filter) -> torch.Tensor:
@@ -86,11 +87,10 @@ class Index:
     def save_statistic(self, name: str, measure: Callable[[Snapshot], Any]) -> None:
         """Stores a `Snapshot.statistic`, so that other processes need not measure it."""
         with self.store.transaction() as transaction:
-            if is_fresh(transaction.setting(f"statistic {name}"), transaction.last_commit()):
+            if is_fresh(transaction.setting(f"statistic {name}"), transaction.last_commit(), _RENEWAL_SHARE):
                 return
         with self.snapshot() as snapshot:
-            snapshot.statistic(name, measure)
-            statistic = self._statistics[name]
+            statistic = snapshot.measured(measure)
         with self.store.transaction(writing=True) as transaction:
             transaction.put_setting(f"statistic {name}", statistic)
 

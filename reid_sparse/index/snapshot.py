@@ -21,9 +21,9 @@ _MAX_SAME_FRAME_PAIRS = 20_000
 _STALE_SHARE = 0.02  # of the items; when so many have changed, a statistic is measured again
 
 
-def is_fresh(statistic: dict | None, commit: Commit) -> bool:
+def is_fresh(statistic: dict | None, commit: Commit, stale_share: float = _STALE_SHARE) -> bool:
     """Returns whether a statistic, which was measured after `statistic["changes"]` changes, still stands."""
-    return statistic is not None and 0 <= commit.changes - statistic["changes"] <= _STALE_SHARE * commit.items
+    return statistic is not None and 0 <= commit.changes - statistic["changes"] <= stale_share * commit.items
 
 
 def _shortlist(lows: Tensor, highs: Tensor, mask: Tensor, top: int) -> Tensor:
@@ -206,5 +206,9 @@ class Snapshot:
         if not is_fresh(self._statistics.get(name), commit):
             stored = self._transaction.setting(f"statistic {name}")
             is_stored = is_fresh(stored, commit)
-            self._statistics[name] = stored if is_stored else {"changes": commit.changes, "value": measure(self)}
+            self._statistics[name] = stored if is_stored else self.measured(measure)
         return self._statistics[name]["value"]
+
+    def measured(self, measure: Callable[["Snapshot"], Any]) -> dict:
+        """Returns a statistic as it is stored."""
+        return {"changes": self._commit.changes, "value": measure(self)}

@@ -262,6 +262,7 @@ class VideoIndexer:
                 for pending, box_source in scan(self._pending_segments(), self._workers):
                     with self._catching_file_errors(pending.segment.footage.path):
                         self._track(pending, box_source)
+                    self._gallery.keep_statistics()  # for those who search meanwhile
                 self._end_stream()
         finally:
             self._stream.close()

@@ -49,6 +49,7 @@ class _Routes:
             self._model_warning = gallery.model_warning()
         except InputError as error:  # browsing and erasing need no model
             self._model_warning = _sentence(error)
+        self._page(View())  # it reads the index into memory, so that the first request need not
 
     def _zone(self) -> str | None:
         return min(self._gallery.index.videos.zones(), default=None)

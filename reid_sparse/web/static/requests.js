@@ -1,6 +1,6 @@
 // Requests to the server, and what the page says while one runs or after one has failed.
 
-const NO_SERVER = "The server does not answer. Run `reid-sparse serve` again, and open the address that it prints.";
+const NO_SERVER = "The server does not answer. Start it again, and open the address that it prints.";
 const UNEXPECTED = "The server has failed. Its terminal says why. Reload this page to go on.";
 
 const status = document.getElementById("status");

@@ -34,10 +34,12 @@ function restoreFocus(id) {
   const byId = (name) => document.getElementById(name);
   const selected = byId("selected");
   const isNewPage = id.endsWith("-page");
-  const same = isNewPage || id.startsWith("item-") || byId(id)?.disabled ? null : byId(id);
+  const leadsElsewhere = isNewPage || id.startsWith("item-") || id === "choose-photo";
+  const same = leadsElsewhere || byId(id)?.disabled ? null : byId(id);
   const target = same ?? selected ?? byId("results");
   target.focus({ preventScroll: true });
-  if (isNewPage) byId("results").scrollIntoView();
+  if (app().querySelector(".notice.done")) scrollTo(0, 0);
+  else if (isNewPage) byId("results").scrollIntoView();
   else if (target === selected) selected.parentElement.scrollIntoView({ block: "nearest" });
 }
 
