@@ -23,6 +23,7 @@ gc.set_threshold(50_000)  # compilers, interpreters and imports make millions of
 
 HAS_VIDEO_EXTRA = all(map(find_spec, ("av", "supervision", "trackers", "transformers")))
 collect_ignore = [] if HAS_VIDEO_EXTRA else ["tracking", "video"]
+collect_ignore += [] if HAS_VIDEO_EXTRA and all(map(find_spec, ("flask", "playwright", "waitress"))) else ["web"]
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=25)
 settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """The items that a user has confirmed to be the person, or has rejected."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,12 +9,12 @@ from reid_sparse.index import Index, IndexEntry, SightingEntry, find_items
 
 MAX_FEEDBACK_ITEMS = 1000
 
-Addresses = str | Iterable[str] | None
+Addresses = str | os.PathLike | Iterable[str | os.PathLike] | None
 
 
 def address_list(addresses: Addresses) -> list[str]:
     """Returns one address, several or none as a list."""
-    return [addresses] if isinstance(addresses, str) else list(map(str, addresses or ()))
+    return [str(addresses)] if isinstance(addresses, str | os.PathLike) else list(map(str, addresses or ()))
 
 
 @dataclass(frozen=True)

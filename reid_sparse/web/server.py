@@ -2,6 +2,7 @@
 
 import logging
 import secrets
+from functools import partial
 from pathlib import Path
 
 from reid_sparse.errors import InputError
@@ -25,11 +26,13 @@ class ReviewServer:
 
         logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # it warns whenever a request has to wait
         token = secrets.token_urlsafe(24)
+        self._sockets: dict = {}
         try:
             self._server = waitress.create_server(
                 guarded(make_app(gallery, exports.absolute()), token),
                 host=_LOOPBACK,
                 port=port,
+                map=self._sockets,
                 threads=_THREADS,
                 max_request_body_size=MAX_PHOTO_BYTES + 1,
                 inbuf_overflow=_MAX_BUFFER_BYTES,
@@ -42,5 +45,11 @@ class ReviewServer:
         self.url = f"http://{_LOOPBACK}:{self._server.effective_port}/{token}/"
 
     def run(self) -> None:
-        """Answers requests until Ctrl-C."""
+        """Answers requests until Ctrl-C or `stop`."""
         self._server.run()
+
+    def stop(self) -> None:
+        """Ends `run`, from another thread."""
+        if self._sockets:
+            self._server.task_dispatcher.shutdown()
+            self._server.trigger.pull_trigger(partial(require("waitress.wasyncore").close_all, self._sockets))
