@@ -239,6 +239,43 @@ MEASURED_BLOCKS = {
             },
         ),
     ),
+    "feedback": _block(
+        "feedback",
+        Pivot(
+            {"Model": "{model}", "Data": "{data}"},
+            {
+                "Queries": "{queries}",
+                "No feedback": "{without:.1f}",
+                "Confirming": "{confirming:.1f}",
+                "Confirming and rejecting": "{both:.1f}",
+                "Gain": "{gain:.1f}",
+            },
+        ),
+    ),
+    "exports": _block(
+        "exports",
+        Pivot(
+            _SEQUENCE | {"Detections": "{detections}"},
+            {
+                "Frames": "{frames}",
+                "With a bystander apart": "{apart}",
+                "With one who overlaps": "{overlapping}",
+                "Of those, not listed": "{overlapping_unlisted}",
+                "Listed": "{listed}",
+                "Subject shown": "{subject_shown:.0f}%",
+                "Frames a second": "{frames_per_second:.0f}",
+            },
+        ),
+    ),
+    "serving": _block(
+        "serving",
+        Pivot(
+            {"Sightings": "{items}", "Job": "{job}"},
+            {"{load}": "{median:.0f} ms ({worst:.0f})"},
+            implied_labels=["Sightings"],
+        ),
+        Pivot({"Sightings": "{items}"}, {"Erased by age": "{erased}", "Seconds": "{seconds:.1f}"}),
+    ),
     "tracking": _block(
         "tracking",
         Pivot(

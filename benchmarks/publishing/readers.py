@@ -192,6 +192,7 @@ _SCRIPTS = (
     *("accuracy", "adapting_check", "adapting_memory", "agreement", "large_set", "scoring", "transfer"),
     *("attribute_search", "int8", "recipe_parts"),
     *("search", "verdicts", "sighting_verdicts", "erasing", "bystanders"),
+    *("feedback", "exports", "serving"),
     *("tracking", "sightings", "night", "night_recall", "night_skipping", "recorder", "video"),
 )
 # By the first words of a command, where a program is named without its folder.

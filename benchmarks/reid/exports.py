@@ -1,10 +1,12 @@
 """Counts the frames of exported clips that show a bystander, by a sequence's true boxes.
 
-    python -m benchmarks.reid.exports runs/cpu/model.safetensors PETS09-S2L1/frcnn.txt
+    python -m benchmarks.reid.exports runs/cpu/model.safetensors PETS09-S2L1 PETS09-S2L1/frcnn.txt
 
-A sighting's subject is the person that most of its boxes are on. A frame shows a bystander if more than half of their
-true box is unmasked. They are `apart` if that box does not touch the subject's. A frame is `listed` if the export tells
-the user to check it. `subject_shown` is the mean share of the subject's true box that is unmasked, in percent.
+A sighting's subject is the person that the most of its boxes are on. A sighting that is on nobody is left out.
+
+A frame shows a bystander if more than half of their true box is unmasked. They are `apart` if that box does not touch
+the subject's. A frame is `listed` if the export tells the user to check it. `subject_shown` is the mean share of the
+subject's true box that is unmasked, in percent.
 """
 
 import tempfile
@@ -19,7 +21,7 @@ from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow, model_label
 from benchmarks.reid.figure_rows import report_rows
 from benchmarks.reid.model_and_data import add_model_argument
-from benchmarks.reid.sequences import add_detections_argument, sequence_of
+from benchmarks.reid.sequences import sequence_of
 from benchmarks.reid.sighting_scores import person_in_box, read_truth
 from reid_sparse.data.images import pixels_in
 from reid_sparse.index import SightingEntry, find_sightings
@@ -27,7 +29,7 @@ from reid_sparse.inference import Gallery
 from reid_sparse.tracking import Boxes, covered_shares
 from reid_sparse.video import Clip, TrackingSettings, add_videos, export_sightings
 
-_COUNTS = ("clips", "frames", "apart", "overlapping", "overlapping_unlisted", "listed", "clips_with_apart")
+_COUNTS = ("clips", "frames", "apart", "overlapping", "overlapping_unlisted", "listed")
 
 
 def _shown_share(is_shown: np.ndarray, box: np.ndarray) -> float:
@@ -41,7 +43,8 @@ def _shown_share(is_shown: np.ndarray, box: np.ndarray) -> float:
 
 def subject_of(entry: SightingEntry, truth: Boxes) -> int | None:
     votes = Counter(person_in_box(box, frame, truth) for frame, box in entry.sighting.boxes.items())
-    return votes.most_common(1)[0][0]
+    del votes[None]
+    return max(votes, key=votes.__getitem__, default=None)
 
 
 def score_clip(clip: Clip, subject: int, truth: Boxes) -> tuple[Counter, list[float]]:
@@ -66,7 +69,6 @@ def score_clip(clip: Clip, subject: int, truth: Boxes) -> tuple[Counter, list[fl
         }
         counts.update(name for name, is_true in holds.items() if is_true)
         subject_shares += shares[is_subject].tolist()
-    counts["clips_with_apart"] = min(1, counts["apart"])
     return counts, subject_shares
 
 
@@ -92,19 +94,18 @@ def frames_per_second(gallery: Gallery, folder: Path) -> float:
 def main() -> None:
     parser = make_parser(__doc__)
     add_model_argument(parser)
-    add_detections_argument(parser)
+    described = "files of detections, each in its sequence's folder or in its det/; or sequences, for the detector"
+    parser.add_argument("sources", type=Path, nargs="+", help=described)
     args = parser.parse_args()
     rows = []
-    for detections in args.detections:
-        sequence = sequence_of(detections)
+    for source in args.sources:
+        box_files = [] if source.is_dir() else [source]
+        sequence = sequence_of(source) if box_files else source.resolve()
+        row: FigureRow = {"model": model_label(args.model), "sequence": sequence.name}
+        row["detections"] = source.name if box_files else "DETR"
         with tempfile.TemporaryDirectory() as folder:
             gallery = Gallery(Path(folder, "index"), args.model, args.device)
-            add_videos(gallery, [sequence], TrackingSettings(detections=[detections]))
-            row: FigureRow = {
-                "model": model_label(args.model),
-                "sequence": sequence.name,
-                "detections": detections.name,
-            }
+            add_videos(gallery, [sequence], TrackingSettings(detections=box_files))
             row |= score_index(gallery, read_truth(sequence))
             row["frames_per_second"] = frames_per_second(gallery, Path(folder, "export"))
         rows.append(row)

@@ -56,6 +56,14 @@ def test_search(run):
     assert_fills_the_page("search", rows)
 
 
+def test_feedback(run, tiny_run, tiny_data):
+    words = "feedback", tiny_run[1] / "model.safetensors", tiny_data.origin
+    (few,) = run(*words, _PAGE_HITS=1)["rows"]
+    (everything,) = run(*words, _PAGE_HITS=16)["rows"]
+    assert 0 < few["both"] < everything["both"] == everything["confirming"] == everything["without"] == 100
+    assert_fills_the_page("feedback", [few])
+
+
 def test_verdicts(run, tiny_run, tiny_data):
     data = tiny_data.origin
     flags = "--home", data, "--deals", 1, "--false-accept-rate", 0.2

@@ -4,6 +4,8 @@ import io
 import json
 import os
 import shutil
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +16,7 @@ pytest.importorskip("trackers")
 
 from reid_sparse.errors import InputError
 from reid_sparse.inference import Gallery
-from reid_sparse.video import TrackingSettings, add_videos
+from reid_sparse.video import TrackingSettings, add_videos, export_sightings
 
 from .store_footage import add, answers
 
@@ -50,6 +52,18 @@ def test_it_gives_the_same_hits(folder, monkeypatch, is_writable):
         assert results[name]["scores"] == pytest.approx(expected["scores"], abs=1e-4)
     is_as_stored = (folder / "items.sqlite").read_bytes() == (STORED / "sightings/items.sqlite").read_bytes()
     assert is_as_stored != is_writable
+
+
+def test_its_sightings_can_be_exported_and_erased_by_age(gallery, footage, tmp_path):
+    for recording in gallery.index.videos.all():
+        moved = partial(replace, path=footage / recording.path.name, start=1.5e9)
+        gallery.index.videos.change(recording, moved)
+    hits = [hit for hit in gallery.items() if hit.sighting]
+    export = export_sightings(gallery, [hit.key for hit in hits], tmp_path / "out")
+    frames = [(source.first_frame, source.last_frame) for clip in export.clips for source in clip.sources]
+    assert frames == [(hit.sighting.first_frame, hit.sighting.last_frame) for hit in hits]
+    assert gallery.erase_before(1.6e9) == len(hits)
+    assert not gallery.index.videos.all()
 
 
 def test_its_scenes_lose_their_bystanders_and_its_work_its_embeddings(gallery):

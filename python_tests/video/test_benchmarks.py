@@ -182,3 +182,13 @@ def test_a_nights_rows_compare_workers_and_take_the_worse_bit_rate():
     assert [(row["night_hours"], row["peak_gb"]) for row in rows if "night_hours" in row] == [(3, 1), (2.5, 2)]
     assert rows[-1]["most_main_share"] == 20
     assert_fills_the_page("night", rows)
+
+
+def test_exports(run, sequence, monkeypatch):
+    (row,) = run("exports", sequence / "det/det.txt")
+    assert (row["clips"], row["apart"]) == (4, 0)
+    assert row["listed"] > 0 and row["subject_shown"] > 50
+    assert_fills_the_page("exports", [row])
+    monkeypatch.setattr("reid_sparse.video.clip.mask_frame", lambda image, *boxes: image)
+    (unmasked,) = run("exports", sequence / "det/det.txt")
+    assert unmasked["apart"] > 50 and unmasked["subject_shown"] == 100

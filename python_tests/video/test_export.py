@@ -179,6 +179,21 @@ def segments(gallery, tmp_path):
     return videos
 
 
+@pytest.mark.parametrize("second_start", [20, 40], ids=["overlap", "break"])
+def test_the_box_follows_the_subject_where_segments_do_not_meet(gallery, tmp_path, second_start):
+    videos = []
+    for first, last in ((0, 30), (second_start, 60)):
+        path = tmp_path / f"footage/ch01_{START + timedelta(seconds=first / RATE):%Y%m%d%H%M%S}.mp4"
+        videos.append(scenes.write(path, pictures(SUBJECT, [], first, last)))
+        write_boxes(path.with_suffix(".txt"), [SUBJECT], first, last)
+    box_files = [video.with_suffix(".txt") for video in videos]
+    assert add_videos(gallery, videos, TrackingSettings(detections=box_files)) == 1
+    (exported,) = export_sightings(gallery, f"{videos[0]}:1", tmp_path / "out").clips
+    times, pixels = decoded(tmp_path / "out" / exported.file)
+    assert times == pytest.approx(np.union1d(np.r_[0:30], np.r_[second_start:60]) / RATE)
+    assert areas(pixels, RED).min() > 0.8
+
+
 def run_export(gallery, video, out):
     return main(["search", "export", str(gallery.folder), "--track", f"{video.name}:1", "--out", str(out)])
 

@@ -109,7 +109,8 @@ class _Exporter:
     def __init__(self, gallery: Gallery, folder: Path, show_others: bool) -> None:
         self._folder = folder
         self._show_others = show_others
-        self._root = os.path.commonpath(recording.path.absolute().parent for recording in gallery.index.videos.all())
+        paths = (recording.path for recording in gallery.index.videos.all())
+        self._root = os.path.commonpath([path.parent for path in paths if path.is_absolute()])
         self._source_hash = cache(_sha256)
 
     def _name_of(self, path: Path) -> str:
