@@ -39,9 +39,10 @@ _PUBLIC_NAMES = {
     "reid_sparse.model": "load_model save_model Outputs register_backbone decompose",
     "reid_sparse.inference": """
         Gallery Gallery.add Gallery.add_index Gallery.search Gallery.sighting Gallery.erase Gallery.erase_sightings
-        Gallery.erase_missing Gallery.calibrate Gallery.items Gallery.info
+        Gallery.erase_missing Gallery.erase_before Gallery.would_erase Gallery.calibrate Gallery.items Gallery.page
+        Gallery.info
         Crop Answer Hit Sighting Still Info CameraInfo VideoInfo Gap""",
-    "reid_sparse.video": "add_videos TrackingSettings",
+    "reid_sparse.video": "add_videos TrackingSettings export_sightings Export ExportedClip",
 }
 
 

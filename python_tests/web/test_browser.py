@@ -187,7 +187,10 @@ def test_a_clip_plays_through_its_parts(page, open_page, gallery, monkeypatch):
     page = open_page(gallery)
     search_by(page, hit)
     press(page, "p")
-    expect(page.locator("#clip-note")).to_contain_text(f"Part 2 of {int(hit.sighting.duration) + 1}")
+    part_count = int(hit.sighting.duration) + 1
+    expect(page.locator("#clip-note")).to_contain_text(f"Part {part_count} of {part_count}")
+    with page.expect_response("**/clip/*?part=3"):
+        page.get_by_label("Where to play from").select_option("from 0:03")
 
 
 def test_exporting_and_erasing_ask_first_and_fit_a_phone(page, gallery, tmp_path):

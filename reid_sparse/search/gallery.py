@@ -49,7 +49,7 @@ class Gallery:
     """Opens the index in `folder`. With `model`, makes it if there is none, and refuses one of another model.
 
     Several threads and processes may use one index at once. Each call sees what the others have added and erased.
-    The model is loaded when it is first needed. Erasing, `items` and `info` do not need it.
+    The model is loaded when it is first needed. Erasing, `items`, `page` and `info` do not need it.
     """
 
     def __init__(
@@ -208,7 +208,7 @@ class Gallery:
         return info
 
     def sighting(self, address: str) -> Hit:
-        """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7". Its score is 0."""
+        """Returns the sighting VIDEO:NUMBER, such as "door.mp4:7", or the crop of a path. Its score is 0."""
         (entry,) = find_items(self.index.store, [address])
         return ScoredEntry(entry).hit()
 

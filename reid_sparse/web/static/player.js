@@ -12,13 +12,14 @@ export function stopPlaying() {
   playing = null;
 }
 
-/** Starts the clip, or pauses it if it is playing. */
+/** Starts the clip at the chosen part, or pauses it if it is playing. */
 export async function play() {
   if (playing?.video.src) return playing.video.paused ? playing.video.play() : playing.video.pause();
   stopPlaying();
   const player = document.querySelector(".player");
   const note = document.getElementById("clip-note");
-  const partCount = Number(player.dataset.parts);
+  const parts = document.getElementById("clip-part");
+  const partCount = parts.length;
   const video = Object.assign(document.createElement("video"), { controls: true, muted: true, playsInline: true });
   const requests = new AbortController();
   playing = { video, requests };
@@ -40,12 +41,19 @@ export async function play() {
     const next = part + 1 < partCount ? fetchPart(part + 1) : null;
     URL.revokeObjectURL(video.src);
     video.src = URL.createObjectURL(content);
-    video.onended = () => (next ? playPart(part + 1, next) : partCount > 1 && stopPlaying());
+    video.onended = () => next && playPart(part + 1, next);
     video.onerror = () => (note.textContent = "This browser cannot play H.264. Judge by the stills, or export the clip.");
     note.textContent = `${partCount > 1 ? `Part ${part + 1} of ${partCount}. ` : ""}Everybody else is hidden.`;
+    parts.selectedIndex = part;
     player.replaceChildren(video);
     video.play().catch(() => {}); // it was stopped meanwhile, or `onerror` says why
   }
 
-  await playPart(0, fetchPart(0));
+  await playPart(parts.selectedIndex, fetchPart(parts.selectedIndex));
 }
+
+document.addEventListener("change", (event) => {
+  if (event.target.id !== "clip-part") return;
+  stopPlaying();
+  play();
+});

@@ -120,7 +120,7 @@ document.addEventListener("submit", (event) => {
 // A key that is held down, or pressed before the next lead is shown, would judge somebody unseen.
 document.addEventListener("keydown", (event) => {
   const isShortcut = event.metaKey || ((event.ctrlKey || event.altKey) && !event.getModifierState("AltGraph"));
-  const isForOthers = event.target.closest("dialog") || (event.target.matches("video") && event.key.startsWith("Arrow"));
+  const isForOthers = event.target.closest("dialog") || (event.target.matches("video, select") && event.key.startsWith("Arrow"));
   if (isShortcut || isForOthers || event.repeat || loading) return;
   const button = app().querySelector(`[data-key~="${CSS.escape(event.key.toLowerCase())}"]`);
   if (!button) return;
