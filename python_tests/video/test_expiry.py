@@ -79,7 +79,7 @@ def test_old_footage_does_not_come_back(gallery, videos, tmp_path, name, caplog)
 
 
 @pytest.mark.parametrize("was_indexed", [True, False])
-def test_a_nightly_job_does_not_read_old_videos(gallery, videos, tmp_path, monkeypatch, was_indexed):
+def test_a_nightly_job_does_not_read_old_videos(gallery, videos, tmp_path, monkeypatch, capsys, was_indexed):
     video = videos[0] if was_indexed else tapes.write(tmp_path / name_at(OLD - timedelta(days=1)), 2)
     if not was_indexed:
         os.utime(video, (OLD.timestamp(),) * 2)
@@ -87,6 +87,8 @@ def test_a_nightly_job_does_not_read_old_videos(gallery, videos, tmp_path, monke
     monkeypatch.setattr(fingerprints.Packets, "read", lambda path: pytest.fail(f"{path} is read"))
     assert add_videos(gallery, [video], TrackingSettings()) == 0
     assert gallery.info().not_covered == []
+    assert main(["search", "index", str(gallery.folder), str(video), "--dry-run"]) == 0
+    assert "  too old  " in capsys.readouterr().out
 
 
 def test_an_old_video_that_was_never_indexed_stays_out_until_its_clock_is_corrected(gallery, videos, tmp_path):

@@ -148,7 +148,7 @@ def run(args: argparse.Namespace) -> None:
     from reid_sparse.devices import pick_device
     from reid_sparse.inference import Gallery
     from reid_sparse.search import is_index
-    from reid_sparse.video import LabelOptions, TrackingSettings, VideoOpener, plan_videos, sort_sources
+    from reid_sparse.video import LabelOptions, TrackingSettings, VideoOpener, expired_videos, plan_videos, sort_sources
     from reid_sparse.workers import Workers
 
     settings = video_options.tracking_settings(args)
@@ -164,9 +164,9 @@ def run(args: argparse.Namespace) -> None:
     _check_options(args, sources, has_video_options=has_workers or settings != TrackingSettings())
     if args.dry_run:
         recordings = [] if gallery is None else gallery.index.videos.all()
-        print_plan(
-            plan_videos(sources, label_options, recordings), sources, recordings, settings.box_files(sources.footage)
-        )
+        cameras = plan_videos(sources, label_options, recordings)
+        expired = set() if gallery is None or args.restore else expired_videos(gallery.index, cameras, recordings)
+        print_plan(cameras, sources, recordings, settings.box_files(sources.footage), expired)
         return
     for sentence in sources.left_out():
         log.warning("%s", sentence)

@@ -1,7 +1,7 @@
 """What the steps of `search` print: tables and JSON."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from operator import itemgetter
 from pathlib import Path
@@ -131,11 +131,13 @@ def print_info(info: Info, as_json: bool) -> None:
     _print_attributes(info)
 
 
-def _planned_cells(video: "PlannedVideo", recording: Recording | None) -> list[str]:
+def _planned_cells(video: "PlannedVideo", recording: Recording | None, is_expired: bool) -> list[str]:
     labels = video.labels(recording, video.start)
     start = "" if labels["start"] is None else format_time(labels["start"], labels["zone"])
     why = video.reasons
-    if recording and not recording.is_untouched():
+    if is_expired:
+        state, why = "too old", f"{why} Footage of that age was erased."
+    elif recording and not recording.is_untouched():
         state = "changed"
     elif recording:
         state = "indexed" if recording.is_finished else "unfinished"
@@ -151,12 +153,13 @@ def print_plan(
     sources: "Sources",
     recordings: Sequence[Recording],
     boxes: Mapping[Path, Path],
+    expired: Collection[Path],
 ) -> None:
     """Prints what `search index` would do. `boxes` has each video's file of boxes, if there are any."""
     recordings_by_path = {recording.path: recording for recording in recordings if not recording.is_draft}
     rows = []
     for video in (video for videos in cameras for video in videos):
-        *cells, why = _planned_cells(video, recordings_by_path.get(video.path))
+        *cells, why = _planned_cells(video, recordings_by_path.get(video.path), video.path in expired)
         rows.append([*cells, f"{why} Boxes: {boxes[video.path]}." if boxes else why])
     if rows:
         print(format_table([["state", "camera", "start", "video", "why"], *rows], left=range(5)))

@@ -3,6 +3,7 @@
 from reid_sparse.video.clip import PREVIEW_QUALITY, Clip
 from reid_sparse.video.demo import write_demo
 from reid_sparse.video.discovery import Sources, check_local, sort_sources
+from reid_sparse.video.expired import expired_videos
 from reid_sparse.video.export import MANIFEST_FILE, Export, ExportedClip, export_sightings
 from reid_sparse.video.indexing import VideoIndexer, add_videos
 from reid_sparse.video.labelling import LabelOptions, PlannedVideo, plan_videos

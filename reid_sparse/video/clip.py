@@ -23,6 +23,7 @@ from reid_sparse.video.tracking_settings import open_footage
 
 _CACHED_RECORDINGS = 16  # whose packets need not be read again
 _RATE_TOLERANCE = 1e-3
+_ROUNDING_SECONDS = 0.001  # of a sighting's times
 _TIME_BASE = Fraction(1, 90_000)
 _BT709 = 1  # as H.273 numbers its matrix, primaries and transfer
 
@@ -109,13 +110,14 @@ class ClipFrame(NamedTuple):
 class Clip:
     """A sighting's footage, or that from `start` to `end` seconds into it. Making it checks the recordings."""
 
-    def __init__(self, index: Index, entry: SightingEntry, start: float = -math.inf, end: float = math.inf) -> None:
+    def __init__(self, index: Index, entry: SightingEntry, start: float = 0, end: float = math.inf) -> None:
         self._index = index
         self.entry = entry
         self.parts: list[ClipPart] = []
         self.missing: list[MissingRecording] = []
-        start += entry.sighting_in_stream.first_second
-        end += entry.sighting_in_stream.first_second
+        first_second = entry.sighting_in_stream.first_second - _ROUNDING_SECONDS
+        start = first_second + start if start else -math.inf  # its first frame is known by number
+        end += first_second
         for recording in entry.recordings:
             recording_end = recording.seconds_before + (recording.length or math.inf)
             if recording_end <= start or end <= recording.seconds_before:
