@@ -18,6 +18,11 @@ def is_date(seconds: float) -> bool:
     return FIRST_DATE < seconds < LAST_DATE
 
 
+def is_date_before(seconds: float | None, date: float) -> bool:
+    """Returns whether a time is a date, and is earlier than this one."""
+    return seconds is not None and is_date(seconds) and seconds < date
+
+
 @cache
 def zone_called(name: str) -> tzinfo:
     """Returns the time zone that has a name such as Europe/Berlin, or an offset from UTC such as +02:00."""

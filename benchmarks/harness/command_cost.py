@@ -18,10 +18,15 @@ class Cost(NamedTuple):
     peak_bytes: int  # of the largest process; Linux never gives less than the caller's own peak
 
 
+def toolkit_command(*words: object) -> list[str]:
+    """Returns the command line that runs `reid-sparse` with these words, under this Python."""
+    return [sys.executable, "-c", _PROGRAM, *map(str, words)]
+
+
 def cost_of_command(*words: object) -> Cost:
     """Runs the command in a process of its own, and exits if it fails."""
     before = time.perf_counter()
-    process = subprocess.Popen([sys.executable, "-c", _PROGRAM, *map(str, words)], stdout=subprocess.DEVNULL)
+    process = subprocess.Popen(toolkit_command(*words), stdout=subprocess.DEVNULL)
     os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its own times can be read until it is reaped
     seconds = time.perf_counter() - before
     main_times = psutil.Process(process.pid).cpu_times()

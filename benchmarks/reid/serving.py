@@ -10,7 +10,6 @@ import json
 import shutil
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 import urllib.request
@@ -24,6 +23,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from benchmarks.harness.command_cost import toolkit_command
 from benchmarks.harness.command_line import make_parser
 from benchmarks.publishing.measurements import FigureRow
 from benchmarks.reid.figure_rows import report_rows
@@ -43,7 +43,6 @@ _SIGHTINGS_PER_SEGMENT = 3
 _SIGHTINGS_PER_PERSON = 10
 _ROUNDS = 11
 _COPIES_TO_INDEX = 200  # of a demo clip; the command is stopped before it is through
-_COMMAND = [sys.executable, "-c", "import sys; from reid_sparse.cli.main import main; sys.exit(main())"]
 
 
 def _crop(seed: int) -> bytes:
@@ -102,7 +101,7 @@ def build_index(gallery: Gallery, count: int) -> float:
 
 @contextmanager
 def _running(*words: object) -> Iterator[subprocess.Popen]:
-    with subprocess.Popen([*_COMMAND, *map(str, words)], stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(toolkit_command(*words), stdout=subprocess.PIPE, text=True) as process:
         try:
             yield process
         finally:

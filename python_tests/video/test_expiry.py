@@ -126,7 +126,7 @@ def test_night_after_night_leaves_no_footprints(gallery, videos):
 
 
 def test_a_sighting_that_begins_in_an_old_segment_is_erased_whole(gallery, tmp_path):
-    cut = 56  # all three of the later people are in view here
+    cut = 48  # two people are in view here, and one comes next
     for skip, length in ((0, cut), (cut, FRAMES)):
         video = tapes.write(tmp_path / name_at(OLD + timedelta(seconds=skip / RATE)), 0, length, skip)
         tapes.index(gallery, video, 0, length, skip, zone="UTC")
@@ -134,6 +134,7 @@ def test_a_sighting_that_begins_in_an_old_segment_is_erased_whole(gallery, tmp_p
     assert crossing
     gallery.erase_before(OLD + timedelta(seconds=cut / RATE))
     assert all(hit.sighting.first_frame == 1 and hit.path == video for hit in gallery.items())
+    assert len(gallery) == 1
     assert not {hit.key for hit in crossing} & {hit.key for hit in gallery.items()}
 
 

@@ -17,20 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     """Write an MP4 of each sighting with everybody else hidden, and a list of cameras, times, sources and hashes."""
     from reid_sparse.inference import Gallery
-    from reid_sparse.report import format_clip_spans
+    from reid_sparse.report import clip_notes, export_warning
     from reid_sparse.video import MANIFEST_FILE, export_sightings
 
     export = export_sightings(Gallery(args.index, device="cpu"), args.track, args.out, show_others=args.show_others)
     print(printable(f"Wrote {len(export.clips)} clip(s) and {MANIFEST_FILE} to {args.out}."))
     for clip in export.clips:
         print(printable(f"  {clip.file}"))
-        if clip.check_overlaps:
-            print(f"    Check {format_clip_spans(clip.check_overlaps)}: somebody else overlaps the person.")
-        if clip.subject_hidden:
-            print(f"    All is hidden at {format_clip_spans(clip.subject_hidden)}, where the person's box is not sure.")
-    if args.show_others:
-        print("Nobody is hidden in these clips.")
-    else:
-        print("Watch each clip before you hand it over: a track can pass from one person to another.")
+        for note in clip_notes(clip.check_overlaps, clip.subject_hidden):
+            print(f"    {note}")
+    print(export_warning(args.show_others))
     if export.not_exported:
         raise InputError(f"the export is incomplete, since a recording is missing; {MANIFEST_FILE} says so too")

@@ -38,6 +38,11 @@ def _intersection(box: Box, other: Box) -> Box:
     return max(lefts), max(tops), min(rights), min(bottoms)
 
 
+def boxes_overlap(box: Box, other: Box) -> bool:
+    """Returns whether two boxes share any area."""
+    return _area(_intersection(box, other)) > 0
+
+
 def _covered_share(box: Box, other: Box) -> float:
     intersection_area = _area(_intersection(box, other))
     return intersection_area / _area(box) if intersection_area else 0
@@ -123,7 +128,7 @@ def mask_frame(
         pixels = partial(_touched_pixels, image, (0, 0, *frame_size))
         masked.paste(image.crop(pixels(subject)), pixels(subject))
         for other in others:
-            if _covered_share(subject, other):
+            if boxes_overlap(subject, other):
                 masked.paste(_MASK_COLOUR, pixels(_intersection(subject, other)))
     return masked
 

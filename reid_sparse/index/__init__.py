@@ -9,7 +9,7 @@ from reid_sparse.index.expiry import count_undated, erase_before
 from reid_sparse.index.filters import AttributeCondition, Filter
 from reid_sparse.index.hits import Hit, ScoredEntry
 from reid_sparse.index.index import Index
-from reid_sparse.index.lookup import find_items, find_sightings, identify, items_with_keys
+from reid_sparse.index.lookup import find_items, find_sightings, identify, items_with_keys, unknown_keys
 from reid_sparse.index.missing import erase_missing
 from reid_sparse.index.recordings import Gap, Label, Recording, TimeSpan
 from reid_sparse.index.rehearsal import rehearse

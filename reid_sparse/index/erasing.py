@@ -186,9 +186,7 @@ def erase_sightings(store: Store, addresses: Sequence[str]) -> list[str]:
         for key in erased:
             transaction.remove_item(key)
         for run in {recording.run for entry in erased.values() for recording in entry.recordings}:
-            if stored := transaction.recording(run):
-                transaction.put_recording(replace(stored, has_erasures=True))
-                Videos(store).discard_work(stored)
+            Videos(store).note_erasure(transaction, run)
     unnamed = sorted(entry.name for key, entry in copies.items() if key not in named and entry.is_live)
     if unnamed and not store.is_rehearsal:
         log.info("The same sightings in copies of the footage are erased too: %s.", abbreviate(unnamed))

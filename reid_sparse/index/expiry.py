@@ -1,7 +1,6 @@
 """Erases what is older than a date. The index's horizon then keeps out all that is as old."""
 
 import time
-from dataclasses import replace
 
 import numpy as np
 
@@ -11,14 +10,10 @@ from reid_sparse.index.erasing import ensure_footprints, erase_crops
 from reid_sparse.index.recordings import Recording, expired_name
 from reid_sparse.index.store import Store, Transaction
 from reid_sparse.index.videos import Videos
-from reid_sparse.times import FIRST_DATE, is_date
+from reid_sparse.times import FIRST_DATE, is_date_before
 
 _TRANSACTION_SECONDS = 0.2  # searches and indexing go on between two transactions
 _CROPS_PER_TRANSACTION = 1024
-
-
-def _is_before(seconds: float | None, cutoff: float) -> bool:
-    return seconds is not None and is_date(seconds) and seconds < cutoff
 
 
 def _item_times(transaction: Transaction) -> tuple[np.ndarray, np.ndarray]:
@@ -46,19 +41,17 @@ def _erase_sighting(store: Store, transaction: Transaction, entry: SightingEntry
         return
     assert isinstance(entry.tags.track, int)
     transaction.tombstones.add(entry.tombstones)
-    for recording in kept:
-        stored = transaction.recording(recording.run) or recording
-        tracks = (entry.tags.track,) if recording is kept[-1] else ()
-        transaction.put_recording(replace(stored, has_erasures=True, expired_tracks=stored.expired_tracks + tracks))
-        Videos(store).discard_work(stored)
+    *earlier, last = kept
+    for recording in earlier:
+        Videos(store).note_erasure(transaction, recording.run)
+    Videos(store).note_erasure(transaction, last.run, expired_tracks=(entry.tags.track,))
 
 
 def _remove_recording(store: Store, transaction: Transaction, recording: Recording) -> None:
     """Removes an old recording that has no sighting left. Hashes of the whole video keep it out, whatever its date."""
     names = recording.content_names
-    if recording.identity:
-        without_last, with_last = recording.identity
-        names.append(expired_name(without_last or with_last))
+    if recording.prefix_hash is not None:
+        names.append(expired_name(recording.prefix_hash))
     transaction.tombstones.add(map(hash_key, names))
     transaction.tombstones.remove(track_key(recording.stream, track) for track in recording.expired_tracks)
     transaction.remove_gap(recording.path)
@@ -74,7 +67,7 @@ def _erase_from_recording(store: Store, transaction: Transaction, run: str, cuto
         ensure_footprints(transaction, recording)
     count = 0
     for _, entry in transaction.sightings_of(run):
-        if _is_before(entry.tags.time, cutoff):
+        if is_date_before(entry.tags.time, cutoff):
             _erase_sighting(store, transaction, entry, cutoff)
             count += 1 if entry.is_live else 0
     if recording.ends_by(cutoff) and not transaction.sighting_keys_in(recording):
@@ -83,7 +76,7 @@ def _erase_from_recording(store: Store, transaction: Transaction, run: str, cuto
 
 
 def _erase_from_recordings(store: Store, cutoff: float) -> int:
-    old = [recording for recording in Videos(store).all() if _is_before(recording.start, cutoff)]
+    old = [recording for recording in Videos(store).all() if is_date_before(recording.start, cutoff)]
     old.sort(key=lambda recording: recording.frames_before, reverse=True)  # the first of a stream is taken first
     count = 0
     while old:
@@ -102,7 +95,9 @@ def _erase_old_crops(store: Store, cutoff: float) -> int:
     for start in range(0, len(old_slots), _CROPS_PER_TRANSACTION):
         with store.transaction(writing=True) as transaction:
             crops = transaction.crops_in_slots(old_slots[start : start + _CROPS_PER_TRANSACTION])
-            old_crops = [crop for crop in crops if _is_before(crop.tags.time, cutoff)]  # a slot may have been reused
+            old_crops = [
+                crop for crop in crops if is_date_before(crop.tags.time, cutoff)
+            ]  # a slot may have been reused
             erase_crops(transaction, old_crops)
         count += len(old_crops)
     return count

@@ -161,3 +161,9 @@ def items_with_keys(store: Store, keys: Iterable[str]) -> dict[str, IndexEntry]:
     """Returns the items that these `Hit.key`s name, leaving out those that are gone."""
     with store.transaction() as transaction:
         return {key: entry for key in keys if (entry := _item_with_key(transaction, key))}
+
+
+def unknown_keys(store: Store, keys: Iterable[str]) -> list[str]:
+    """Returns the texts that are no item's `Hit.key`. It reads no item."""
+    with store.transaction() as transaction:
+        return [key for key in keys if not (_HEX_KEY.fullmatch(key) and transaction.has_live_item(bytes.fromhex(key)))]

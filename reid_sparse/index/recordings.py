@@ -133,6 +133,12 @@ class Recording:
         _, all_frames_hash = self.identity
         return [self.digest, f"frames {all_frames_hash}"]
 
+    @property
+    def prefix_hash(self) -> int | None:
+        """The one of `Fingerprint.prefix_hashes` by which it is recognised, also once it has grown."""
+        without_last, with_last = self.identity or (None, None)
+        return without_last or with_last
+
     def of_footage(self, fingerprint: Fingerprint, frame_count: int) -> "Recording":
         """Returns this recording as that of the first `frame_count` frames of the footage."""
         identity = fingerprint.identity(frame_count)

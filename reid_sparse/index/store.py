@@ -175,6 +175,9 @@ class Transaction:
         """Returns the slot of the item that has this key, if there is one."""
         return [slot for (slot,) in self._execute("SELECT slot FROM items WHERE name = ?", (key,))]
 
+    def has_live_item(self, key: bytes) -> bool:
+        return bool(self._execute("SELECT 1 FROM items WHERE name = ? AND is_live", (key,)).fetchone())
+
     def live_item(self, key: bytes) -> IndexEntry | None:
         return next((entry for _, entry in self._entries("name = ? AND is_live", key)), None)
 
@@ -312,19 +315,11 @@ class Transaction:
         """Stores a recording in place of that of its run. Its sightings follow its path, camera and start."""
         previous = self.recording(recording.run) or recording
         path = recording.path
-        without_last, with_last = recording.identity or (None, None)
         keys = (hash_key(path), self._register_folders(str(path)), hash_key(path.stem), hash_key(recording.digest))
         has_gap = bool(recording.gap) and not recording.is_draft
         (version,) = self._execute("SELECT coalesce(max(rowid), 0) + 1 FROM recordings").fetchone()
         self._delete("recordings", "run = ?", recording.run)
-        values = (
-            version,
-            recording.run,
-            self._details.add(recording.encode()),
-            *keys,
-            without_last or with_last,
-            has_gap,
-        )
+        values = (version, recording.run, self._details.add(recording.encode()), *keys, recording.prefix_hash, has_gap)
         stream_columns = (recording.stream, recording.frames_before, recording.zone)
         self._execute(_INSERT_RECORDING_SQL, (*values, *stream_columns))
         self._recordings[recording.run] = recording

@@ -17,7 +17,7 @@ import numpy as np
 from reid_sparse.index.database import hash_key
 from reid_sparse.index.entries import FileCrop, IndexEntry, SightingEntry
 from reid_sparse.index.recordings import Recording
-from reid_sparse.times import is_date
+from reid_sparse.times import is_date_before
 
 SCHEMA = """
 CREATE TABLE tombstones (owner BLOB PRIMARY KEY) WITHOUT ROWID;
@@ -147,9 +147,6 @@ class Tombstones:
         self._execute("REPLACE INTO settings VALUES ('horizon', ?)", (json.dumps(date),))
         self.horizon = date
 
-    def _is_expired(self, time: float | None) -> bool:
-        return time is not None and is_date(time) and time < self.horizon
-
     def raise_horizon(self, date: float) -> None:
         """Keeps out all that is older than this date."""
         if date > self.horizon:
@@ -157,12 +154,13 @@ class Tombstones:
 
     def lower_horizon(self, time: float | None) -> None:
         """Lets items from this time on be added."""
-        if time is not None and self._is_expired(time):
+        if time is not None and is_date_before(time, self.horizon):
             self._set_horizon(time)
 
     def is_erased(self, entry: IndexEntry) -> bool:
         """Returns whether the item was erased, or is older than the horizon."""
-        return self._is_expired(entry.tags.time) or any(tombstone in self for tombstone in _tombstones_of(entry))
+        is_expired = is_date_before(entry.tags.time, self.horizon)
+        return is_expired or any(tombstone in self for tombstone in _tombstones_of(entry))
 
     def restore(self, entry: IndexEntry) -> None:
         """Removes the item's tombstones, so that it can be added again."""

@@ -203,6 +203,13 @@ class Videos:
         transaction.remove_recording(recording.run)
         return count
 
+    def note_erasure(self, transaction: Transaction, run: str, expired_tracks: tuple[int, ...] = ()) -> None:
+        """Records that somebody is erased from a recording, and deletes its work, which may hold their boxes."""
+        if stored := transaction.recording(run):
+            tracks = stored.expired_tracks + expired_tracks
+            transaction.put_recording(replace(stored, has_erasures=True, expired_tracks=tracks))
+            self.discard_work(stored)
+
     def work_folder(self, recording: Recording) -> Path:
         return work_folder(self._store.path.parent, recording.run)
 

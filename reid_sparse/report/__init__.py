@@ -1,7 +1,8 @@
 """What a run, a study and a search show: summaries and HTML pages."""
 
+from reid_sparse.report.export_text import clip_notes, export_warning
 from reid_sparse.report.heatmap import overlay
-from reid_sparse.report.hit_text import file_note, format_clip_spans, format_tags, format_time
+from reid_sparse.report.hit_text import file_note, format_tags, format_time
 from reid_sparse.report.page import TEMPLATE_HELPERS, render, render_report
 from reid_sparse.report.ranked_queries import RankedList, ranked_lists, worst_to_best
 from reid_sparse.report.run_comparison import RunScores, comparison_table, read_scores

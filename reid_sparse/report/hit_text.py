@@ -1,7 +1,7 @@
 """Formats a hit's name, tags and file state as text."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from reid_sparse.index import Hit
@@ -52,11 +52,6 @@ def format_time_span(first: float, last: float, zone: str | None = None) -> str:
         return f"{start} to {end}"
     day, offset = start[:_DATE_CHARACTERS], end[_DATE_TIME_CHARACTERS:]
     return f"{start.removesuffix(offset)} to {end.removeprefix(day)}"
-
-
-def format_clip_spans(spans: Iterable[tuple[float, float]]) -> str:
-    """Returns parts of a clip as a player shows them: 0:01.5 to 0:02.0, 0:07.0 to 0:07.3."""
-    return ", ".join(format_time_span(first, last) for first, last in spans)
 
 
 def _format_hit_time(hit: Hit) -> str | None:

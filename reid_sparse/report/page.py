@@ -13,7 +13,7 @@ from PIL import Image
 from reid_sparse.data.images import THUMBNAIL_SIZE, open_image
 from reid_sparse.errors import InputError
 from reid_sparse.evaluation import Evaluation
-from reid_sparse.report.hit_text import file_note, format_clip_spans, format_tags, format_time, format_time_span
+from reid_sparse.report.hit_text import file_note, format_tags, format_time, format_time_span
 from reid_sparse.report.ranked_queries import ranked_lists, worst_to_best
 from reid_sparse.report.summary import (
     attribute_table,
@@ -66,7 +66,6 @@ TEMPLATE_HELPERS = {
     "format_tags": format_tags,
     "format_time": format_time,
     "format_time_span": format_time_span,
-    "format_clip_spans": format_clip_spans,
 }
 
 

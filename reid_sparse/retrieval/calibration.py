@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from reid_sparse.retrieval.cohort import cohort_offsets
-from reid_sparse.retrieval.embeddings import TwoPart, pooled, similarity, unit_parts
+from reid_sparse.retrieval.embeddings import TwoPart, concatenated, pooled, similarity, unit_parts
 
 MAX_RATE = 0.2  # only this top share of the scores is kept
 MAX_TRIALS = 4000
@@ -146,7 +146,7 @@ def _pooled_trials(strangers: TwoPart, people: list[int], trials: list[int]) -> 
         other_count = rng.integers(1, _MAX_POOLED_IMAGES)
         members = [row, *others[:other_count].tolist()]
         pools.append(pooled(strangers[members], torch.ones(1, len(members))))
-    return TwoPart(torch.cat([pool.u for pool in pools]), torch.cat([pool.v for pool in pools]))
+    return concatenated(pools)
 
 
 def calibrate(

@@ -2,7 +2,7 @@
 
 from reid_sparse.search.audit import audit_log
 from reid_sparse.search.coverage import CameraInfo, Info, VideoInfo, describe_gaps
-from reid_sparse.search.feedback import MAX_FEEDBACK_ITEMS, Addresses, address_list
+from reid_sparse.search.feedback import Addresses, address_list
 from reid_sparse.search.folder import INDEX_FILES, MODEL_FILE, is_index, model_copy_in
 from reid_sparse.search.gallery import Gallery
 from reid_sparse.search.image_sources import Crop, Time, checked_label, checked_time, image_files

@@ -29,10 +29,10 @@ def _merged(spans: np.ndarray) -> np.ndarray:
     return np.column_stack([starts[np.r_[0, gaps + 1]], ends[np.r_[gaps, -1]]])
 
 
-def _uncovered_seconds(spans: list[TimeSpan], edges: np.ndarray) -> np.ndarray:
-    if not spans:
+def _uncovered_seconds(spans: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    if not len(spans):
         return np.diff(edges)
-    merged = _merged(np.array(spans))
+    merged = _merged(spans)
     lengths = merged[:, 1] - merged[:, 0]
     covered_so_far = np.column_stack([lengths.cumsum() - lengths, lengths.cumsum()])
     return np.diff(edges) - np.diff(np.interp(edges, merged.ravel(), covered_so_far.ravel()))
@@ -44,16 +44,15 @@ class Timeline:
     def __init__(self, index: Index) -> None:
         self._cameras = {label_key(camera): camera for camera in index.camera_counts()}
         self._camera_keys, self._first_times, self._last_times = index.item_times()
-        self._covered: dict[int, list[TimeSpan]] = defaultdict(list)
+        covered: dict[int, list[TimeSpan]] = defaultdict(list)
         horizon = index.videos.horizon()
         for recording in index.videos.all():
             if not recording.is_draft:
                 key = label_key(recording.camera)
                 self._cameras.setdefault(key, recording.camera)
                 offset = recording.start or 0
-                self._covered[key] += [
-                    (offset + start, offset + end) for start, end in recording.covered_since(horizon)
-                ]
+                covered[key] += [(offset + start, offset + end) for start, end in recording.covered_since(horizon)]
+        self._covered = {key: np.array(spans) for key, spans in covered.items()}
 
     @property
     def cameras(self) -> list[Label | None]:
@@ -62,7 +61,7 @@ class Timeline:
 
     def extent(self, dated: bool) -> TimeSpan | None:
         """Returns the first and the last time of the items and the footage on one clock, if it has any."""
-        covered = [np.ravel(spans) for spans in self._covered.values()]
+        covered = [spans.ravel() for spans in self._covered.values()]
         times = np.concatenate([self._first_times, self._last_times, *covered])
         times = times[times > FIRST_DATE if dated else times <= FIRST_DATE]
         return (float(times.min()), float(times.max())) if len(times) else None

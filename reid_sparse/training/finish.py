@@ -13,7 +13,15 @@ from reid_sparse.embedding import embed_rows
 from reid_sparse.evaluation import Evaluation
 from reid_sparse.model import TwoStreamModel
 from reid_sparse.processes import World
-from reid_sparse.retrieval import MIN_COHORT_PEOPLE, Calibration, TwoPart, calibrate, least_pair_score, make_cohort
+from reid_sparse.retrieval import (
+    MIN_COHORT_PEOPLE,
+    Calibration,
+    TwoPart,
+    calibrate,
+    concatenated,
+    least_pair_score,
+    make_cohort,
+)
 from reid_sparse.training.recipe.recipes import Recipe
 from reid_sparse.training.refit import MIN_PEOPLE, embed_sample, refit
 from reid_sparse.training.tasks.identities import TrainingSet
@@ -82,7 +90,7 @@ def _calibration(evaluation: Evaluation, cohort: TwoPart | None) -> Calibration:
     dataset = evaluation.dataset
     test = dataset.test
     gallery = evaluation.gallery.two_part
-    all_embeddings = TwoPart(*(torch.cat(pair) for pair in zip(evaluation.query.two_part, gallery, strict=True)))
+    all_embeddings = concatenated([evaluation.query.two_part, gallery])
     queried = {sample.identity for sample in dataset.query}  # others may be false detections under one name
     rows = [row for row, sample in enumerate(test) if sample.identity in queried]
     source = f"held-out people of {dataset.name}"

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import lru_cache
 from itertools import chain
@@ -79,7 +79,7 @@ class ClipPart:
     def between(self, start: float, end: float) -> "ClipPart":
         """Returns the part with only the frames from `start` on and before `end`, in seconds of the stream."""
         first, stop = self.seconds.searchsorted([start, end])
-        return ClipPart(self.recording, self.footage, self.frame_hashes, self.frames[first:stop])
+        return replace(self, frames=self.frames[first:stop])
 
 
 def _part_in(entry: SightingEntry, recording: Recording) -> ClipPart | MissingRecording:

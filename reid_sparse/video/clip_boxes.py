@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from reid_sparse.data.masking import boxes_overlap
 from reid_sparse.index import Box, Index, Recording, Sighting, SightingEntry
 
 # A box moves straight from one stored box to the next. Where they are further apart than this, it is not known.
@@ -36,12 +37,7 @@ class FrameBoxes(NamedTuple):
         subject = self.subject
         if subject is None:
             return False
-        return self.may_hide_somebody or any(_overlap(subject, other) for other in self.others)
-
-
-def _overlap(box: Box, other: Box) -> bool:
-    lefts, tops, rights, bottoms = zip(box, other, strict=True)
-    return max(lefts) < min(rights) and max(tops) < min(bottoms)
+        return self.may_hide_somebody or any(boxes_overlap(subject, other) for other in self.others)
 
 
 class _Ticks:
@@ -129,9 +125,9 @@ class ClipBoxes:
         first, last = min(self._subject), max(self._subject)
         begins, ends = min(route), max(route)
         subject_at_beginning, subject_at_end = _boxes_at(self._subject, np.array([begins, ends]))
-        if first < begins <= last and _overlap(subject_at_beginning, route[begins]):
+        if first < begins <= last and boxes_overlap(subject_at_beginning, route[begins]):
             yield from range(max((tick + 1 for tick in self._still_ticks if tick <= begins), default=first), begins)
-        if first <= ends < last and _overlap(subject_at_end, route[ends]):
+        if first <= ends < last and boxes_overlap(subject_at_end, route[ends]):
             yield from range(ends + 1, min((tick for tick in self._still_ticks if tick >= ends), default=last + 1))
 
     def _erased_routes(self, recording: Recording, frame_hashes: np.ndarray, frames: range) -> Iterator[Route]:

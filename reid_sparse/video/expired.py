@@ -6,12 +6,12 @@ from pathlib import Path
 
 from reid_sparse.data.fingerprints import Fingerprint
 from reid_sparse.index import Index, Recording
-from reid_sparse.times import is_date
+from reid_sparse.times import is_date_before
 from reid_sparse.video.labelling import PlannedVideo
 
 
 def _is_expired(index: Index, video: PlannedVideo, horizon: float) -> bool:
-    if video.start is None or not is_date(video.start) or video.start >= horizon:
+    if video.start is None or not is_date_before(video.start, horizon):
         return False
     with suppress(OSError):  # it is reported at its turn
         was_finished_before = video.path.is_file() and video.start <= video.path.stat().st_mtime < horizon

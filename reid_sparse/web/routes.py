@@ -12,8 +12,8 @@ from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
 
 from reid_sparse.errors import InputError, SetupError
-from reid_sparse.index import Hit, find_sightings, items_with_keys, label_key
-from reid_sparse.report import TEMPLATE_HELPERS
+from reid_sparse.index import Hit, find_sightings, label_key, unknown_keys
+from reid_sparse.report import TEMPLATE_HELPERS, clip_notes, export_warning
 from reid_sparse.search import Gallery, Timeline
 from reid_sparse.video import PREVIEW_QUALITY, Clip, export_sightings
 from reid_sparse.web.chart import Chart
@@ -93,7 +93,7 @@ class _Routes:
 
     def clip(self, key: str) -> Response:
         """Answers with one part of a sighting's masked clip."""
-        if key not in items_with_keys(self._gallery.index.store, [key]):
+        if unknown_keys(self._gallery.index.store, [key]):
             raise InputError("this sighting is no longer in the index")
         (entry,) = find_sightings(self._gallery.index.store, [key])
         start = _CLIP_PART_SECONDS * request.args.get("part", 0, type=int)
@@ -103,9 +103,7 @@ class _Routes:
 
     def erased(self) -> Response:
         """Says which of the items on a page are no longer in the index."""
-        keys = request.args.getlist("key")
-        present = items_with_keys(self._gallery.index.store, keys)
-        return jsonify([key for key in keys if key not in present])
+        return jsonify(unknown_keys(self._gallery.index.store, request.args.getlist("key")))
 
     def _confirmed(self, view: View) -> list[Hit]:
         hits = hits_with_keys(self._gallery, view.confirmed)
@@ -144,6 +142,8 @@ def make_app(gallery: Gallery, exports: Path) -> Flask:
         TEMPLATE_HELPERS,
         View=View,
         label_key=label_key,
+        clip_notes=clip_notes,
+        export_warning=export_warning,
         attribute_prefix=ATTRIBUTE_PREFIX,
         clip_part_seconds=_CLIP_PART_SECONDS,
         max_photo_bytes=MAX_PHOTO_BYTES,
